@@ -1,0 +1,1 @@
+# The benchmark uses only the public headers.

@@ -1,0 +1,33 @@
+# talweg_embed(TARGET NAME PREFIX ROOT FILE...) compiles kernel files into TARGET as C strings,
+# declared in NAME.h. ROOT/step/update.cl becomes PREFIXstep_update.
+if(NOT CMAKE_SCRIPT_MODE_FILE)
+  function(talweg_embed target name prefix root)
+    set(stem ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name})
+    add_custom_command(
+      OUTPUT ${stem}.c ${stem}.h
+      COMMAND ${CMAKE_COMMAND} -DSTEM=${stem} -DPREFIX=${prefix} -DROOT=${root} "-DFILES=${ARGN}"
+              -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+      DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+      COMMENT "Embedding ${name}"
+      VERBATIM)
+    target_sources(${target} PRIVATE ${stem}.c ${stem}.h)
+    target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+  endfunction()
+  return()
+endif()
+
+set(declarations "")
+set(definitions "")
+foreach(path IN LISTS FILES)
+  file(RELATIVE_PATH name ${ROOT} ${path})
+  string(REGEX REPLACE "\\.[a-z]+$" "" symbol ${name})
+  string(MAKE_C_IDENTIFIER ${PREFIX}${symbol} symbol)
+  # The #line makes the device's compiler name this file in its messages.
+  string(HEX "#line 1 \"${name}\"\n" heading)
+  file(READ ${path} bytes HEX)
+  string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${heading}${bytes}")
+  string(APPEND declarations "extern const char ${symbol}[];\n")
+  string(APPEND definitions "const char ${symbol}[] = {${bytes}0};\n")
+endforeach()
+file(WRITE ${STEM}.c "${definitions}")
+file(CONFIGURE OUTPUT ${STEM}.h CONTENT "${declarations}")

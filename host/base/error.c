@@ -1,0 +1,35 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MESSAGE_SIZE = 4096 /* room for a compiler's first few errors */
+};
+
+static _Thread_local char message[MESSAGE_SIZE];
+
+const char *talweg_last_error(void)
+{
+    return message;
+}
+
+void tw_set_error(const char *format, ...)
+{
+    char draft[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(draft, sizeof draft, format, arguments);
+    va_end(arguments);
+    memcpy(message, draft, strlen(draft) + 1);
+}
+
+void tw_append_error(const char *format, ...)
+{
+    const size_t length = strlen(message);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + length, sizeof message - length, format, arguments);
+    va_end(arguments);
+}

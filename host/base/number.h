@@ -1,0 +1,38 @@
+/* Numbers as text, the same in every locale, and a little integer arithmetic. */
+#ifndef TW_BASE_NUMBER_H
+#define TW_BASE_NUMBER_H
+
+#include <stdint.h>
+
+typedef struct {
+    char text[32];
+} tw_number_text;
+
+/* strtod in the C locale. */
+double tw_parse_number(const char *text, const char **end);
+/* The shortest text that parses back to `value`. */
+tw_number_text tw_format_number(double value);
+/* "1.5 GiB" */
+tw_number_text tw_format_bytes(uint64_t bytes);
+
+static inline uint64_t tw_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t tw_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t tw_divide_up(uint64_t count, uint64_t unit)
+{
+    return (count + unit - 1) / unit;
+}
+
+static inline uint64_t tw_round_up(uint64_t count, uint64_t unit)
+{
+    return tw_divide_up(count, unit) * unit;
+}
+
+#endif

@@ -1,0 +1,148 @@
+#include "base/option.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+
+typedef struct {
+    double low, high;
+    bool has_low, has_high; /* whether the ends themselves belong */
+} interval;
+
+tw_word tw_word_of(const char *text)
+{
+    return (tw_word){text, (int)strnlen(text, INT32_MAX)};
+}
+
+static int lower(char letter)
+{
+    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+static bool same_word(tw_word a, tw_word b)
+{
+    if (a.length != b.length)
+        return false;
+    for (int i = 0; i < a.length; i++)
+        if (lower(a.start[i]) != lower(b.start[i]))
+            return false;
+    return true;
+}
+
+bool tw_word_is(tw_word word, const char *name)
+{
+    return same_word(word, tw_word_of(name));
+}
+
+static bool parse_interval(interval *out, const char *range)
+{
+    const char *at = range ? range : "(-inf, inf)";
+    if (*at != '[' && *at != '(')
+        return false;
+    out->has_low = *at == '[';
+    out->low = tw_parse_number(at + 1, &at);
+    if (*at != ',')
+        return false;
+    out->high = tw_parse_number(at + 1, &at);
+    out->has_high = *at == ']';
+    return (*at == ']' || *at == ')') && at[1] == '\0' && out->low <= out->high;
+}
+
+bool tw_is_range(const char *range)
+{
+    interval unused;
+    return parse_interval(&unused, range);
+}
+
+static bool in_range(const char *range, double value)
+{
+    interval in;
+    return parse_interval(&in, range) && (value > in.low || (in.has_low && value == in.low)) &&
+           (value < in.high || (in.has_high && value == in.high));
+}
+
+static bool takes_numbers(const talweg_option *option)
+{
+    return option->kind != TALWEG_BOOLEAN && option->kind != TALWEG_CHOICE;
+}
+
+/* Has length 0 past the option's last word. */
+static tw_word word_at(const talweg_option *option, int index)
+{
+    const char *at = option->kind == TALWEG_BOOLEAN ? "false true" : option->words;
+    tw_word word = {at ? at : "", 0};
+    for (int i = 0; i <= index; i++) {
+        word.start += word.length;
+        word.start += strspn(word.start, " ");
+        word.length = (int)strcspn(word.start, " ");
+    }
+    return word;
+}
+
+static double value_of_word(const talweg_option *option, int index)
+{
+    return takes_numbers(option) ? -1 - index : index;
+}
+
+static tw_word word_for(const talweg_option *option, double value)
+{
+    int index = 0;
+    while (word_at(option, index).length && value_of_word(option, index) != value)
+        index++;
+    return word_at(option, index);
+}
+
+static talweg_status refuse(const talweg_option *option, const char *owner, tw_word text)
+{
+    tw_set_error("%s: %s cannot be \"%.*s\"; give ", owner, option->name, text.length, text.start);
+    const char *separator = "";
+    if (takes_numbers(option)) {
+        tw_append_error("a %snumber in %s", option->kind == TALWEG_INTEGER ? "whole " : "",
+                        option->range ? option->range : "(-inf, inf)");
+        separator = " or ";
+    }
+    for (int i = 0; word_at(option, i).length; i++, separator = " or ")
+        tw_append_error("%s%.*s", separator, word_at(option, i).length, word_at(option, i).start);
+    return TALWEG_INVALID;
+}
+
+talweg_status tw_option_check(const talweg_option *option, const char *owner, double value)
+{
+    const bool allowed = takes_numbers(option)
+                             ? in_range(option->range, value) &&
+                                   (option->kind != TALWEG_INTEGER || value == floor(value))
+                             : word_for(option, value).length > 0;
+    if (allowed)
+        return TALWEG_OK;
+    const tw_number_text number = tw_format_number(value);
+    return refuse(option, owner, tw_word_of(number.text));
+}
+
+talweg_status tw_option_parse(double *out, const talweg_option *option, const char *owner,
+                              tw_word text)
+{
+    for (int i = 0; word_at(option, i).length; i++)
+        if (same_word(text, word_at(option, i))) {
+            *out = value_of_word(option, i);
+            return TALWEG_OK;
+        }
+    const char *end;
+    const double value = tw_parse_number(text.start, &end);
+    if (!takes_numbers(option) || end != text.start + text.length)
+        return refuse(option, owner, text);
+    TW_TRY(tw_option_check(option, owner, value));
+    *out = value;
+    return TALWEG_OK;
+}
+
+tw_number_text tw_option_format(const talweg_option *option, double value)
+{
+    const tw_word word = word_for(option, value);
+    if (!word.length)
+        return tw_format_number(value);
+    tw_number_text text;
+    snprintf(text.text, sizeof text.text, "%.*s", word.length, word.start);
+    return text;
+}

@@ -1,0 +1,196 @@
+#include "device/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "device/kernel.h"
+#include "talweg_kernels.h"
+
+enum {
+    CLEAR_UNIT = sizeof(cl_uint4),
+    CLEAR_GROUP_SIZE = 256
+};
+
+struct tw_upload {
+    struct tw_upload *next;
+    cl_event done;
+    unsigned char data[];
+};
+
+talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what)
+{
+    const uint64_t left = device->info.memory - tw_min(device->allocated, device->info.memory);
+    if (bytes <= left)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_NO_MEMORY, "%s needs %s, but %s has %s left of its %s", what,
+                   tw_format_bytes(bytes).text, device->info.name, tw_format_bytes(left).text,
+                   tw_format_bytes(device->info.memory).text);
+}
+
+/* A kernel rather than clEnqueueFillBuffer, whose result Oclgrind takes for uninitialised. */
+static talweg_status clear(talweg_device *device, tw_buffer buffer)
+{
+    const char *const fragments[] = {tw_source_common_clear, NULL};
+    tw_kernel kernel;
+    TW_TRY(tw_kernel_create(&kernel, device, fragments, "clear", CLEAR_GROUP_SIZE));
+    const cl_ulong units = buffer.bytes / CLEAR_UNIT;
+    const tw_argument arguments[] = {TW_ARGUMENT(buffer.handle), TW_ARGUMENT(units)};
+    const talweg_status status = tw_kernel_launch(
+        device, &kernel, tw_divide_up(units, kernel.group_size), arguments, TW_COUNT(arguments));
+    tw_kernel_release(&kernel);
+    return status;
+}
+
+talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
+{
+    if (bytes > device->info.max_allocation)
+        return TW_FAIL(TALWEG_NO_MEMORY, "a buffer of %s is past the limit of %s on %s",
+                       tw_format_bytes(bytes).text,
+                       tw_format_bytes(device->info.max_allocation).text, device->info.name);
+    tw_buffer buffer = {.bytes = tw_round_up(tw_max(bytes, 1), CLEAR_UNIT)};
+    TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
+    cl_int code;
+    buffer.handle = clCreateBuffer(device->context, CL_MEM_READ_WRITE, buffer.bytes, NULL, &code);
+    TW_TRY(tw_cl_status(code, "clCreateBuffer"));
+    device->allocated += buffer.bytes;
+
+    const talweg_status status = clear(device, buffer);
+    if (status == TALWEG_OK)
+        *out = buffer;
+    else
+        tw_buffer_release(device, &buffer);
+    return status;
+}
+
+void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
+{
+    if (buffer->handle)
+        clReleaseMemObject(buffer->handle);
+    device->allocated -= buffer->bytes;
+    *buffer = (tw_buffer){0};
+}
+
+talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset, void *data,
+                            size_t bytes)
+{
+    if (bytes == 0)
+        return TALWEG_OK;
+    return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL,
+                 NULL);
+}
+
+talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                             size_t bytes)
+{
+    if (bytes == 0)
+        return TALWEG_OK;
+    return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL,
+                 NULL);
+}
+
+static void free_uploads_from(struct tw_upload **link)
+{
+    while (*link) {
+        struct tw_upload *upload = *link;
+        *link = upload->next;
+        clReleaseEvent(upload->done);
+        free(upload);
+    }
+}
+
+static bool has_arrived(const struct tw_upload *upload)
+{
+    cl_int state;
+    return clGetEventInfo(upload->done, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state,
+                          NULL) == CL_SUCCESS &&
+           state <= CL_COMPLETE;
+}
+
+/* The list is in the queue's order, so the finished uploads are at its head. Returns its end. */
+static struct tw_upload **drop_arrived_uploads(talweg_device *device)
+{
+    while (device->uploads && has_arrived(device->uploads)) {
+        struct tw_upload *arrived = device->uploads;
+        device->uploads = arrived->next;
+        arrived->next = NULL;
+        free_uploads_from(&arrived);
+    }
+    struct tw_upload **end = &device->uploads;
+    while (*end)
+        end = &(*end)->next;
+    return end;
+}
+
+talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                        size_t bytes)
+{
+    if (bytes == 0)
+        return TALWEG_OK;
+    struct tw_upload *upload = malloc(sizeof *upload + bytes);
+    if (!upload)
+        return TW_OUT_OF_MEMORY();
+    upload->next = NULL;
+    memcpy(upload->data, data, bytes);
+
+    mtx_lock(&device->lock);
+    const talweg_status status = TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_FALSE,
+                                       offset, bytes, upload->data, 0, NULL, &upload->done);
+    if (status == TALWEG_OK)
+        *drop_arrived_uploads(device) = upload;
+    else
+        free(upload);
+    mtx_unlock(&device->lock);
+    return status;
+}
+
+void tw_uploads_free(talweg_device *device)
+{
+    free_uploads_from(&device->uploads);
+}
+
+talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talweg_view view,
+                               size_t count, size_t element_size, bool written)
+{
+    cl_context context;
+    cl_mem_object_type type;
+    cl_mem_flags flags;
+    cl_mem parent;
+    size_t size, origin;
+    const struct {
+        cl_mem_info key;
+        void *value;
+        size_t size;
+    } queries[] = {
+        {CL_MEM_CONTEXT, &context, sizeof(cl_context)},
+        {CL_MEM_TYPE, &type, sizeof type},
+        {CL_MEM_FLAGS, &flags, sizeof flags},
+        {CL_MEM_ASSOCIATED_MEMOBJECT, &parent, sizeof(cl_mem)},
+        {CL_MEM_SIZE, &size, sizeof size},
+        {CL_MEM_OFFSET, &origin, sizeof origin},
+    };
+    for (size_t i = 0; i < TW_COUNT(queries); i++)
+        TW_TRY(TW_CL(clGetMemObjectInfo, view.buffer, queries[i].key, queries[i].size,
+                     queries[i].value, NULL));
+
+    if (context != device->context)
+        return TW_FAIL(TALWEG_INVALID,
+                       "the buffer is from another OpenCL context; create it in "
+                       "talweg_device_context, or open the device with talweg_device_from_queue");
+    if (type != CL_MEM_OBJECT_BUFFER)
+        return TW_FAIL(TALWEG_INVALID, "the buffer is an image; give one from clCreateBuffer");
+    if (flags & (CL_MEM_WRITE_ONLY | (written ? CL_MEM_READ_ONLY : 0)))
+        return TW_FAIL(TALWEG_INVALID, "the buffer is %s-only; create it with CL_MEM_READ_WRITE",
+                       flags & CL_MEM_WRITE_ONLY ? "write" : "read");
+    const size_t capacity = size / element_size;
+    if (view.offset > capacity || count > capacity - view.offset)
+        return TW_FAIL(TALWEG_INVALID,
+                       "the buffer is too short: it holds %zu elements of %zu bytes, and %zu are "
+                       "needed from offset %zu; give a larger buffer or a smaller offset",
+                       capacity, element_size, count, view.offset);
+    if (out) {
+        const size_t begin = origin + view.offset * element_size;
+        *out = (tw_extent){parent ? parent : view.buffer, begin, begin + count * element_size};
+    }
+    return TALWEG_OK;
+}

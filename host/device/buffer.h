@@ -1,0 +1,42 @@
+/* Device memory: our own buffers, copies to and from them, and checks of the caller's. */
+#ifndef TW_DEVICE_BUFFER_H
+#define TW_DEVICE_BUFFER_H
+
+#include "device/device.h"
+
+typedef struct {
+    cl_mem handle;
+    size_t bytes;
+} tw_buffer;
+
+/* Refuses `bytes` more than the device has left. Some drivers abort instead of failing. */
+talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what);
+
+/* A zeroed buffer, of 16 bytes at least. The zeroing is enqueued, not waited for. */
+talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
+/* Takes a zeroed tw_buffer too, and leaves it zeroed. */
+void tw_buffer_release(talweg_device *device, tw_buffer *buffer);
+
+/* Offsets are in bytes. These two wait. */
+talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset, void *data,
+                            size_t bytes);
+talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                             size_t bytes);
+/* Enqueues a write from a private copy of `data`, and does not wait. */
+talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                        size_t bytes);
+/* Only once the queue is finished. */
+void tw_uploads_free(talweg_device *device);
+
+/* A stretch of a buffer that is no sub-buffer, so that two can be compared. */
+typedef struct {
+    cl_mem root;
+    size_t begin, end;
+} tw_extent;
+
+/* Checks that kernels on `device` can use `count` elements of the caller's buffer from `offset`.
+ * The message begins with "the buffer", for the caller to say which. `out` may be NULL. */
+talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talweg_view view,
+                               size_t count, size_t element_size, bool written);
+
+#endif

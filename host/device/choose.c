@@ -1,0 +1,168 @@
+/* Lists the devices of all platforms, and picks one by a selector. */
+#include <CL/cl_ext.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/spec.h"
+#include "device/device.h"
+
+enum {
+    MAX_PLATFORMS = 16,
+    MAX_DEVICES = 64
+};
+
+typedef struct {
+    size_t count;
+    tw_device_info devices[MAX_DEVICES];
+} device_list;
+
+talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
+{
+    *out = (tw_device_info){.id = id};
+    cl_platform_id platform;
+    const struct {
+        cl_device_info key;
+        void *value;
+        size_t size;
+    } queries[] = {
+        {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
+        {CL_DEVICE_TYPE, &out->type, sizeof out->type},
+        {CL_DEVICE_NAME, out->name, sizeof out->name},
+        {CL_DEVICE_MAX_COMPUTE_UNITS, &out->compute_units, sizeof out->compute_units},
+        {CL_DEVICE_HOST_UNIFIED_MEMORY, &out->shares_host_memory, sizeof out->shares_host_memory},
+        {CL_DEVICE_DOUBLE_FP_CONFIG, &out->fp64, sizeof out->fp64},
+        {CL_DEVICE_GLOBAL_MEM_SIZE, &out->memory, sizeof out->memory},
+        {CL_DEVICE_MAX_MEM_ALLOC_SIZE, &out->max_allocation, sizeof out->max_allocation},
+        {CL_DEVICE_MAX_WORK_GROUP_SIZE, &out->max_group_size, sizeof out->max_group_size},
+    };
+    for (size_t i = 0; i < TW_COUNT(queries); i++)
+        TW_TRY(TW_CL(clGetDeviceInfo, id, queries[i].key, queries[i].size, queries[i].value, NULL));
+    return TW_CL(clGetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof out->platform, out->platform,
+                 NULL);
+}
+
+static talweg_status list_platform(device_list *list, cl_platform_id platform)
+{
+    cl_device_id ids[MAX_DEVICES];
+    cl_uint count = 0;
+    const cl_int code = clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count);
+    if (code == CL_DEVICE_NOT_FOUND)
+        return TALWEG_OK;
+    TW_TRY(tw_cl_status(code, "clGetDeviceIDs"));
+    for (cl_uint i = 0; i < count && list->count < MAX_DEVICES; i++)
+        TW_TRY(tw_device_query(&list->devices[list->count++], ids[i]));
+    return TALWEG_OK;
+}
+
+static talweg_status list_devices(device_list *list)
+{
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_uint count = 0;
+    const cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
+    if (code != CL_PLATFORM_NOT_FOUND_KHR)
+        TW_TRY(tw_cl_status(code, "clGetPlatformIDs"));
+    list->count = 0;
+    for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
+        TW_TRY(list_platform(list, platforms[i]));
+    if (list->count == 0)
+        return TW_FAIL(TALWEG_NO_DEVICE,
+                       "no OpenCL %s was found; install your GPU's OpenCL driver, or PoCL to run "
+                       "on the CPU (Debian and Ubuntu: apt install pocl-opencl-icd)",
+                       count ? "device" : "platform");
+    return TALWEG_OK;
+}
+
+static const char *kind_of(const tw_device_info *device)
+{
+    if (device->type & CL_DEVICE_TYPE_GPU)
+        return "gpu";
+    return device->type & CL_DEVICE_TYPE_CPU ? "cpu" : "accelerator";
+}
+
+/* A card with its own memory, then a built-in GPU, then anything else. */
+static int rank_of(const tw_device_info *device)
+{
+    return device->type & CL_DEVICE_TYPE_GPU ? 2 - (int)device->shares_host_memory : 0;
+}
+
+static bool is_better(const tw_device_info *a, const tw_device_info *b)
+{
+    return rank_of(a) != rank_of(b) ? rank_of(a) > rank_of(b) : a->memory > b->memory;
+}
+
+static bool contains(const char *text, const char *part)
+{
+    const int length = (int)strlen(part);
+    for (int left = (int)strlen(text); left >= length; left--, text++)
+        if (tw_word_is((tw_word){text, length}, part))
+            return true;
+    return false;
+}
+
+static bool matches(const tw_device_info *device, size_t index, const char *selector)
+{
+    const tw_word word = tw_word_of(selector);
+    if (tw_word_is(word, "gpu"))
+        return device->type & CL_DEVICE_TYPE_GPU;
+    if (tw_word_is(word, "cpu"))
+        return device->type & CL_DEVICE_TYPE_CPU;
+    /* Three digits or more are a model number, as in "4090". */
+    if (word.length > 0 && word.length < 3 && strspn(selector, "0123456789") == strlen(selector))
+        return strtoul(selector, NULL, 10) == index;
+    return contains(device->name, selector) || contains(device->platform, selector);
+}
+
+static void trim(char *out, size_t size, const char *text)
+{
+    static const char spaces[] = " \t\r\n";
+    snprintf(out, size, "%s", text + strspn(text, spaces));
+    for (size_t length = strlen(out); length && strchr(spaces, out[length - 1]); length--)
+        out[length - 1] = '\0';
+}
+
+talweg_status tw_device_choose(tw_device_info *out, const char *selector)
+{
+    const char *given = selector ? selector : getenv("TALWEG_DEVICE");
+    char wanted[sizeof out->name];
+    trim(wanted, sizeof wanted, given ? given : "");
+
+    device_list list;
+    TW_TRY(list_devices(&list));
+    const tw_device_info *best = NULL;
+    for (size_t i = 0; i < list.count; i++)
+        if (matches(&list.devices[i], i, wanted) && (!best || is_better(&list.devices[i], best)))
+            best = &list.devices[i];
+    if (best) {
+        *out = *best;
+        return TALWEG_OK;
+    }
+    tw_set_error("no OpenCL device matches %s\"%s\"; install its driver, or choose from:",
+                 selector ? "" : "TALWEG_DEVICE=", wanted);
+    for (size_t i = 0; i < list.count; i++)
+        tw_append_error("%s %zu: %s (%s)", i ? "," : "", i, list.devices[i].name,
+                        kind_of(&list.devices[i]));
+    return TALWEG_NO_DEVICE;
+}
+
+talweg_status talweg_device_count(size_t *out)
+{
+    TW_REQUIRE(out);
+    device_list list;
+    TW_TRY(list_devices(&list));
+    *out = list.count;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_device_describe(char *out, size_t size, size_t index)
+{
+    TW_REQUIRE(out);
+    device_list list;
+    TW_TRY(list_devices(&list));
+    if (index >= list.count)
+        return TW_FAIL(TALWEG_NO_DEVICE, "there is no device %zu; the last is %zu", index,
+                       list.count - 1);
+    const tw_device_info *device = &list.devices[index];
+    snprintf(out, size, "%s (%s, %s, %s)", device->name, kind_of(device),
+             tw_format_bytes(device->memory).text, device->platform);
+    return TALWEG_OK;
+}

@@ -1,0 +1,142 @@
+#include "device/device.h"
+
+#include <stdlib.h>
+
+#include "device/buffer.h"
+#include "device/kernel.h"
+
+static talweg_status create_device(talweg_device **out, const tw_device_info *info)
+{
+    talweg_device *device = calloc(1, sizeof *device);
+    if (!device || mtx_init(&device->lock, mtx_plain) != thrd_success) {
+        free(device);
+        return TW_OUT_OF_MEMORY();
+    }
+    device->info = *info;
+    device->references = 1;
+    *out = device;
+    return TALWEG_OK;
+}
+
+static talweg_status create_queue(talweg_device *device)
+{
+    cl_int code;
+    device->context = clCreateContext(NULL, 1, &device->info.id, NULL, NULL, &code);
+    TW_TRY(tw_cl_status(code, "clCreateContext"));
+    device->queue = clCreateCommandQueue(device->context, device->info.id, 0, &code);
+    return tw_cl_status(code, "clCreateCommandQueue");
+}
+
+static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)
+{
+    cl_context context;
+    TW_TRY(
+        TW_CL(clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
+    TW_TRY(TW_CL(clRetainContext, context));
+    device->context = context;
+    TW_TRY(TW_CL(clRetainCommandQueue, queue));
+    device->queue = queue;
+    return TALWEG_OK;
+}
+
+/* With a NULL `queue`, the device gets a context and a queue of its own. */
+static talweg_status open_device(talweg_device **out, const tw_device_info *info,
+                                 cl_command_queue queue)
+{
+    talweg_device *device;
+    TW_TRY(create_device(&device, info));
+    talweg_status status = tw_profile_choose(device);
+    if (status == TALWEG_OK)
+        status = queue ? adopt_queue(device, queue) : create_queue(device);
+    if (status == TALWEG_OK)
+        *out = device;
+    else
+        talweg_device_close(device);
+    return status;
+}
+
+talweg_status talweg_device_open(talweg_device **out, const char *selector)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    tw_device_info info;
+    TW_TRY(tw_device_choose(&info, selector));
+    return open_device(out, &info, NULL);
+}
+
+talweg_status talweg_device_from_queue(talweg_device **out, cl_command_queue queue)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    TW_REQUIRE(queue);
+    cl_command_queue_properties properties;
+    TW_TRY(TW_CL(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties,
+                 NULL));
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return TW_FAIL(TALWEG_INVALID, "the queue is out-of-order; give Talweg an in-order queue "
+                                       "in the same context, and link the two with events");
+    cl_device_id id;
+    TW_TRY(TW_CL(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
+    tw_device_info info;
+    TW_TRY(tw_device_query(&info, id));
+    return open_device(out, &info, queue);
+}
+
+talweg_device *tw_device_retain(talweg_device *device)
+{
+    device->references++;
+    return device;
+}
+
+void talweg_device_close(talweg_device *device)
+{
+    if (!device || --device->references > 0)
+        return;
+    if (device->queue)
+        clFinish(device->queue);
+    tw_uploads_free(device);
+    tw_programs_free(device);
+    while (device->rules) {
+        tw_keepsake *rule = device->rules;
+        device->rules = rule->next;
+        rule->destroy(rule);
+    }
+    if (device->queue)
+        clReleaseCommandQueue(device->queue);
+    if (device->context)
+        clReleaseContext(device->context);
+    mtx_destroy(&device->lock);
+    free(device);
+}
+
+const char *talweg_device_name(const talweg_device *device)
+{
+    return device ? device->info.name : "";
+}
+
+cl_command_queue talweg_device_queue(const talweg_device *device)
+{
+    return device ? device->queue : NULL;
+}
+
+cl_context talweg_device_context(const talweg_device *device)
+{
+    return device ? device->context : NULL;
+}
+
+cl_device_id talweg_device_id(const talweg_device *device)
+{
+    return device ? device->info.id : NULL;
+}
+
+void tw_describe_cl_error(cl_int code, const char *call)
+{
+    tw_set_error("%s failed with OpenCL error %d", call, code);
+    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES)
+        tw_append_error(": the device is out of memory or resources; free other buffers, or "
+                        "store less with state_dtype=bf16 or q8");
+    else if (code == CL_OUT_OF_HOST_MEMORY)
+        tw_append_error(": the host is out of memory");
+    else if (code == CL_INVALID_EVENT_WAIT_LIST || code == CL_INVALID_CONTEXT)
+        tw_append_error(": events and buffers must be live, and from the device's context");
+}

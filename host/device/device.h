@@ -1,0 +1,69 @@
+/* An open device: its queue, its limits, and what its optimizers and solvers share. */
+#ifndef TW_DEVICE_DEVICE_H
+#define TW_DEVICE_DEVICE_H
+
+#include <stdatomic.h>
+#include <threads.h>
+
+#include <talweg/opencl.h>
+
+#include "base/error.h"
+#include "device/profile.h"
+
+typedef struct {
+    cl_device_id id;
+    cl_device_type type;
+    char name[256];
+    char platform[128];
+    cl_uint compute_units;
+    cl_bool shares_host_memory;
+    cl_device_fp_config fp64; /* 0 without it */
+    cl_ulong memory;
+    cl_ulong max_allocation;
+    size_t max_group_size;
+} tw_device_info;
+
+/* The head of a record that a higher layer leaves with the device, to be freed when it closes. */
+typedef struct tw_keepsake {
+    struct tw_keepsake *next;
+    void (*destroy)(struct tw_keepsake *self);
+} tw_keepsake;
+
+struct talweg_device {
+    tw_device_info info;
+    cl_context context;
+    cl_command_queue queue;
+    tw_profile profile;
+    char tuning[96];
+    atomic_int references;
+    atomic_uint_least64_t allocated; /* bytes in our buffers */
+
+    mtx_t lock; /* guards the lists below */
+    struct tw_program *programs;
+    struct tw_upload *uploads;
+    tw_keepsake *rules;
+};
+
+/* talweg_device_close gives the reference back. */
+talweg_device *tw_device_retain(talweg_device *device);
+
+talweg_status tw_device_query(tw_device_info *out, cl_device_id id);
+talweg_status tw_device_choose(tw_device_info *out, const char *selector);
+
+/* Sets the message for a failed OpenCL call. */
+void tw_describe_cl_error(cl_int code, const char *call);
+
+static inline talweg_status tw_cl_status(cl_int code, const char *call)
+{
+    if (code == CL_SUCCESS)
+        return TALWEG_OK;
+    tw_describe_cl_error(code, call);
+    return code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY
+               ? TALWEG_NO_MEMORY
+               : TALWEG_DEVICE_ERROR;
+}
+
+/* Calls an OpenCL function that returns its code: TW_TRY(TW_CL(clFinish, queue)). */
+#define TW_CL(function, ...) tw_cl_status(function(__VA_ARGS__), #function)
+
+#endif

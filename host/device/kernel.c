@@ -1,0 +1,145 @@
+#include "device/kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. Without
+ * -w, some compilers print a count of warnings on the caller's stderr. */
+static const char build_options[] = "-cl-std=CL1.2 -cl-denorms-are-zero -w";
+
+struct tw_program {
+    struct tw_program *next;
+    cl_program handle;
+    char *source;
+};
+
+static talweg_status report_build_log(talweg_device *device, cl_program program)
+{
+    size_t size;
+    TW_TRY(TW_CL(clGetProgramBuildInfo, program, device->info.id, CL_PROGRAM_BUILD_LOG, 0, NULL,
+                 &size));
+    char *log = calloc(size + 1, 1);
+    if (!log)
+        return TW_OUT_OF_MEMORY();
+    talweg_status status = TW_CL(clGetProgramBuildInfo, program, device->info.id,
+                                 CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    if (status == TALWEG_OK)
+        status = TW_FAIL(TALWEG_COMPILE_ERROR, "a kernel does not compile:\n%s", log);
+    free(log);
+    return status;
+}
+
+static talweg_status build(cl_program *out, talweg_device *device, const char *source)
+{
+    cl_int code;
+    cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
+    TW_TRY(tw_cl_status(code, "clCreateProgramWithSource"));
+    code = clBuildProgram(program, 1, &device->info.id, build_options, NULL, NULL);
+    const talweg_status status = code == CL_BUILD_PROGRAM_FAILURE
+                                     ? report_build_log(device, program)
+                                     : tw_cl_status(code, "clBuildProgram");
+    if (status == TALWEG_OK)
+        *out = program;
+    else
+        clReleaseProgram(program);
+    return status;
+}
+
+static cl_program find_program(talweg_device *device, const char *source)
+{
+    mtx_lock(&device->lock);
+    const struct tw_program *program = device->programs;
+    while (program && strcmp(program->source, source) != 0)
+        program = program->next;
+    mtx_unlock(&device->lock);
+    return program ? program->handle : NULL;
+}
+
+/* Builds outside the lock, so that one thread's compile never holds up another's step. */
+static talweg_status add_program(cl_program *out, talweg_device *device, char *source)
+{
+    struct tw_program *program = calloc(1, sizeof *program);
+    const talweg_status status =
+        program ? build(&program->handle, device, source) : TW_OUT_OF_MEMORY();
+    if (status != TALWEG_OK) {
+        free(program);
+        free(source);
+        return status;
+    }
+    program->source = source;
+    mtx_lock(&device->lock);
+    program->next = device->programs;
+    device->programs = program;
+    mtx_unlock(&device->lock);
+    *out = program->handle;
+    return TALWEG_OK;
+}
+
+static talweg_status get_program(cl_program *out, talweg_device *device,
+                                 const char *const *fragments)
+{
+    tw_text source;
+    TW_TRY(tw_text_open(&source));
+    for (; *fragments; fragments++)
+        fprintf(source.stream, "%s\n", *fragments);
+    TW_TRY(tw_text_close(&source));
+    *out = find_program(device, source.data);
+    if (!*out)
+        return add_program(out, device, source.data);
+    free(source.data);
+    return TALWEG_OK;
+}
+
+talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, const char *const *fragments,
+                               const char *name, size_t group_size)
+{
+    cl_program program;
+    TW_TRY(get_program(&program, device, fragments));
+    cl_int code;
+    tw_kernel kernel = {clCreateKernel(program, name, &code), group_size};
+    TW_TRY(tw_cl_status(code, "clCreateKernel"));
+
+    size_t limit;
+    const talweg_status status = TW_CL(clGetKernelWorkGroupInfo, kernel.handle, device->info.id,
+                                       CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
+    if (status != TALWEG_OK) {
+        tw_kernel_release(&kernel);
+        return status;
+    }
+    while (kernel.group_size > limit)
+        kernel.group_size /= 2;
+    *out = kernel;
+    return TALWEG_OK;
+}
+
+void tw_kernel_release(tw_kernel *kernel)
+{
+    if (kernel->handle)
+        clReleaseKernel(kernel->handle);
+    *kernel = (tw_kernel){0};
+}
+
+talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, size_t groups,
+                               const tw_argument *arguments, size_t argument_count)
+{
+    if (groups == 0)
+        return TALWEG_OK;
+    for (cl_uint i = 0; i < argument_count; i++)
+        TW_TRY(TW_CL(clSetKernelArg, kernel->handle, i, arguments[i].size, arguments[i].value));
+    const size_t items = groups * kernel->group_size;
+    return TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
+                 &kernel->group_size, 0, NULL, NULL);
+}
+
+void tw_programs_free(talweg_device *device)
+{
+    while (device->programs) {
+        struct tw_program *program = device->programs;
+        device->programs = program->next;
+        clReleaseProgram(program->handle);
+        free(program->source);
+        free(program);
+    }
+}

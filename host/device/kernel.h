@@ -1,0 +1,33 @@
+/* Kernels, compiled once for each device and text. */
+#ifndef TW_DEVICE_KERNEL_H
+#define TW_DEVICE_KERNEL_H
+
+#include "device/device.h"
+
+/* Setting arguments is not thread-safe, so each optimizer and solver creates its own. */
+typedef struct {
+    cl_kernel handle;
+    size_t group_size;
+} tw_kernel;
+
+typedef struct {
+    size_t size;
+    const void *value;
+} tw_argument;
+
+#define TW_ARGUMENT(lvalue) ((tw_argument){sizeof(__typeof__(lvalue)), &(lvalue)})
+
+/* Compiles `fragments`, which end at a NULL, as one program. Denormals may count as 0 in it. The
+ * group size is halved until the kernel can run with it, so kernels ask get_local_size. */
+talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, const char *const *fragments,
+                               const char *name, size_t group_size);
+/* Takes a zeroed kernel too, and leaves it zeroed. */
+void tw_kernel_release(tw_kernel *kernel);
+
+/* Enqueues `groups` work-groups, which may be 0. */
+talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, size_t groups,
+                               const tw_argument *arguments, size_t argument_count);
+
+void tw_programs_free(talweg_device *device);
+
+#endif

@@ -1,0 +1,48 @@
+/* Talweg beside the caller's own OpenCL code: its queue, buffers and events. */
+#ifndef TALWEG_OPENCL_H
+#define TALWEG_OPENCL_H
+
+#ifndef CL_TARGET_OPENCL_VERSION
+#define CL_TARGET_OPENCL_VERSION 120
+#endif
+#include <CL/cl.h>
+
+#include <talweg/talweg.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Opens the device behind an in-order queue, which is retained. All work goes to that queue. */
+TALWEG_API talweg_status talweg_device_from_queue(talweg_device **out, cl_command_queue queue);
+
+/* These handles are lent, not retained. */
+TALWEG_API cl_command_queue talweg_device_queue(const talweg_device *device);
+TALWEG_API cl_context talweg_device_context(const talweg_device *device);
+TALWEG_API cl_device_id talweg_device_id(const talweg_device *device);
+
+typedef struct {
+    cl_mem buffer;
+    size_t offset; /* in elements of the storage format */
+} talweg_view;
+
+/* Where a role lives, until the tensor is resized or bound again, or its optimizer destroyed. */
+TALWEG_API talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role);
+/* One float: what the caller's kernels multiply the loss by. */
+TALWEG_API talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt);
+
+/* Keeps "param", "grad" or "row_mask" in the caller's buffer, which is retained. Bind a role first
+ * before talweg_allocate, and again at will between steps. A NULL buffer promises one before the
+ * tensor next takes part in a step. */
+TALWEG_API talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer,
+                                     size_t offset);
+
+/* A step that starts after `wait_list`. The caller releases `done`, which may be NULL. */
+TALWEG_API talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
+                                           const cl_event *wait_list, cl_event *done);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

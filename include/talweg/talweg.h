@@ -1,0 +1,220 @@
+/* Talweg: optimizers whose parameters, gradients and state live on an OpenCL device.
+ *
+ * A call that fails returns a status, leaves a message for talweg_last_error and changes nothing.
+ * One optimizer belongs to one thread at a time; separate optimizers may share a device. */
+#ifndef TALWEG_TALWEG_H
+#define TALWEG_TALWEG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TALWEG_API __attribute__((visibility("default")))
+
+#define TALWEG_MAX_RANK 8
+#define TALWEG_MAX_NAME 1023       /* bytes in the name of a tensor or group */
+#define TALWEG_MAX_TENSORS 1000000 /* in one optimizer */
+#define TALWEG_MAX_RULE_OPTIONS 16 /* besides the options that every rule takes */
+#define TALWEG_MAX_SLOTS 8         /* of one rule */
+
+typedef struct talweg_device talweg_device;
+typedef struct talweg_optimizer talweg_optimizer;
+typedef struct talweg_tensor talweg_tensor;
+
+/* Errors */
+
+typedef enum {
+    TALWEG_OK = 0,
+    TALWEG_INVALID,       /* an argument, a spec or the order of calls is wrong */
+    TALWEG_NO_DEVICE,     /* no OpenCL platform, or no device that fits the selector */
+    TALWEG_NO_MEMORY,     /* on the host or on the device */
+    TALWEG_DEVICE_ERROR,  /* the OpenCL driver failed a call */
+    TALWEG_COMPILE_ERROR, /* a kernel did not compile; the message holds the compiler's */
+    TALWEG_NONFINITE,     /* a step held elements back rather than store NaN or infinity */
+    TALWEG_IO_ERROR,      /* the system could not read, write or send */
+    TALWEG_BAD_FILE,      /* a file is damaged, or does not fit this optimizer */
+} talweg_status;
+
+/* The message of this thread's last failure. Never NULL. */
+TALWEG_API const char *talweg_last_error(void);
+TALWEG_API const char *talweg_version(void);
+
+/* Devices */
+
+/* Devices are numbered from 0 over all platforms. A description is cut to `size` bytes. */
+TALWEG_API talweg_status talweg_device_count(size_t *out);
+TALWEG_API talweg_status talweg_device_describe(char *out, size_t size, size_t index);
+
+/* `selector` is "gpu", "cpu", an index or part of a name. NULL takes TALWEG_DEVICE if it is set,
+ * else the best GPU, else a CPU. A device lives on until the last of its optimizers is destroyed.
+ */
+TALWEG_API talweg_status talweg_device_open(talweg_device **out, const char *selector);
+TALWEG_API void talweg_device_close(talweg_device *device);
+TALWEG_API const char *talweg_device_name(const talweg_device *device);
+
+/* Sets how kernels walk memory, for optimizers and solvers created afterwards:
+ * "gpu width=4 group_size=256 vectors=4". Any part may be left out. */
+TALWEG_API talweg_status talweg_device_tune(talweg_device *device, const char *tuning);
+/* The tuning in force, in the form that talweg_device_tune takes. */
+TALWEG_API const char *talweg_device_tuning(const talweg_device *device);
+
+/* Building an optimizer */
+
+/* `spec` is a rule and its options: "adamw lr=3e-4 weight_decay=0.1". */
+TALWEG_API talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *device,
+                                                 const char *spec);
+TALWEG_API void talweg_optimizer_destroy(talweg_optimizer *opt);
+
+/* A group starts from the options of the group "default". `options` may begin with another rule,
+ * which brings its own rate and options. */
+TALWEG_API talweg_status talweg_add_group(talweg_optimizer *opt, const char *name,
+                                          const char *options);
+/* A NULL `group` is "default". The tensor belongs to the optimizer; `out` may be NULL. */
+TALWEG_API talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt,
+                                           const char *name, size_t rank, const size_t *shape,
+                                           const char *group);
+/* The device bytes that `role` takes once every tensor is allocated. "tables" is the bookkeeping,
+ * and NULL is the total. */
+TALWEG_API talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *role);
+/* Lays out the tensors added since the last call, zeroed, and compiles their kernels. */
+TALWEG_API talweg_status talweg_allocate(talweg_optimizer *opt);
+
+/* Values. These calls wait for the device, and convert to and from the role's storage format. */
+
+TALWEG_API talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float *values,
+                                      size_t count);
+TALWEG_API talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values,
+                                     size_t count);
+/* The number of steps that have updated this tensor. */
+TALWEG_API talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor);
+TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps);
+
+/* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
+ * or 1, and a choice is its index. */
+
+TALWEG_API talweg_status talweg_set(talweg_optimizer *opt, const char *group, const char *key,
+                                    double value);
+TALWEG_API talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group,
+                                    const char *key);
+/* Sets several options at once, from text: "schedule=cosine total_steps=1000". */
+TALWEG_API talweg_status talweg_configure(talweg_optimizer *opt, const char *group,
+                                          const char *options);
+/* A spec that recreates the group. It is valid until the next call of this function on `opt`. */
+TALWEG_API talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt,
+                                         const char *group);
+
+/* Stepping. Only talweg_wait waits. */
+
+TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
+/* Returns TALWEG_NONFINITE once if steps since the last wait held elements back. */
+TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
+TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
+
+/* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. */
+TALWEG_API talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen);
+TALWEG_API bool talweg_is_frozen(const talweg_tensor *tensor);
+/* Freezes the tensor for the next step only. */
+TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
+
+/* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. */
+TALWEG_API talweg_status talweg_swap_in_average(talweg_optimizer *opt);
+TALWEG_API talweg_status talweg_swap_out_average(talweg_optimizer *opt);
+
+/* Sharpness-aware minimisation: moves the parameters `radius` along the gradient. Compute the
+ * gradient again; the next step puts the parameters back, bit for bit, before it updates. */
+TALWEG_API talweg_status talweg_ascend(talweg_optimizer *opt, double radius);
+
+/* Statistics */
+
+typedef struct {
+    uint64_t step;      /* steps taken, without the skipped ones */
+    uint64_t skipped;   /* steps skipped */
+    uint64_t held_back; /* elements that kept their values instead of turning non-finite */
+    double lr;          /* the group's scheduled rate at the last step, or for the first */
+    double grad_norm;   /* of the last step, unscaled and before clipping; NaN if not measured */
+    double loss_scale;  /* for the next backward pass */
+} talweg_stats;
+
+/* Enqueues a snapshot and returns at once. It replaces one that was not read. */
+TALWEG_API talweg_status talweg_stats_request(talweg_optimizer *opt);
+/* Whether a requested snapshot has arrived, so that reading it will not wait. */
+TALWEG_API bool talweg_stats_ready(talweg_optimizer *opt);
+/* Hands over the requested snapshot, waiting for it but not for later work. With no request
+ * pending, it takes a snapshot now. */
+TALWEG_API talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt,
+                                           const char *group);
+
+/* Looking inside. A function that takes an index returns NULL past the end of its list. */
+
+TALWEG_API const char *talweg_group_at(const talweg_optimizer *opt, size_t index);
+TALWEG_API talweg_tensor *talweg_tensor_at(const talweg_optimizer *opt, size_t index);
+TALWEG_API talweg_status talweg_find_tensor(talweg_tensor **out, const talweg_optimizer *opt,
+                                            const char *name);
+TALWEG_API const char *talweg_tensor_name(const talweg_tensor *tensor);
+TALWEG_API const char *talweg_tensor_group(const talweg_tensor *tensor);
+TALWEG_API size_t talweg_tensor_rank(const talweg_tensor *tensor);
+TALWEG_API const size_t *talweg_tensor_shape(const talweg_tensor *tensor);
+TALWEG_API const char *talweg_role_at(const talweg_tensor *tensor, size_t index);
+/* The number of values that talweg_read and talweg_write move for this role. */
+TALWEG_API talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor,
+                                          const char *role);
+
+/* Rules. The built-in ones and a user's own are described by the same structs. */
+
+typedef enum {
+    TALWEG_NUMBER,
+    TALWEG_DECAY, /* a number; kernels also get one_minus_NAME and log_NAME, from double */
+    TALWEG_INTEGER,
+    TALWEG_BOOLEAN,
+    TALWEG_CHOICE, /* one of `words` */
+} talweg_option_kind;
+
+typedef struct {
+    const char *name;
+    talweg_option_kind kind;
+    double initial;
+    const char *range; /* an interval such as "[0, 1)" or "(0, inf)"; NULL is any finite number */
+    const char *help;
+    const char *words; /* "a b c": a choice's 0, 1, 2, or beside a range, words for -1, -2, -3 */
+} talweg_option;
+
+typedef enum {
+    TALWEG_SIGNED,      /* a value for each element, in the group's state_dtype */
+    TALWEG_NONNEGATIVE, /* the same, never below 0, so that 8 bits reach further */
+    TALWEG_PRECISE,     /* the same, always in fp32 */
+    TALWEG_WEIGHTS,     /* the same, always in fp32, and starting as the parameters */
+    TALWEG_SCALAR,      /* one fp32 value for the tensor, advanced by rule_prepare */
+} talweg_slot_kind;
+
+typedef struct {
+    const char *name;
+    talweg_slot_kind kind;
+    const char *needs;   /* an option: the slot exists once that is not 0. NULL is always */
+    const char *initial; /* an option or a number that the slot starts as. NULL is 0 */
+} talweg_slot;
+
+typedef struct {
+    const char *name;
+    const char *help;
+    const char *source;           /* OpenCL C that defines rule_update, and maybe rule_prepare */
+    const talweg_option *options; /* ends at a NULL name; may be NULL */
+    const talweg_slot *slots;     /* ends at a NULL name; may be NULL */
+    const char *defaults;         /* overrides initial values: "lr=0.01"; may be NULL */
+} talweg_rule;
+
+/* Copies and compiles `rule`. Optimizers created on `device` from now on can name it. */
+TALWEG_API talweg_status talweg_register_rule(talweg_device *device, const talweg_rule *rule);
+/* The built-in rules, then those registered on `device`, which may be NULL. */
+TALWEG_API const talweg_rule *talweg_rule_at(talweg_device *device, size_t index);
+/* Every option of `rule`, its own first, with the rule's defaults. False past the last. */
+TALWEG_API bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

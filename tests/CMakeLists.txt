@@ -1,0 +1,31 @@
+pkg_check_modules(Check REQUIRED IMPORTED_TARGET check)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC Talweg::talweg PkgConfig::Check m)
+
+# talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE]) builds test-NAME, and runs it in
+# both launch profiles, or with ONCE in the device's own.
+function(talweg_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test ONCE "" "SOURCES;LIBRARIES")
+  add_executable(test-${name} ${test_SOURCES})
+  set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(test-${name} PRIVATE test_support ${test_LIBRARIES})
+  if(test_ONCE)
+    add_test(NAME ${name} COMMAND test-${name})
+    return()
+  endif()
+  foreach(profile cpu gpu)
+    add_test(NAME ${name}.${profile} COMMAND test-${name})
+    set_tests_properties(${name}.${profile} PROPERTIES ENVIRONMENT TALWEG_PROFILE=${profile})
+  endforeach()
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,1 @@
+talweg_test(device SOURCES device.c ONCE)

@@ -1,0 +1,48 @@
+#include "support/harness.h"
+
+#include <stdlib.h>
+
+enum {
+    TIMEOUT_SECONDS = 300 /* a cold kernel cache on a busy machine */
+};
+
+static talweg_device *device;
+
+talweg_device *test_device(void)
+{
+    if (!device)
+        OK(talweg_device_open(&device, NULL));
+    return device;
+}
+
+static void close_device(void)
+{
+    talweg_device_close(device);
+    device = NULL;
+}
+
+TCase *add_case(Suite *suite, const char *name, const char *tags)
+{
+    TCase *tests = tcase_create(name);
+    tcase_set_tags(tests, tags);
+    tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    tcase_add_checked_fixture(tests, NULL, close_device);
+    suite_add_tcase(suite, tests);
+    return tests;
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    /* PoCL would otherwise swallow the host's integer divisions by zero. */
+    setenv("POCL_SIGFPE_HANDLER", "0", 0);
+    if (!getenv("CK_INCLUDE_TAGS"))
+        setenv("CK_EXCLUDE_TAGS", "large", 0);
+    Suite *suite = suite_create(argv[0]);
+    add_tests(suite);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    const int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
