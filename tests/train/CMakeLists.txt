@@ -1,0 +1,1 @@
+talweg_test(clblast SOURCES clblast.c LIBRARIES PkgConfig::CLBlast ONCE)
