@@ -1,1 +1,7 @@
 # Programs that use only the public headers.
+find_package(ZLIB REQUIRED)
+
+file(GLOB common CONFIGURE_DEPENDS common/*.c)
+add_library(example_common STATIC ${common})
+target_include_directories(example_common PUBLIC .)
+target_link_libraries(example_common PUBLIC Talweg::talweg PkgConfig::CLBlast ZLIB::ZLIB m)
