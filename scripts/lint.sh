@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Format, shell scripts, the compiler's warnings and static analysis, the quickest first.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/common.sh
+
+folders=(include host kernels examples bench tests)
+
+say "clang-format"
+find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' \) \
+    -exec clang-format --dry-run --Werror {} +
+
+say "shellcheck"
+find scripts "${folders[@]}" -name '*.sh' -exec shellcheck --external-sources run .ci/run {} +
+
+say "warnings as errors"
+configure build/lint -DCMAKE_C_FLAGS=-Werror
+build build/lint
+
+say "clang-tidy"
+find "${folders[@]}" -name '*.c' -print0 |
+    xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics
