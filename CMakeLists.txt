@@ -21,8 +21,10 @@ pkg_check_modules(CLBlast REQUIRED IMPORTED_TARGET clblast)
 pkg_check_modules(Jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash)
 
+include(GNUInstallDirs)
 include(cmake/Embed.cmake)
 add_subdirectory(host)
+include(cmake/Install.cmake)
 
 option(TALWEG_PROGRAMS "Build the examples, the benchmark and the tests" ON)
 if(TALWEG_PROGRAMS)
