@@ -29,14 +29,15 @@ typedef struct talweg_tensor talweg_tensor;
 
 typedef enum {
     TALWEG_OK = 0,
-    TALWEG_INVALID,       /* an argument, a spec or the order of calls is wrong */
-    TALWEG_NO_DEVICE,     /* no OpenCL platform, or no device that fits the selector */
-    TALWEG_NO_MEMORY,     /* on the host or on the device */
-    TALWEG_DEVICE_ERROR,  /* the OpenCL driver failed a call */
-    TALWEG_COMPILE_ERROR, /* a kernel did not compile; the message holds the compiler's */
-    TALWEG_NONFINITE,     /* a step held elements back rather than store NaN or infinity */
-    TALWEG_IO_ERROR,      /* the system could not read, write or send */
-    TALWEG_BAD_FILE,      /* a file is damaged, or does not fit this optimizer */
+    TALWEG_INVALID,        /* an argument, a spec or the order of calls is wrong */
+    TALWEG_NO_DEVICE,      /* no OpenCL platform, or no device that fits the selector */
+    TALWEG_NO_MEMORY,      /* on the host or on the device */
+    TALWEG_DEVICE_ERROR,   /* the OpenCL driver failed a call */
+    TALWEG_COMPILE_ERROR,  /* a kernel did not compile; the message holds the compiler's */
+    TALWEG_NONFINITE,      /* a step held elements back rather than store NaN or infinity */
+    TALWEG_IO_ERROR,       /* the system could not read, write or send */
+    TALWEG_BAD_FILE,       /* a file is damaged, or does not fit this optimizer */
+    TALWEG_CALLBACK_ERROR, /* a solver's callback reported a failure */
 } talweg_status;
 
 /* The message of this thread's last failure. Never NULL. */
