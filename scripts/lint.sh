@@ -17,6 +17,7 @@ say "warnings as errors"
 configure build/lint -DCMAKE_C_FLAGS=-Werror
 build build/lint
 
+# One file to a process: given several, the analyser takes every va_list for uninitialised.
 say "clang-tidy"
 find "${folders[@]}" -name '*.c' -print0 |
-    xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics
