@@ -42,13 +42,18 @@ static talweg_status clear(talweg_device *device, tw_buffer buffer)
     return status;
 }
 
+uint64_t tw_buffer_size(uint64_t bytes)
+{
+    return tw_round_up(tw_max(bytes, 1), CLEAR_UNIT);
+}
+
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
 {
     if (bytes > device->info.max_allocation)
         return TW_FAIL(TALWEG_NO_MEMORY, "a buffer of %s is past the limit of %s on %s",
                        tw_format_bytes(bytes).text,
                        tw_format_bytes(device->info.max_allocation).text, device->info.name);
-    tw_buffer buffer = {.bytes = tw_round_up(tw_max(bytes, 1), CLEAR_UNIT)};
+    tw_buffer buffer = {.bytes = tw_buffer_size(bytes)};
     TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
     cl_int code;
     buffer.handle = clCreateBuffer(device->context, CL_MEM_READ_WRITE, buffer.bytes, NULL, &code);
@@ -99,18 +104,18 @@ static void free_uploads_from(struct tw_upload **link)
     }
 }
 
-static bool has_arrived(const struct tw_upload *upload)
+bool tw_has_ended(cl_event event)
 {
     cl_int state;
-    return clGetEventInfo(upload->done, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state,
-                          NULL) == CL_SUCCESS &&
+    return clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL) ==
+               CL_SUCCESS &&
            state <= CL_COMPLETE;
 }
 
 /* The list is in the queue's order, so the finished uploads are at its head. Returns its end. */
 static struct tw_upload **drop_arrived_uploads(talweg_device *device)
 {
-    while (device->uploads && has_arrived(device->uploads)) {
+    while (device->uploads && tw_has_ended(device->uploads->done)) {
         struct tw_upload *arrived = device->uploads;
         device->uploads = arrived->next;
         arrived->next = NULL;
@@ -190,7 +195,8 @@ talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talw
                        capacity, element_size, count, view.offset);
     if (out) {
         const size_t begin = origin + view.offset * element_size;
-        *out = (tw_extent){parent ? parent : view.buffer, begin, begin + count * element_size};
+        *out = (tw_extent){parent ? parent : view.buffer, begin, begin + count * element_size,
+                           (flags & CL_MEM_READ_ONLY) != 0};
     }
     return TALWEG_OK;
 }

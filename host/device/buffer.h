@@ -12,7 +12,9 @@ typedef struct {
 /* Refuses `bytes` more than the device has left. Some drivers abort instead of failing. */
 talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what);
 
-/* A zeroed buffer, of 16 bytes at least. The zeroing is enqueued, not waited for. */
+/* What a buffer of `bytes` really takes. */
+uint64_t tw_buffer_size(uint64_t bytes);
+/* A zeroed buffer. The zeroing is enqueued, not waited for. */
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
 /* Takes a zeroed tw_buffer too, and leaves it zeroed. */
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer);
@@ -25,6 +27,7 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
 /* Enqueues a write from a private copy of `data`, and does not wait. */
 talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
                         size_t bytes);
+bool tw_has_ended(cl_event event);
 /* Only once the queue is finished. */
 void tw_uploads_free(talweg_device *device);
 
@@ -32,6 +35,7 @@ void tw_uploads_free(talweg_device *device);
 typedef struct {
     cl_mem root;
     size_t begin, end;
+    bool read_only;
 } tw_extent;
 
 /* Checks that kernels on `device` can use `count` elements of the caller's buffer from `offset`.

@@ -1,0 +1,226 @@
+#include "store/bank.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/array.h"
+#include "base/number.h"
+#include "store/format.h"
+
+enum {
+    ALIGNMENT = 32,       /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+    GPU_ACCESS_BYTES = 16 /* a vector of the narrowest role should fill one */
+};
+
+void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
+                  const talweg_tensor *model)
+{
+    *bank = (tw_bank){.device = device, .profile = profile, .bound = model->bound};
+    memcpy(bank->formats, model->formats, sizeof bank->formats);
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (role != ROLE_ROWS)
+            bank->profile.width = tw_max(bank->profile.width,
+                                         GPU_ACCESS_BYTES / tw_element_size(bank->formats[role]));
+}
+
+static size_t padded_size(const talweg_tensor *tensor, unsigned space)
+{
+    return tw_round_up(tw_space_size(tensor, space), ALIGNMENT);
+}
+
+/* An empty tensor has a tile too, which advances its count. */
+static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
+{
+    return tw_max(tw_divide_up(tensor->share_count, tw_tile_size(bank->profile)), 1);
+}
+
+bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
+{
+    if (tensor->bound != bank->bound ||
+        memcmp(tensor->formats, bank->formats, sizeof bank->formats) != 0)
+        return false;
+    /* Leaves room for an fp32 role, which an option may ask for later. */
+    const uint64_t limit =
+        tw_min(bank->device->info.max_allocation / sizeof(float), TW_MAX_BANK_ELEMENTS);
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        if (bank->capacity[space] + padded_size(tensor, space) > limit)
+            return false;
+    return true;
+}
+
+static talweg_status check_fits(const tw_device_info *device, const talweg_tensor *tensor)
+{
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        const uint64_t bytes =
+            tw_format_size(tensor->formats[role], padded_size(tensor, SPACE_OF(role)));
+        if (tensor->roles & ~tensor->bound & ROLE_BIT(role) && bytes > device->max_allocation)
+            return TW_FAIL(TALWEG_NO_MEMORY,
+                           "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows "
+                           "%s; split it into several",
+                           tensor->name, tw_format_bytes(bytes).text, device->name,
+                           tw_format_bytes(device->max_allocation).text);
+    }
+    return TALWEG_OK;
+}
+
+talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor)
+{
+    TW_TRY(check_fits(&bank->device->info, tensor));
+    TW_TRY(TW_MAKE_ROOM(bank->tensors, bank->tensor_count));
+    bank->tensors[bank->tensor_count++] = tensor;
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        bank->capacity[space] += padded_size(tensor, space);
+    bank->tile_count += tile_count(bank, tensor);
+    return TALWEG_OK;
+}
+
+uint32_t tw_bank_roles(const tw_bank *bank)
+{
+    uint32_t roles = 0;
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        roles |= bank->tensors[i]->roles;
+    return roles;
+}
+
+uint32_t tw_bank_shared_roles(const tw_bank *bank)
+{
+    uint32_t roles = ROLE_BIT(ROLE_COUNT) - 1;
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        roles &= bank->tensors[i]->roles;
+    return roles;
+}
+
+uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
+{
+    if (bank->bound & ROLE_BIT(role))
+        return 0;
+    return tw_buffer_size(tw_format_size(bank->formats[role], bank->capacity[SPACE_OF(role)]));
+}
+
+uint64_t tw_bank_table_bytes(const tw_bank *bank)
+{
+    return tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
+           tw_buffer_size(bank->tensor_count * sizeof(TensorRow)) +
+           2 * tw_buffer_size(bank->tensor_count * sizeof(Progress));
+}
+
+talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
+{
+    if (tensor->bound & ROLE_BIT(role))
+        return tensor->bindings[role].view;
+    return (talweg_view){tensor->bank->roles[role].handle, tensor->offsets[SPACE_OF(role)]};
+}
+
+void tw_bank_refresh(talweg_tensor *tensor)
+{
+    tw_bank *bank = tensor->bank;
+    if (!bank)
+        return;
+    TensorRow row = bank->rows[tensor->index];
+    row.offsets[ROLE_PARAM] = tw_view(tensor, ROLE_PARAM).offset + tensor->share_begin;
+    row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->share_begin;
+    row.offsets[ROLE_ROWS] = tw_view(tensor, ROLE_ROWS).offset;
+    row.roles = tensor->roles & ~tw_missing_roles(tensor);
+    row.rests = tw_rests(tensor);
+    if (memcmp(&row, &bank->rows[tensor->index], sizeof row) == 0)
+        return;
+    bank->rows[tensor->index] = row;
+    bank->stale_begin = bank->stale_end ? tw_min(bank->stale_begin, tensor->index) : tensor->index;
+    bank->stale_end = tw_max(bank->stale_end, tensor->index + 1);
+}
+
+talweg_status tw_bank_sync(tw_bank *bank)
+{
+    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale_begin * sizeof(TensorRow),
+                     bank->rows + bank->stale_begin,
+                     (bank->stale_end - bank->stale_begin) * sizeof(TensorRow)));
+    bank->stale_begin = bank->stale_end = 0;
+    return TALWEG_OK;
+}
+
+static void lay_out(tw_bank *bank, uint32_t *tiles)
+{
+    size_t offsets[SPACE_COUNT] = {0};
+    uint32_t tile = 0;
+    for (uint32_t index = 0; index < bank->tensor_count; index++) {
+        talweg_tensor *tensor = bank->tensors[index];
+        tensor->bank = bank;
+        tensor->index = index;
+        for (unsigned space = 0; space < SPACE_COUNT; space++) {
+            tensor->offsets[space] = offsets[space];
+            offsets[space] += padded_size(tensor, space);
+        }
+        bank->rows[index] = (TensorRow){
+            .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
+            .first = tensor->share_begin,
+            .count = tensor->share_count,
+            .row_length = tensor->count / tw_max(tw_row_count(tensor), 1),
+            .first_tile = tile,
+            .tile_count = tile_count(bank, tensor),
+            .group = tensor->group,
+            .id = tensor->id,
+            .name_key = XXH32(tensor->name, strlen(tensor->name), 0),
+        };
+        tw_bank_refresh(tensor);
+        for (size_t i = 0; i < bank->rows[index].tile_count; i++)
+            tiles[tile++] = index;
+    }
+}
+
+talweg_status tw_bank_allocate(tw_bank *bank)
+{
+    const size_t tile_bytes = bank->tile_count * sizeof(uint32_t);
+    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, tile_bytes));
+    TW_TRY(tw_buffer_create(&bank->table, bank->device, bank->tensor_count * sizeof(TensorRow)));
+    for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
+        TW_TRY(tw_buffer_create(&bank->progress[copy], bank->device,
+                                bank->tensor_count * sizeof(Progress)));
+
+    bank->rows = calloc(bank->tensor_count, sizeof *bank->rows);
+    uint32_t *tiles = bank->rows ? malloc(tile_bytes) : NULL;
+    if (!tiles)
+        return TW_OUT_OF_MEMORY();
+    lay_out(bank, tiles);
+    const talweg_status status =
+        tw_write_bytes(bank->device, bank->tiles.handle, 0, tiles, tile_bytes);
+    free(tiles);
+    return status;
+}
+
+talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
+{
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (roles & ~bank->bound & ROLE_BIT(role) && !bank->roles[role].handle)
+            TW_TRY(
+                tw_buffer_create(&bank->roles[role], bank->device, tw_bank_role_bytes(bank, role)));
+    return TALWEG_OK;
+}
+
+void tw_bank_release(tw_bank *bank)
+{
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        if (bank->tensors[i]->bank == bank)
+            bank->tensors[i]->bank = NULL;
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        tw_buffer_release(bank->device, &bank->roles[role]);
+    tw_buffer_release(bank->device, &bank->tiles);
+    tw_buffer_release(bank->device, &bank->table);
+    tw_buffer_release(bank->device, &bank->progress[0]);
+    tw_buffer_release(bank->device, &bank->progress[1]);
+    free(bank->rows);
+    free(bank->tensors);
+}
+
+talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out)
+{
+    return tw_read_bytes(bank->device, bank->progress[bank->current].handle,
+                         first * sizeof(Progress), out, count * sizeof(Progress));
+}
+
+talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
+                                const Progress *progress)
+{
+    return tw_write_bytes(bank->device, bank->progress[bank->current].handle,
+                          first * sizeof(Progress), progress, count * sizeof(Progress));
+}

@@ -1,0 +1,62 @@
+/* A bank packs tensors into one buffer for each role, so that one launch can walk them all. */
+#ifndef TW_STORE_BANK_H
+#define TW_STORE_BANK_H
+
+#include "store/tensor.h"
+
+typedef struct tw_bank {
+    talweg_device *device;
+    tw_profile profile;
+    uint8_t formats[ROLE_COUNT];
+    uint32_t bound;
+
+    talweg_tensor **tensors;
+    size_t tensor_count;
+    size_t capacity[SPACE_COUNT]; /* elements, with padding */
+    size_t tile_count;
+
+    tw_buffer roles[ROLE_COUNT];
+    tw_buffer tiles; /* each tile's tensor */
+    tw_buffer table; /* each tensor's TensorRow */
+    tw_buffer progress[2];
+    unsigned current; /* the progress that the next step reads */
+
+    TensorRow *rows; /* the host's copy of the table */
+    size_t stale_begin, stale_end;
+} tw_bank;
+
+/* Planning touches no device memory. */
+
+/* An empty bank for tensors that are stored as `model` is. */
+void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
+                  const talweg_tensor *model);
+bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor);
+/* Refuses, by name, a tensor that no allocation can hold. */
+talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
+
+/* The roles that some tensor has, and those that all have. */
+uint32_t tw_bank_roles(const tw_bank *bank);
+uint32_t tw_bank_shared_roles(const tw_bank *bank);
+uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
+uint64_t tw_bank_table_bytes(const tw_bank *bank);
+
+/* Creates the tables, and tells the tensors where they live. */
+talweg_status tw_bank_allocate(tw_bank *bank);
+/* Creates the buffers that `roles` still lack. Those that exist stay where they are. */
+talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles);
+/* Takes a bank in any state. Its tensors are left unallocated. */
+void tw_bank_release(tw_bank *bank);
+
+/* Call after changing anything that an allocated tensor's row shows. */
+void tw_bank_refresh(talweg_tensor *tensor);
+/* Enqueues the rows that changed. */
+talweg_status tw_bank_sync(tw_bank *bank);
+
+talweg_view tw_view(const talweg_tensor *tensor, unsigned role);
+
+/* Both wait. They cover `count` tensors of the bank from `first`. */
+talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out);
+talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
+                                const Progress *progress);
+
+#endif

@@ -1,0 +1,65 @@
+/* A tensor: its name and shape, and where its roles live. */
+#ifndef TW_STORE_TENSOR_H
+#define TW_STORE_TENSOR_H
+
+#include "common/tables.h"
+#include "device/buffer.h"
+
+/* CLBlast's offsets are int. */
+#define TW_MAX_BANK_ELEMENTS ((uint64_t)1 << 31)
+
+typedef struct {
+    talweg_view view; /* a NULL buffer is promised for later */
+    tw_extent extent;
+} tw_binding;
+
+struct talweg_tensor {
+    talweg_optimizer *owner;
+    const char *name;
+    uint32_t id, group;
+    size_t rank, shape[TALWEG_MAX_RANK];
+    size_t count;
+    size_t share_begin, share_count; /* the elements that this process updates and has state for */
+
+    uint8_t formats[ROLE_COUNT];
+    uint32_t roles; /* a ROLE_BIT for each that it has */
+    uint32_t bound; /* those in the caller's buffers */
+    tw_binding bindings[BINDABLE_ROLES];
+    bool frozen, sits_out;
+
+    struct tw_bank *bank; /* NULL until it is allocated */
+    uint32_t index;       /* in the bank */
+    size_t offsets[SPACE_COUNT];
+};
+
+talweg_status tw_check_name(const char *kind, const char *name);
+
+talweg_status tw_tensor_create(talweg_tensor **out, const char *name, size_t rank,
+                               const size_t *shape);
+void tw_tensor_destroy(talweg_tensor *tensor);
+
+static inline size_t tw_row_count(const talweg_tensor *tensor)
+{
+    return tensor->rank ? tensor->shape[0] : 1;
+}
+
+/* The elements that a role in this space holds for the tensor. */
+size_t tw_space_size(const talweg_tensor *tensor, unsigned space);
+
+static inline bool tw_has_role(const talweg_tensor *tensor, unsigned role)
+{
+    return tensor->roles & ROLE_BIT(role);
+}
+
+static inline bool tw_rests(const talweg_tensor *tensor)
+{
+    return tensor->frozen || tensor->sits_out;
+}
+
+/* The bound roles that are still waiting for a buffer. */
+uint32_t tw_missing_roles(const talweg_tensor *tensor);
+
+talweg_status tw_tensor_bind(talweg_tensor *tensor, const talweg_device *device, unsigned role,
+                             talweg_view view);
+
+#endif

@@ -1,0 +1,21 @@
+/* A role's values on their way between the host and the device. All of these wait. `first` counts
+ * from the start of what the role holds, and is a multiple of Q8_BLOCK. */
+#ifndef TW_STORE_VALUES_H
+#define TW_STORE_VALUES_H
+
+#include "store/bank.h"
+
+/* In the storage format, bit for bit. Only q8 uses `bases`. */
+talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                            void *codes, uint16_t *bases);
+talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             const void *codes, const uint16_t *bases);
+
+/* As floats. The master stands for the parameter at full precision, and writing it writes both. */
+talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             float *values);
+talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t first,
+                              size_t count, const float *values);
+talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float value);
+
+#endif

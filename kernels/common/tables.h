@@ -1,0 +1,101 @@
+/* What the host and the kernels both read. This file is C and OpenCL C at once. */
+#ifndef TW_TABLES_H
+#define TW_TABLES_H
+
+#ifdef __OPENCL_VERSION__
+typedef uint uint32_t;
+typedef ulong uint64_t;
+#else
+#include <stdint.h>
+#endif
+
+/* A bank has one buffer for each role. The first three may be the caller's instead. */
+enum {
+    ROLE_PARAM,
+    ROLE_GRAD,
+    ROLE_ROWS,
+    ROLE_MASTER,
+    ROLE_ITERATE,
+    ROLE_AVERAGE,
+    ROLE_STASH, /* the parameters, while something else stands in their place */
+    ROLE_SLOT,  /* the first of the rule's own */
+    SLOT_COUNT = 8,
+    ROLE_COUNT = ROLE_SLOT + SLOT_COUNT
+};
+
+#define ROLE_BIT(role) (1U << (role))
+
+/* Roles in one space share their offsets. Each role that can be bound has a space to itself. */
+enum {
+    SPACE_STATE = ROLE_ROWS + 1,
+    SPACE_COUNT,
+    BINDABLE_ROLES = SPACE_STATE,
+    BINDINGS_PER_LAUNCH = 32 /* tensors whose pointers fit in 1,024 bytes of arguments */
+};
+
+#define SPACE_OF(role) ((role) < SPACE_STATE ? (role) : SPACE_STATE)
+
+enum {
+    FORMAT_F32,
+    FORMAT_BF16,
+    FORMAT_F16,
+    FORMAT_Q8,
+    FORMAT_Q8_NONNEGATIVE,
+    FORMAT_LOW_HALF, /* the 16 bits that a bf16 parameter lacks */
+    FORMAT_FLAG,     /* a byte that is 0 or not */
+    FORMAT_COUNT
+};
+
+/* A q8 code counts float32 levels, eight to the octave, up from its block's base. The bases follow
+ * the codes in the same buffer, 16 bits each. */
+enum {
+    Q8_BLOCK = 16,
+    Q8_DROPPED_BITS = 20,
+    Q8_SIGN = 128
+};
+
+typedef struct {
+    uint64_t offsets[SPACE_COUNT]; /* in elements */
+    uint32_t first, count;         /* the tensor's elements that this process updates */
+    uint32_t row_length;
+    uint32_t first_tile, tile_count;
+    uint32_t group;
+    uint32_t id;       /* the tensor's place in its optimizer */
+    uint32_t name_key; /* for random bits */
+    uint32_t roles;
+    uint32_t rests; /* frozen, or sitting out */
+} TensorRow;
+
+/* A tensor has two of these: a step reads one and writes the other. */
+typedef struct {
+    uint64_t steps;
+    uint64_t seeded; /* roles that hold values of their own; the rest still read as the weights */
+    float scalars[SLOT_COUNT];
+} Progress;
+
+/* One for the optimizer. */
+typedef struct {
+    float loss_scale;
+    uint32_t finite_streak;
+    uint64_t skipped;
+    float norm; /* times 2^norm_exponent */
+    int norm_exponent;
+    float factors[2]; /* for the gradient; their product can be outside fp32's range */
+    uint32_t skip;
+    uint32_t held_low, held_high;
+    uint32_t held_tensor; /* 1 + the id of a tensor with elements held back since the last wait */
+} Ledger;
+
+/* Passed by value to every kernel that walks a bank. */
+typedef struct {
+    uint64_t attempts; /* steps enqueued before this one, skipped or not */
+    uint32_t first_tile, first_tensor;
+    uint32_t first_partial;
+    uint32_t state_capacity;
+    uint32_t seed;
+    uint32_t measured; /* whether the ledger's factors and skip are this step's */
+    float factor;      /* for the gradient, if they are not */
+    uint32_t unused;   /* some drivers refuse an argument with tail padding */
+} Launch;
+
+#endif

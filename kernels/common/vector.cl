@@ -1,0 +1,103 @@
+/* Vectors of WIDTH lanes, and moving them to and from global memory. */
+
+/* Fused and unfused products round differently, and a compiler's choice depends on the width. */
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+#define PASTE_TOKENS(a, b) a##b
+#define PASTE(a, b) PASTE_TOKENS(a, b)
+#define WIDE(name) PASTE(name, WIDTH)
+
+typedef WIDE(float) vec;
+typedef WIDE(int) ivec; /* as a mask, -1 in the lanes where it holds */
+typedef WIDE(uint) uvec;
+
+#define as_vec WIDE(as_float)
+#define as_ivec WIDE(as_int)
+#define as_uvec WIDE(as_uint)
+
+/* FOLD_TO_4(f, x) combines the halves of x with f until four lanes are left. */
+#if WIDTH == 16
+#define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#define FOLD_TO_4(f, x) f(f((x).lo, (x).hi).lo, f((x).lo, (x).hi).hi)
+#elif WIDTH == 8
+#define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7)
+#define FOLD_TO_4(f, x) f((x).lo, (x).hi)
+#else
+#define LANES (ivec)(0, 1, 2, 3)
+#define FOLD_TO_4(f, x) (x)
+#endif
+
+#define PLUS(a, b) ((a) + (b))
+#define EITHER(a, b) ((a) | (b))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+INLINE float sum_lanes(vec x)
+{
+    const float4 four = FOLD_TO_4(PLUS, x);
+    return (four.x + four.z) + (four.y + four.w);
+}
+
+INLINE uint count_lanes(ivec mask)
+{
+    const int4 four = FOLD_TO_4(PLUS, mask);
+    return -(four.x + four.y + four.z + four.w);
+}
+
+INLINE bool any_lane(ivec mask)
+{
+    const long2 two = as_long2(FOLD_TO_4(EITHER, mask));
+    return (two.x | two.y) != 0;
+}
+
+INLINE int largest_lane(ivec x)
+{
+    int4 four = FOLD_TO_4(LARGER, x);
+    four = LARGER(four, four.zwxy);
+    return LARGER(four, four.yxwz).x;
+}
+
+/* Unlike clamp, this lets NaN through for the guard to see. */
+INLINE vec confine(vec x, float low, float high)
+{
+    x = x < low ? (vec)low : x;
+    return x > high ? (vec)high : x;
+}
+
+/* A bank's tensors are aligned and padded, so a vector moves whole. A `loose` tensor is neither:
+ * only its `lanes` may be touched, and a GPU needs to know that an address is aligned. */
+#define DEFINE_ACCESS(type)                                                                        \
+    typedef WIDE(type) __attribute__((aligned(sizeof(type)))) unaligned_##type;                    \
+    typedef union {                                                                                \
+        WIDE(type) whole;                                                                          \
+        type lane[WIDTH];                                                                          \
+    } lanes_of_##type;                                                                             \
+                                                                                                   \
+    INLINE WIDE(type) load_##type(global const type *at, bool loose, uint lanes)                   \
+    {                                                                                              \
+        if (!loose || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0))             \
+            return *(global const WIDE(type) *)at;                                                 \
+        if (!GPU && lanes == WIDTH)                                                                \
+            return *(global const unaligned_##type *)at;                                           \
+        lanes_of_##type part;                                                                      \
+        for (uint lane = 0; lane < WIDTH; lane++)                                                  \
+            part.lane[lane] = lane < lanes ? at[lane] : 0;                                         \
+        return part.whole;                                                                         \
+    }                                                                                              \
+                                                                                                   \
+    INLINE void store_##type(global type *at, bool loose, uint lanes, WIDE(type) x)                \
+    {                                                                                              \
+        if (!loose || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0)) {           \
+            *(global WIDE(type) *)at = x;                                                          \
+        } else if (!GPU && lanes == WIDTH) {                                                       \
+            *(global unaligned_##type *)at = x;                                                    \
+        } else {                                                                                   \
+            const lanes_of_##type part = {x};                                                      \
+            for (uint lane = 0; lane < WIDTH; lane++)                                              \
+                if (lane < lanes)                                                                  \
+                    at[lane] = part.lane[lane];                                                    \
+        }                                                                                          \
+    }
+
+DEFINE_ACCESS(uint)
+DEFINE_ACCESS(ushort)
