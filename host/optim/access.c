@@ -1,0 +1,225 @@
+/* A tensor's roles by name: listing, reading, writing and viewing them. */
+#include <string.h>
+
+#include "optim/optimizer.h"
+#include "store/format.h"
+#include "store/values.h"
+
+static const talweg_rule *rule_of(const talweg_tensor *tensor)
+{
+    return tw_group_of(tensor)->rule;
+}
+
+static bool offers(const talweg_tensor *tensor, unsigned role)
+{
+    return tw_has_role(tensor, role) || tw_is_scalar(rule_of(tensor), role);
+}
+
+const char *talweg_role_at(const talweg_tensor *tensor, size_t index)
+{
+    for (unsigned role = 0; tensor && role < ROLE_COUNT; role++)
+        if (offers(tensor, role) && index-- == 0)
+            return tw_role_name(rule_of(tensor), role);
+    return NULL;
+}
+
+talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name)
+{
+    for (*out = 0; *out < ROLE_COUNT; ++*out)
+        if (offers(tensor, *out) && strcmp(name, tw_role_name(rule_of(tensor), *out)) == 0)
+            return TALWEG_OK;
+    *out = ROLE_PARAM;
+    if (strcmp(name, "iterate") == 0)
+        return TALWEG_OK;
+    tw_set_error("tensor \"%s\" has no role \"%s\" (roles:", tensor->name, name);
+    for (size_t i = 0; talweg_role_at(tensor, i); i++)
+        tw_append_error("%s %s", i ? "," : "", talweg_role_at(tensor, i));
+    tw_append_error(")");
+    return TALWEG_INVALID;
+}
+
+talweg_status tw_check_allocated(const talweg_tensor *tensor)
+{
+    if (tensor->bank)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is not allocated yet; call talweg_allocate",
+                   tensor->name);
+}
+
+static size_t role_size(const talweg_tensor *tensor, unsigned role)
+{
+    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_space_size(tensor, SPACE_OF(role));
+}
+
+talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const char *role)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    *out = role_size(tensor, index);
+    return TALWEG_OK;
+}
+
+static talweg_status open_role(unsigned *out, const talweg_tensor *tensor, const char *name)
+{
+    TW_TRY(tw_find_role(out, tensor, name));
+    TW_TRY(tw_check_allocated(tensor));
+    return tw_check_present(tensor, ROLE_BIT(*out));
+}
+
+static talweg_status check_count(const talweg_tensor *tensor, unsigned role, size_t count)
+{
+    if (count == role_size(tensor, role))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": \"%s\" has %zu values, but the count is %zu; pass all of them",
+                   tensor->name, tw_role_name(rule_of(tensor), role), role_size(tensor, role),
+                   count);
+}
+
+static talweg_status read_progress(Progress *out, const talweg_tensor *tensor)
+{
+    return tw_read_progress(tensor->bank, tensor->index, 1, out);
+}
+
+static talweg_status write_progress(const talweg_tensor *tensor, const Progress *progress)
+{
+    return tw_write_progress(tensor->bank, tensor->index, 1, progress);
+}
+
+/* The role that holds the parameters most precisely. */
+static unsigned precise_param(const talweg_tensor *tensor)
+{
+    return tw_has_role(tensor, ROLE_MASTER) ? ROLE_MASTER : ROLE_PARAM;
+}
+
+unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress)
+{
+    if (!tw_starts_as_weights(rule_of(tensor), role) || progress->seeded & ROLE_BIT(role))
+        return role;
+    return progress->seeded & ROLE_BIT(ROLE_ITERATE) ? ROLE_ITERATE : precise_param(tensor);
+}
+
+talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values, size_t count)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    if (count > 0)
+        TW_REQUIRE(values);
+    unsigned index;
+    TW_TRY(open_role(&index, tensor, role));
+    TW_TRY(check_count(tensor, index, count));
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (tw_is_scalar(rule_of(tensor), index)) {
+        *values = progress.scalars[index - ROLE_SLOT];
+        return TALWEG_OK;
+    }
+    index = tw_source_role(tensor, index, &progress);
+    if (index == ROLE_MASTER)
+        TW_TRY(tw_check_in_place(tensor->owner, "read the parameters at full precision"));
+    if (index == ROLE_MASTER || index == ROLE_PARAM)
+        TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    return tw_read_values(tensor, index, 0, count, values);
+}
+
+/* New parameters are a new start for look-ahead too. */
+static talweg_status write_param(const talweg_tensor *tensor, const float *values, size_t count)
+{
+    TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
+    TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    TW_TRY(tw_write_values(tensor, precise_param(tensor), 0, count, values));
+    if (!tw_has_role(tensor, ROLE_ITERATE))
+        return TALWEG_OK;
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    progress.seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
+    return write_progress(tensor, &progress);
+}
+
+static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values,
+                                 size_t count)
+{
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (tw_is_scalar(rule_of(tensor), role))
+        progress.scalars[role - ROLE_SLOT] = *values;
+    else
+        TW_TRY(tw_write_values(tensor, role, 0, count, values));
+    progress.seeded |= ROLE_BIT(role);
+    return write_progress(tensor, &progress);
+}
+
+/* Narrowing must not turn a finite value into an infinite one, nor q8 the reverse. */
+static talweg_status check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
+                                    size_t count)
+{
+    const unsigned format = tensor->formats[role == ROLE_MASTER ? ROLE_PARAM : role];
+    const size_t first = tw_find_unstorable(format, values, count);
+    if (first == count || role == ROLE_GRAD) /* an overflowing gradient is for the step to judge */
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": element %zu is %s, which the format of \"%s\" cannot hold",
+                   tensor->name, first, tw_format_number(values[first]).text,
+                   tw_role_name(rule_of(tensor), role));
+}
+
+talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float *values,
+                           size_t count)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    if (count > 0)
+        TW_REQUIRE(values);
+    unsigned index;
+    TW_TRY(open_role(&index, tensor, role));
+    TW_TRY(check_count(tensor, index, count));
+    TW_TRY(check_storable(tensor, index, values, count));
+    if (index == ROLE_PARAM || index == ROLE_MASTER)
+        return write_param(tensor, values, count);
+    if (index < BINDABLE_ROLES)
+        return tw_write_values(tensor, index, 0, count, values);
+    return write_state(tensor, index, values, count);
+}
+
+talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_check_allocated(tensor));
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    *out = progress.steps;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_check_allocated(tensor));
+    if (steps > INT64_MAX)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": a step count must be below 2^63",
+                       tensor->name);
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    progress.steps = steps;
+    return write_progress(tensor, &progress);
+}
+
+talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(open_role(&index, tensor, role));
+    if (tw_is_scalar(rule_of(tensor), index))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "
+                       "use talweg_read",
+                       tensor->name, role);
+    *out = tw_view(tensor, index);
+    return TALWEG_OK;
+}

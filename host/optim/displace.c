@@ -1,0 +1,71 @@
+/* Putting the average, or a point uphill, in the parameters' place, and undoing it exactly. */
+#include <float.h>
+
+#include "optim/optimizer.h"
+
+talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
+{
+    if (opt->displacement == IN_PLACE)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "cannot %s while %s", action,
+                   opt->displacement == SWAPPED
+                       ? "the average is swapped in; call talweg_swap_out_average first"
+                       : "talweg_ascend has moved the parameters; call talweg_step first");
+}
+
+/* The way back is made ready before anything moves. */
+static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displacement displacement)
+{
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next) {
+        TW_TRY(tw_bank_provide(&stage->bank, ROLE_BIT(ROLE_STASH)));
+        TW_TRY(tw_stage_compile(stage, PASS_RESTORE));
+    }
+    TW_TRY(tw_run_pass(opt, pass));
+    opt->displacement = displacement;
+    return TALWEG_OK;
+}
+
+talweg_status tw_put_back(talweg_optimizer *opt)
+{
+    if (opt->displacement != IN_PLACE)
+        TW_TRY(tw_run_pass(opt, PASS_RESTORE));
+    opt->displacement = IN_PLACE;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_swap_in_average(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(tw_check_in_place(opt, "swap the average in"));
+    uint32_t roles = 0;
+    for (size_t i = 0; i < opt->group_count; i++)
+        roles |= opt->groups[i].roles;
+    if (!(roles & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE))))
+        return TW_FAIL(TALWEG_INVALID, "no group keeps an average; give ema=0.999 or mean=true");
+    TW_TRY(tw_catch_up(opt));
+    return displace(opt, PASS_SWAP_IN, SWAPPED);
+}
+
+talweg_status talweg_swap_out_average(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    if (opt->displacement != SWAPPED)
+        return TW_FAIL(TALWEG_INVALID, "the average is not swapped in");
+    TW_TRY(tw_put_back(opt));
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        tw_buffer_release(opt->device, &stage->bank.roles[ROLE_STASH]);
+    return TALWEG_OK;
+}
+
+talweg_status talweg_ascend(talweg_optimizer *opt, double radius)
+{
+    TW_REQUIRE(opt);
+    if (!(radius >= 0 && radius <= FLT_MAX))
+        return TW_FAIL(TALWEG_INVALID, "the radius cannot be %s; give a finite number from 0 up",
+                       tw_format_number(radius).text);
+    TW_TRY(tw_check_in_place(opt, "ascend"));
+    TW_TRY(tw_catch_up(opt));
+    TW_TRY(tw_check_bindings(opt));
+    TW_TRY(tw_aim_ascent(opt, (float)radius));
+    return displace(opt, PASS_ASCEND, ASCENDED);
+}

@@ -1,0 +1,159 @@
+#include "optim/group.h"
+
+#include <float.h>
+
+#include "optim/schedule.h"
+
+static bool same_option(const tw_spec *a, const tw_spec *b, tw_common_option option)
+{
+    return tw_option(a, option) == tw_option(b, option);
+}
+
+/* Under another rule, the rate and the look-ahead would mean something else. */
+static void inherit_common_options(tw_spec *spec, const tw_spec *parent)
+{
+    for (unsigned option = 0; option < OPTION_COUNT; option++) {
+        const bool given = parent->given[tw_common_index(parent, option)];
+        if (option >= FIRST_GLOBAL_OPTION ||
+            (given && option != OPTION_LR && option != OPTION_LOOKAHEAD)) {
+            spec->values[tw_common_index(spec, option)] = tw_option(parent, option);
+            spec->given[tw_common_index(spec, option)] = given;
+        }
+    }
+}
+
+talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before)
+{
+    for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
+        if (!same_option(spec, before, option))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: %s holds for the whole optimizer, not for one group; give it in "
+                           "the optimizer's spec",
+                           spec->owner, tw_common_options[option].name);
+    return TALWEG_OK;
+}
+
+talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
+                            const char *options)
+{
+    tw_spec inherited;
+    TW_TRY(tw_rule_spec(&inherited, rule));
+    if (parent && parent->rule == rule)
+        inherited = parent->spec;
+    else if (parent)
+        inherit_common_options(&inherited, &parent->spec);
+
+    *out = (tw_group){.rule = rule, .spec = inherited};
+    TW_TRY(tw_spec_parse(&out->spec, options));
+    if (parent)
+        TW_TRY(tw_check_globals_kept(&out->spec, &inherited));
+    return tw_group_settle(out, &inherited);
+}
+
+static talweg_status check_fits_fp32(const tw_spec *spec)
+{
+    for (size_t i = 0; i < spec->count; i++)
+        if (isfinite(spec->values[i]) && fabs(spec->values[i]) > FLT_MAX)
+            return TW_FAIL(TALWEG_INVALID, "%s: %s cannot be %s; fp32 ends at 3.4e38", spec->owner,
+                           spec->options[i]->name, tw_format_number(spec->values[i]).text);
+    return TALWEG_OK;
+}
+
+static talweg_status check_combinations(const tw_spec *spec)
+{
+    if (tw_option(spec, OPTION_LOWER_BOUND) > tw_option(spec, OPTION_UPPER_BOUND))
+        return TW_FAIL(TALWEG_INVALID, "%s: lower_bound is above upper_bound", spec->owner);
+    if (tw_option(spec, OPTION_EMA) != EMA_OFF && tw_is_on(spec, OPTION_MEAN))
+        return TW_FAIL(TALWEG_INVALID, "%s: ema and mean share the role \"average\"; choose one",
+                       spec->owner);
+    if (tw_option(spec, OPTION_LOOKAHEAD) == LOOKAHEAD_MOMENTUM &&
+        tw_spec_index(spec, "momentum") < 0)
+        return TW_FAIL(TALWEG_INVALID, "%s has no momentum for lookahead to follow; give a number",
+                       spec->owner);
+    return TALWEG_OK;
+}
+
+static talweg_status check_storage_kept(const tw_spec *spec, const tw_spec *before)
+{
+    for (unsigned option = FIRST_STORAGE_OPTION; option < FIRST_GLOBAL_OPTION; option++)
+        if (!same_option(spec, before, option))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: %s cannot change once the group has tensors; give it in the spec",
+                           spec->owner, tw_common_options[option].name);
+    return TALWEG_OK;
+}
+
+static uint32_t roles_needed(const talweg_rule *rule, const tw_spec *spec)
+{
+    uint32_t roles = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_GRAD);
+    if (tw_is_on(spec, OPTION_ROW_MASK))
+        roles |= ROLE_BIT(ROLE_ROWS);
+    if (tw_option(spec, OPTION_PARAM_DTYPE) != FORMAT_F32 &&
+        tw_option(spec, OPTION_MASTER) != MASTER_NONE)
+        roles |= ROLE_BIT(ROLE_MASTER);
+    if (tw_is_on(spec, OPTION_LOOKAHEAD))
+        roles |= ROLE_BIT(ROLE_ITERATE);
+    if (tw_option(spec, OPTION_EMA) != EMA_OFF || tw_is_on(spec, OPTION_MEAN))
+        roles |= ROLE_BIT(ROLE_AVERAGE);
+    for (size_t i = 0; i < tw_slot_count(rule); i++) {
+        const talweg_slot *slot = &rule->slots[i];
+        if (slot->kind != TALWEG_SCALAR &&
+            (!slot->needs || spec->values[tw_spec_index(spec, slot->needs)] != 0))
+            roles |= ROLE_BIT(ROLE_SLOT + i);
+    }
+    return roles;
+}
+
+talweg_status tw_group_settle(tw_group *group, const tw_spec *before)
+{
+    TW_TRY(check_fits_fp32(&group->spec));
+    TW_TRY(check_combinations(&group->spec));
+    TW_TRY(tw_schedule_settle(&group->spec, before));
+    if (group->has_tensors)
+        TW_TRY(check_storage_kept(&group->spec, before));
+    group->roles =
+        (group->has_tensors ? group->roles : 0) | roles_needed(group->rule, &group->spec);
+    return TALWEG_OK;
+}
+
+static unsigned slot_format(talweg_slot_kind kind, unsigned state_dtype)
+{
+    if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE)
+        return FORMAT_F32;
+    if (state_dtype == STATE_Q8)
+        return kind == TALWEG_SIGNED ? FORMAT_Q8 : FORMAT_Q8_NONNEGATIVE;
+    return state_dtype;
+}
+
+void tw_group_outfit(const tw_group *group, talweg_tensor *tensor)
+{
+    /* The dtype options list their words in the order of the formats. */
+    const tw_spec *spec = &group->spec;
+    const unsigned param = (unsigned)tw_option(spec, OPTION_PARAM_DTYPE);
+    tensor->roles = group->roles;
+    tensor->formats[ROLE_PARAM] = tensor->formats[ROLE_STASH] = param;
+    tensor->formats[ROLE_GRAD] = (uint8_t)tw_option(spec, OPTION_GRAD_DTYPE);
+    tensor->formats[ROLE_ROWS] = FORMAT_FLAG;
+    tensor->formats[ROLE_MASTER] = param == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
+    for (size_t i = 0; i < tw_slot_count(group->rule); i++)
+        tensor->formats[ROLE_SLOT + i] =
+            slot_format(group->rule->slots[i].kind, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
+}
+
+float tw_initial_value(const tw_group *group, unsigned role)
+{
+    if (role < ROLE_SLOT)
+        return role == ROLE_ROWS ? 1 : 0;
+    const char *initial = group->rule->slots[role - ROLE_SLOT].initial;
+    if (!initial)
+        return 0;
+    const int option = tw_spec_index(&group->spec, initial);
+    return (float)(option >= 0 ? group->spec.values[option] : tw_parse_number(initial, NULL));
+}
+
+double tw_lookahead(const tw_spec *spec)
+{
+    const double lookahead = tw_option(spec, OPTION_LOOKAHEAD);
+    return lookahead == LOOKAHEAD_MOMENTUM ? spec->values[tw_spec_index(spec, "momentum")]
+                                           : lookahead;
+}

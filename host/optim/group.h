@@ -1,0 +1,38 @@
+/* A group: a rule and the values of its options. */
+#ifndef TW_OPTIM_GROUP_H
+#define TW_OPTIM_GROUP_H
+
+#include "optim/rule.h"
+#include "step/settings.h"
+#include "store/tensor.h"
+
+/* Plain data: copy it to try a change. */
+typedef struct {
+    char *name;
+    const talweg_rule *rule;
+    tw_spec spec;
+    uint32_t roles; /* every role that its options have ever asked for */
+    bool has_tensors;
+} tw_group;
+
+/* Leaves the name NULL. `parent` is the group "default", or NULL for that group itself. */
+talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
+                            const char *options);
+
+/* Checks a group whose spec was just changed from `before`, and works out its roles. */
+talweg_status tw_group_settle(tw_group *group, const tw_spec *before);
+/* Refuses a change to an option of the whole optimizer. */
+talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
+
+/* Gives a tensor of this group its roles and their formats. */
+void tw_group_outfit(const tw_group *group, talweg_tensor *tensor);
+/* What a role starts as. */
+float tw_initial_value(const tw_group *group, unsigned role);
+
+double tw_lookahead(const tw_spec *spec);
+
+/* The kernels' copy of the options. */
+Settings tw_settings_of(const tw_group *group);
+Policy tw_policy_of(const tw_spec *spec);
+
+#endif

@@ -1,0 +1,61 @@
+/* The global gradient norm: a pass over each bank, then one work-group that decides. */
+#include "optim/optimizer.h"
+#include "talweg_kernels.h"
+
+bool tw_measures_norm(const talweg_optimizer *opt)
+{
+    const tw_spec *globals = tw_globals(opt);
+    return isfinite(tw_option(globals, OPTION_CLIP_NORM)) ||
+           isfinite(tw_option(globals, OPTION_SKIP_NORM)) ||
+           tw_is_on(globals, OPTION_SKIP_NONFINITE) ||
+           tw_option(globals, OPTION_LOSS_SCALE) != LOSS_SCALE_OFF;
+}
+
+static talweg_status compile_verdict(talweg_optimizer *opt, tw_kernel *kernel, const char *name)
+{
+    if (kernel->handle)
+        return TALWEG_OK;
+    char definitions[96];
+    snprintf(definitions, sizeof definitions,
+             "#define GPU %d\n#define WIDTH 4\n#define GROUP_SIZE %u", opt->profile.gpu,
+             opt->profile.group_size);
+    const char *const fragments[] = {
+        definitions,
+        tw_source_common_tables,
+        tw_source_common_vector,
+        tw_source_common_reduce,
+        tw_source_step_schedule,
+        tw_source_step_settings,
+        tw_source_step_decide,
+        NULL,
+    };
+    return tw_kernel_create(kernel, opt->device, fragments, name, opt->profile.group_size);
+}
+
+talweg_status tw_compile_norm(talweg_optimizer *opt, tw_stage *stage)
+{
+    TW_TRY(tw_stage_compile(stage, PASS_MEASURE));
+    return compile_verdict(opt, &opt->decide, "decide");
+}
+
+static talweg_status measure(talweg_optimizer *opt, tw_kernel *verdict, const char *name,
+                             tw_argument last)
+{
+    TW_TRY(compile_verdict(opt, verdict, name));
+    TW_TRY(tw_run_pass(opt, PASS_MEASURE));
+    const cl_uint count = opt->partial_count;
+    const tw_argument arguments[] = {TW_ARGUMENT(opt->partials.handle), TW_ARGUMENT(count),
+                                     TW_ARGUMENT(opt->ledger.handle), last};
+    return tw_kernel_launch(opt->device, verdict, 1, arguments, TW_COUNT(arguments));
+}
+
+talweg_status tw_decide_step(talweg_optimizer *opt)
+{
+    const Policy policy = tw_policy_of(tw_globals(opt));
+    return measure(opt, &opt->decide, "decide", TW_ARGUMENT(policy));
+}
+
+talweg_status tw_aim_ascent(talweg_optimizer *opt, float radius)
+{
+    return measure(opt, &opt->aim, "aim", TW_ARGUMENT(radius));
+}

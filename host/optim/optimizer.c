@@ -1,0 +1,193 @@
+/* An optimizer's life, and its lists of groups and tensors. */
+#include "optim/optimizer.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const talweg_tensor *)a)->name, ((const talweg_tensor *)b)->name);
+}
+
+static talweg_status append_group(talweg_optimizer *opt, tw_group group, const char *name)
+{
+    TW_TRY(TW_MAKE_ROOM(opt->groups, opt->group_count));
+    group.name = strdup(name);
+    if (!group.name)
+        return TW_OUT_OF_MEMORY();
+    opt->groups[opt->group_count++] = group;
+    return TALWEG_OK;
+}
+
+static talweg_status set_up(talweg_optimizer *opt, const char *spec)
+{
+    const talweg_rule *rule;
+    const char *options;
+    TW_TRY(tw_rule_find(&rule, opt->device, tw_spec_name(spec, &options)));
+    tw_group group;
+    TW_TRY(tw_group_init(&group, rule, NULL, options));
+    TW_TRY(append_group(opt, group, "default"));
+    TW_TRY(tw_buffer_create(&opt->ledger, opt->device, sizeof(Ledger)));
+    return tw_reset_loss_scale(opt);
+}
+
+talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *device,
+                                      const char *spec)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    TW_REQUIRE(device);
+    TW_REQUIRE(spec);
+    talweg_optimizer *opt = calloc(1, sizeof *opt);
+    if (!opt)
+        return TW_OUT_OF_MEMORY();
+    opt->device = tw_device_retain(device);
+    opt->profile = device->profile;
+    const talweg_status status = set_up(opt, spec);
+    if (status == TALWEG_OK)
+        *out = opt;
+    else
+        talweg_optimizer_destroy(opt);
+    return status;
+}
+
+void talweg_optimizer_destroy(talweg_optimizer *opt)
+{
+    if (!opt)
+        return;
+    /* The caller's buffers outlive us, and should hold the real parameters. */
+    tw_put_back(opt);
+    /* Queued work may still write the snapshot, or memory that the caller is about to free. */
+    clFinish(opt->device->queue);
+    if (opt->snapshot.arrival)
+        clReleaseEvent(opt->snapshot.arrival);
+    tw_kernel_release(&opt->decide);
+    tw_kernel_release(&opt->aim);
+    tw_stage_destroy(opt->stages);
+    tw_buffer_release(opt->device, &opt->settings);
+    tw_buffer_release(opt->device, &opt->ledger);
+    tw_buffer_release(opt->device, &opt->partials);
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        tdelete(opt->tensors[i], &opt->tensors_by_name, compare_names);
+        tw_tensor_destroy(opt->tensors[i]);
+    }
+    for (size_t i = 0; i < opt->group_count; i++)
+        free(opt->groups[i].name);
+    free(opt->tensors);
+    free(opt->groups);
+    free(opt->spec_text);
+    talweg_device_close(opt->device);
+    free(opt);
+}
+
+static size_t group_index(const talweg_optimizer *opt, const char *name)
+{
+    size_t index = 0;
+    while (name && index < opt->group_count && strcmp(opt->groups[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char *name)
+{
+    *out = group_index(opt, name);
+    if (*out < opt->group_count)
+        return TALWEG_OK;
+    tw_set_error("unknown group \"%s\"; add it with talweg_add_group (groups:", name);
+    for (size_t i = 0; i < opt->group_count; i++)
+        tw_append_error(" %s%s", opt->groups[i].name, i + 1 < opt->group_count ? "," : ")");
+    return TALWEG_INVALID;
+}
+
+talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const char *options)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    TW_TRY(tw_check_name("group", name));
+    if (group_index(opt, name) < opt->group_count)
+        return TW_FAIL(TALWEG_INVALID,
+                       "there is a group \"%s\" already; change it with "
+                       "talweg_set or talweg_configure",
+                       name);
+
+    const talweg_rule *rule = opt->groups[0].rule;
+    const tw_word rule_name = tw_spec_name(options ? options : "", &options);
+    if (rule_name.length && !tw_word_is(rule_name, rule->name))
+        TW_TRY(tw_rule_find(&rule, opt->device, rule_name));
+    tw_group group;
+    TW_TRY(tw_group_init(&group, rule, &opt->groups[0], options));
+    return append_group(opt, group, name);
+}
+
+static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
+{
+    TW_TRY(TW_MAKE_ROOM(opt->tensors, opt->tensor_count));
+    talweg_tensor *const *listed = tsearch(tensor, &opt->tensors_by_name, compare_names);
+    if (!listed)
+        return TW_OUT_OF_MEMORY();
+    if (*listed != tensor)
+        return TW_FAIL(TALWEG_INVALID, "there is a tensor \"%s\" already; each needs its own name",
+                       tensor->name);
+    tensor->owner = opt;
+    tensor->id = opt->tensor_count;
+    opt->tensors[opt->tensor_count++] = tensor;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, const char *name,
+                                size_t rank, const size_t *shape, const char *group)
+{
+    if (out)
+        *out = NULL;
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    if (rank > 0)
+        TW_REQUIRE(shape);
+    if (opt->tensor_count == TALWEG_MAX_TENSORS)
+        return TW_FAIL(TALWEG_INVALID, "an optimizer can have at most %d tensors",
+                       TALWEG_MAX_TENSORS);
+    size_t index;
+    TW_TRY(tw_find_group(&index, opt, group));
+    talweg_tensor *tensor;
+    TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
+    const talweg_status status = enlist(opt, tensor);
+    if (status != TALWEG_OK) {
+        tw_tensor_destroy(tensor);
+        return status;
+    }
+    tensor->group = index;
+    opt->groups[index].has_tensors = true;
+    tw_group_outfit(&opt->groups[index], tensor);
+    if (out)
+        *out = tensor;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_find_tensor(talweg_tensor **out, const talweg_optimizer *opt, const char *name)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    const talweg_tensor key = {.name = name};
+    talweg_tensor *const *listed = tfind(&key, &opt->tensors_by_name, compare_names);
+    *out = listed ? *listed : NULL;
+    return listed ? TALWEG_OK : TW_FAIL(TALWEG_INVALID, "there is no tensor \"%s\"", name);
+}
+
+const char *talweg_group_at(const talweg_optimizer *opt, size_t index)
+{
+    return opt && index < opt->group_count ? opt->groups[index].name : NULL;
+}
+
+talweg_tensor *talweg_tensor_at(const talweg_optimizer *opt, size_t index)
+{
+    return opt && index < opt->tensor_count ? opt->tensors[index] : NULL;
+}
+
+const char *talweg_tensor_group(const talweg_tensor *tensor)
+{
+    return tensor ? tw_group_of(tensor)->name : "";
+}

@@ -1,0 +1,116 @@
+/* The optimizer, and what the files that make it up need of each other. */
+#ifndef TW_OPTIM_OPTIMIZER_H
+#define TW_OPTIM_OPTIMIZER_H
+
+#include "optim/group.h"
+#include "optim/stage.h"
+
+/* What stands in the parameters' place. */
+typedef enum {
+    IN_PLACE,
+    SWAPPED,
+    ASCENDED
+} tw_displacement;
+
+typedef struct {
+    cl_event arrival; /* NULL unless one was requested */
+    Ledger ledger;
+    uint64_t attempts;
+    bool measured;
+} tw_snapshot;
+
+struct talweg_optimizer {
+    talweg_device *device;
+    tw_profile profile;
+
+    tw_group *groups; /* the first is "default" */
+    size_t group_count;
+    talweg_tensor **tensors;
+    size_t tensor_count, allocated_count;
+    void *tensors_by_name; /* a tsearch tree */
+    tw_stage *stages;
+
+    tw_buffer settings; /* for the groups that there were at the last allocation */
+    tw_buffer ledger;
+    tw_buffer partials; /* a float4 for each tile */
+    size_t partial_count;
+    tw_kernel decide, aim;
+
+    uint64_t attempts;
+    uint64_t held_reported;
+    bool last_step_measured;
+    tw_displacement displacement;
+    tw_snapshot snapshot;
+    char *spec_text;
+
+    /* What the next step has to catch up with. */
+    bool settings_stale, bindings_unchecked, someone_sits_out;
+};
+
+static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
+{
+    return &opt->groups[0].spec;
+}
+
+static inline const tw_group *tw_group_of(const talweg_tensor *tensor)
+{
+    return &tensor->owner->groups[tensor->group];
+}
+
+/* optimizer.c. A NULL name is "default". */
+talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char *name);
+
+/* allocate.c */
+
+/* Plans stages for `count` tensors, without touching the device. The caller destroys them. */
+talweg_status tw_plan_stages(tw_stage **out, talweg_optimizer *opt, talweg_tensor *const *tensors,
+                             size_t count);
+/* Gives a stage the buffers and kernels that its tensors' roles and the options call for. */
+talweg_status tw_equip_stage(talweg_optimizer *opt, tw_stage *stage);
+/* Gives `roles` of an allocated tensor their initial values, where those are not 0. */
+talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles);
+
+/* configure.c */
+
+/* Takes `drafts` as the new groups, all or nothing. They are settled, and as many as there are. */
+talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *drafts);
+talweg_status tw_reset_loss_scale(talweg_optimizer *opt);
+
+/* norm.c */
+
+bool tw_measures_norm(const talweg_optimizer *opt);
+talweg_status tw_compile_norm(talweg_optimizer *opt, tw_stage *stage);
+/* Both measure the gradient and leave its factors in the ledger. */
+talweg_status tw_decide_step(talweg_optimizer *opt);
+talweg_status tw_aim_ascent(talweg_optimizer *opt, float radius);
+
+/* step.c */
+
+/* Refuses if the optimizer cannot launch, and enqueues the tables that have changed. */
+talweg_status tw_catch_up(talweg_optimizer *opt);
+tw_shared_arguments tw_shared_arguments_of(const talweg_optimizer *opt);
+talweg_status tw_run_pass(talweg_optimizer *opt, tw_pass pass);
+
+/* displace.c */
+
+/* `action` completes "cannot ...". */
+talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
+talweg_status tw_put_back(talweg_optimizer *opt);
+
+/* binding.c */
+
+/* Whether a step can use the buffers that are bound. Free unless something has changed. */
+talweg_status tw_check_bindings(talweg_optimizer *opt);
+talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
+talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
+
+/* access.c */
+
+/* Refuses an unknown role with the list of the tensor's. Without look-ahead, "iterate" is "param".
+ */
+talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
+talweg_status tw_check_allocated(const talweg_tensor *tensor);
+/* Where a role's values are: in the role itself, or in the weights that it still reads as. */
+unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress);
+
+#endif

@@ -1,0 +1,75 @@
+/* The built-in rules. Everything that the host knows about a rule is its row here. */
+#include "optim/rule.h"
+#include "talweg_kernels.h"
+
+/* clang-format off */
+#define BETA1(value) {"beta1", TALWEG_DECAY, value, "[0, 1)", "The decay of the mean gradient"}
+#define BETA2(value) {"beta2", TALWEG_DECAY, value, "[0, 1)", "The decay of the mean square"}
+#define EPS(value) {"eps", TALWEG_NUMBER, value, "[0, inf)", "Keeps the denominator from 0"}
+#define EPS_ROOT {"eps_root", TALWEG_NUMBER, 0, "[0, inf)", "The same, under the root"}
+#define MOMENTUM {"momentum", TALWEG_NUMBER, 0, "[0, inf)", "The share of its velocity that is kept"}
+
+#define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
+#define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}
+
+static const talweg_option sgd_options[] = {
+    MOMENTUM,
+    {"dampening", TALWEG_DECAY, 0, "[0, 1]", "The share of the gradient that momentum leaves out"},
+    {"nesterov", TALWEG_BOOLEAN, false, NULL, "Steps along the gradient plus the next momentum"},
+    {0},
+};
+static const talweg_slot sgd_slots[] = {{"momentum_buffer", TALWEG_SIGNED, "momentum"}, {0}};
+
+static const talweg_option adam_options[] = {
+    BETA1(0.9), BETA2(0.999), EPS(1e-8), EPS_ROOT,
+    {"amsgrad", TALWEG_BOOLEAN, false, NULL, "Divides by the largest mean square so far"},
+    {"bias_correction", TALWEG_BOOLEAN, true, NULL, "Makes up for the averages starting at 0"},
+    {0},
+};
+static const talweg_slot adam_slots[] = {
+    {"exp_avg", TALWEG_SIGNED},
+    {"exp_avg_sq", TALWEG_NONNEGATIVE},
+    {"max_exp_avg_sq", TALWEG_NONNEGATIVE, "amsgrad"},
+    {0},
+};
+
+const talweg_rule tw_builtin_rules[] = {
+    {"sgd", "Gradient descent, with optional momentum", tw_source_rules_sgd, sgd_options, sgd_slots},
+    {"sgdm", "Momentum as a moving average", tw_source_rules_sgdm,
+     OPTIONS(BETA1(0.9)),
+     SLOTS({"exp_avg", TALWEG_SIGNED}),
+     "lr=0.01"},
+    {"nag", "Nesterov's method, with the gradient taken ahead", tw_source_rules_sgd, sgd_options,
+     sgd_slots, "momentum=0.9 lookahead=momentum"},
+    {"adagrad", "Rates that fall with each element's gradients so far", tw_source_rules_adagrad,
+     OPTIONS({"lr_decay", TALWEG_NUMBER, 0, "[0, inf)", "Divides the rate by 1 + (t - 1) * this"},
+             {"initial_accumulator_value", TALWEG_NUMBER, 0, "[0, inf)", "Where the sum starts"},
+             EPS(1e-10), EPS_ROOT),
+     SLOTS({"sum", TALWEG_NONNEGATIVE, NULL, "initial_accumulator_value"}),
+     "lr=0.01"},
+    {"adadelta", "Rates from the ratio of recent updates to gradients", tw_source_rules_adadelta,
+     OPTIONS({"rho", TALWEG_DECAY, 0.9, "[0, 1]", "The decay of both mean squares"}, EPS(1e-6)),
+     SLOTS({"square_avg", TALWEG_NONNEGATIVE}, {"acc_delta", TALWEG_NONNEGATIVE}),
+     "lr=1"},
+    {"rmsprop", "Rates from each element's recent gradients", tw_source_rules_rmsprop,
+     OPTIONS({"alpha", TALWEG_DECAY, 0.99, "[0, 1]", "The decay of the mean square"},
+             EPS(1e-8), EPS_ROOT, MOMENTUM,
+             {"centered", TALWEG_BOOLEAN, false, NULL, "Divides by the standard deviation"}),
+     SLOTS({"square_avg", TALWEG_NONNEGATIVE}, {"momentum_buffer", TALWEG_SIGNED, "momentum"},
+           {"grad_avg", TALWEG_SIGNED, "centered"}),
+     "lr=0.01"},
+    {"adam", "Momentum over a running root mean square", tw_source_rules_adam, adam_options,
+     adam_slots},
+    {"adamw", "Adam with decoupled weight decay", tw_source_rules_adam, adam_options, adam_slots,
+     "weight_decay=0.01 decoupled_weight_decay=true"},
+    {"amsgrad", "Adam with rates that never rise", tw_source_rules_adam, adam_options, adam_slots,
+     "amsgrad=true"},
+    {"nadam", "Adam with Nesterov's momentum", tw_source_rules_nadam,
+     OPTIONS(BETA1(0.9), BETA2(0.999), EPS(1e-8), EPS_ROOT,
+             {"momentum_decay", TALWEG_NUMBER, 4e-3, "[0, inf)", "How fast momentum warms up"}),
+     SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE},
+           {"mu_product", TALWEG_SCALAR, NULL, "1"}),
+     "lr=2e-3"},
+    {0},
+};
+/* clang-format on */

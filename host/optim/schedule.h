@@ -1,0 +1,14 @@
+/* From a group's options to its schedule. */
+#ifndef TW_OPTIM_SCHEDULE_H
+#define TW_OPTIM_SCHEDULE_H
+
+#include "optim/options.h"
+#include "step/settings.h"
+
+/* Refuses a schedule that lacks an option, or was just given one that it would ignore. Options
+ * that it ignores and that were there `before` are dropped. */
+talweg_status tw_schedule_settle(tw_spec *spec, const tw_spec *before);
+
+Schedule tw_schedule_of(const tw_spec *spec);
+
+#endif

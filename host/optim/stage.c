@@ -1,0 +1,151 @@
+#include "optim/stage.h"
+
+#include <stdlib.h>
+
+#include "talweg_kernels.h"
+
+enum {
+    /* A pass that sees few roles is one program for many rules. */
+    GRADIENT_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
+    COMMON_ROLES = ROLE_BIT(ROLE_SLOT) - 1,
+    ALL_ROLES = ROLE_BIT(ROLE_COUNT) - 1,
+    TABLE_ARGUMENTS = 8,
+    MAX_ARGUMENTS = TABLE_ARGUMENTS + ROLE_COUNT + BINDINGS_PER_LAUNCH * BINDABLE_ROLES
+};
+
+static const struct {
+    const char *kernel;
+    const char *source;
+    uint32_t roles;
+    bool runs_rule;
+} passes[PASS_COUNT] = {
+    [PASS_UPDATE] = {"update_bank", tw_source_step_update, ALL_ROLES, true},
+    [PASS_MEASURE] = {"measure", tw_source_step_gradient, GRADIENT_ROLES},
+    [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, GRADIENT_ROLES},
+    [PASS_SWAP_IN] = {"swap_in", tw_source_step_displace, COMMON_ROLES},
+    [PASS_ASCEND] = {"ascend", tw_source_step_displace, COMMON_ROLES},
+    [PASS_RESTORE] = {"restore", tw_source_step_displace, COMMON_ROLES},
+};
+
+talweg_status tw_stage_create(tw_stage **out, talweg_device *device, tw_profile profile,
+                              const talweg_rule *rule, const talweg_tensor *model)
+{
+    tw_stage *stage = calloc(1, sizeof *stage);
+    if (!stage)
+        return TW_OUT_OF_MEMORY();
+    tw_bank_init(&stage->bank, device, profile, model);
+    stage->rule = rule;
+    *out = stage;
+    return TALWEG_OK;
+}
+
+void tw_stage_forget_kernels(tw_stage *stage)
+{
+    for (size_t pass = 0; pass < PASS_COUNT; pass++)
+        tw_kernel_release(&stage->kernels[pass]);
+}
+
+void tw_stage_destroy(tw_stage *stage)
+{
+    while (stage) {
+        tw_stage *next = stage->next;
+        tw_stage_forget_kernels(stage);
+        tw_bank_release(&stage->bank);
+        free(stage);
+        stage = next;
+    }
+}
+
+talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
+{
+    if (stage->kernels[pass].handle)
+        return TALWEG_OK;
+    const bool runs_rule = passes[pass].runs_rule;
+    char *definitions;
+    TW_TRY(tw_stage_definitions(&definitions, stage, passes[pass].roles, runs_rule));
+    const char *const fragments[] = {
+        definitions,
+        tw_source_common_tables,
+        tw_source_common_vector,
+        tw_source_common_reduce,
+        tw_source_common_random,
+        tw_source_common_format,
+        tw_source_step_schedule,
+        tw_source_step_settings,
+        tw_source_step_tile,
+        tw_source_step_storage,
+        runs_rule ? tw_source_step_rule : "",
+        "#line 1 \"rule\"", /* so that the compiler counts a user's lines as the user does */
+        runs_rule ? stage->rule->source : "",
+        runs_rule ? tw_source_step_plan : "",
+        runs_rule ? tw_source_step_element : "",
+        passes[pass].source,
+        NULL,
+    };
+    const talweg_status status =
+        tw_kernel_create(&stage->kernels[pass], stage->bank.device, fragments, passes[pass].kernel,
+                         stage->bank.profile.group_size);
+    free(definitions);
+    if (status == TALWEG_COMPILE_ERROR)
+        tw_set_error("%s: %s", stage->rule->name, talweg_last_error());
+    return status;
+}
+
+/* Appends the pointers of `count` tensors from `first`, and NULLs for the rest of the launch. */
+static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, size_t first, size_t count)
+{
+    for (size_t i = 0; i < BINDINGS_PER_LAUNCH; i++)
+        for (unsigned role = 0; role < BINDABLE_ROLES; role++) {
+            static const tw_binding none;
+            const tw_binding *binding =
+                i < count ? &bank->tensors[first + i]->bindings[role] : &none;
+            *next++ = TW_ARGUMENT(binding->view.buffer);
+        }
+    return next;
+}
+
+static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kernel,
+                                    const tw_shared_arguments *shared, size_t first, size_t count)
+{
+    const tw_bank *bank = &stage->bank;
+    Launch launch = shared->launch;
+    launch.first_tensor = first;
+    launch.first_tile = bank->rows[first].first_tile;
+    launch.first_partial = stage->first_partial;
+    launch.state_capacity = bank->capacity[SPACE_STATE];
+
+    /* In the order of BANK_ARGUMENTS. */
+    tw_argument arguments[MAX_ARGUMENTS] = {
+        TW_ARGUMENT(launch),
+        TW_ARGUMENT(bank->tiles.handle),
+        TW_ARGUMENT(bank->table.handle),
+        TW_ARGUMENT(shared->groups),
+        TW_ARGUMENT(bank->progress[bank->current].handle),
+        TW_ARGUMENT(bank->progress[!bank->current].handle),
+        TW_ARGUMENT(shared->ledger),
+        TW_ARGUMENT(shared->partials),
+    };
+    tw_argument *next = arguments + TABLE_ARGUMENTS;
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        *next++ = TW_ARGUMENT(bank->roles[role].handle);
+    if (bank->bound)
+        next = add_bindings(next, bank, first, count);
+
+    const TensorRow *last = &bank->rows[first + count - 1];
+    return tw_kernel_launch(bank->device, kernel,
+                            last->first_tile + last->tile_count - launch.first_tile, arguments,
+                            (size_t)(next - arguments));
+}
+
+talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared)
+{
+    TW_TRY(tw_stage_compile(stage, pass));
+    const size_t count = stage->bank.tensor_count;
+    const size_t per_launch = stage->bank.bound ? BINDINGS_PER_LAUNCH : count;
+    for (size_t first = 0; first < count; first += per_launch)
+        TW_TRY(launch_tensors(stage, &stage->kernels[pass], shared, first,
+                              tw_min(per_launch, count - first)));
+    if (pass == PASS_UPDATE)
+        stage->bank.current = !stage->bank.current;
+    return TALWEG_OK;
+}

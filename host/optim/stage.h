@@ -1,0 +1,52 @@
+/* A stage is a bank, its rule, and the kernels that pass over it. */
+#ifndef TW_OPTIM_STAGE_H
+#define TW_OPTIM_STAGE_H
+
+#include "device/kernel.h"
+#include "optim/rule.h"
+#include "store/bank.h"
+
+typedef enum {
+    PASS_UPDATE,
+    PASS_MEASURE,
+    PASS_ZERO_GRAD,
+    PASS_SWAP_IN,
+    PASS_ASCEND,
+    PASS_RESTORE,
+    PASS_COUNT
+} tw_pass;
+
+typedef struct tw_stage {
+    struct tw_stage *next;
+    tw_bank bank;
+    const talweg_rule *rule;
+    tw_kernel kernels[PASS_COUNT];
+    size_t first_partial;
+} tw_stage;
+
+/* An empty stage for tensors like `model`. */
+talweg_status tw_stage_create(tw_stage **out, talweg_device *device, tw_profile profile,
+                              const talweg_rule *rule, const talweg_tensor *model);
+/* Destroys the stages that follow it too. Takes NULL. */
+void tw_stage_destroy(tw_stage *stage);
+
+/* Does nothing if the kernel is there. */
+talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass);
+/* For when the roles that they were compiled for change. */
+void tw_stage_forget_kernels(tw_stage *stage);
+
+/* What all the stages of an optimizer share in a launch. */
+typedef struct {
+    Launch launch;
+    cl_mem groups, ledger, partials;
+} tw_shared_arguments;
+
+/* One launch, or one for every BINDINGS_PER_LAUNCH tensors that are in the caller's buffers. */
+talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared);
+
+/* The definitions that compile a stage's structure into its kernels, for the roles that they see.
+ * The caller frees the text. */
+talweg_status tw_stage_definitions(char **out, const tw_stage *stage, uint32_t roles,
+                                   bool with_rule);
+
+#endif

@@ -1,0 +1,91 @@
+/* What the device's ledger has to tell: statistics, and elements held back. */
+#include <inttypes.h>
+
+#include "optim/optimizer.h"
+#include "optim/schedule.h"
+
+static uint64_t held_count(const Ledger *ledger)
+{
+    return (uint64_t)ledger->held_high << 32 | ledger->held_low;
+}
+
+talweg_status talweg_wait(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    Ledger ledger;
+    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
+    if (!ledger.held_tensor)
+        return TALWEG_OK;
+    const uint32_t none = 0;
+    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, offsetof(Ledger, held_tensor), &none,
+                          sizeof none));
+    const uint64_t count = held_count(&ledger) - opt->held_reported;
+    opt->held_reported += count;
+    return TW_FAIL(TALWEG_NONFINITE,
+                   "%" PRIu64
+                   " element%s would have become NaN or infinite and kept %s instead, in "
+                   "tensor \"%s\" at least; check its gradient, or lower the rate",
+                   count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values",
+                   opt->tensors[ledger.held_tensor - 1]->name);
+}
+
+static void forget_request(tw_snapshot *snapshot)
+{
+    if (snapshot->arrival)
+        clReleaseEvent(snapshot->arrival);
+    snapshot->arrival = NULL;
+}
+
+talweg_status talweg_stats_request(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    tw_snapshot *snapshot = &opt->snapshot;
+    cl_event arrival;
+    TW_TRY(TW_CL(clEnqueueReadBuffer, opt->device->queue, opt->ledger.handle, CL_FALSE, 0,
+                 sizeof snapshot->ledger, &snapshot->ledger, 0, NULL, &arrival));
+    forget_request(snapshot);
+    snapshot->arrival = arrival;
+    snapshot->attempts = opt->attempts;
+    snapshot->measured = opt->last_step_measured;
+    return TW_CL(clFlush, opt->device->queue);
+}
+
+bool talweg_stats_ready(talweg_optimizer *opt)
+{
+    return opt && opt->snapshot.arrival && tw_has_ended(opt->snapshot.arrival);
+}
+
+talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const char *group)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(opt);
+    size_t index;
+    TW_TRY(tw_find_group(&index, opt, group));
+    tw_snapshot *snapshot = &opt->snapshot;
+    if (!snapshot->arrival)
+        TW_TRY(talweg_stats_request(opt));
+    TW_TRY(TW_CL(clWaitForEvents, 1, &snapshot->arrival));
+    forget_request(snapshot);
+
+    const Ledger *ledger = &snapshot->ledger;
+    const tw_spec *spec = &opt->groups[index].spec;
+    const uint64_t step = snapshot->attempts - ledger->skipped;
+    *out = (talweg_stats){
+        .step = step,
+        .skipped = ledger->skipped,
+        .held_back = held_count(ledger),
+        .lr =
+            tw_option(spec, OPTION_LR) * schedule_factor(tw_schedule_of(spec), tw_max(step, 1) - 1),
+        .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
+        .loss_scale = ledger->loss_scale,
+    };
+    return TALWEG_OK;
+}
+
+talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(opt);
+    *out = (talweg_view){opt->ledger.handle, offsetof(Ledger, loss_scale) / sizeof(float)};
+    return TALWEG_OK;
+}

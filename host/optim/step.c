@@ -1,0 +1,138 @@
+/* The step, as the host enqueues it. Its cost follows the banks, not the tensors. */
+#include <stdlib.h>
+
+#include "optim/optimizer.h"
+
+static talweg_status upload_settings(talweg_optimizer *opt)
+{
+    const size_t count = tw_min(opt->group_count, opt->settings.bytes / sizeof(Settings));
+    Settings *settings = malloc(opt->group_count * sizeof *settings);
+    if (!settings)
+        return TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < count; i++)
+        settings[i] = tw_settings_of(&opt->groups[i]);
+    const talweg_status status =
+        tw_upload(opt->device, opt->settings.handle, 0, settings, count * sizeof *settings);
+    free(settings);
+    return status;
+}
+
+talweg_status tw_catch_up(talweg_optimizer *opt)
+{
+    if (opt->allocated_count < opt->tensor_count)
+        return tw_check_allocated(opt->tensors[opt->allocated_count]);
+    if (opt->settings_stale)
+        TW_TRY(upload_settings(opt));
+    opt->settings_stale = false;
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_bank_sync(&stage->bank));
+    return TALWEG_OK;
+}
+
+tw_shared_arguments tw_shared_arguments_of(const talweg_optimizer *opt)
+{
+    const tw_spec *globals = tw_globals(opt);
+    return (tw_shared_arguments){
+        .launch.attempts = opt->attempts,
+        .launch.seed = (uint32_t)tw_option(globals, OPTION_SEED),
+        .launch.measured = tw_measures_norm(opt),
+        .launch.factor = (float)(1 / tw_option(globals, OPTION_MICRO_BATCHES)),
+        .groups = opt->settings.handle,
+        .ledger = opt->ledger.handle,
+        .partials = opt->partials.handle,
+    };
+}
+
+talweg_status tw_run_pass(talweg_optimizer *opt, tw_pass pass)
+{
+    /* Compiling first means that a failure leaves no bank ahead of another. */
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_stage_compile(stage, pass));
+    const tw_shared_arguments shared = tw_shared_arguments_of(opt);
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_stage_launch(stage, pass, &shared));
+    return TALWEG_OK;
+}
+
+static void set_resting(talweg_tensor *tensor, bool frozen, bool sits_out)
+{
+    tensor->frozen = frozen;
+    tensor->sits_out = sits_out;
+    tensor->owner->someone_sits_out |= sits_out;
+    tensor->owner->bindings_unchecked |= tw_missing_roles(tensor) != 0;
+    tw_bank_refresh(tensor);
+}
+
+talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
+{
+    TW_REQUIRE(tensor);
+    set_resting(tensor, frozen, tensor->sits_out);
+    return TALWEG_OK;
+}
+
+talweg_status talweg_sit_out(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    set_resting(tensor, tensor->frozen, true);
+    return TALWEG_OK;
+}
+
+static talweg_status enqueue_step(talweg_optimizer *opt)
+{
+    TW_TRY(tw_put_back(opt));
+    const bool measures = tw_measures_norm(opt);
+    if (measures)
+        TW_TRY(tw_decide_step(opt));
+    TW_TRY(tw_run_pass(opt, PASS_UPDATE));
+
+    opt->attempts++;
+    opt->last_step_measured = measures;
+    for (size_t i = 0; opt->someone_sits_out && i < opt->tensor_count; i++)
+        if (opt->tensors[i]->sits_out)
+            set_resting(opt->tensors[i], opt->tensors[i]->frozen, false);
+    opt->someone_sits_out = false;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
+                                const cl_event *wait_list, cl_event *done)
+{
+    if (done)
+        *done = NULL;
+    TW_REQUIRE(opt);
+    if (wait_count > 0)
+        TW_REQUIRE(wait_list);
+    if (opt->displacement != ASCENDED)
+        TW_TRY(tw_check_in_place(opt, "step"));
+    TW_TRY(tw_catch_up(opt));
+    TW_TRY(tw_check_bindings(opt));
+
+    cl_command_queue queue = opt->device->queue;
+    if (wait_count > 0)
+        TW_TRY(TW_CL(clEnqueueBarrierWithWaitList, queue, wait_count, wait_list, NULL));
+    TW_TRY(enqueue_step(opt));
+    if (done)
+        TW_TRY(TW_CL(clEnqueueMarkerWithWaitList, queue, 0, NULL, done));
+    /* A driver may sit on commands, and another queue may be waiting for `done`. */
+    const talweg_status status = TW_CL(clFlush, queue);
+    if (status != TALWEG_OK && done) {
+        clReleaseEvent(*done);
+        *done = NULL;
+    }
+    return status;
+}
+
+talweg_status talweg_step(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    return talweg_step_after(opt, 0, NULL, NULL);
+}
+
+talweg_status talweg_zero_grad(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        TW_TRY(tw_check_grad_writable(opt->tensors[i]));
+    TW_TRY(tw_catch_up(opt));
+    return tw_run_pass(opt, PASS_ZERO_GRAD);
+}

@@ -1,0 +1,7 @@
+/* Gradient descent along a moving average of the gradients. */
+
+vec rule_update(vec w, vec g, State *s, Options o)
+{
+    s->exp_avg = blend(s->exp_avg, g, o.one_minus_beta1);
+    return w - o.lr * s->exp_avg;
+}

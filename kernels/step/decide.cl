@@ -1,0 +1,64 @@
+/* One work-group turns the tiles' sums of squares into the step's verdict. */
+
+#define SMALLEST_LOSS_SCALE 0x1p-60F
+#define LARGEST_LOSS_SCALE 0x1p60F
+
+/* Makes the factors' product numerator / (denominator * 2^exponent). */
+INLINE void set_factors(global Ledger *ledger, float numerator, float denominator, int exponent)
+{
+    int above, below;
+    const float mantissa = frexp(numerator, &above) / frexp(denominator, &below);
+    const int shift = above - below - exponent;
+    ledger->factors[0] = ldexp(1.0F, shift / 2);
+    ledger->factors[1] = ldexp(mantissa, shift - shift / 2);
+}
+
+INLINE void adapt_loss_scale(global Ledger *ledger, Policy policy, bool finite)
+{
+    const bool grows = finite && ledger->finite_streak + 1 >= policy.growth_interval;
+    const float change = grows ? policy.growth_factor : finite ? 1 : policy.backoff_factor;
+    ledger->loss_scale =
+        clamp(ledger->loss_scale * change, SMALLEST_LOSS_SCALE, LARGEST_LOSS_SCALE);
+    ledger->finite_streak = finite && !grows ? ledger->finite_streak + 1 : 0;
+}
+
+kernel void decide(global const float4 *partials, uint count, global Ledger *ledger, Policy policy)
+{
+    local float4 scratch[GROUP_SIZE];
+    const float4 squares = sum_partials(partials, count, scratch);
+    if (get_local_id(0) != 0)
+        return;
+
+    int exponent, divisor_exponent;
+    const float scaled_norm = norm_of(squares, &exponent);
+    const float divisor = ledger->loss_scale * policy.micro_batches;
+    ledger->norm = scaled_norm / frexp(divisor, &divisor_exponent);
+    ledger->norm_exponent = exponent - divisor_exponent;
+    const float norm = ldexp(ledger->norm, ledger->norm_exponent);
+
+    const bool finite = isfinite(scaled_norm);
+    ledger->skip = !finite || norm > policy.skip_norm;
+    ledger->skipped += ledger->skip;
+    if (finite && norm > policy.clip_norm)
+        set_factors(ledger, policy.clip_norm, scaled_norm, exponent);
+    else
+        set_factors(ledger, 1, divisor, 0);
+    if (policy.growth_interval)
+        adapt_loss_scale(ledger, policy, finite);
+}
+
+/* Sets the factors that give the gradient the length `radius`, and leaves the rest alone. */
+kernel void aim(global const float4 *partials, uint count, global Ledger *ledger, float radius)
+{
+    local float4 scratch[GROUP_SIZE];
+    const float4 squares = sum_partials(partials, count, scratch);
+    if (get_local_id(0) != 0)
+        return;
+
+    int exponent;
+    const float norm = norm_of(squares, &exponent);
+    if (isfinite(norm) && norm > 0)
+        set_factors(ledger, radius, norm, exponent);
+    else
+        set_factors(ledger, 0, 1, 0);
+}

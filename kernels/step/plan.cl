@@ -1,0 +1,91 @@
+/* Everything about a tensor's step that is the same for all its elements. */
+
+#if !RULE_PREPARES
+typedef char Step;
+#define rule_prepare(options, scalars) 0
+#define rule_update(w, g, state, options, step) rule_update(w, g, state, options)
+#endif
+
+typedef struct {
+    Options options;
+    Step step;
+    Progress next;
+    uint seeded;
+    uint random_key;
+    float factors[2], clip_value;
+    float coupled_decay, decoupled_decay;
+    float threshold, lower_bound, upper_bound;
+    float lookahead, average_share;
+    bool conditions, constrains; /* each spares the usual step several rare options at once */
+} Plan;
+
+INLINE Options load_options(global const Settings *settings, float lr, float t)
+{
+    global const float *values = settings->rule_values;
+#define LOAD_OPTION(type, name, value) , (type)(value)
+    return (Options)
+    {
+        lr, t EACH_OPTION(LOAD_OPTION)
+    };
+}
+
+INLINE void prepare_rule(Plan *plan)
+{
+    Scalars scalars;
+#define LOAD_SCALAR(name, slot) scalars.name = plan->next.scalars[slot];
+    EACH_SCALAR(LOAD_SCALAR)
+    plan->step = rule_prepare(plan->options, &scalars);
+#define STORE_SCALAR(name, slot)                                                                   \
+    if (isfinite(scalars.name))                                                                    \
+        plan->next.scalars[slot] = scalars.name;
+    EACH_SCALAR(STORE_SCALAR)
+}
+
+/* The weight of the new iterate in the average. */
+INLINE float average_share(global const Settings *settings, ulong t)
+{
+    switch (settings->average) {
+    case AVERAGE_EMA:
+        return settings->one_minus_ema;
+    case AVERAGE_CORRECTED_EMA:
+        return t == 1 ? 1 : settings->one_minus_ema / bias_correction(settings->log_ema, t);
+    case AVERAGE_MEAN:
+        return t <= settings->mean_start ? 1 : 1 / (float)(t - settings->mean_start + 1);
+    default:
+        return 0;
+    }
+}
+
+INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progress progress,
+                      global const Ledger *ledger, Launch launch)
+{
+    Plan plan;
+    plan.seeded = progress.seeded;
+    plan.next = progress;
+    plan.next.seeded = tile->tensor.roles;
+    const ulong t = ++plan.next.steps;
+    plan.random_key = random_key(launch.seed, t, tile->tensor.name_key);
+
+    const ulong taken = launch.attempts - ledger->skipped;
+    const float lr = settings->lr * schedule_factor(settings->schedule, taken);
+    plan.options = load_options(settings, lr, t);
+    prepare_rule(&plan);
+
+    const float direction = settings->maximize ? -1 : 1;
+    plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : launch.factor);
+    plan.factors[1] = launch.measured ? ledger->factors[1] : 1;
+    plan.clip_value = settings->clip_value;
+    plan.coupled_decay = settings->decoupled_weight_decay ? 0 : settings->weight_decay;
+    plan.decoupled_decay = settings->decoupled_weight_decay ? lr * settings->weight_decay : 0;
+    plan.conditions = plan.factors[0] != 1 || plan.factors[1] != 1 || plan.clip_value < INFINITY ||
+                      plan.coupled_decay != 0;
+
+    plan.threshold = lr * settings->l1;
+    plan.lower_bound = settings->lower_bound;
+    plan.upper_bound = settings->upper_bound;
+    plan.constrains =
+        plan.threshold != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
+    plan.lookahead = settings->lookahead;
+    plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, t) : 0;
+    return plan;
+}

@@ -1,0 +1,49 @@
+/* What a rule is written against. The host derives the EACH_ lists from the rule's row. */
+
+#define DECLARE_OPTION(type, name, value) type name;
+#define DECLARE_SLOT(name, role, seeds) vec name;
+#define DECLARE_SCALAR(name, slot) float name;
+
+typedef struct {
+    float lr; /* after its schedule */
+    float t;  /* this tensor's step, from 1 */
+    EACH_OPTION(DECLARE_OPTION)
+} Options;
+
+typedef struct {
+    EACH_SLOT(DECLARE_SLOT)
+    char unused; /* a struct cannot be empty */
+} State;
+
+typedef struct {
+    EACH_SCALAR(DECLARE_SCALAR)
+    char unused;
+} Scalars;
+
+/* One step of a moving average. It takes 1 - beta, which fp32 holds far better than beta. */
+INLINE vec blend(vec average, vec sample, float one_minus_beta)
+{
+    return (average - one_minus_beta * average) + one_minus_beta * sample;
+}
+
+/* 1 - beta^t */
+INLINE float bias_correction(float log_beta, float t)
+{
+    return -expm1(t * log_beta);
+}
+
+INLINE vec root(vec v, float eps_root, float eps)
+{
+    return sqrt(v + eps_root) + eps;
+}
+
+/* a / b, where a denominator of 0 means no update. */
+INLINE vec ratio(vec a, vec b)
+{
+    return b == 0 ? (vec)0 : a / b;
+}
+
+INLINE vec larger(vec a, vec b)
+{
+    return LARGER(a, b);
+}

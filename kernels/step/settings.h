@@ -1,0 +1,39 @@
+/* Options as the kernels read them. This file is C and OpenCL C at once. */
+#ifndef TW_SETTINGS_H
+#define TW_SETTINGS_H
+
+#ifndef __OPENCL_VERSION__
+#include "step/schedule.h"
+#endif
+
+enum {
+    AVERAGE_NONE,
+    AVERAGE_EMA,
+    AVERAGE_CORRECTED_EMA,
+    AVERAGE_MEAN
+};
+
+enum {
+    RULE_VALUE_COUNT = 48 /* 16 options, each with its complement and its logarithm */
+};
+
+/* One for each group. */
+typedef struct {
+    Schedule schedule;
+    uint64_t mean_start;
+    float lr, weight_decay, l1, lookahead;
+    float clip_value, lower_bound, upper_bound;
+    float one_minus_ema, log_ema;
+    uint32_t average, maximize, decoupled_weight_decay, zero_grad;
+    float rule_values[RULE_VALUE_COUNT];
+} Settings;
+
+/* What the global norm decides. */
+typedef struct {
+    float clip_norm, skip_norm;
+    float micro_batches;
+    float growth_factor, backoff_factor;
+    uint32_t growth_interval; /* 0 for a fixed loss scale */
+} Policy;
+
+#endif

@@ -1,0 +1,117 @@
+/* A tile's roles as fp32 vectors, whatever their storage format. `role` is always a constant, so
+ * each call compiles to the code of one format. */
+
+#define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> 4 * (role)) & 15)
+#define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
+
+INLINE ulong place(const Tile *tile, uint role, uint i)
+{
+    return tile->tensor.offsets[SPACE_OF(role)] + i;
+}
+
+INLINE uvec load_32(const Tile *tile, uint role, uint i)
+{
+    return load_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+                     lanes_at(tile, i));
+}
+
+INLINE void store_32(const Tile *tile, uint role, uint i, uvec bits)
+{
+    store_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+               lanes_at(tile, i), bits);
+}
+
+INLINE svec load_16(const Tile *tile, uint role, uint i)
+{
+    return load_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+                       lanes_at(tile, i));
+}
+
+INLINE void store_16(const Tile *tile, uint role, uint i, svec bits)
+{
+    store_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+                 lanes_at(tile, i), bits);
+}
+
+/* With q8 state, a vector is exactly one block. */
+INLINE global WIDE(uchar) * q8_codes(const Tile *tile, uint role, uint i)
+{
+    return (global WIDE(uchar) *)(tile->roles[role] + place(tile, role, i));
+}
+
+INLINE global ushort *q8_base(const Tile *tile, uint role, uint i)
+{
+    return (global ushort *)(tile->roles[role] + tile->state_capacity) +
+           place(tile, role, i) / Q8_BLOCK;
+}
+
+INLINE vec load(const Tile *tile, uint role, uint i)
+{
+    const uint format = FORMAT_OF(role);
+    if (IS_Q8(format))
+        return from_q8(*q8_codes(tile, role, i), *q8_base(tile, role, i), format);
+    if (format == FORMAT_BF16)
+        return from_bf16(load_16(tile, role, i));
+    if (format == FORMAT_F16)
+        return from_f16(load_16(tile, role, i));
+    return as_vec(load_32(tile, role, i));
+}
+
+INLINE void store_nearest(const Tile *tile, uint role, uint i, vec x)
+{
+    if (FORMAT_OF(role) == FORMAT_F32)
+        store_32(tile, role, i, as_uvec(x));
+    else
+        store_16(tile, role, i, FORMAT_OF(role) == FORMAT_BF16 ? to_bf16(x) : to_f16(x));
+}
+
+/* Rounds at random, so that changes below the format's precision still add up. */
+INLINE void store(const Tile *tile, uint role, uint i, vec x, uvec noise)
+{
+    const uint format = FORMAT_OF(role);
+    noise = role_noise(noise, role);
+    if (IS_Q8(format)) {
+        uint base;
+        *q8_codes(tile, role, i) = to_q8(x, &base, format, noise);
+        *q8_base(tile, role, i) = base;
+    } else if (format == FORMAT_BF16) {
+        store_16(tile, role, i, to_bf16_randomly(x, noise));
+    } else if (format == FORMAT_F16) {
+        store_16(tile, role, i, to_f16_randomly(x, noise));
+    } else {
+        store_32(tile, role, i, as_uvec(x));
+    }
+}
+
+/* The parameters, with whatever precision their master adds. */
+INLINE vec load_param(const Tile *tile, uint i)
+{
+    const vec visible = load(tile, ROLE_PARAM, i);
+    if (!has(tile, ROLE_MASTER))
+        return visible;
+    if (FORMAT_OF(ROLE_MASTER) == FORMAT_LOW_HALF)
+        return join_halves(visible, load_16(tile, ROLE_MASTER, i));
+    /* Where the two disagree, the caller has overwritten the parameter. */
+    const vec master = load(tile, ROLE_MASTER, i);
+    return from_f16(to_f16(master)) == visible ? master : visible;
+}
+
+INLINE void store_param(const Tile *tile, uint i, vec x, uvec noise)
+{
+    if (!has(tile, ROLE_MASTER)) {
+        store(tile, ROLE_PARAM, i, x, noise);
+        return;
+    }
+    store_nearest(tile, ROLE_PARAM, i, x);
+    if (FORMAT_OF(ROLE_MASTER) == FORMAT_LOW_HALF)
+        store_16(tile, ROLE_MASTER, i, low_half(x));
+    else
+        store_nearest(tile, ROLE_MASTER, i, x);
+}
+
+INLINE void clear_gradient(const Tile *tile)
+{
+    if (is_present(tile, ROLE_GRAD))
+        FOR_EACH_VECTOR (i, tile)
+            store_nearest(tile, ROLE_GRAD, i, 0);
+}

@@ -1,0 +1,126 @@
+/* A tile is the stretch of one tensor that one work-group walks. */
+
+#if BOUND_ROLES
+/* clang-format off */
+#define EACH_BINDING(X)                                                                            \
+    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)    \
+    X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
+/* clang-format on */
+#else
+#define EACH_BINDING(X)
+#endif
+
+typedef global uchar *Bytes;
+
+#define BINDING_ARGUMENTS(n) , Bytes param##n, Bytes grad##n, Bytes rows##n
+
+/* Every kernel that walks a bank takes these, so that one function on the host launches them all.
+ */
+#define BANK_ARGUMENTS                                                                             \
+    Launch launch, global const uint *tiles, global const TensorRow *tensors,                      \
+        global const Settings *groups, global const Progress *before, global Progress *after,      \
+        global Ledger *ledger, global float4 *partials, Bytes param, Bytes grad, Bytes rows,       \
+        Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes slot0, Bytes slot1,         \
+        Bytes slot2, Bytes slot3, Bytes slot4, Bytes slot5, Bytes slot6,                           \
+        Bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
+
+typedef struct {
+    Bytes roles[ROLE_COUNT];
+    TensorRow tensor;
+    uint number;     /* of the tile in its bank */
+    uint index;      /* of the tensor in its bank */
+    uint begin, end; /* elements */
+    uint state_capacity;
+} Tile;
+
+#define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
+
+INLINE void locate(Tile *tile, Launch launch, global const uint *tiles,
+                   global const TensorRow *tensors)
+{
+    tile->number = launch.first_tile + get_group_id(0);
+    tile->index = tiles[tile->number];
+    tile->tensor = tensors[tile->index];
+    tile->begin = (tile->number - tile->tensor.first_tile) * TILE_SIZE;
+    tile->end = min(tile->begin + TILE_SIZE, tile->tensor.count);
+    tile->state_capacity = launch.state_capacity;
+}
+
+INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
+{
+    if (IS_BOUND(ROLE_PARAM))
+        tile->roles[ROLE_PARAM] = param;
+    if (IS_BOUND(ROLE_GRAD))
+        tile->roles[ROLE_GRAD] = grad;
+    if (IS_BOUND(ROLE_ROWS))
+        tile->roles[ROLE_ROWS] = rows;
+}
+
+#define TAKE_BINDING(n)                                                                            \
+    case n:                                                                                        \
+        bind(&tile, param##n, grad##n, rows##n);                                                   \
+        break;
+
+/* Declares `tile` in a kernel that takes BANK_ARGUMENTS. */
+#define OPEN_TILE()                                                                                \
+    Tile tile = {{param, grad, rows, master, iterate, average, stash, slot0, slot1, slot2, slot3,  \
+                  slot4, slot5, slot6, slot7}};                                                    \
+    locate(&tile, launch, tiles, tensors);                                                         \
+    switch (tile.index - launch.first_tensor) {                                                    \
+        EACH_BINDING(TAKE_BINDING)                                                                 \
+    }
+
+/* Work-items take turns, so that neighbours touch neighbouring vectors. */
+#define FOR_EACH_VECTOR(i, tile)                                                                   \
+    for (uint i = (tile)->begin + get_local_id(0) * WIDTH; i < (tile)->end;                        \
+         i += get_local_size(0) * WIDTH)
+
+/* One work-item for each tensor. */
+INLINE bool leads_tensor(const Tile *tile)
+{
+    return tile->begin == 0 && get_local_id(0) == 0;
+}
+
+/* Known at compile time, unless the bank's tensors differ. */
+INLINE bool has(const Tile *tile, uint role)
+{
+    return (SHARED_ROLES & ROLE_BIT(role)) || (BANK_ROLES & tile->tensor.roles & ROLE_BIT(role));
+}
+
+/* A bound role may be waiting for its buffer while the tensor rests. */
+INLINE bool is_present(const Tile *tile, uint role)
+{
+    return tile->tensor.roles & ROLE_BIT(role);
+}
+
+INLINE uint lanes_at(const Tile *tile, uint i)
+{
+    const uint left = tile->tensor.count - i;
+    return left < WIDTH ? left : WIDTH;
+}
+
+INLINE bool all_lanes_live(const Tile *tile, uint i)
+{
+    return lanes_at(tile, i) == WIDTH && !has(tile, ROLE_ROWS);
+}
+
+/* The lanes that are inside the tensor, in rows that the mask lets through. */
+INLINE ivec live_lanes(const Tile *tile, uint i)
+{
+    const uint lanes = lanes_at(tile, i);
+    if (!has(tile, ROLE_ROWS))
+        return LANES < (int)lanes;
+
+    const uint element = tile->tensor.first + i, row_length = tile->tensor.row_length;
+    Bytes flag = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS] + element / row_length;
+    uint column = element % row_length;
+    lanes_of_uint live;
+    for (uint lane = 0; lane < WIDTH; lane++) {
+        live.lane[lane] = lane < lanes && *flag ? ~0U : 0;
+        if (++column == row_length) {
+            column = 0;
+            flag++;
+        }
+    }
+    return as_ivec(live.whole);
+}

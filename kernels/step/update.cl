@@ -1,0 +1,36 @@
+/* The step: one launch for all the tensors and groups of a bank. */
+
+/* Rows that the mask leaves out cost no traffic, once every role holds values of its own. */
+INLINE bool is_masked_out(const Tile *tile, const Plan *plan, uint i)
+{
+    return has(tile, ROLE_ROWS) && plan->seeded == plan->next.seeded &&
+           !any_lane(live_lanes(tile, i));
+}
+
+kernel void update_bank(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    global const Settings *settings = &groups[tile.tensor.group];
+    const bool zero_grad = settings->zero_grad;
+
+    if (tile.tensor.rests || (launch.measured && ledger->skip)) {
+        if (leads_tensor(&tile))
+            after[tile.index] = before[tile.index];
+        if (zero_grad)
+            clear_gradient(&tile);
+        return;
+    }
+
+    const Plan plan = make_plan(&tile, settings, before[tile.index], ledger, launch);
+    if (leads_tensor(&tile))
+        after[tile.index] = plan.next;
+
+    uint held = 0;
+    FOR_EACH_VECTOR (i, &tile) {
+        if (!is_masked_out(&tile, &plan, i))
+            held += update_vector(&tile, &plan, i, load(&tile, ROLE_GRAD, i));
+        if (zero_grad)
+            store_nearest(&tile, ROLE_GRAD, i, 0);
+    }
+    report_held(ledger, &tile, held);
+}
