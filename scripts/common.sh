@@ -21,7 +21,7 @@ need() {
 
     say "installing ${missing[*]}"
     ((EUID == 0)) || as_root=(sudo)
-    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0)
     # One unreachable source fails the update, but need not stop the installation.
     "${apt[@]}" update </dev/null >&2 || true
     if ! "${apt[@]}" install --no-install-recommends "${missing[@]}" </dev/null >&2; then
