@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "common/fail.h"
@@ -32,7 +32,9 @@ static bool find(idx_file *file, const char *folder, const char *split)
         for (int gzipped = 0; gzipped < 2; gzipped++) {
             snprintf(file->path, sizeof file->path, "%s/%s-%s%cidx%u-ubyte%s", folder, split,
                      file->content, *separator, file->rank, gzipped ? ".gz" : "");
-            if (access(file->path, F_OK) == 0)
+            /* Some tools unpack an archive into a folder of the same name. */
+            struct stat status;
+            if (stat(file->path, &status) == 0 && !S_ISDIR(status.st_mode))
                 return true;
         }
     return FAIL("no %s-%s-idx%u-ubyte or its .gz in %s; install the package "

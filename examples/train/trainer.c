@@ -1,0 +1,156 @@
+#include "trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BIAS_GROUP "bias"
+#define LOWER_THE_RATE "lower lr, or set clip_norm or loss_scale=dynamic"
+
+/* Creates the optimizer from `spec`, or with `group`, adds that to it. */
+static talweg_status apply_spec(trainer *self, const char *group, const char *spec)
+{
+    return group ? talweg_add_group(self->opt, group, spec)
+                 : talweg_optimizer_create(&self->opt, self->engine.device, spec);
+}
+
+/* A schedule that needs an end, and was given none, ends with the run. */
+static bool apply_spec_for_run(trainer *self, const char *group, const char *spec)
+{
+    const talweg_status status = apply_spec(self, group, spec);
+    if (status != TALWEG_INVALID || !strstr(talweg_last_error(), "needs total_steps"))
+        return talweg_ok(status);
+    const size_t size = strlen(spec) + sizeof " total_steps=18446744073709551615";
+    char *completed = malloc(size);
+    TRY(completed || FAIL("the host is out of memory"));
+    snprintf(completed, size, "%s total_steps=%" PRIu64, spec,
+             self->settings->epochs * self->steps_per_epoch);
+    const bool ok = talweg_ok(apply_spec(self, group, completed));
+    free(completed);
+    return ok;
+}
+
+static bool create_optimizer(trainer *self)
+{
+    TRY(apply_spec_for_run(self, NULL, self->settings->optimizer));
+    if (self->settings->bias_optimizer)
+        TRY(apply_spec_for_run(self, BIAS_GROUP, self->settings->bias_optimizer));
+    double micro_batches;
+    TRY_TALWEG(talweg_get(&micro_batches, self->opt, NULL, "micro_batches"));
+    self->micro_batches = (size_t)micro_batches;
+    return true;
+}
+
+static bool create_model(trainer *self, size_t classes)
+{
+    const settings *given = self->settings;
+    const span largest = samples_batch(&self->train, given->batch, 0);
+    model_plan plan = {.layer_count = given->hidden_count + 1,
+                       .widths = {self->train.pixels},
+                       .rows = span_part(largest, self->micro_batches, 0).count,
+                       .bias_group = given->bias_optimizer ? BIAS_GROUP : NULL,
+                       .seed = given->seed};
+    memcpy(plan.widths + 1, given->hidden, given->hidden_count * sizeof(size_t));
+    plan.widths[plan.layer_count] = classes;
+    return model_create(&self->model, &self->engine, self->opt, &plan);
+}
+
+static bool open_with(trainer *self, const mnist *data)
+{
+    TRY(engine_open(&self->engine, self->settings->device));
+    TRY(samples_create(&self->train, &self->engine, &data->train));
+    TRY(samples_create(&self->test, &self->engine, &data->test));
+    self->steps_per_epoch = samples_batch_count(&self->train, self->settings->batch);
+    return create_optimizer(self) && create_model(self, data->classes);
+}
+
+bool trainer_open(trainer *out, const settings *given)
+{
+    *out = (trainer){given};
+    mnist data;
+    const bool ok = mnist_load(&data, given->data) && open_with(out, &data);
+    mnist_free(&data);
+    return ok;
+}
+
+void trainer_close(trainer *self)
+{
+    talweg_optimizer_destroy(self->opt);
+    model_destroy(&self->model);
+    samples_destroy(&self->train);
+    samples_destroy(&self->test);
+    engine_close(&self->engine);
+}
+
+/* The optimizer divides the sum by micro_batches, so this weight gives the mean over the batch
+ * even where the micro-batches differ in size. */
+static bool compute_gradient(trainer *self, span batch, bool counted)
+{
+    pass how = {.weight = (float)self->micro_batches / (float)batch.count, .counted = counted};
+    TRY(model_fetch(&self->model));
+    for (size_t i = 0; i < self->micro_batches && i < batch.count; i++) {
+        how.accumulate = i > 0;
+        TRY(model_learn(&self->model, &self->train, span_part(batch, self->micro_batches, i), how));
+    }
+    return model_deliver(&self->model);
+}
+
+bool trainer_warm_up(trainer *self)
+{
+    TRY(compute_gradient(self, samples_batch(&self->train, self->settings->batch, 0), false));
+    return talweg_ok(talweg_wait(self->opt));
+}
+
+bool trainer_step(trainer *self, size_t batch_index)
+{
+    const span batch = samples_batch(&self->train, self->settings->batch, batch_index);
+    TRY(compute_gradient(self, batch, true));
+    if (self->settings->sam_radius > 0) {
+        TRY_TALWEG(talweg_ascend(self->opt, self->settings->sam_radius));
+        TRY(compute_gradient(self, batch, false));
+    }
+    return talweg_ok(talweg_step(self->opt));
+}
+
+static bool collect(trainer *self, score *total)
+{
+    TRY(model_collect(&self->model, total));
+    return isfinite(total->loss) ||
+           FAIL("training diverged: the loss is not finite; " LOWER_THE_RATE);
+}
+
+bool trainer_wait(trainer *self, score *total)
+{
+    const talweg_status status = talweg_wait(self->opt);
+    if (status == TALWEG_NONFINITE)
+        return FAIL("training diverged: %s; " LOWER_THE_RATE, talweg_last_error());
+    return talweg_ok(status) && collect(self, total);
+}
+
+/* Whether the weights to keep are not the ones that the gradient is taken at. */
+static bool keeps_other_weights(const talweg_optimizer *opt)
+{
+    const talweg_tensor *tensor;
+    const char *role;
+    for (size_t t = 0; (tensor = talweg_tensor_at(opt, t)); t++)
+        for (size_t r = 0; (role = talweg_role_at(tensor, r)); r++)
+            if (strcmp(role, "average") == 0 || strcmp(role, "iterate") == 0)
+                return true;
+    return false;
+}
+
+bool trainer_test(trainer *self, score *total)
+{
+    const bool swapped = keeps_other_weights(self->opt);
+    if (swapped)
+        TRY_TALWEG(talweg_swap_in_average(self->opt));
+    TRY(model_fetch(&self->model));
+    const size_t rows = self->model.rows;
+    for (size_t i = 0; i < samples_batch_count(&self->test, rows); i++)
+        TRY(model_judge(&self->model, &self->test, samples_batch(&self->test, rows, i)));
+    if (swapped)
+        TRY_TALWEG(talweg_swap_out_average(self->opt));
+    return collect(self, total);
+}

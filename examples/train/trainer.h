@@ -1,0 +1,28 @@
+/* A training run: the data, the model and its optimizer, one step or one test at a time. */
+#ifndef TRAIN_TRAINER_H
+#define TRAIN_TRAINER_H
+
+#include "settings.h"
+
+typedef struct {
+    const settings *settings;
+    engine engine;
+    samples train, test;
+    talweg_optimizer *opt;
+    model model;
+    size_t steps_per_epoch, micro_batches;
+} trainer;
+
+bool trainer_open(trainer *out, const settings *given);
+void trainer_close(trainer *self);
+
+/* Computes a gradient and drops it, so that compiling stays out of the first epoch's time. */
+bool trainer_warm_up(trainer *self);
+/* Enqueues the step on one batch of self->train, in its present order. */
+bool trainer_step(trainer *self, size_t batch_index);
+/* Waits for the steps, and adds their score to `total`. Fails if training has diverged. */
+bool trainer_wait(trainer *self, score *total);
+/* Scores the weights that one would keep: the average if there is one, else the iterate. */
+bool trainer_test(trainer *self, score *total);
+
+#endif
