@@ -1,0 +1,10 @@
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${PROJECT_SOURCE_DIR}
+                              ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+set_tests_properties(
+  install PROPERTIES LABELS outside
+                     ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+
+add_test(NAME quickstart COMMAND talweg-quickstart)
+set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "a = 3\\.000, b = -2\\.000\n$")
+
+add_test(NAME readme COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/readme.sh ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,11 @@
+# A user's project, which install.sh copies out of the checkout beside quickstart.c.
+cmake_minimum_required(VERSION 3.20)
+project(Consumer C)
+
+find_package(Talweg 0.1 REQUIRED)
+add_executable(cmake-shared quickstart.c)
+target_link_libraries(cmake-shared Talweg::talweg)
+
+find_package(Talweg REQUIRED COMPONENTS static)
+add_executable(cmake-static quickstart.c)
+target_link_libraries(cmake-static Talweg::talweg_static)
