@@ -1,0 +1,208 @@
+/* The list of methods, their options, and creating a solver from a spec. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "solve/solver.h"
+
+static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,       &tw_gd,
+                                           &tw_newton, &tw_newton_cg, &tw_linear_cg};
+
+static const talweg_option common_options[] = {
+    {"dtype", TALWEG_CHOICE, 0, NULL, "the precision of every vector", "fp32 fp64"},
+    {"gtol", TALWEG_NUMBER, TW_AUTO, "[0, inf)",
+     "converged once no element of the gradient is larger; auto is 1e-5, or less if the gradient "
+     "starts below 1",
+     "auto"},
+    {"rtol", TALWEG_NUMBER, 0, "[0, 1)",
+     "converged too once the gradient is this share of the first, or of linear-cg's rhs"},
+    {"max_iterations", TALWEG_INTEGER, 10000, "[0, 9e15]", "the iteration limit"},
+    {"lanczos_steps", TALWEG_INTEGER, 200, "[1, 10000]",
+     "the most products spent on classing a point, or on seeking a way out of a saddle"},
+    {0},
+};
+
+/* These shape the solver's buffers. */
+static const char *const fixed_options[] = {"dtype", "history", "lower", "upper"};
+
+static talweg_status list_options(tw_spec *out, const tw_method *method)
+{
+    *out = (tw_spec){.owner = method->about.name};
+    for (size_t i = 0; i < TW_COUNT(method->options); i++)
+        tw_spec_add(out, method->options[i]);
+    tw_spec_add(out, common_options);
+    return tw_spec_parse(out, method->defaults ? method->defaults : "");
+}
+
+const talweg_method *talweg_method_at(size_t index)
+{
+    return index < TW_COUNT(methods) ? &methods[index]->about : NULL;
+}
+
+bool talweg_method_option_at(talweg_option *out, const talweg_method *method, size_t index)
+{
+    tw_spec spec;
+    if (!out || !method || list_options(&spec, (const tw_method *)method) != TALWEG_OK ||
+        index >= spec.count)
+        return false;
+    *out = *spec.options[index];
+    out->initial = spec.values[index];
+    return true;
+}
+
+static double option_or(const tw_spec *spec, const char *key, double absent)
+{
+    const int index = tw_spec_index(spec, key);
+    return index < 0 ? absent : spec->values[index];
+}
+
+double tw_solver_option(const talweg_solver *solver, const char *key)
+{
+    return option_or(&solver->spec, key, NAN);
+}
+
+static talweg_status check_options(const tw_spec *spec)
+{
+    const double c1 = option_or(spec, "c1", 0), c2 = option_or(spec, "c2", 1);
+    if (c1 >= c2)
+        return TW_FAIL(TALWEG_INVALID, "%s: c1=%s is not below c2=%s; give a smaller c1",
+                       spec->owner, tw_format_number(c1).text, tw_format_number(c2).text);
+    const double lower = option_or(spec, "lower", 0), upper = option_or(spec, "upper", 0);
+    if (lower > upper)
+        return TW_FAIL(TALWEG_INVALID, "%s: lower=%s is above upper=%s", spec->owner,
+                       tw_format_number(lower).text, tw_format_number(upper).text);
+    return TALWEG_OK;
+}
+
+static talweg_status find_method(const tw_method **out, tw_word name)
+{
+    for (size_t i = 0; i < TW_COUNT(methods); i++)
+        if (tw_word_is(name, methods[i]->about.name)) {
+            *out = methods[i];
+            return TALWEG_OK;
+        }
+    if (name.length)
+        tw_set_error("unknown method \"%.*s\" (methods:", name.length, name.start);
+    else
+        tw_set_error("a solver's spec begins with its method (methods:");
+    for (size_t i = 0; i < TW_COUNT(methods); i++)
+        tw_append_error(" %s%s", methods[i]->about.name, i + 1 < TW_COUNT(methods) ? "," : ")");
+    return TALWEG_INVALID;
+}
+
+static talweg_status parse_spec(talweg_solver *solver, const char *text)
+{
+    const char *options;
+    TW_TRY(find_method(&solver->method, tw_spec_name(text, &options)));
+    TW_TRY(list_options(&solver->spec, solver->method));
+    TW_TRY(tw_spec_parse(&solver->spec, options));
+    return check_options(&solver->spec);
+}
+
+enum {
+    SHARED_VECTORS = 7
+};
+
+static tw_buffer *vector_at(talweg_solver *solver, size_t index)
+{
+    tw_buffer *const shared[SHARED_VECTORS] = {
+        &solver->current.x, &solver->current.gradient, &solver->trial.x,  &solver->trial.gradient,
+        &solver->kept.x,    &solver->kept.gradient,    &solver->direction};
+    return index < SHARED_VECTORS ? shared[index] : &solver->work[index - SHARED_VECTORS];
+}
+
+static talweg_status allocate(talweg_solver *solver)
+{
+    const tw_method *method = solver->method;
+    tw_space *space = &solver->space;
+    const size_t vectors = SHARED_VECTORS + method->work_vectors;
+    uint64_t bytes = 0;
+    if (method->plan)
+        TW_TRY(method->plan(&bytes, solver));
+    const talweg_status room =
+        tw_check_room(space->device, bytes + vectors * tw_vector_bytes(space), method->about.name);
+    if (room != TALWEG_OK)
+        return TW_FAIL(room, "%s; cg, and lbfgs with a short history, need the least",
+                       talweg_last_error());
+
+    TW_TRY(tw_space_open(space, (size_t)option_or(&solver->spec, "history", 1),
+                         option_or(&solver->spec, "lower", -INFINITY),
+                         option_or(&solver->spec, "upper", INFINITY)));
+    for (size_t i = 0; i < vectors; i++)
+        TW_TRY(tw_vector_create(vector_at(solver, i), space));
+    solver->state = calloc(1, tw_max(method->state_size, 1));
+    if (!solver->state)
+        return TW_OUT_OF_MEMORY();
+    return method->create ? method->create(solver) : TALWEG_OK;
+}
+
+static talweg_status build(talweg_solver *solver, talweg_device *device, const char *spec,
+                           size_t size)
+{
+    TW_TRY(parse_spec(solver, spec));
+    if (size == 0)
+        return TW_FAIL(TALWEG_INVALID, "%s: a problem needs at least one unknown",
+                       solver->spec.owner);
+    TW_TRY(tw_space_plan(&solver->space, device, size, tw_solver_option(solver, "dtype") != 0));
+    tw_solver_restart(solver);
+    return allocate(solver);
+}
+
+talweg_status talweg_solver_create(talweg_solver **out, talweg_device *device, const char *spec,
+                                   size_t size)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    TW_REQUIRE(device);
+    TW_REQUIRE(spec);
+    talweg_solver *solver = calloc(1, sizeof *solver);
+    if (!solver)
+        return TW_OUT_OF_MEMORY();
+    const talweg_status status = build(solver, device, spec, size);
+    if (status == TALWEG_OK)
+        *out = solver;
+    else
+        talweg_solver_destroy(solver);
+    return status;
+}
+
+void talweg_solver_destroy(talweg_solver *solver)
+{
+    if (!solver)
+        return;
+    if (solver->state && solver->method->destroy)
+        solver->method->destroy(solver);
+    free(solver->state);
+    for (size_t i = 0; solver->space.device && i < SHARED_VECTORS + TW_MAX_WORK; i++)
+        tw_buffer_release(solver->space.device, vector_at(solver, i));
+    tw_space_close(&solver->space);
+    free(solver);
+}
+
+talweg_status talweg_solver_set(talweg_solver *solver, const char *key, double value)
+{
+    TW_REQUIRE(solver);
+    TW_REQUIRE(key);
+    tw_spec spec = solver->spec;
+    TW_TRY(tw_spec_set(&spec, key, value));
+    for (size_t i = 0; i < TW_COUNT(fixed_options); i++)
+        if (tw_word_is(tw_word_of(key), fixed_options[i]))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: %s is fixed once the solver exists; give it in the spec",
+                           spec.owner, fixed_options[i]);
+    TW_TRY(check_options(&spec));
+    solver->spec = spec;
+    solver->report.outcome = TALWEG_RUNNING;
+    solver->idle = 0;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_solver_get(double *out, const talweg_solver *solver, const char *key)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(solver);
+    TW_REQUIRE(key);
+    size_t index;
+    TW_TRY(tw_spec_find(&index, &solver->spec, tw_word_of(key)));
+    *out = solver->spec.values[index];
+    return TALWEG_OK;
+}

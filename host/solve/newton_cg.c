@@ -1,0 +1,187 @@
+/* Truncated Newton in a trust region. Conjugate gradients lower the quadratic model until they are
+ * near its minimum, reach the region's edge, or find negative curvature, which they follow to the
+ * edge (Steihaug). */
+#include "solve/krylov.h"
+
+enum {
+    MAX_TRIALS = 40
+};
+
+static const talweg_option newton_cg_options[] = {
+    {"radius", TALWEG_NUMBER, 1, "(0, inf)",
+     "the first trust region, as a root mean square change of the unknowns"},
+    {"cg_steps", TALWEG_INTEGER, 1000, "[1, 1e9]", "the most products spent on one iteration"},
+    {"escape", TALWEG_BOOLEAN, 1, NULL, "before converging, seek negative curvature and follow it"},
+    {0},
+};
+
+typedef struct {
+    double radius;
+} region;
+
+/* The model's step, which is the solver's direction. */
+typedef struct {
+    double length;
+    double change; /* of the model */
+    bool on_edge;
+} proposal;
+
+static double first_radius(const talweg_solver *solver)
+{
+    return tw_solver_option(solver, "radius") * sqrt((double)solver->space.size);
+}
+
+static talweg_status begin_krylov(tw_krylov *cg, talweg_solver *solver, double peak)
+{
+    *cg = (tw_krylov){solver->direction, solver->work[0], solver->work[1], solver->work[2]};
+    TW_TRY(tw_assign(&solver->space, cg->solution, TW_NO_TERM));
+    return tw_krylov_begin(cg, &solver->space, peak);
+}
+
+/* The step along the heading from a solution of the given length to the region's edge. */
+static double step_to_edge(const tw_krylov *cg, double length, double radius)
+{
+    const double pp = cg->of_heading.square, pz = cg->of_heading.product;
+    const double room = fmax((radius - length) * (radius + length), 0);
+    return room / (pz + sqrt(pz * pz + pp * room));
+}
+
+static talweg_status propose(proposal *out, talweg_solver *solver, double radius)
+{
+    const tw_space *space = &solver->space;
+    const tw_point *current = &solver->current;
+    tw_krylov cg;
+    TW_TRY(tw_assign(space, solver->work[0], TW_TERM(1, current->gradient)));
+    TW_TRY(begin_krylov(&cg, solver, current->peak));
+    /* Asking more as the gradient falls makes the convergence superlinear. */
+    const double forcing =
+        fmax(fmin(0.1, sqrt(current->norm / solver->start.norm)), space->epsilon);
+    const double goal = forcing * forcing * cg.residual_square;
+    const size_t steps = tw_min((size_t)tw_solver_option(solver, "cg_steps"), 10 * space->size);
+
+    *out = (proposal){0};
+    for (size_t i = 0; i < steps && !out->on_edge && cg.residual_square > goal; i++) {
+        TW_TRY(tw_krylov_multiply(&cg, solver));
+        const double to_edge = step_to_edge(&cg, out->length, radius);
+        out->on_edge = cg.curvature <= 0 || tw_krylov_best_step(&cg) >= to_edge;
+        const double step = out->on_edge ? to_edge : tw_krylov_best_step(&cg);
+        const tw_sums p = cg.of_heading;
+        out->length = sqrt(out->length * out->length + step * (2 * p.product + step * p.square));
+        TW_TRY(tw_krylov_advance(&cg, space, step, !out->on_edge));
+    }
+    out->change = cg.change;
+    return TALWEG_OK;
+}
+
+/* Shortens a step that fails, which needs no new products. */
+static talweg_status backtrack(bool *found, talweg_solver *solver, double step)
+{
+    const tw_point *trial = &solver->trial;
+    *found = false;
+    for (int trials = 0; trials < MAX_TRIALS; trials++) {
+        TW_TRY(tw_place(solver, solver->direction, step));
+        if (trial->distance == 0)
+            break;
+        TW_TRY(tw_try(solver));
+        *found = tw_is_lower(solver, 0);
+        if (*found)
+            break;
+        const tw_point origin = tw_origin(solver);
+        const double cubic = isfinite(trial->value) ? tw_cubic_minimum(solver, &origin, trial) : 0;
+        step = fmin(fmax(cubic, step / 10), step / 2);
+    }
+    return TALWEG_OK;
+}
+
+static double next_radius(const talweg_solver *solver, proposal tried, double radius)
+{
+    const tw_point origin = tw_origin(solver), *trial = &solver->trial;
+    if (trial->step < 1)
+        return trial->step * tried.length;
+    const double agreement = tw_rise(solver, &origin, trial) / tried.change;
+    if (agreement < 0.25)
+        return tried.length / 2;
+    if (agreement > 0.75 && tried.on_edge)
+        return radius * (agreement > 0.95 ? 4 : 2);
+    return radius;
+}
+
+static talweg_status iterate(bool *moved, talweg_solver *solver)
+{
+    region *trust = solver->state;
+    if (!solver->informed)
+        trust->radius = first_radius(solver);
+    solver->informed = true;
+    /* A region that rounding swallows could never show that it is too small. */
+    trust->radius = fmax(trust->radius, 4 * solver->space.epsilon * solver->current.size *
+                                            sqrt((double)solver->space.size));
+    proposal step;
+    TW_TRY(propose(&step, solver, trust->radius));
+    TW_TRY(backtrack(moved, solver, 1));
+    if (*moved) {
+        trust->radius = next_radius(solver, step, trust->radius);
+        solver->plunged = false;
+        tw_accept(solver);
+    }
+    return TALWEG_OK;
+}
+
+/* On a saddle's ridge the gradient has no part along the way down, so the model's steps never see
+ * it. From a random residual they do. Gives the direction's length, or 0. */
+static talweg_status seek_negative_curvature(double *length, talweg_solver *solver)
+{
+    const tw_space *space = &solver->space;
+    const size_t steps = tw_min((size_t)tw_solver_option(solver, "lanczos_steps"), 2 * space->size);
+    tw_krylov cg;
+    TW_TRY(tw_scatter(space, solver->work[0], 0, space->size, 1));
+    TW_TRY(begin_krylov(&cg, solver, 1));
+    double largest = 0;
+    *length = 0;
+    /* Each eigenvector starts with a part near 1, which only negative curvature leaves standing. */
+    for (size_t i = 0; i < steps && cg.residual_square > 1e-4; i++) {
+        TW_TRY(tw_krylov_multiply(&cg, solver));
+        const double quotient = cg.curvature / cg.of_heading.square;
+        largest = fmax(largest, quotient);
+        if (fabs(quotient) <= tw_noise(solver, largest))
+            break;
+        if (quotient < 0) {
+            *length = sqrt(cg.of_heading.square);
+            return tw_assign(space, solver->direction, TW_TERM(1, cg.heading));
+        }
+        TW_TRY(tw_krylov_advance(&cg, space, tw_krylov_best_step(&cg), true));
+    }
+    return TALWEG_OK;
+}
+
+static talweg_status escape(bool *moved, talweg_solver *solver)
+{
+    const tw_point *current = &solver->current, *trial = &solver->trial;
+    double length = 0;
+    if (tw_solver_option(solver, "escape") != 0)
+        TW_TRY(seek_negative_curvature(&length, solver));
+    if (length == 0)
+        return TALWEG_OK;
+
+    /* Only a fall beyond rounding counts: the curvature may be rounding too. Sides alternate. */
+    double step = first_radius(solver) / length;
+    for (int trials = 0; trials < MAX_TRIALS / 2 && !*moved; trials++, step /= -2) {
+        TW_TRY(tw_place(solver, solver->direction, step));
+        TW_TRY(tw_evaluate(&solver->trial, solver, solver->direction));
+        *moved = trial->value < solver->lowest_value - tw_noise(solver, current->value);
+    }
+    if (*moved) {
+        tw_accept(solver);
+        solver->informed = solver->plunged = false;
+        solver->start.norm = fmax(solver->start.norm, current->norm);
+    }
+    return TALWEG_OK;
+}
+
+const tw_method tw_newton_cg = {
+    .about = {"newton-cg", "Truncated Newton in a trust region; follows negative curvature"},
+    .options = {newton_cg_options},
+    .work_vectors = 3,
+    .state_size = sizeof(region),
+    .iterate = iterate,
+    .escape = escape,
+};

@@ -1,0 +1,179 @@
+/* The loop that every method shares: the start, the iterations, and how a solve ends. */
+#include "solve/point.h"
+
+/* Iterations that lower neither the value nor the gradient before they count as rounding. */
+static const unsigned max_idle = 50;
+
+void tw_solver_restart(talweg_solver *solver)
+{
+    solver->started = solver->informed = false;
+    solver->kept.value = INFINITY;
+    solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
+}
+
+static talweg_status confine(talweg_solver *solver)
+{
+    const tw_space *space = &solver->space;
+    double row[4];
+    TW_TRY(TW_LAUNCH(space, TW_CONFINE, space->tiles, TW_TILES(space), TW_BUFFER(solver->current.x),
+                     TW_BOX(space)));
+    TW_TRY(tw_space_collect(&row, space, 1, 3));
+    if (row[0] > 0)
+        return TW_FAIL(TALWEG_INVALID, "%s: \"lower\" is above \"upper\", or NaN, in %.0f places",
+                       solver->spec.owner, row[0]);
+    solver->current.size = row[3];
+    if (!isfinite(solver->current.size))
+        return TW_FAIL(TALWEG_NONFINITE, "%s: the start holds NaN or infinity", solver->spec.owner);
+    return TALWEG_OK;
+}
+
+talweg_status tw_solver_begin(talweg_solver *solver)
+{
+    if (solver->started)
+        return TALWEG_OK;
+    tw_point *current = &solver->current;
+    TW_TRY(confine(solver));
+    if (solver->method->begin) {
+        TW_TRY(solver->method->begin(solver));
+    } else {
+        TW_TRY(tw_evaluate(current, solver, (tw_buffer){0}));
+        solver->start = *current;
+    }
+    if (!isfinite(current->value))
+        return TW_FAIL(TALWEG_NONFINITE,
+                       "%s: the value or the gradient is not finite at the start; check that the "
+                       "callback sets both, or start elsewhere",
+                       solver->spec.owner);
+    solver->lowest_value = current->value;
+    solver->lowest_norm = current->norm;
+    solver->idle = 0;
+    solver->started = true;
+    return TALWEG_OK;
+}
+
+double tw_solver_tolerance(const talweg_solver *solver)
+{
+    const double gtol = tw_solver_option(solver, "gtol"), first = solver->start.norm;
+    return fmax(gtol == TW_AUTO ? TW_AUTO_GTOL * fmin(1, first) : gtol,
+                tw_solver_option(solver, "rtol") * first);
+}
+
+static bool is_stationary(const talweg_solver *solver)
+{
+    return solver->current.norm <= tw_solver_tolerance(solver);
+}
+
+/* gtol=auto asks more of a small first gradient, which may only mean a start near the minimum. */
+static bool is_good_enough(const talweg_solver *solver)
+{
+    return is_stationary(solver) || (tw_solver_option(solver, "gtol") == TW_AUTO &&
+                                     solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
+}
+
+static void note_move(talweg_solver *solver)
+{
+    const tw_point *current = &solver->current;
+    const bool better =
+        current->value < solver->lowest_value || current->norm < solver->lowest_norm;
+    solver->idle = better ? 0 : solver->idle + 1;
+    solver->lowest_value = fmin(solver->lowest_value, current->value);
+    solver->lowest_norm = fmin(solver->lowest_norm, current->norm);
+    solver->report.iterations++;
+}
+
+/* The outcome that needs no further work, if there is one. */
+static talweg_outcome judge(const talweg_solver *solver)
+{
+    const bool last =
+        (double)solver->report.iterations >= tw_solver_option(solver, "max_iterations");
+    if (tw_has_run_off(solver, &solver->current))
+        return TALWEG_UNBOUNDED;
+    if (is_stationary(solver) && (last || !solver->method->escape))
+        return TALWEG_CONVERGED;
+    return last ? TALWEG_ITERATION_LIMIT : TALWEG_RUNNING;
+}
+
+static talweg_status advance(talweg_solver *solver)
+{
+    talweg_outcome *outcome = &solver->report.outcome;
+    TW_TRY(tw_solver_begin(solver));
+    *outcome = judge(solver);
+    if (*outcome != TALWEG_RUNNING)
+        return TALWEG_OK;
+
+    const tw_method *method = solver->method;
+    solver->finite_trials = 0;
+    solver->suspect = solver->plunged = false;
+    bool moved = false;
+    if (!is_stationary(solver) && solver->idle < max_idle)
+        TW_TRY(method->iterate(&moved, solver));
+    const bool settled = !moved && is_good_enough(solver);
+    if (settled && method->escape)
+        TW_TRY(method->escape(&moved, solver));
+
+    if (moved)
+        note_move(solver);
+    if (solver->plunged)
+        *outcome = TALWEG_UNBOUNDED;
+    else
+        *outcome = moved ? judge(solver) : settled ? TALWEG_CONVERGED : TALWEG_PRECISION_LIMIT;
+    return TALWEG_OK;
+}
+
+static bool is_final(talweg_outcome outcome)
+{
+    return outcome != TALWEG_RUNNING && outcome != TALWEG_STOPPED;
+}
+
+static talweg_status drive(talweg_report *out, talweg_solver *solver, bool to_the_end)
+{
+    TW_TRY(tw_check_idle(solver));
+    talweg_report *report = &solver->report;
+    talweg_status status = TALWEG_OK;
+    solver->stopping = false;
+    for (bool more = !is_final(report->outcome); more;) {
+        report->outcome = TALWEG_RUNNING;
+        status = advance(solver);
+        more = to_the_end && status == TALWEG_OK && report->outcome == TALWEG_RUNNING;
+    }
+    if (status != TALWEG_OK) {
+        tw_accept_kept(solver);
+        solver->lowest_value = fmin(solver->lowest_value, solver->current.value);
+        solver->informed = false;
+    }
+    if (solver->stopping)
+        report->outcome = TALWEG_STOPPED;
+    if (solver->started) {
+        report->value = solver->current.value;
+        report->gradient_norm = solver->current.norm;
+    }
+    if (out)
+        *out = *report;
+    return solver->stopping ? TALWEG_OK : status;
+}
+
+talweg_status talweg_solver_iterate(talweg_report *out, talweg_solver *solver)
+{
+    TW_REQUIRE(solver);
+    return drive(out, solver, false);
+}
+
+talweg_status talweg_solver_run(talweg_report *out, talweg_solver *solver)
+{
+    TW_REQUIRE(solver);
+    return drive(out, solver, true);
+}
+
+const char *talweg_outcome_text(talweg_outcome outcome)
+{
+    static const char *const texts[] = {
+        [TALWEG_RUNNING] = "running",
+        [TALWEG_CONVERGED] = "converged",
+        [TALWEG_ITERATION_LIMIT] = "iteration limit: raise max_iterations to go on",
+        [TALWEG_PRECISION_LIMIT] = "precision limit: no lower point can be found; if the gradient "
+                                   "is still large, check it or use dtype=fp64",
+        [TALWEG_STOPPED] = "stopped by a callback",
+        [TALWEG_UNBOUNDED] = "unbounded: the function falls without end",
+    };
+    return (unsigned)outcome < TW_COUNT(texts) ? texts[outcome] : "unknown outcome";
+}

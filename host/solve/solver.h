@@ -1,0 +1,104 @@
+/* A solver's state, and what a method provides. */
+#ifndef TW_SOLVE_SOLVER_H
+#define TW_SOLVE_SOLVER_H
+
+#include <talweg/solve.h>
+
+#include "base/spec.h"
+#include "solve/algebra.h"
+
+enum {
+    TW_MAX_WORK = 3,
+    TW_CALLBACK_KINDS = TALWEG_HESSIAN + 1
+};
+
+#define TW_AUTO (-1)
+#define TW_AUTO_GTOL 1e-5
+
+/* A point, and the move along the solver's direction that led to it. */
+typedef struct {
+    tw_buffer x, gradient;
+    double value; /* +INFINITY outside the function's domain */
+    double norm;  /* the projected gradient's largest element */
+    double peak;  /* the gradient's largest element that no bound holds */
+    double size;  /* x's largest element */
+
+    double step;
+    double distance;    /* the largest change of an element */
+    double forecast;    /* the change of value that the old gradient predicts */
+    double start_slope; /* along the direction, where the move began, */
+    double slope;       /* and here */
+} tw_point;
+
+typedef struct {
+    talweg_method about;             /* first, so that the public pointer leads back here */
+    const talweg_option *options[2]; /* besides those that every method takes */
+    const char *defaults;            /* overrides initial values: "c2=0.1" */
+    size_t work_vectors;
+    size_t state_size;
+
+    /* Moves the solver to a lower point, if it finds one. The hooks after it are optional. */
+    talweg_status (*iterate)(bool *moved, talweg_solver *solver);
+    /* The same from a stationary point. */
+    talweg_status (*escape)(bool *moved, talweg_solver *solver);
+    /* Stands in for the caller's objective at the start. */
+    talweg_status (*begin)(talweg_solver *solver);
+
+    /* The device bytes that `create` takes. It may refuse the size. */
+    talweg_status (*plan)(uint64_t *bytes, const talweg_solver *solver);
+    talweg_status (*create)(talweg_solver *solver);
+    /* Takes a zeroed or half-created state too. */
+    void (*destroy)(talweg_solver *solver);
+} tw_method;
+
+extern const tw_method tw_gd, tw_cg, tw_bfgs, tw_lbfgs, tw_newton_cg, tw_newton, tw_linear_cg;
+
+typedef struct {
+    talweg_callback function;
+    void *user;
+} tw_callback;
+
+struct talweg_solver {
+    const tw_method *method;
+    tw_spec spec;
+    tw_space space;
+    tw_callback callbacks[TW_CALLBACK_KINDS];
+
+    tw_point current;
+    tw_point trial; /* after a move, the point before */
+    tw_point kept;  /* the lowest trial passed over in this iteration */
+    tw_buffer direction;
+    tw_buffer work[TW_MAX_WORK];
+    void *state;   /* the method's */
+    bool informed; /* whether the state fits the current point; else the method starts afresh */
+
+    bool started;
+    bool busy;     /* in a callback */
+    bool stopping; /* the last callback replied TALWEG_STOP */
+    talweg_report report;
+    tw_point start; /* its numbers only */
+    double lowest_value, lowest_norm;
+    unsigned idle; /* iterations since either fell */
+
+    /* What this iteration's trials showed. */
+    unsigned finite_trials;
+    bool suspect; /* the value rose at once, yet every slope points down */
+    bool plunged; /* a value was -infinity */
+};
+
+/* The value of an option that the method has. */
+double tw_solver_option(const talweg_solver *solver, const char *key);
+
+/* Refuses a call on the solver from inside one of its callbacks. */
+talweg_status tw_check_idle(const talweg_solver *solver);
+/* Makes the next iteration the first of a new solve. */
+void tw_solver_restart(talweg_solver *solver);
+/* Evaluates the start, unless that is done. */
+talweg_status tw_solver_begin(talweg_solver *solver);
+/* The gradient norm at which the solve ends. */
+double tw_solver_tolerance(const talweg_solver *solver);
+
+/* linear-cg keeps its right-hand side here. */
+#define TW_RHS 0
+
+#endif

@@ -1,0 +1,204 @@
+#include "solve/space.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "talweg_kernels.h"
+
+enum {
+    MAX_WIDTH = 16,
+    FINISH_GROUP_SIZE = 64,
+    PLAIN_GROUP_SIZE = 64,
+    /* A work-item keeps two arrays of its vectors, in a GPU's registers or a CPU's first cache. */
+    MAX_VECTORS = 4,
+    /* Each tile costs a reduction, so a small work-group gets more vectors than that. */
+    MIN_TILE = 1024
+};
+
+/* A group size of 0 is the launch profile's. */
+static const struct {
+    const char *name;
+    size_t group_size;
+} passes[TW_PASS_COUNT] = {
+    [TW_COMBINE] = {"combine"},
+    [TW_ADVANCE] = {"advance"},
+    [TW_CONFINE] = {"confine"},
+    [TW_PLACE] = {"place"},
+    [TW_MEASURE] = {"measure"},
+    [TW_KEEP_INSIDE] = {"keep_inside"},
+    [TW_RECORD_PAIR] = {"record_pair"},
+    [TW_BLEND_PAIRS] = {"blend_pairs"},
+    [TW_FINISH] = {"finish", FINISH_GROUP_SIZE},
+    [TW_SCATTER] = {"scatter", PLAIN_GROUP_SIZE},
+    [TW_SHIFT_DIAGONAL] = {"shift_diagonal", PLAIN_GROUP_SIZE},
+    [TW_SUM_COLUMNS] = {"sum_columns", PLAIN_GROUP_SIZE},
+    [TW_FACTOR_BLOCK] = {"factor_block", TW_DENSE_BLOCK},
+    [TW_SOLVE_PANEL] = {"solve_panel", PLAIN_GROUP_SIZE},
+    [TW_SOLVE_BLOCK] = {"solve_block", 1},
+};
+
+static size_t vectors_per_item(tw_profile profile, size_t width)
+{
+    return tw_max(tw_min(profile.vectors, MAX_VECTORS), MIN_TILE / (width * profile.group_size));
+}
+
+talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, bool fp64)
+{
+    if (fp64 && !device->info.fp64)
+        return TW_FAIL(TALWEG_INVALID, "%s has no fp64; use dtype=fp32, or another device",
+                       device->info.name);
+    const size_t element_bytes = fp64 ? sizeof(double) : sizeof(float);
+    const size_t width = device->profile.width * sizeof(float) / element_bytes;
+    const size_t limit = device->info.max_allocation / element_bytes / width * width;
+    if (size > limit)
+        return TW_FAIL(TALWEG_NO_MEMORY,
+                       "%zu unknowns are past the %zu that one buffer holds on %s", size, limit,
+                       device->info.name);
+
+    const size_t tile = vectors_per_item(device->profile, width) * device->profile.group_size;
+    *out = (tw_space){
+        .device = tw_device_retain(device),
+        .size = size,
+        .fp64 = fp64,
+        .element_bytes = element_bytes,
+        .epsilon = fp64 ? DBL_EPSILON : FLT_EPSILON,
+        .width = width,
+        .vectors = tw_divide_up(size, width),
+        .tile_bytes = tile * width * element_bytes,
+        .tiles = tw_divide_up(size, tile * width),
+    };
+    return TALWEG_OK;
+}
+
+static talweg_status create_kernels(tw_space *space)
+{
+    const tw_profile profile = space->device->profile;
+    char defines[256];
+    snprintf(defines, sizeof defines,
+             "#define FP64 %d\n#define WIDTH %zu\n#define GROUP_SIZE %u\n#define VECTORS %zu\n"
+             "#define FINISH_GROUP_SIZE %d\n#define BLOCK %d",
+             space->fp64, space->width, profile.group_size, vectors_per_item(profile, space->width),
+             FINISH_GROUP_SIZE, TW_DENSE_BLOCK);
+    const char *const fragments[] = {defines,
+                                     tw_source_solve_tile,
+                                     tw_source_solve_algebra,
+                                     tw_source_solve_box,
+                                     tw_source_solve_history,
+                                     tw_source_solve_dense,
+                                     NULL};
+    for (size_t i = 0; i < TW_PASS_COUNT; i++) {
+        tw_kernel *kernel = &space->kernels[i];
+        TW_TRY(tw_kernel_create(kernel, space->device, fragments, passes[i].name,
+                                passes[i].group_size ? passes[i].group_size : profile.group_size));
+        if (!passes[i].group_size && kernel->group_size != profile.group_size)
+            return TW_FAIL(TALWEG_DEVICE_ERROR,
+                           "%s cannot run the solvers in work-groups of %u; tune it with "
+                           "group_size=%zu",
+                           space->device->info.name, profile.group_size, kernel->group_size);
+    }
+    return TALWEG_OK;
+}
+
+static talweg_status create_bound(tw_bound *bound, const tw_space *space, double value)
+{
+    double values[MAX_WIDTH], elements[MAX_WIDTH];
+    for (size_t i = 0; i < space->width; i++)
+        values[i] = value;
+    tw_space_encode(elements, space, values, space->width);
+    const size_t bytes = space->width * space->element_bytes;
+    TW_TRY(tw_buffer_create(&bound->values, space->device, bytes));
+    return tw_write_bytes(space->device, bound->values.handle, 0, elements, bytes);
+}
+
+talweg_status tw_space_open(tw_space *space, size_t rows, double lower, double upper)
+{
+    TW_TRY(create_kernels(space));
+    const size_t bytes = rows * 4 * space->element_bytes;
+    TW_TRY(tw_buffer_create(&space->partials, space->device, space->tiles * bytes));
+    TW_TRY(tw_buffer_create(&space->totals, space->device, bytes));
+    space->bounded = isfinite(lower) || isfinite(upper);
+    TW_TRY(create_bound(&space->lower, space, tw_round_inwards(space, lower, INFINITY)));
+    return create_bound(&space->upper, space, tw_round_inwards(space, upper, -INFINITY));
+}
+
+void tw_space_close(tw_space *space)
+{
+    if (!space->device)
+        return;
+    for (size_t i = 0; i < TW_PASS_COUNT; i++)
+        tw_kernel_release(&space->kernels[i]);
+    tw_buffer_release(space->device, &space->partials);
+    tw_buffer_release(space->device, &space->totals);
+    tw_buffer_release(space->device, &space->lower.values);
+    tw_buffer_release(space->device, &space->upper.values);
+    talweg_device_close(space->device);
+}
+
+size_t tw_vector_bytes(const tw_space *space)
+{
+    return space->vectors * space->width * space->element_bytes;
+}
+
+talweg_status tw_vector_create(tw_buffer *out, const tw_space *space)
+{
+    return tw_buffer_create(out, space->device, tw_vector_bytes(space));
+}
+
+tw_argument tw_real_argument(tw_real *storage, const tw_space *space, double value)
+{
+    tw_space_encode(storage, space, &value, 1);
+    return (tw_argument){space->element_bytes, storage};
+}
+
+talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
+                              const tw_argument *arguments, size_t argument_count)
+{
+    const tw_kernel *kernel = &space->kernels[pass];
+    const size_t groups = passes[pass].group_size ? tw_divide_up(work, kernel->group_size) : work;
+    return tw_kernel_launch(space->device, kernel, groups, arguments, argument_count);
+}
+
+talweg_status tw_space_collect(double (*out)[4], const tw_space *space, size_t rows, int sums)
+{
+    const tw_buffer totals = space->tiles > 1 ? space->totals : space->partials;
+    if (space->tiles > 1)
+        TW_TRY(TW_LAUNCH(space, TW_FINISH, rows * space->kernels[TW_FINISH].group_size,
+                         TW_BUFFER(totals), TW_BUFFER(space->partials), TW_ULONG(space->tiles),
+                         TW_ARGUMENT(sums)));
+    unsigned char elements[TW_MAX_HISTORY * 4 * sizeof(double)];
+    const size_t row_bytes = 4 * space->element_bytes;
+    TW_TRY(tw_read_bytes(space->device, totals.handle, 0, elements, rows * row_bytes));
+    for (size_t row = 0; row < rows; row++)
+        tw_space_decode(out[row], space, elements + row * row_bytes, 4);
+    return TALWEG_OK;
+}
+
+void tw_space_encode(void *out, const tw_space *space, const double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const float narrow = (float)values[i];
+        memcpy((char *)out + i * space->element_bytes,
+               space->fp64 ? (const void *)&values[i] : &narrow, space->element_bytes);
+    }
+}
+
+void tw_space_decode(double *out, const tw_space *space, const void *elements, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        tw_real element;
+        memcpy(&element, (const char *)elements + i * space->element_bytes, space->element_bytes);
+        out[i] = space->fp64 ? element.wide : element.narrow;
+    }
+}
+
+double tw_round_inwards(const tw_space *space, double bound, double inside)
+{
+    if (space->fp64)
+        return bound;
+    const float nearest = (float)bound;
+    const bool outside = inside > 0 ? nearest < bound : nearest > bound;
+    return outside ? nextafterf(nearest, (float)inside) : nearest;
+}

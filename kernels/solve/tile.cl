@@ -1,0 +1,97 @@
+// What the solvers' passes share. The host defines FP64, WIDTH, GROUP_SIZE and VECTORS.
+//
+// A work-group covers one tile of VECTORS * GROUP_SIZE vectors. Buffers are padded to whole
+// vectors, and gradients and directions are 0 in the padding, so no pass has a ragged end.
+#pragma OPENCL FP_CONTRACT OFF
+
+#if FP64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define REAL double
+#define EPSILON DBL_EPSILON
+#else
+#define REAL float
+#define EPSILON FLT_EPSILON
+#endif
+
+#define PASTE(a, b) a##b
+#define VECTOR_OF(type, width) PASTE(type, width)
+typedef REAL real;
+typedef VECTOR_OF(REAL, 4) real4;
+typedef VECTOR_OF(REAL, WIDTH) vec;
+
+#define TILE (VECTORS * GROUP_SIZE)
+#define PASS kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+
+#define FOR_EACH_VECTOR(i, count)                                                                  \
+    for (ulong i = get_group_id(0) * (ulong)TILE + get_local_id(0),                                \
+               i##_end = min(count, (get_group_id(0) + 1) * (ulong)TILE);                          \
+         i < i##_end; i += GROUP_SIZE)
+
+// Unlike fmax it keeps a NaN, so that a norm also tells whether a vector is finite.
+#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+
+typedef union {
+    vec whole;
+    real at[WIDTH];
+} lanes;
+
+vec peak(vec largest, vec v)
+{
+    const vec size = fabs(v);
+    return LARGER(largest, size);
+}
+
+real sum_of(vec v)
+{
+    const lanes split = {v};
+    real sum = 0;
+    for (int i = 0; i < WIDTH; i++)
+        sum += split.at[i];
+    return sum;
+}
+
+real max_of(vec v)
+{
+    const lanes split = {v};
+    real largest = 0;
+    for (int i = 0; i < WIDTH; i++)
+        largest = LARGER(largest, split.at[i]);
+    return largest;
+}
+
+// A pass reports rows of four numbers: the first `sums` of them add up, and the rest are maxima.
+real4 merge(real4 a, real4 b, int sums)
+{
+    return (real4)(0, 1, 2, 3) < (real)sums ? a + b : LARGER(a, b);
+}
+
+// Merges a row over `size` work-items, in a fixed order.
+void report(global real4 *out, real4 row, int sums, local real4 *shared, const uint size)
+{
+    const uint item = get_local_id(0);
+    for (uint reach = size / 2; reach > 0; reach /= 2) {
+        shared[item] = row;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item < reach)
+            row = merge(row, shared[item + reach], sums);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (item == 0)
+        *out = row;
+}
+
+// Merges one row over all tiles. Lanes and trees keep the sums before this one short; this one is
+// as long as the vector, so it carries its rounding error along (Kahan).
+kernel void finish(global real4 *totals, global const real4 *partials, ulong tiles, int sums)
+{
+    local real4 shared[FINISH_GROUP_SIZE];
+    const size_t row = get_group_id(0), rows = get_num_groups(0);
+    real4 total = 0, lost = 0;
+    for (ulong tile = get_local_id(0); tile < tiles; tile += get_local_size(0)) {
+        const real4 term = partials[tile * rows + row] + lost;
+        const real4 next = merge(total, term, sums);
+        lost = ((real4)(0, 1, 2, 3) < (real)sums) & isfinite(next) ? term - (next - total) : 0;
+        total = next;
+    }
+    report(totals + row, total, sums, shared, get_local_size(0));
+}
