@@ -3,11 +3,18 @@
 #define SMALLEST_LOSS_SCALE 0x1p-60F
 #define LARGEST_LOSS_SCALE 0x1p60F
 
+/* As frexp, which Oclgrind cannot follow. `x` is finite and not negative. */
+INLINE float split_exponent(float x, int *exponent)
+{
+    *exponent = x > 0 ? ilogb(x) : 0;
+    return ldexp(x, -*exponent);
+}
+
 /* Makes the factors' product numerator / (denominator * 2^exponent). */
 INLINE void set_factors(global Ledger *ledger, float numerator, float denominator, int exponent)
 {
     int above, below;
-    const float mantissa = frexp(numerator, &above) / frexp(denominator, &below);
+    const float mantissa = split_exponent(numerator, &above) / split_exponent(denominator, &below);
     const int shift = above - below - exponent;
     ledger->factors[0] = ldexp(1.0F, shift / 2);
     ledger->factors[1] = ldexp(mantissa, shift - shift / 2);
@@ -32,7 +39,7 @@ kernel void decide(global const float4 *partials, uint count, global Ledger *led
     int exponent, divisor_exponent;
     const float scaled_norm = norm_of(squares, &exponent);
     const float divisor = ledger->loss_scale * policy.micro_batches;
-    ledger->norm = scaled_norm / frexp(divisor, &divisor_exponent);
+    ledger->norm = scaled_norm / split_exponent(divisor, &divisor_exponent);
     ledger->norm_exponent = exponent - divisor_exponent;
     const float norm = ldexp(ledger->norm, ledger->norm_exponent);
 
