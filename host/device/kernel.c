@@ -7,7 +7,15 @@
 
 /* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. Without
  * -w, some compilers print a count of warnings on the caller's stderr. */
-static const char build_options[] = "-cl-std=CL1.2 -cl-denorms-are-zero -w";
+#define BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero -w"
+
+/* Users debug their own kernels beside ours under Oclgrind, which misreads optimised vector code.
+ */
+static const char *build_options(const talweg_device *device)
+{
+    return strcmp(device->info.platform, "Oclgrind") == 0 ? BUILD_OPTIONS " -cl-opt-disable"
+                                                          : BUILD_OPTIONS;
+}
 
 struct tw_program {
     struct tw_program *next;
@@ -36,7 +44,7 @@ static talweg_status build(cl_program *out, talweg_device *device, const char *s
     cl_int code;
     cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
     TW_TRY(tw_cl_status(code, "clCreateProgramWithSource"));
-    code = clBuildProgram(program, 1, &device->info.id, build_options, NULL, NULL);
+    code = clBuildProgram(program, 1, &device->info.id, build_options(device), NULL, NULL);
     const talweg_status status = code == CL_BUILD_PROGRAM_FAILURE
                                      ? report_build_log(device, program)
                                      : tw_cl_status(code, "clBuildProgram");

@@ -3,7 +3,13 @@
 /* Fused and unfused products round differently, and a compiler's choice depends on the width. */
 #pragma OPENCL FP_CONTRACT OFF
 
+/* Constant arguments must fold. Forced inlining leaves markers that Oclgrind cannot run. */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static
+#endif
+
 #define PASTE_TOKENS(a, b) a##b
 #define PASTE(a, b) PASTE_TOKENS(a, b)
 #define WIDE(name) PASTE(name, WIDTH)
@@ -16,16 +22,23 @@ typedef WIDE(uint) uvec;
 #define as_ivec WIDE(as_int)
 #define as_uvec WIDE(as_uint)
 
-/* FOLD_TO_4(f, x) combines the halves of x with f until four lanes are left. */
+/* Half of a vector. Not .lo and .hi, since Oclgrind takes every .hi for uninitialised. */
+/* clang-format off */
+#define HALF(whole_type, half_type, x, k) ((union { whole_type whole; half_type halves[2]; }){x}).halves[k]
+/* clang-format on */
+#define FOLD(whole_type, half_type, f, x)                                                          \
+    f(HALF(whole_type, half_type, x, 0), HALF(whole_type, half_type, x, 1))
+
+/* FOLD_TO_4(type, f, x) combines the halves of x with f until four lanes are left. */
 #if WIDTH == 16
 #define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
-#define FOLD_TO_4(f, x) f(f((x).lo, (x).hi).lo, f((x).lo, (x).hi).hi)
+#define FOLD_TO_4(type, f, x) FOLD(type##8, type##4, f, FOLD(type##16, type##8, f, x))
 #elif WIDTH == 8
 #define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7)
-#define FOLD_TO_4(f, x) f((x).lo, (x).hi)
+#define FOLD_TO_4(type, f, x) FOLD(type##8, type##4, f, x)
 #else
 #define LANES (ivec)(0, 1, 2, 3)
-#define FOLD_TO_4(f, x) (x)
+#define FOLD_TO_4(type, f, x) (x)
 #endif
 
 #define PLUS(a, b) ((a) + (b))
@@ -34,25 +47,36 @@ typedef WIDE(uint) uvec;
 
 INLINE float sum_lanes(vec x)
 {
-    const float4 four = FOLD_TO_4(PLUS, x);
+    const float4 four = FOLD_TO_4(float, PLUS, x);
     return (four.x + four.z) + (four.y + four.w);
 }
 
 INLINE uint count_lanes(ivec mask)
 {
-    const int4 four = FOLD_TO_4(PLUS, mask);
+    const int4 four = FOLD_TO_4(int, PLUS, mask);
     return -(four.x + four.y + four.z + four.w);
+}
+
+INLINE bool any_of_four(int4 mask)
+{
+    return (as_long2(mask).x | as_long2(mask).y) != 0;
 }
 
 INLINE bool any_lane(ivec mask)
 {
-    const long2 two = as_long2(FOLD_TO_4(EITHER, mask));
-    return (two.x | two.y) != 0;
+    return any_of_four(FOLD_TO_4(int, EITHER, mask));
+}
+
+/* Fused or not, as the device likes: for sums whose last bit decides nothing stored. */
+INLINE vec add_square(vec sum, vec x)
+{
+#pragma OPENCL FP_CONTRACT ON
+    return x * x + sum;
 }
 
 INLINE int largest_lane(ivec x)
 {
-    int4 four = FOLD_TO_4(LARGER, x);
+    int4 four = FOLD_TO_4(int, LARGER, x);
     four = LARGER(four, four.zwxy);
     return LARGER(four, four.yxwz).x;
 }

@@ -72,6 +72,23 @@ INLINE Values advance(const Tile *tile, const Plan *plan, Values old, vec g)
     return next;
 }
 
+/* A quick test that raises a false alarm only for huge values: one sum of squares, which is finite
+ * if all of them are far from their formats' limits. */
+INLINE bool looks_sound(const Tile *tile, Values next, vec g)
+{
+    const float headroom = FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? 0x1p49F : 1;
+    vec alarm = add_square(g * g, next.param * headroom);
+    if (has(tile, ROLE_ITERATE))
+        alarm = add_square(alarm, next.iterate * headroom);
+    if (has(tile, ROLE_AVERAGE))
+        alarm = add_square(alarm, next.average);
+#define SCREEN_SLOT(name, role, seeds)                                                             \
+    if (has(tile, role))                                                                           \
+        alarm = add_square(alarm, next.state.name);
+    EACH_SLOT(SCREEN_SLOT)
+    return !any_of_four(~(FOLD_TO_4(float, PLUS, alarm) < INFINITY));
+}
+
 INLINE ivec can_store(const Tile *tile, Values next)
 {
     ivec sound = fits(next.param, FORMAT_OF(ROLE_PARAM));
@@ -103,10 +120,10 @@ INLINE uint update_vector(const Tile *tile, const Plan *plan, uint i, vec gradie
     const vec g = condition_gradient(plan, gradient, old.iterate);
     Values next = advance(tile, plan, old, g);
 
-    /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
-    const ivec sound = can_store(tile, next) & fits(g, FORMAT_F32);
     uint held = 0;
-    if (__builtin_expect(any_lane(~sound) || !all_lanes_live(tile, i), 0)) {
+    if (__builtin_expect(!looks_sound(tile, next, g) || !all_lanes_live(tile, i), 0)) {
+        /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
+        const ivec sound = can_store(tile, next) & fits(g, FORMAT_F32);
         const ivec live = live_lanes(tile, i);
         held = count_lanes(live & ~sound);
         if (has(tile, ROLE_ITERATE))

@@ -111,16 +111,13 @@ INLINE ivec live_lanes(const Tile *tile, uint i)
     if (!has(tile, ROLE_ROWS))
         return LANES < (int)lanes;
 
+    const Bytes flags = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS];
     const uint element = tile->tensor.first + i, row_length = tile->tensor.row_length;
-    Bytes flag = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS] + element / row_length;
-    uint column = element % row_length;
+    uint row = element / row_length;
     lanes_of_uint live;
     for (uint lane = 0; lane < WIDTH; lane++) {
-        live.lane[lane] = lane < lanes && *flag ? ~0U : 0;
-        if (++column == row_length) {
-            column = 0;
-            flag++;
-        }
+        row += element + lane == (row + 1) * row_length;
+        live.lane[lane] = lane < lanes && flags[row] ? ~0U : 0;
     }
     return as_ivec(live.whole);
 }

@@ -1,0 +1,5 @@
+add_library(whole_writes MODULE whole_writes.c)
+add_dependencies(test_support whole_writes)
+target_compile_definitions(whole_writes PRIVATE _GNU_SOURCE)
+target_link_libraries(whole_writes PRIVATE OpenCL::OpenCL ${CMAKE_DL_LIBS})
+set_target_properties(whole_writes PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
