@@ -1,22 +1,9 @@
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "fixture.h"
 
 #define SMALL "--hidden 16 --batch 20 --json "
-
-/* A number from the JSON that must be the output's last line. */
-static double result(const char *arguments, const char *key)
-{
-    const char *output = run_train(0, arguments), *line = strstr(output, "\n{");
-    ck_assert_msg(line && strchr(line + 1, '\n') == output + strlen(output) - 1, "%s", output);
-    json_t *summary = json_loads(line, 0, NULL);
-    ck_assert_msg(json_is_number(json_object_get(summary, key)), "no %s in %s", key, line);
-    const double value = json_number_value(json_object_get(summary, key));
-    json_decref(summary);
-    return value;
-}
 
 static const char *read_log(void)
 {
@@ -41,37 +28,31 @@ static double logged(int row, int column)
 
 START_TEST(it_learns_and_ends_with_json)
 {
-    ck_assert_double_eq(result(SMALL "--optimizer 'adam lr=0.03'", "test_accuracy"), 1);
-    ck_assert_double_gt(result(SMALL "--epochs 1", "seconds_per_epoch"), 0);
-}
-END_TEST
-
-START_TEST(it_reaches_86_percent_on_fashion_mnist)
-{
-    unsetenv("FASHION_MNIST");
-    ck_assert_double_ge(result("--json", "test_accuracy"), 0.86);
+    ck_assert_double_eq(train_result(SMALL "--optimizer 'adam lr=0.03'", "test_accuracy"), 1);
+    ck_assert_double_gt(train_result(SMALL "--epochs 1", "seconds_per_epoch"), 0);
 }
 END_TEST
 
 START_TEST(the_seed_alone_decides_the_result)
 {
-    const double loss = result(SMALL "--seed 7", "test_loss");
-    ck_assert_double_eq(result(SMALL "--seed=7", "test_loss"), loss);
-    ck_assert_double_ne(result(SMALL "--seed 8", "test_loss"), loss);
+    const double loss = train_result(SMALL "--seed 7", "test_loss");
+    ck_assert_double_eq(train_result(SMALL "--seed=7", "test_loss"), loss);
+    ck_assert_double_ne(train_result(SMALL "--seed 8", "test_loss"), loss);
 }
 END_TEST
 
 START_TEST(a_batch_larger_than_the_data_is_one_step)
 {
-    ck_assert_double_eq(result(SMALL "--batch 1000 --epochs 2", "steps"), 2);
+    ck_assert_double_eq(train_result(SMALL "--batch 1000 --epochs 2", "steps"), 2);
 }
 END_TEST
 
 START_TEST(biases_follow_their_own_spec)
 {
-    const double still = result(SMALL "--optimizer 'adam lr=0'", "test_loss");
+    const double still = train_result(SMALL "--optimizer 'adam lr=0'", "test_loss");
     ck_assert_double_lt(
-        result(SMALL "--optimizer 'adam lr=0' --bias-optimizer 'sgd lr=0.1'", "test_loss"), still);
+        train_result(SMALL "--optimizer 'adam lr=0' --bias-optimizer 'sgd lr=0.1'", "test_loss"),
+        still);
 }
 END_TEST
 
@@ -165,6 +146,4 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, it_names_its_device_and_keeps_progress_off_a_pipe);
     tcase_add_test(tests, help_lists_the_rules_and_needs_no_device);
     tcase_add_loop_test(tests, a_mistake_is_named, 0, COUNT(mistakes));
-    tcase_add_test(add_data_case(suite, "fashion", "large"),
-                   it_reaches_86_percent_on_fashion_mnist);
 }

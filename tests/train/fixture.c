@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include <ftw.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -90,4 +91,15 @@ void train_says(int status, const char *arguments, const char *words)
 {
     const char *output = run_train(status, arguments);
     HOLDS(output, words);
+}
+
+double train_result(const char *arguments, const char *key)
+{
+    const char *output = run_train(0, arguments), *line = strstr(output, "\n{");
+    ck_assert_msg(line && strchr(line + 1, '\n') == output + strlen(output) - 1, "%s", output);
+    json_t *summary = json_loads(line, 0, NULL);
+    ck_assert_msg(json_is_number(json_object_get(summary, key)), "no %s in %s", key, line);
+    const double value = json_number_value(json_object_get(summary, key));
+    json_decref(summary);
+    return value;
 }

@@ -34,4 +34,7 @@ const char *run_train(int status, const char *arguments);
 /* talweg-train must exit with `status`, and say `words`. */
 void train_says(int status, const char *arguments, const char *words);
 
+/* A number from the JSON that must be the output's last line. */
+double train_result(const char *arguments, const char *key);
+
 #endif
