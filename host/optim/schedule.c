@@ -88,7 +88,8 @@ static uint64_t period_of(const tw_spec *spec, uint64_t span)
 Schedule tw_schedule_of(const tw_spec *spec)
 {
     const uint64_t warmup = (uint64_t)tw_option(spec, OPTION_WARMUP_STEPS);
-    const uint64_t span = tw_max((uint64_t)tw_option(spec, OPTION_TOTAL_STEPS), warmup) - warmup;
+    const uint64_t total = (uint64_t)tw_option(spec, OPTION_TOTAL_STEPS);
+    const uint64_t span = total ? total - warmup : ENDLESS;
     const double start = 1 / tw_option(spec, OPTION_DIV_FACTOR);
     const double end = kind_of(spec) == SCHEDULE_ONE_CYCLE
                            ? start / tw_option(spec, OPTION_FINAL_DIV_FACTOR)

@@ -20,9 +20,11 @@ enum {
     SCHEDULE_ONE_CYCLE
 };
 
+#define ENDLESS (~(uint64_t)0)
+
 typedef struct {
     uint64_t warmup;
-    uint64_t span;   /* the steps after warm-up */
+    uint64_t span;   /* the steps after warm-up; ENDLESS without total_steps */
     uint64_t period; /* of a stair, of the first cosine, or of the final decay */
     uint32_t kind;
     uint32_t period_growth;
@@ -34,8 +36,6 @@ typedef struct {
 /* Falls from 1 to 0 over `span` steps. Counting what is left keeps small rates accurate. */
 static inline float share_left(uint64_t step, uint64_t span)
 {
-    if (span == 0)
-        return 1;
     return step < span ? (float)(span - step) / (float)span : 0;
 }
 
@@ -51,14 +51,14 @@ static inline float between(float low, float share)
     return low + (1 - low) * share;
 }
 
-static inline float cosine_factor(Schedule s, uint64_t step)
+static inline float share_left_until_restart(Schedule s, uint64_t step)
 {
-    uint64_t period = s.period ? s.period : s.span;
-    if (s.period && s.period_growth == 1)
+    uint64_t period = s.period;
+    if (s.period_growth == 1)
         step %= period;
-    for (; s.period && step >= period; period *= s.period_growth)
+    for (; step >= period; period *= s.period_growth)
         step -= period;
-    return between(s.end_factor, half_cosine(share_left(step, period)));
+    return share_left(step, period);
 }
 
 static inline float one_cycle_factor(Schedule s, uint64_t step)
@@ -76,19 +76,24 @@ static inline float schedule_factor(Schedule s, uint64_t taken)
 {
     if (taken < s.warmup)
         return (float)(taken + 1) / (float)s.warmup;
+    if (s.span == 0)
+        return 1;
     const uint64_t step = taken - s.warmup;
+    /* A schedule that runs out at no value of its own keeps the rate of its last step. */
+    const uint64_t held = step < s.span ? step : s.span - 1;
     switch (s.kind) {
     case SCHEDULE_STEP:
     case SCHEDULE_EXPONENTIAL: {
-        const uint64_t stairs = (s.span && step > s.span ? s.span : step) / s.period;
+        const uint64_t stairs = held / s.period;
         return exp(s.log_gamma * (float)stairs);
     }
     case SCHEDULE_LINEAR:
         return between(s.end_factor, share_left(step, s.span));
     case SCHEDULE_COSINE:
-        return cosine_factor(s, step);
+        return between(s.end_factor, half_cosine(s.period ? share_left_until_restart(s, held)
+                                                          : share_left(step, s.span)));
     case SCHEDULE_INVERSE_SQRT:
-        return sqrt((float)(s.warmup ? s.warmup : 1) / (float)(taken + 1));
+        return sqrt((float)(s.warmup ? s.warmup : 1) / (float)(s.warmup + held + 1));
     case SCHEDULE_WSD:
         if (step + s.period <= s.span)
             return 1;
