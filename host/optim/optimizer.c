@@ -79,6 +79,7 @@ void talweg_optimizer_destroy(talweg_optimizer *opt)
     free(opt->tensors);
     free(opt->groups);
     free(opt->spec_text);
+    free(opt->snapshot.rates);
     talweg_device_close(opt->device);
     free(opt);
 }

@@ -13,10 +13,17 @@ typedef enum {
 } tw_displacement;
 
 typedef struct {
+    double lr;
+    Schedule schedule;
+} tw_rate;
+
+typedef struct {
     cl_event arrival; /* NULL unless one was requested */
     Ledger ledger;
     uint64_t attempts;
     bool measured;
+    tw_rate *rates; /* of each group, which may be set again before the snapshot is read */
+    size_t rate_count;
 } tw_snapshot;
 
 struct talweg_optimizer {

@@ -1,6 +1,7 @@
 /* What the device's ledger has to tell: statistics, and elements held back. */
 #include <inttypes.h>
 
+#include "base/array.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 
@@ -36,10 +37,27 @@ static void forget_request(tw_snapshot *snapshot)
     snapshot->arrival = NULL;
 }
 
+static tw_rate rate_of(const tw_group *group)
+{
+    return (tw_rate){tw_option(&group->spec, OPTION_LR), tw_schedule_of(&group->spec)};
+}
+
+/* Gives the snapshot a rate for each group that was added since it was taken. */
+static talweg_status list_rates(talweg_optimizer *opt)
+{
+    tw_snapshot *snapshot = &opt->snapshot;
+    for (; snapshot->rate_count < opt->group_count; snapshot->rate_count++) {
+        TW_TRY(TW_MAKE_ROOM(snapshot->rates, snapshot->rate_count));
+        snapshot->rates[snapshot->rate_count] = rate_of(&opt->groups[snapshot->rate_count]);
+    }
+    return TALWEG_OK;
+}
+
 talweg_status talweg_stats_request(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
     tw_snapshot *snapshot = &opt->snapshot;
+    TW_TRY(list_rates(opt));
     cl_event arrival;
     TW_TRY(TW_CL(clEnqueueReadBuffer, opt->device->queue, opt->ledger.handle, CL_FALSE, 0,
                  sizeof snapshot->ledger, &snapshot->ledger, 0, NULL, &arrival));
@@ -47,6 +65,8 @@ talweg_status talweg_stats_request(talweg_optimizer *opt)
     snapshot->arrival = arrival;
     snapshot->attempts = opt->attempts;
     snapshot->measured = opt->last_step_measured;
+    for (size_t i = 0; i < opt->group_count; i++)
+        snapshot->rates[i] = rate_of(&opt->groups[i]);
     return TW_CL(clFlush, opt->device->queue);
 }
 
@@ -62,20 +82,18 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     size_t index;
     TW_TRY(tw_find_group(&index, opt, group));
     tw_snapshot *snapshot = &opt->snapshot;
-    if (!snapshot->arrival)
-        TW_TRY(talweg_stats_request(opt));
+    TW_TRY(snapshot->arrival ? list_rates(opt) : talweg_stats_request(opt));
     TW_TRY(TW_CL(clWaitForEvents, 1, &snapshot->arrival));
     forget_request(snapshot);
 
     const Ledger *ledger = &snapshot->ledger;
-    const tw_spec *spec = &opt->groups[index].spec;
+    const tw_rate rate = snapshot->rates[index];
     const uint64_t step = snapshot->attempts - ledger->skipped;
     *out = (talweg_stats){
         .step = step,
         .skipped = ledger->skipped,
         .held_back = held_count(ledger),
-        .lr =
-            tw_option(spec, OPTION_LR) * schedule_factor(tw_schedule_of(spec), tw_max(step, 1) - 1),
+        .lr = rate.lr * schedule_factor(rate.schedule, tw_max(step, 1) - 1),
         .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
         .loss_scale = ledger->loss_scale,
     };
