@@ -112,6 +112,31 @@ static talweg_status draft_all_groups(tw_group *drafts, size_t count, change wan
     return found ? TALWEG_OK : draft_group(&drafts[0], wanted, true);
 }
 
+/* A group's own copy is what a later change to that group is checked against. */
+static void share_globals(tw_group *groups, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
+            groups[i].spec.values[tw_common_index(&groups[i].spec, option)] =
+                tw_option(&groups[0].spec, option);
+}
+
+/* A mean that is turned on during a run cannot hold the iterates that are gone. */
+static talweg_status postpone_new_means(talweg_optimizer *opt, tw_group *drafts)
+{
+    for (size_t i = 0; i < opt->allocated_count; i++) {
+        talweg_tensor *tensor = opt->tensors[i];
+        tw_spec *spec = &drafts[tensor->group].spec;
+        if (!tw_is_on(spec, OPTION_MEAN) || tw_is_on(&tw_group_of(tensor)->spec, OPTION_MEAN))
+            continue;
+        uint64_t steps;
+        TW_TRY(talweg_get_steps(&steps, tensor));
+        if (steps > 0 && (double)steps >= tw_option(spec, OPTION_MEAN_START))
+            TW_TRY(tw_spec_set(spec, "mean_start", (double)steps + 1));
+    }
+    return TALWEG_OK;
+}
+
 static talweg_status apply(talweg_optimizer *opt, const char *group, change wanted)
 {
     size_t index;
@@ -122,6 +147,9 @@ static talweg_status apply(talweg_optimizer *opt, const char *group, change want
     memcpy(drafts, opt->groups, opt->group_count * sizeof *drafts);
     talweg_status status = group ? draft_group(&drafts[index], wanted, index == 0)
                                  : draft_all_groups(drafts, opt->group_count, wanted);
+    share_globals(drafts, opt->group_count);
+    if (status == TALWEG_OK)
+        status = postpone_new_means(opt, drafts);
     if (status == TALWEG_OK)
         status = tw_adopt_groups(opt, drafts);
     free(drafts);
