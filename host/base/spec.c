@@ -4,10 +4,11 @@
 
 #include "base/error.h"
 
-/* Text pasted from a web page or saved by an editor brings no-break spaces and byte-order marks. */
+/* Pasted or saved text brings no-break, narrow and zero-width spaces, and byte-order marks. */
 static size_t space_length(const char *at)
 {
-    static const char *const spaces[] = {" ", "\t", "\n", "\r", "\xC2\xA0", "\xEF\xBB\xBF"};
+    static const char *const spaces[] = {
+        " ", "\t", "\n", "\r", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x8B", "\xEF\xBB\xBF"};
     for (size_t i = 0; i < TW_COUNT(spaces); i++)
         if (strncmp(at, spaces[i], strlen(spaces[i])) == 0)
             return strlen(spaces[i]);
@@ -103,6 +104,10 @@ static talweg_status parse_option(tw_spec *spec, bool *seen, const char **at)
         *at = skip_spaces(*at + 1);
         value = take_word(at);
     }
+    if (value.length && **at == '=' && index_of(spec, value) < 0)
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s: cannot read \"%s=%.*s=\"; separate options with spaces or commas",
+                       spec->owner, option->name, value.length, value.start);
     if (!value.length || **at == '=')
         return TW_FAIL(TALWEG_INVALID, "%s: %s has no value; write %s=VALUE", spec->owner,
                        option->name, option->name);
