@@ -108,13 +108,15 @@ static talweg_status refuse(const talweg_option *option, const char *owner, tw_w
     return TALWEG_INVALID;
 }
 
+static bool takes_number(const talweg_option *option, double value)
+{
+    return takes_numbers(option) && in_range(option->range, value) &&
+           (option->kind != TALWEG_INTEGER || value == floor(value));
+}
+
 talweg_status tw_option_check(const talweg_option *option, const char *owner, double value)
 {
-    const bool allowed = takes_numbers(option)
-                             ? in_range(option->range, value) &&
-                                   (option->kind != TALWEG_INTEGER || value == floor(value))
-                             : word_for(option, value).length > 0;
-    if (allowed)
+    if (takes_number(option, value) || word_for(option, value).length > 0)
         return TALWEG_OK;
     const tw_number_text number = tw_format_number(value);
     return refuse(option, owner, tw_word_of(number.text));
@@ -130,9 +132,8 @@ talweg_status tw_option_parse(double *out, const talweg_option *option, const ch
         }
     const char *end;
     const double value = tw_parse_number(text.start, &end);
-    if (!takes_numbers(option) || end != text.start + text.length)
+    if (!takes_number(option, value) || end != text.start + text.length)
         return refuse(option, owner, text);
-    TW_TRY(tw_option_check(option, owner, value));
     *out = value;
     return TALWEG_OK;
 }

@@ -71,6 +71,8 @@ talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *drafts)
         opt->bindings_unchecked |= tw_option(&drafts[i].spec, OPTION_ZERO_GRAD) !=
                                    tw_option(&opt->groups[i].spec, OPTION_ZERO_GRAD);
     }
+    for (size_t i = 1; i < opt->group_count; i++)
+        tw_copy_globals(&drafts[i].spec, &drafts[0].spec);
     const bool measured = tw_measures_norm(opt);
     swap_groups(opt, drafts);
     const tw_group *before = drafts;
@@ -90,11 +92,26 @@ talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *drafts)
     return status;
 }
 
+/* The text may be a whole spec, as talweg_get_spec gives it. */
+static talweg_status parse_options(tw_group *draft, const char *text)
+{
+    const char *options;
+    const tw_word name = tw_spec_name(text, &options);
+    if (tw_word_is(name, draft->rule->name))
+        return tw_spec_parse(&draft->spec, options);
+    if (tw_rule_named(NULL, name))
+        return TW_FAIL(TALWEG_INVALID,
+                       "group \"%s\" cannot change its rule from %s to %.*s; create another "
+                       "optimizer",
+                       draft->name, draft->rule->name, name.length, name.start);
+    return tw_spec_parse(&draft->spec, text);
+}
+
 static talweg_status draft_group(tw_group *draft, change wanted, bool may_change_globals)
 {
     const tw_spec before = draft->spec;
     TW_TRY(wanted.key ? tw_spec_set(&draft->spec, wanted.key, wanted.value)
-                      : tw_spec_parse(&draft->spec, wanted.options));
+                      : parse_options(draft, wanted.options));
     if (!may_change_globals)
         TW_TRY(tw_check_globals_kept(&draft->spec, &before));
     return tw_group_settle(draft, &before);
@@ -179,11 +196,8 @@ talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group, 
     TW_TRY(tw_find_group(&index, opt, group));
     const tw_spec *spec = &opt->groups[index].spec;
     TW_TRY(tw_spec_find(&index, spec, tw_word_of(key)));
-    if (index >= tw_common_index(spec, FIRST_GLOBAL_OPTION))
-        *out = tw_option(tw_globals(opt), index - tw_own_option_count(spec));
-    else
-        *out = index == tw_common_index(spec, OPTION_LOOKAHEAD) ? tw_lookahead(spec)
-                                                                : spec->values[index];
+    *out =
+        index == tw_common_index(spec, OPTION_LOOKAHEAD) ? tw_lookahead(spec) : spec->values[index];
     return TALWEG_OK;
 }
 
@@ -191,13 +205,13 @@ talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group, 
 static talweg_status print_spec(FILE *out, const tw_group *group, const tw_group *parent)
 {
     const tw_spec *spec = &group->spec;
-    tw_group plain = *group;
+    tw_spec inherited = *spec;
     if (parent)
-        TW_TRY(tw_group_init(&plain, group->rule, parent, ""));
+        TW_TRY(tw_inherit(&inherited, group->rule, parent));
     fputs(group->rule->name, out);
     const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
     for (size_t i = 0; i < end; i++)
-        if (spec->given[i] || spec->values[i] != plain.spec.values[i])
+        if (spec->given[i] || spec->values[i] != inherited.values[i])
             tw_spec_print_option(out, spec, i);
     return TALWEG_OK;
 }

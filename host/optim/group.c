@@ -9,17 +9,36 @@ static bool same_option(const tw_spec *a, const tw_spec *b, tw_common_option opt
     return tw_option(a, option) == tw_option(b, option);
 }
 
+static void copy_option(tw_spec *spec, const tw_spec *from, tw_common_option option)
+{
+    spec->values[tw_common_index(spec, option)] = tw_option(from, option);
+    spec->given[tw_common_index(spec, option)] = from->given[tw_common_index(from, option)];
+}
+
+void tw_copy_globals(tw_spec *spec, const tw_spec *from)
+{
+    for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
+        copy_option(spec, from, option);
+}
+
 /* Under another rule, the rate and the look-ahead would mean something else. */
 static void inherit_common_options(tw_spec *spec, const tw_spec *parent)
 {
-    for (unsigned option = 0; option < OPTION_COUNT; option++) {
-        const bool given = parent->given[tw_common_index(parent, option)];
-        if (option >= FIRST_GLOBAL_OPTION ||
-            (given && option != OPTION_LR && option != OPTION_LOOKAHEAD)) {
-            spec->values[tw_common_index(spec, option)] = tw_option(parent, option);
-            spec->given[tw_common_index(spec, option)] = given;
-        }
-    }
+    for (unsigned option = 0; option < FIRST_GLOBAL_OPTION; option++)
+        if (parent->given[tw_common_index(parent, option)] && option != OPTION_LR &&
+            option != OPTION_LOOKAHEAD)
+            copy_option(spec, parent, option);
+    tw_copy_globals(spec, parent);
+}
+
+talweg_status tw_inherit(tw_spec *out, const talweg_rule *rule, const tw_group *parent)
+{
+    TW_TRY(tw_rule_spec(out, rule));
+    if (parent && parent->rule == rule)
+        *out = parent->spec;
+    else if (parent)
+        inherit_common_options(out, &parent->spec);
+    return TALWEG_OK;
 }
 
 talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before)
@@ -37,12 +56,7 @@ talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_gro
                             const char *options)
 {
     tw_spec inherited;
-    TW_TRY(tw_rule_spec(&inherited, rule));
-    if (parent && parent->rule == rule)
-        inherited = parent->spec;
-    else if (parent)
-        inherit_common_options(&inherited, &parent->spec);
-
+    TW_TRY(tw_inherit(&inherited, rule, parent));
     *out = (tw_group){.rule = rule, .spec = inherited};
     TW_TRY(tw_spec_parse(&out->spec, options));
     if (parent)

@@ -15,12 +15,16 @@ typedef struct {
     bool has_tensors;
 } tw_group;
 
-/* Leaves the name NULL. `parent` is the group "default", or NULL for that group itself. */
+/* What a group's options start as. `parent` is the group "default", or NULL for that group. */
+talweg_status tw_inherit(tw_spec *out, const talweg_rule *rule, const tw_group *parent);
+/* Leaves the name NULL. */
 talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
                             const char *options);
 
 /* Checks a group whose spec was just changed from `before`, and works out its roles. */
 talweg_status tw_group_settle(tw_group *group, const tw_spec *before);
+/* Every group holds a copy of the options of the whole optimizer. */
+void tw_copy_globals(tw_spec *spec, const tw_spec *from);
 /* Refuses a change to an option of the whole optimizer. */
 talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
 

@@ -96,7 +96,7 @@ TALWEG_API talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps);
 
 /* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
- * or 1, and a choice is its index. */
+ * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2. */
 
 TALWEG_API talweg_status talweg_set(talweg_optimizer *opt, const char *group, const char *key,
                                     double value);
