@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "optim/optimizer.h"
+#include "store/format.h"
 
 typedef struct {
     tw_extent extent;
@@ -37,7 +38,7 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
     if (status != TALWEG_OK)
         return TW_FAIL(status, "tensor \"%s\", role \"%s\": %s", tensor->name, role,
                        talweg_last_error());
-    tensor->owner->bindings_unchecked = true;
+    tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
     tw_bank_refresh(tensor);
     return TALWEG_OK;
 }
@@ -71,13 +72,22 @@ static int compare_claims(const void *left, const void *right)
     return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
-/* Two work-groups on the same bytes would race. */
-static talweg_status check_disjoint(const talweg_optimizer *opt, claim *claims)
+/* Our own buffers count too, since a caller can bind one tensor to a view of another. */
+static tw_extent extent_of(const talweg_tensor *tensor, unsigned role)
+{
+    if (tensor->bound & ROLE_BIT(role))
+        return tensor->bindings[role].extent;
+    const talweg_view view = tw_view(tensor, role);
+    const size_t size = tw_element_size(tensor->formats[role]);
+    return (tw_extent){view.buffer, view.offset * size, (view.offset + tensor->count) * size};
+}
+
+static talweg_status find_overlap(const talweg_optimizer *opt, claim *claims)
 {
     size_t count = 0;
     for (size_t i = 0; i < opt->tensor_count; i++)
         for (unsigned role = ROLE_PARAM; role <= ROLE_GRAD; role++) {
-            const tw_extent extent = opt->tensors[i]->bindings[role].extent;
+            const tw_extent extent = extent_of(opt->tensors[i], role);
             if (extent.begin < extent.end)
                 claims[count++] = (claim){extent, opt->tensors[i], role};
         }
@@ -94,6 +104,17 @@ static talweg_status check_disjoint(const talweg_optimizer *opt, claim *claims)
     return TALWEG_OK;
 }
 
+talweg_status tw_check_disjoint(talweg_optimizer *opt)
+{
+    if (!opt->overlap_unchecked)
+        return TALWEG_OK;
+    claim *claims = malloc(2 * opt->tensor_count * sizeof *claims);
+    const talweg_status status = claims ? find_overlap(opt, claims) : TW_OUT_OF_MEMORY();
+    free(claims);
+    opt->overlap_unchecked = status != TALWEG_OK;
+    return status;
+}
+
 talweg_status tw_check_bindings(talweg_optimizer *opt)
 {
     if (!opt->bindings_unchecked)
@@ -105,9 +126,6 @@ talweg_status tw_check_bindings(talweg_optimizer *opt)
         if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
             TW_TRY(tw_check_grad_writable(tensor));
     }
-    claim *claims = malloc((2 * opt->tensor_count + 1) * sizeof *claims);
-    const talweg_status status = claims ? check_disjoint(opt, claims) : TW_OUT_OF_MEMORY();
-    free(claims);
-    opt->bindings_unchecked = status != TALWEG_OK;
-    return status;
+    opt->bindings_unchecked = false;
+    return TALWEG_OK;
 }

@@ -51,7 +51,7 @@ struct talweg_optimizer {
     char *spec_text;
 
     /* What the next step has to catch up with. */
-    bool settings_stale, bindings_unchecked, someone_sits_out;
+    bool settings_stale, bindings_unchecked, overlap_unchecked, someone_sits_out;
 };
 
 static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
@@ -108,6 +108,8 @@ talweg_status tw_put_back(talweg_optimizer *opt);
 
 /* Whether a step can use the buffers that are bound. Free unless something has changed. */
 talweg_status tw_check_bindings(talweg_optimizer *opt);
+/* Refuses roles on the same bytes, where work-groups would race. All tensors are allocated. */
+talweg_status tw_check_disjoint(talweg_optimizer *opt);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 

@@ -21,6 +21,7 @@ talweg_status tw_catch_up(talweg_optimizer *opt)
 {
     if (opt->allocated_count < opt->tensor_count)
         return tw_check_allocated(opt->tensors[opt->allocated_count]);
+    TW_TRY(tw_check_disjoint(opt));
     if (opt->settings_stale)
         TW_TRY(upload_settings(opt));
     opt->settings_stale = false;
