@@ -1,5 +1,6 @@
 #include "store/tensor.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +14,11 @@ talweg_status tw_check_name(const char *kind, const char *name)
         return TW_FAIL(TALWEG_INVALID, "a %s's name must have 1 to %d bytes: \"%.40s\"", kind,
                        TALWEG_MAX_NAME, name);
     /* A name that JSON cannot hold would surface only at the first checkpoint. */
+    errno = 0;
     json_t *as_json = json_string(name);
     json_decref(as_json);
+    if (!as_json && errno == ENOMEM)
+        return TW_OUT_OF_MEMORY();
     if (!as_json)
         return TW_FAIL(TALWEG_INVALID, "a %s's name must be UTF-8: \"%.40s\"", kind, name);
     return TALWEG_OK;
