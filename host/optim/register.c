@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "optim/optimizer.h"
+#include "optim/own_names.h"
 
 enum {
     MAX_IDENTIFIER = 31
@@ -20,10 +21,41 @@ static talweg_status check_identifier(const char *rule, const char *kind, const 
                    rule, kind, name, MAX_IDENTIFIER - 1);
 }
 
+/* Options and slots become fields of structs. */
+static talweg_status check_field(const char *rule, const char *kind, const char *name)
+{
+    static const char keywords[] =
+        " auto bool break case char const constant continue default do double else enum extern "
+        "false float for generic global goto half if inline int kernel local long private register "
+        "restrict return short signed sizeof static struct switch true typedef union unsigned "
+        "unused void volatile while ";
+    TW_TRY(check_identifier(rule, kind, name));
+    char spaced[MAX_IDENTIFIER + 3];
+    snprintf(spaced, sizeof spaced, " %s ", name);
+    if (!strstr(keywords, spaced))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "%s: the %s name \"%s\" is reserved in kernels; choose another",
+                   rule, kind, name);
+}
+
+/* Words go into specs, which must parse again. */
+static talweg_status check_words(const char *rule, const char *words)
+{
+    while (words && *(words += strspn(words, " "))) {
+        const int length = (int)strcspn(words, " ");
+        char word[MAX_IDENTIFIER + 2];
+        snprintf(word, sizeof word, "%.*s", length, words);
+        TW_TRY(check_identifier(rule, "choice", word));
+        words += length;
+    }
+    return TALWEG_OK;
+}
+
 static talweg_status check_option(const talweg_rule *rule, const tw_spec *earlier,
                                   const talweg_option *option)
 {
-    TW_TRY(check_identifier(rule->name, "option", option->name));
+    TW_TRY(check_field(rule->name, "option", option->name));
+    TW_TRY(check_words(rule->name, option->words));
     if (tw_spec_index(earlier, option->name) >= 0 || strcmp(option->name, "t") == 0)
         return TW_FAIL(TALWEG_INVALID,
                        "%s: the option name \"%s\" is taken; to change the default of an option "
@@ -45,9 +77,6 @@ static talweg_status check_options(const talweg_rule *rule)
     tw_spec earlier = {0};
     tw_spec_add(&earlier, tw_common_options);
     for (const talweg_option *option = rule->options; option && option->name; option++) {
-        if (option - rule->options == TALWEG_MAX_RULE_OPTIONS)
-            return TW_FAIL(TALWEG_INVALID, "%s: a rule can have at most %d options", rule->name,
-                           TALWEG_MAX_RULE_OPTIONS);
         TW_TRY(check_option(rule, &earlier, option));
         earlier.options[earlier.count++] = option;
     }
@@ -63,7 +92,7 @@ static bool is_own_option(const tw_spec *spec, const char *name)
 static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, unsigned index)
 {
     const talweg_slot *slot = &rule->slots[index];
-    TW_TRY(check_identifier(rule->name, "slot", slot->name));
+    TW_TRY(check_field(rule->name, "slot", slot->name));
     for (unsigned role = 0; role < ROLE_SLOT + index; role++)
         if (strcmp(slot->name, tw_role_name(rule, role)) == 0)
             return TW_FAIL(TALWEG_INVALID, "%s: the slot name \"%s\" is taken", rule->name,
@@ -77,7 +106,7 @@ static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, un
                        rule->name, slot->name, slot->needs);
     if (!slot->initial || tw_spec_index(spec, slot->initial) >= 0)
         return TALWEG_OK;
-    const talweg_option any_number = {.name = slot->name};
+    const talweg_option any_number = {.name = slot->name, .range = "[-3e38, 3e38]"};
     double unused;
     return tw_option_parse(&unused, &any_number, rule->name, tw_word_of(slot->initial));
 }
@@ -87,6 +116,12 @@ static talweg_status check_rule(const talweg_rule *rule)
     TW_TRY(check_identifier("talweg_register_rule", "rule", rule->name));
     if (tw_rule_named(NULL, tw_word_of(rule->name)))
         return TW_FAIL(TALWEG_INVALID, "%s is a built-in rule; choose another name", rule->name);
+    if (!strstr(rule->source, "rule_update"))
+        return TW_FAIL(
+            TALWEG_INVALID,
+            "%s: the source must define vec rule_update(vec w, vec g, State *s, Options o)",
+            rule->name);
+    TW_TRY(tw_check_option_count(rule));
     TW_TRY(check_options(rule));
     if (tw_slot_count(rule) > TALWEG_MAX_SLOTS)
         return TW_FAIL(TALWEG_INVALID, "%s: a rule can have at most %d slots", rule->name,
@@ -169,20 +204,37 @@ static tw_registered_rule *copy_rule(const talweg_rule *rule)
     return copy;
 }
 
+static talweg_status keep_rule(talweg_device *device, const talweg_rule *rule)
+{
+    tw_registered_rule *copy = copy_rule(rule);
+    if (!copy)
+        return TW_OUT_OF_MEMORY();
+    mtx_lock(&device->lock);
+    for (tw_keepsake *kept = device->rules; kept; kept = kept->next) {
+        tw_registered_rule *earlier = (tw_registered_rule *)kept;
+        earlier->replaced |= strcmp(earlier->rule.name, rule->name) == 0;
+    }
+    copy->keepsake.next = device->rules;
+    device->rules = &copy->keepsake;
+    mtx_unlock(&device->lock);
+    return TALWEG_OK;
+}
+
 talweg_status talweg_register_rule(talweg_device *device, const talweg_rule *rule)
 {
     TW_REQUIRE(device);
     TW_REQUIRE(rule);
     TW_REQUIRE(rule->name);
     TW_REQUIRE(rule->source);
-    TW_TRY(check_rule(rule));
-    TW_TRY(try_compiling(device, rule));
-    tw_registered_rule *copy = copy_rule(rule);
-    if (!copy)
-        return TW_OUT_OF_MEMORY();
-    mtx_lock(&device->lock);
-    copy->keepsake.next = device->rules;
-    device->rules = &copy->keepsake;
-    mtx_unlock(&device->lock);
-    return TALWEG_OK;
+    char *source;
+    TW_TRY(tw_isolate_own_names(&source, rule->source));
+    talweg_rule isolated = *rule;
+    isolated.source = source;
+    talweg_status status = check_rule(&isolated);
+    if (status == TALWEG_OK)
+        status = try_compiling(device, &isolated);
+    if (status == TALWEG_OK)
+        status = keep_rule(device, &isolated);
+    free(source);
+    return status;
 }

@@ -15,13 +15,12 @@ const talweg_rule *talweg_rule_at(talweg_device *device, size_t index)
         return NULL;
     mtx_lock(&device->lock);
     const tw_keepsake *kept = device->rules;
-    for (; kept && index > 0; index--)
+    while (kept && (((const tw_registered_rule *)kept)->replaced || index-- > 0))
         kept = kept->next;
     mtx_unlock(&device->lock);
     return kept ? &((const tw_registered_rule *)kept)->rule : NULL;
 }
 
-/* Registered rules are listed newest first, so registering a name again replaces it. */
 const talweg_rule *tw_rule_named(talweg_device *device, tw_word name)
 {
     for (size_t i = 0;; i++) {
@@ -46,8 +45,18 @@ talweg_status tw_rule_find(const talweg_rule **out, talweg_device *device, tw_wo
     return TALWEG_INVALID;
 }
 
+talweg_status tw_check_option_count(const talweg_rule *rule)
+{
+    for (size_t i = 0; rule->options && rule->options[i].name; i++)
+        if (i == TALWEG_MAX_RULE_OPTIONS)
+            return TW_FAIL(TALWEG_INVALID, "%s: a rule can have at most %d options", rule->name,
+                           TALWEG_MAX_RULE_OPTIONS);
+    return TALWEG_OK;
+}
+
 talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule)
 {
+    TW_TRY(tw_check_option_count(rule));
     *out = (tw_spec){.owner = rule->name};
     tw_spec_add(out, rule->options);
     tw_spec_add(out, tw_common_options);

@@ -14,7 +14,8 @@ typedef struct {
     talweg_rule rule;
     talweg_option options[TALWEG_MAX_RULE_OPTIONS + 1];
     talweg_slot slots[TALWEG_MAX_SLOTS + 1];
-    char text[]; /* every string that the above point to */
+    bool replaced; /* by a later rule of its name; optimizers may still use it */
+    char text[];   /* every string that the above point to */
 } tw_registered_rule;
 
 /* NULL if there is none. `device` may be NULL, for the built-in rules alone. */
@@ -22,6 +23,7 @@ const talweg_rule *tw_rule_named(talweg_device *device, tw_word name);
 /* The same, refusing an unknown name with the list of rules. */
 talweg_status tw_rule_find(const talweg_rule **out, talweg_device *device, tw_word name);
 
+talweg_status tw_check_option_count(const talweg_rule *rule);
 /* The rule's options and then the common ones, at the rule's defaults. */
 talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule);
 
