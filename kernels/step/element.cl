@@ -14,6 +14,16 @@ INLINE vec load_or(const Tile *tile, const Plan *plan, uint role, uint i, bool s
     return !seeds || plan->seeded & ROLE_BIT(role) ? load(tile, role, i) : weights;
 }
 
+INLINE void fetch_values_ahead(const Tile *tile, uint i)
+{
+    fetch_ahead(tile, ROLE_PARAM, i);
+    fetch_ahead(tile, ROLE_MASTER, i);
+    fetch_ahead(tile, ROLE_ITERATE, i);
+    fetch_ahead(tile, ROLE_AVERAGE, i);
+#define FETCH_SLOT(name, role, seeds) fetch_ahead(tile, role, i);
+    EACH_SLOT(FETCH_SLOT)
+}
+
 /* Leaves out `param` under look-ahead, where a step only writes it. */
 INLINE Values load_values(const Tile *tile, const Plan *plan, uint i)
 {

@@ -10,6 +10,7 @@ kernel void measure(BANK_ARGUMENTS)
 
     Squares squares = {(vec)0, (vec)0, (vec)0};
     FOR_EACH_VECTOR (i, &tile) {
+        fetch_ahead(&tile, ROLE_GRAD, i);
         vec g = load(&tile, ROLE_GRAD, i);
         if (!all_lanes_live(&tile, i))
             g = live_lanes(&tile, i) ? g : (vec)0;

@@ -1,6 +1,8 @@
 /* A tile's roles as fp32 vectors, whatever their storage format. `role` is always a constant, so
  * each call compiles to the code of one format. */
 
+#define PREFETCH_BYTES 1024
+#define HINT 3
 #define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> 4 * (role)) & 15)
 #define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
 
@@ -43,6 +45,16 @@ INLINE global ushort *q8_base(const Tile *tile, uint role, uint i)
 {
     return (global ushort *)(tile->roles[role] + tile->state_capacity) +
            place(tile, role, i) / Q8_BLOCK;
+}
+
+/* A CPU's window of instructions spans too few turns of a step's loop to keep memory busy. */
+INLINE void fetch_ahead(const Tile *tile, uint role, uint i)
+{
+#if !GPU && (defined __x86_64__ || defined __aarch64__)
+    const uint format = FORMAT_OF(role), size = format == FORMAT_F32 ? 4 : IS_Q8(format) ? 1 : 2;
+    if (has(tile, role))
+        __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + PREFETCH_BYTES, 0, HINT);
+#endif
 }
 
 INLINE vec load(const Tile *tile, uint role, uint i)
