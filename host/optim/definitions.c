@@ -13,6 +13,15 @@ static void define_walk(FILE *out, tw_profile profile)
     fprintf(out, "#define TILE_SIZE %zuU\n", tw_tile_size(profile));
 }
 
+static bool is_all_bf16(const tw_bank *bank, uint32_t roles)
+{
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (roles & ROLE_BIT(role) &&
+            (bank->formats[role] == FORMAT_F32 || bank->formats[role] == FORMAT_F16))
+            return false;
+    return true;
+}
+
 static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles)
 {
     uint64_t formats = 0;
@@ -22,6 +31,7 @@ static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles)
     fprintf(out, "#define ROLE_FORMATS 0x%" PRIx64 "UL\n", formats);
     fprintf(out, "#define BANK_ROLES 0x%x\n", roles & tw_bank_roles(bank));
     fprintf(out, "#define SHARED_ROLES 0x%x\n", roles & tw_bank_shared_roles(bank));
+    fprintf(out, "#define PAIRED %d\n", is_all_bf16(bank, roles & tw_bank_roles(bank)));
     fprintf(out, "#define BOUND_ROLES 0x%x\n", bank->bound);
 }
 

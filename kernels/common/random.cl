@@ -14,16 +14,21 @@ INLINE uint random_key(uint seed, ulong step, uint name_key)
     return scramble(scramble(scramble(seed ^ name_key) + (uint)step) + (uint)(step >> 32));
 }
 
-/* One hash for each element, which all its roles share. */
-INLINE uvec element_noise(uint key, uint first_element)
+/* A hash for each element would cost as much as the rule. So 16 elements share one, and each of
+ * them multiplies it, for each role, by an odd number of its own. */
+typedef struct {
+    uint hash;
+    uint first; /* the vector's place among those 16 */
+} Noise;
+
+INLINE Noise noise_at(uint key, uint element)
 {
-    uvec x = first_element * GOLDEN + key + as_uvec(LANES) * GOLDEN;
-    x = (x ^ x >> 16) * 0x7FEB352DU;
-    return x ^ x >> 15;
+    return (Noise){scramble(element / 16 * GOLDEN + key), element % 16 / WIDTH * WIDTH};
 }
 
-/* The hash's last round, with a multiplier for each role. Only the high bits are good. */
-INLINE uvec role_noise(uvec noise, uint role)
+/* Only the high bits are good. */
+INLINE uvec random_bits(Noise noise, uint role)
 {
-    return noise * (scramble(role + 1) | 1);
+    const uvec spread = (16 * role + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
+    return noise.hash * (spread ^ spread >> 15 | 1);
 }

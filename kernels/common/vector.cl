@@ -31,14 +31,26 @@ typedef WIDE(uint) uvec;
 
 /* FOLD_TO_4(type, f, x) combines the halves of x with f until four lanes are left. */
 #if WIDTH == 16
-#define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#define HALF_WIDTH 8
+#define IN_ORDER (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 #define FOLD_TO_4(type, f, x) FOLD(type##8, type##4, f, FOLD(type##16, type##8, f, x))
 #elif WIDTH == 8
-#define LANES (ivec)(0, 1, 2, 3, 4, 5, 6, 7)
+#define HALF_WIDTH 4
+#define IN_ORDER (ivec)(0, 1, 2, 3, 4, 5, 6, 7)
 #define FOLD_TO_4(type, f, x) FOLD(type##8, type##4, f, x)
 #else
-#define LANES (ivec)(0, 1, 2, 3)
+#define IN_ORDER (ivec)(0, 1, 2, 3)
 #define FOLD_TO_4(type, f, x) (x)
+#endif
+
+/* Which element each lane holds. Where every role is made of bf16s, they are cheapest to widen in
+ * pairs: the even elements fill the first half of the lanes, and the odd ones the second. */
+#if PAIRED
+#define LANES (IN_ORDER % HALF_WIDTH * 2 + IN_ORDER / HALF_WIDTH)
+#define LANE_OF(element) ((element) / 2 + (element) % 2 * HALF_WIDTH)
+#else
+#define LANES IN_ORDER
+#define LANE_OF(element) (element)
 #endif
 
 #define PLUS(a, b) ((a) + (b))
@@ -72,13 +84,6 @@ INLINE vec add_square(vec sum, vec x)
 {
 #pragma OPENCL FP_CONTRACT ON
     return x * x + sum;
-}
-
-INLINE int largest_lane(ivec x)
-{
-    int4 four = FOLD_TO_4(int, LARGER, x);
-    four = LARGER(four, four.zwxy);
-    return LARGER(four, four.yxwz).x;
 }
 
 /* Unlike clamp, this lets NaN through for the guard to see. */

@@ -39,7 +39,7 @@ INLINE Values load_values(const Tile *tile, const Plan *plan, uint i)
 
 INLINE void store_values(const Tile *tile, const Plan *plan, uint i, Values next)
 {
-    const uvec noise = element_noise(plan->random_key, tile->tensor.first + i);
+    const Noise noise = noise_at(plan->random_key, tile->tensor.first + i);
     store_param(tile, i, next.param, noise);
     if (has(tile, ROLE_ITERATE))
         store_nearest(tile, ROLE_ITERATE, i, next.iterate);
@@ -70,7 +70,7 @@ INLINE vec constrain(const Plan *plan, vec w)
 INLINE Values advance(const Tile *tile, const Plan *plan, Values old, vec g)
 {
     Values next = old;
-    const vec decayed = old.iterate - plan->decoupled_decay * old.iterate;
+    const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
     const vec w = constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
     next.param = next.iterate = w;
     if (has(tile, ROLE_ITERATE))

@@ -23,7 +23,7 @@ typedef struct {
 /* One step of a moving average. It takes 1 - beta, which fp32 holds far better than beta. */
 INLINE vec blend(vec average, vec sample, float one_minus_beta)
 {
-    return (average - one_minus_beta * average) + one_minus_beta * sample;
+    return fma(one_minus_beta, sample, fma(-one_minus_beta, average, average));
 }
 
 /* 1 - beta^t */

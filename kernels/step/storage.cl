@@ -2,7 +2,6 @@
  * each call compiles to the code of one format. */
 
 #define PREFETCH_BYTES 1024
-#define HINT 3
 #define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> 4 * (role)) & 15)
 #define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
 
@@ -53,7 +52,7 @@ INLINE void fetch_ahead(const Tile *tile, uint role, uint i)
 #if !GPU && (defined __x86_64__ || defined __aarch64__)
     const uint format = FORMAT_OF(role), size = format == FORMAT_F32 ? 4 : IS_Q8(format) ? 1 : 2;
     if (has(tile, role))
-        __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + PREFETCH_BYTES, 0, HINT);
+        __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + PREFETCH_BYTES);
 #endif
 }
 
@@ -78,18 +77,18 @@ INLINE void store_nearest(const Tile *tile, uint role, uint i, vec x)
 }
 
 /* Rounds at random, so that changes below the format's precision still add up. */
-INLINE void store(const Tile *tile, uint role, uint i, vec x, uvec noise)
+INLINE void store(const Tile *tile, uint role, uint i, vec x, Noise noise)
 {
     const uint format = FORMAT_OF(role);
-    noise = role_noise(noise, role);
+    const uvec bits = random_bits(noise, role);
     if (IS_Q8(format)) {
-        uint base;
-        *q8_codes(tile, role, i) = to_q8(x, &base, format, noise);
+        ushort base;
+        *q8_codes(tile, role, i) = to_q8(x, &base, format, bits);
         *q8_base(tile, role, i) = base;
     } else if (format == FORMAT_BF16) {
-        store_16(tile, role, i, to_bf16_randomly(x, noise));
+        store_16(tile, role, i, to_bf16_randomly(x, bits));
     } else if (format == FORMAT_F16) {
-        store_16(tile, role, i, to_f16_randomly(x, noise));
+        store_16(tile, role, i, to_f16_randomly(x, bits));
     } else {
         store_32(tile, role, i, as_uvec(x));
     }
@@ -108,7 +107,7 @@ INLINE vec load_param(const Tile *tile, uint i)
     return from_f16(to_f16(master)) == visible ? master : visible;
 }
 
-INLINE void store_param(const Tile *tile, uint i, vec x, uvec noise)
+INLINE void store_param(const Tile *tile, uint i, vec x, Noise noise)
 {
     if (!has(tile, ROLE_MASTER)) {
         store(tile, ROLE_PARAM, i, x, noise);

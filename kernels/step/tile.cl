@@ -117,7 +117,7 @@ INLINE ivec live_lanes(const Tile *tile, uint i)
     lanes_of_uint live;
     for (uint lane = 0; lane < WIDTH; lane++) {
         row += element + lane == (row + 1) * row_length;
-        live.lane[lane] = lane < lanes && flags[row] ? ~0U : 0;
+        live.lane[LANE_OF(lane)] = lane < lanes && flags[row] ? ~0U : 0;
     }
     return as_ivec(live.whole);
 }
