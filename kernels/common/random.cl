@@ -23,7 +23,8 @@ typedef struct {
 
 INLINE Noise noise_at(uint key, uint element)
 {
-    return (Noise){scramble(element / 16 * GOLDEN + key), element % 16 / WIDTH * WIDTH};
+    const uint spread = (element / 16 + key) * 0x7FEB352DU;
+    return (Noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH};
 }
 
 /* Only the high bits are good. */

@@ -10,6 +10,7 @@
 #define INLINE static
 #endif
 
+#define USUALLY(condition) __builtin_expect(condition, 1)
 #define PASTE_TOKENS(a, b) a##b
 #define PASTE(a, b) PASTE_TOKENS(a, b)
 #define WIDE(name) PASTE(name, WIDTH)

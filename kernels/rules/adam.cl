@@ -1,14 +1,15 @@
 /* Adam: a moving average of the gradient, over the root of a moving average of its square. */
 
 typedef struct {
-    float size, second_scale;
+    float size, eps_root, eps;
 } Step;
 
+/* Both bias corrections fold into three scalars, so that they cost an element nothing. */
 Step rule_prepare(Options o, Scalars *k)
 {
-    if (!o.bias_correction)
-        return (Step){o.lr, 1};
-    return (Step){o.lr / bias_correction(o.log_beta1, o.t), 1 / bias_correction(o.log_beta2, o.t)};
+    const float first = o.bias_correction ? bias_correction(o.log_beta1, o.t) : 1;
+    const float second = o.bias_correction ? bias_correction(o.log_beta2, o.t) : 1;
+    return (Step){o.lr * sqrt(second) / first, o.eps_root * second, o.eps * sqrt(second)};
 }
 
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
@@ -17,5 +18,5 @@ vec rule_update(vec w, vec g, State *s, Options o, Step step)
     vec second = s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
     if (o.amsgrad)
         second = s->max_exp_avg_sq = larger(s->max_exp_avg_sq, second);
-    return w - step.size * ratio(s->exp_avg, root(second * step.second_scale, o.eps_root, o.eps));
+    return fma(-step.size, ratio(s->exp_avg, root(second, step.eps_root, step.eps)), w);
 }

@@ -53,7 +53,7 @@ INLINE void store_values(const Tile *tile, const Plan *plan, uint i, Values next
 
 INLINE vec condition_gradient(const Plan *plan, vec g, vec w)
 {
-    if (!plan->conditions)
+    if (USUALLY(!plan->conditions))
         return g;
     g = confine(g * plan->factors[0] * plan->factors[1], -plan->clip_value, plan->clip_value);
     return g + plan->coupled_decay * w;
@@ -61,7 +61,7 @@ INLINE vec condition_gradient(const Plan *plan, vec g, vec w)
 
 INLINE vec constrain(const Plan *plan, vec w)
 {
-    if (!plan->constrains)
+    if (USUALLY(!plan->constrains))
         return w;
     w -= confine(w, -plan->threshold, plan->threshold);
     return confine(w, plan->lower_bound, plan->upper_bound);
@@ -131,7 +131,7 @@ INLINE uint update_vector(const Tile *tile, const Plan *plan, uint i, vec gradie
     Values next = advance(tile, plan, old, g);
 
     uint held = 0;
-    if (__builtin_expect(!looks_sound(tile, next, g) || !all_lanes_live(tile, i), 0)) {
+    if (!USUALLY(all_lanes_live(tile, i) && looks_sound(tile, next, g))) {
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
         const ivec sound = can_store(tile, next) & fits(g, FORMAT_F32);
         const ivec live = live_lanes(tile, i);

@@ -101,7 +101,7 @@ INLINE uint lanes_at(const Tile *tile, uint i)
 
 INLINE bool all_lanes_live(const Tile *tile, uint i)
 {
-    return lanes_at(tile, i) == WIDTH && !has(tile, ROLE_ROWS);
+    return i < tile->tensor.count / WIDTH * WIDTH && !has(tile, ROLE_ROWS);
 }
 
 /* The lanes that are inside the tensor, in rows that the mask lets through. */
