@@ -1,0 +1,173 @@
+#include "harness/race.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "harness/launches.h"
+#include "harness/table.h"
+
+enum {
+    LEAST_ROUNDS = 5,
+    MOST_ROUNDS = 21,
+    TRIAL_ROUNDS = 3,
+    MOST_STEPS = 2000 /* in a turn */
+};
+
+/* A turn is long beside the wait that ends it, and short beside changes in the machine's load. */
+static const double turn_seconds = 0.01;
+static const double race_seconds = 2;
+
+typedef struct {
+    size_t steps;
+    double launches;
+    double seconds[MOST_ROUNDS];
+} bench_timing;
+
+bool wants_race(bench_session *session, const bench_race *race)
+{
+    if (race->slow && session->quick && session->pattern_count == 0)
+        return false;
+    return wants_workload(session, race->name, race->about);
+}
+
+bool admits(const bench_session *session, const bench_race *race, const char *name, double bytes)
+{
+    if (race->count > 0 && !wants_contender(session, name))
+        return false;
+    for (size_t i = 0; i < race->count; i++)
+        bytes += race->contenders[i].memory;
+    /* A CPU's memory is also everyone else's. */
+    if (bytes <= (session->on_gpu ? 0.8 : 0.6) * (double)session->memory)
+        return true;
+    remark("%s: no room for %s in the device's memory", race->name, name);
+    return false;
+}
+
+bench_contender *enter(bench_race *race, bench_contender entrant)
+{
+    assert(race->count < MAX_CONTENDERS);
+    race->contenders[race->count] = entrant;
+    return &race->contenders[race->count++];
+}
+
+static int compare_doubles(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double quantile(double *values, size_t count, double share)
+{
+    qsort(values, count, sizeof *values, compare_doubles);
+    const double place = share * (double)(count - 1);
+    const double below = values[(size_t)floor(place)], above = values[(size_t)ceil(place)];
+    return below + (place - floor(place)) * (above - below);
+}
+
+static bool take_turn(bench_timing *timing, const bench_contender *contender, size_t round)
+{
+    const size_t launches = launches_so_far();
+    double seconds;
+    TRY(contender->run(&seconds, contender->state, timing->steps));
+    timing->seconds[round] = seconds / (double)timing->steps;
+    timing->launches = (double)(launches_so_far() - launches) / (double)timing->steps;
+    return true;
+}
+
+/* The first turn may compile or fault pages in, and the later ones find the steps for a turn. */
+static bool warm_up(bench_timing *timing, const bench_contender *contender)
+{
+    timing->steps = 1;
+    TRY(take_turn(timing, contender, 0));
+    for (int i = 0; i < 2 && (i == 0 || timing->steps > 1); i++) {
+        TRY(take_turn(timing, contender, 0));
+        timing->steps = (size_t)fmin(ceil(turn_seconds / timing->seconds[0]), MOST_STEPS);
+    }
+    return true;
+}
+
+bool time_alone(double *seconds, const bench_contender *contender)
+{
+    bench_timing timing;
+    TRY(warm_up(&timing, contender));
+    for (size_t round = 0; round < TRIAL_ROUNDS; round++)
+        TRY(take_turn(&timing, contender, round));
+    *seconds = quantile(timing.seconds, TRIAL_ROUNDS, 0.5);
+    return true;
+}
+
+static json_t *known(double value)
+{
+    return value > 0 && isfinite(value) ? json_real(value) : json_null();
+}
+
+static json_t *summarise(const bench_race *race, bench_timing *timings, size_t rounds, size_t index)
+{
+    double limit = NAN;
+    for (size_t i = 0; i < race->count; i++)
+        if (is_named(race->contenders[i].name, "stream"))
+            limit = race->contenders[i].traffic / quantile(timings[i].seconds, rounds, 0.5);
+
+    const bench_contender *contender = &race->contenders[index];
+    double *seconds = timings[index].seconds;
+    const double median = quantile(seconds, rounds, 0.5);
+    const double spread = quantile(seconds, rounds, 0.75) - quantile(seconds, rounds, 0.25);
+    /* clang-format off */
+    return json_pack("{ss ss sf sf so so so so sf}",
+        "name", contender->name,
+        "form", contender->form,
+        "seconds", median,
+        "spread", spread / median,
+        "gb_per_second", known(contender->traffic / median / 1e9),
+        "share_of_stream", known(contender->traffic / median / limit),
+        "launches", known(timings[index].launches),
+        "bytes_per_parameter", known(contender->memory / (double)race->elements),
+        "time_over_talweg", median / quantile(timings[0].seconds, rounds, 0.5));
+    /* clang-format on */
+}
+
+static bool record(bench_session *session, const bench_race *race, bench_timing *timings,
+                   size_t rounds)
+{
+    json_t *contenders = json_array();
+    json_t *result = json_pack("{ss ss sI sI so}", "name", race->name, "about", race->about,
+                               "elements", (json_int_t)race->elements, "rounds", (json_int_t)rounds,
+                               "contenders", contenders);
+    bool ok = json_array_append_new(session->results, result) == 0;
+    for (size_t i = 0; ok && i < race->count; i++)
+        ok = json_array_append_new(contenders, summarise(race, timings, rounds, i)) == 0;
+    if (!ok)
+        return FAIL("out of memory");
+    print_result(session, result);
+    return true;
+}
+
+static bool time_race(bench_session *session, const bench_race *race)
+{
+    bench_timing timings[MAX_CONTENDERS];
+    for (size_t i = 0; i < race->count; i++)
+        TRY(warm_up(&timings[i], &race->contenders[i]));
+
+    const double end = now() + (session->quick ? 0 : race_seconds);
+    size_t round = 0;
+    for (; round < LEAST_ROUNDS || (round < MOST_ROUNDS && now() < end); round++)
+        for (size_t turn = 0; turn < race->count; turn++) {
+            const size_t i = (round + turn) % race->count;
+            TRY(take_turn(&timings[i], &race->contenders[i], round));
+        }
+    return record(session, race, timings, round);
+}
+
+void run_race(bench_session *session, bench_race *race, bool opened)
+{
+    if (!opened || (race->count > 0 && !time_race(session, race))) {
+        complain("the workload %s has no result", race->name);
+        session->failures++;
+    }
+    while (race->count > 0) {
+        const bench_contender *contender = &race->contenders[--race->count];
+        if (contender->close)
+            contender->close(contender->state);
+    }
+}

@@ -1,0 +1,51 @@
+/* The tensors that a step updates, and the numbers in them. */
+#ifndef BENCH_MODEL_H
+#define BENCH_MODEL_H
+
+#include "common/fail.h"
+
+enum {
+    MAX_RANK = 4,
+    /* A model's random numbers repeat after this many elements, a prime, so that a short reference
+     * run says what each of 10^9 elements must become. */
+    PERIOD = 65521
+};
+
+typedef struct {
+    size_t rank, shape[MAX_RANK];
+    size_t first, count; /* among the model's elements */
+} model_tensor;
+
+typedef struct {
+    model_tensor *tensors;
+    size_t count;
+    size_t elements, largest;
+} bench_model;
+
+typedef enum {
+    FLAT, /* one vector, cut into pieces that any device can allocate */
+    EQUAL_TENSORS,
+    RESNET_50,
+    GPT_2
+} model_kind;
+
+typedef struct {
+    model_kind kind;
+    size_t elements; /* of FLAT, and of each of EQUAL_TENSORS */
+    size_t tensors;  /* of EQUAL_TENSORS */
+} model_recipe;
+
+bool model_create(bench_model *out, model_recipe recipe);
+void model_destroy(bench_model *model);
+
+typedef struct {
+    float weights[PERIOD], gradients[PERIOD];
+} model_numbers;
+
+/* The same in every run, and exact in every storage format. */
+const model_numbers *random_numbers(void);
+
+/* Fills `out` with a tensor's share of numbers that repeat every PERIOD elements. */
+void repeat_numbers(float *out, const float *period, const model_tensor *tensor);
+
+#endif

@@ -1,0 +1,185 @@
+"""Takes PyTorch's steps for talweg-bench, which sends a line of JSON and waits for one back."""
+
+from __future__ import annotations
+
+import gc
+import json
+import math
+import socket
+import time
+from typing import Any, Callable
+
+try:
+    import torch
+except ImportError:
+    torch = None
+
+Reply = dict[str, Any]
+Step = Callable[[], object]
+
+FORMS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
+
+
+def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
+    """Loss scale, clip, update, moving average and zeroing, as PyTorch's manual has them."""
+    scaler = torch.amp.GradScaler(params[0].device.type)
+    averages = [param.clone() for param in params]
+    blend = torch.optim.swa_utils.get_ema_multi_avg_fn(0.999)
+    for param in params:
+        param.grad = scaler.scale(param.grad)
+
+    def step() -> None:
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(params, 1)
+        scaler.step(optimizer)
+        scaler.update()
+        blend(averages, params, None)
+        optimizer.zero_grad(set_to_none=False)
+
+    return step
+
+
+def with_clip(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
+    def step() -> None:
+        torch.nn.utils.clip_grad_norm_(params, 1)
+        optimizer.step()
+
+    return step
+
+
+class Server:
+    """Each public method is a call that the benchmark can make."""
+
+    def start(self, gpu: str | None, weights: list[float], gradients: list[float]) -> Reply:
+        if torch is None:
+            return {"error": "torch is not installed"}
+        self.device = torch.device("cpu")
+        if gpu is not None:
+            names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+            if gpu not in names:
+                return {"error": f"torch has no CUDA device named {gpu}"}
+            self.device = torch.device("cuda", names.index(gpu))
+            torch.cuda.set_device(self.device)
+        self.numbers = torch.tensor([weights, gradients], device=self.device)
+        self.steps: dict[str, Step] = {}
+        return {"version": torch.__version__}
+
+    def open(self, name: str, checked_steps: int, sample: int, **job: Any) -> Reply:
+        compiled = name == "compiled"
+        form = "foreach" if compiled else self._fastest_form(job)
+        step, optimizer = self._build(FORMS.get(form, {}), **job)
+        if compiled:
+            torch.compiler.reset()
+            step = torch.compile(step)
+        self._time(step, checked_steps)
+        self.steps[name] = step
+
+        params = optimizer.param_groups[0]["params"]
+        state = [value for slots in optimizer.state.values() for value in slots.values()]
+        # Each parameter has a gradient, and in the recipe an average.
+        held = params * (2 + job["recipe"]) + [value for value in state if torch.is_tensor(value)]
+        return {
+            "form": "" if compiled else form,
+            "bytes": sum(tensor.nbytes for tensor in held),
+            "first": params[0].flatten()[:sample].tolist(),
+            "last": params[-1].flatten()[:sample].tolist(),
+        }
+
+    def run(self, name: str, steps: int) -> Reply:
+        return {"seconds": self._time(self.steps[name], steps)}
+
+    def close(self, name: str) -> Reply:
+        del self.steps[name]
+        self._free()
+        return {}
+
+    def _free(self) -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _time(self, step: Step, steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    def _tensors(self, shapes: list[list[int]], dtype: str) -> list[torch.Tensor]:
+        """Parameters and gradients whose numbers repeat from the first tensor to the last."""
+        period = self.numbers.shape[1]
+        longest = max(map(math.prod, shapes))
+        weights, gradients = self.numbers.to(getattr(torch, dtype)).repeat(1, longest // period + 2)
+        params, first = [], 0
+        for shape in shapes:
+            share = slice(first, first + math.prod(shape))
+            params.append(weights[share].clone().view(shape))
+            params[-1].grad = gradients[share].clone().view(shape)
+            first = share.stop % period
+        return params
+
+    def _build(
+        self,
+        form: dict[str, bool],
+        rule: str,
+        options: dict[str, Any],
+        shapes: list[list[int]],
+        dtype: str,
+        clip: bool,
+        recipe: bool,
+    ) -> tuple[Step, torch.optim.Optimizer]:
+        make = getattr(torch.optim, rule)
+        make([torch.zeros(1, 1, device=self.device)], **options, **form)  # fails before the work
+        params = self._tensors(shapes, dtype)
+        optimizer = make(params, **options, **form)
+        if recipe:
+            return with_recipe(optimizer, params), optimizer
+        return with_clip(optimizer, params) if clip else optimizer.step, optimizer
+
+    def _try_form(self, form: dict[str, bool], job: dict[str, Any]) -> float:
+        try:
+            step, _ = self._build(form, **job)
+            self._time(step, 1)
+            times = [self._time(step, 1)]
+            while len(times) < 10 and sum(times) < 0.3:
+                times.append(self._time(step, 1))
+            return min(times)
+        except (TypeError, RuntimeError):  # not for this rule, or not on this device
+            return math.inf
+
+    def _fastest_form(self, job: dict[str, Any]) -> str:
+        seconds = {"": math.inf}
+        for name, form in FORMS.items():
+            seconds[name] = self._try_form(form, job)
+            self._free()
+        return min(seconds, key=seconds.__getitem__)
+
+
+def wait_until_idle() -> None:
+    """OpenMP's threads spin for a while after their work, and would slow the next contender.
+
+    Telling them not to would slow PyTorch instead.
+    """
+    for _ in range(200):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.0005:
+            return
+
+
+def main() -> None:
+    server = Server()
+    with socket.socket(fileno=0).makefile("rw") as channel:
+        for line in channel:
+            request = json.loads(line)
+            try:
+                call = getattr(server, request["call"])
+                reply = json.dumps(call(**request["with"]), allow_nan=False)
+            except Exception as error:  # noqa: BLE001 - whatever PyTorch raises, the rest goes on
+                reply = json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]})
+            wait_until_idle()
+            print(reply, file=channel, flush=True)
+
+
+if __name__ == "__main__":
+    main()
