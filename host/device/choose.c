@@ -1,5 +1,6 @@
 /* Lists the devices of all platforms, and picks one by a selector. */
 #include <CL/cl_ext.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,7 +55,7 @@ static talweg_status list_platform(device_list *list, cl_platform_id platform)
     return TALWEG_OK;
 }
 
-static talweg_status list_devices(device_list *list)
+static talweg_status list_platforms(device_list *list)
 {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
@@ -70,6 +71,16 @@ static talweg_status list_devices(device_list *list)
                        "on the CPU (Debian and Ubuntu: apt install pocl-opencl-icd)",
                        count ? "device" : "platform");
     return TALWEG_OK;
+}
+
+/* PoCL sets its devices up when first asked, and crashes a thread that asks in the meantime. */
+static talweg_status list_devices(device_list *list)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    const talweg_status status = list_platforms(list);
+    pthread_mutex_unlock(&turn);
+    return status;
 }
 
 static const char *kind_of(const tw_device_info *device)
