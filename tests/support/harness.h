@@ -10,6 +10,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define OK(call) ck_assert_msg((call) == TALWEG_OK, "%s: %s", #call, talweg_last_error())
+#define CL_OK(call) ck_assert_int_eq(call, CL_SUCCESS)
 
 /* The call must fail with `status`, and its message must hold `words`. */
 #define REFUSED(call, status, words)                                                               \
