@@ -1,0 +1,141 @@
+/* Every rule and option against float64 values made elsewhere. */
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rules/recipes.h"
+#include "rules/suites.h"
+
+enum {
+    STEPS = 200
+};
+
+/* A few roundings in a step, which add up as a random walk. The unit is an ulp of the largest size
+ * that the element has had. */
+static double tolerance(const reference *expected, size_t sample)
+{
+    return 4 * sqrt(expected->step) * FLT_EPSILON * expected->peaks[sample];
+}
+
+static size_t count_misses(talweg_tensor *tensor, const reference *expected)
+{
+    const size_t size = role_size(tensor, expected->role);
+    const size_t samples = size < SAMPLES ? size : SAMPLES;
+    float *values = read_role(tensor, expected->role);
+    size_t misses = 0;
+    for (size_t i = 0; i < samples; i++) {
+        const size_t element = i ? i * (size - 1) / (samples - 1) : 0;
+        if (fabs(values[element] - expected->values[i]) <= tolerance(expected, i))
+            continue;
+        fprintf(stderr, "%s, step %d: %s[%zu] is %.9g, not %.9g within %.2g\n",
+                talweg_tensor_name(tensor), expected->step, expected->role, element,
+                values[element], expected->values[i], tolerance(expected, i));
+        misses++;
+    }
+    free(values);
+    return misses;
+}
+
+START_TEST(every_recipe_follows_its_float64_reference)
+{
+    talweg_optimizer *opt = new_recipe_optimizer();
+    size_t misses = 0;
+    for (int step = 1; step <= STEPS; step++) {
+        write_gradients(opt, step);
+        OK(talweg_step(opt));
+        const recipe *entry;
+        for (size_t i = 0; (entry = recipe_at(i)); i++)
+            for (size_t k = 0; k < entry->reference_count; k++)
+                if (entry->references[k].step == step)
+                    misses += count_misses(talweg_tensor_at(opt, i), &entry->references[k]);
+    }
+    OK(talweg_wait(opt));
+    ck_assert_uint_eq(misses, 0);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+static const talweg_rule *rule_named(const char *name)
+{
+    size_t index = 0;
+    while (strcmp(talweg_rule_at(NULL, index)->name, name) != 0)
+        index++;
+    return talweg_rule_at(NULL, index);
+}
+
+static bool has_recipe_at_defaults(const talweg_rule *rule)
+{
+    for (size_t i = 0; recipe_at(i); i++)
+        if (strcmp(recipe_at(i)->spec, rule->name) == 0)
+            return true;
+    return false;
+}
+
+static bool has_recipe_with(const talweg_rule *rule, const talweg_option *option)
+{
+    char setting[64];
+    snprintf(setting, sizeof setting, " %s=", option->name);
+    for (size_t i = 0; recipe_at(i); i++)
+        if (rule_named(recipe_at(i)->rule)->source == rule->source &&
+            strstr(recipe_at(i)->spec, setting))
+            return true;
+    return false;
+}
+
+START_TEST(every_rule_and_option_has_a_recipe)
+{
+    const talweg_rule *rule;
+    for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++) {
+        ck_assert_msg(has_recipe_at_defaults(rule), "no recipe is plain \"%s\"", rule->name);
+        for (const talweg_option *option = rule->options; option->name; option++)
+            ck_assert_msg(has_recipe_with(rule, option), "no recipe sets %s of %s", option->name,
+                          rule->name);
+    }
+}
+END_TEST
+
+static void drop_every_eps(talweg_optimizer *opt)
+{
+    for (size_t i = 0; recipe_at(i); i++)
+        for (const talweg_option *option = rule_named(recipe_at(i)->rule)->options; option->name;
+             option++)
+            if (strncmp(option->name, "eps", 3) == 0)
+                OK(talweg_set(opt, talweg_tensor_group(talweg_tensor_at(opt, i)), option->name, 0));
+}
+
+/* Each gradient holds for a while, so that a variance can cancel, and then stops. */
+static void run_ordinary_gradient(float gradient, bool with_eps)
+{
+    talweg_optimizer *opt = new_recipe_optimizer();
+    if (!with_eps)
+        drop_every_eps(opt);
+    for (int phase = 0; phase < 2; phase++) {
+        for (size_t i = 0; recipe_at(i); i++)
+            fill_role(talweg_tensor_at(opt, i), "grad", phase == 0 ? gradient : 0);
+        for (int step = 0; step < (phase == 0 ? 160 : 10); step++)
+            OK(talweg_step(opt));
+        ck_assert_msg(talweg_wait(opt) == TALWEG_OK, "gradient %g, %s eps: %s", gradient,
+                      with_eps ? "with" : "without", talweg_last_error());
+    }
+    talweg_optimizer_destroy(opt);
+}
+
+START_TEST(the_guard_never_trips_on_ordinary_gradients)
+{
+    /* The squares of the small ones are barely normal, denormal and 0. */
+    const float gradients[] = {0, 0.3F, -1e6F, 4e-18F, 1e-20F, -1e-30F, 1e-42F};
+    for (size_t i = 0; i < COUNT(gradients); i++) {
+        run_ordinary_gradient(gradients[i], true);
+        run_ordinary_gradient(gradients[i], false);
+    }
+}
+END_TEST
+
+void add_agreement_tests(Suite *suite)
+{
+    TCase *tests = add_case(suite, "agreement", NULL);
+    tcase_add_test(tests, every_recipe_follows_its_float64_reference);
+    tcase_add_test(tests, every_rule_and_option_has_a_recipe);
+    tcase_add_test(tests, the_guard_never_trips_on_ordinary_gradients);
+}

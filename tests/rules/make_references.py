@@ -1,0 +1,121 @@
+"""Writes references.txt: where each recipe's roles stand after 1, 10 and 200 steps, in float64.
+
+Needs PyTorch and optax. The tests run whatever the file lists, so a new rule or option is a new
+line in RECIPES.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from peers import Peer
+
+# A spec, after a shape where the default of 8 elements will not do.
+RECIPES = """
+sgd
+sgd lr=0.1 maximize=true
+sgd lr=0.1 weight_decay=0.05
+sgd lr=0.1 weight_decay=0.05 maximize=true
+sgd lr=0.1 weight_decay=0.05 decoupled_weight_decay=true
+sgd lr=0.01 l1=0.1
+sgd lr=0.1 dampening=0.5
+sgd momentum=0.9
+sgd momentum=0.8 dampening=0.3 weight_decay=0.1
+sgd momentum=0.9 nesterov=true weight_decay=0.1
+sgdm
+sgdm beta1=0.7 lr=0.1
+sgdm lookahead=1
+nag
+nag lr=0.01 momentum=0.7 weight_decay=0.1 l1=0.05
+adagrad
+adagrad lr=0.1 lr_decay=0.01 weight_decay=0.1 maximize=true
+adagrad initial_accumulator_value=0.1 eps=1e-3
+adagrad eps=0 eps_root=1e-8
+adadelta
+adadelta lr=0.5 rho=0.95 eps=1e-4 weight_decay=0.1 maximize=true
+rmsprop
+rmsprop alpha=0.9 eps=1e-5 weight_decay=0.1 maximize=true
+rmsprop momentum=0.9 lr=1e-3
+rmsprop centered=true
+rmsprop centered=true momentum=0.5 alpha=0.9
+rmsprop eps=0 eps_root=1e-8
+adam
+adam lr=0.01 beta1=0.8 beta2=0.9 eps=1e-5 maximize=true
+adam beta1=0 beta2=0
+adam beta2=0.99999
+adam weight_decay=0.1
+adam weight_decay=0.1 decoupled_weight_decay=true
+adam amsgrad=true beta2=0.9
+adam l1=0.1
+adam bias_correction=false eps=0 eps_root=1e-8
+adam bias_correction=false eps=0 eps_root=1e-8 lookahead=1
+adamw
+adamw lr=0.01 weight_decay=0.5 amsgrad=true maximize=true
+adamw lr=0.01 weight_decay=0.5 lookahead=0.5 eps_root=1e-10
+amsgrad
+amsgrad beta2=0.9 bias_correction=false
+nadam
+nadam lr=0.01 beta1=0.8 beta2=0.9 eps=1e-5 momentum_decay=0.05 maximize=true
+nadam weight_decay=0.1
+nadam weight_decay=0.1 decoupled_weight_decay=true
+nadam eps=0 eps_root=1e-8
+"""
+
+STEPS = 200
+SAMPLES = 8
+
+
+def uniform(seed, count):
+    """The numbers of random_floats in tests/support/fixture.c."""
+    values = np.empty(count)
+    for i in range(count):
+        seed = (seed * 6364136223846793005 + 1442695040888963407) % 2**64
+        values[i] = (seed >> 40) * 2.0**-23 - 1
+    return values
+
+
+def start(count):
+    """As in recipes.c. Weights that start at 0 show an error in the update most clearly."""
+    return uniform(1000, count) * np.resize([1, 0, 0, 0, 1, 0, 1, 0], count)
+
+
+def gradient(step, count):
+    """As in recipes.c: of every size from below eps up, one-sided, and mostly absent."""
+    g = uniform(step * step, count) * np.resize([1, 1, 2**-7, 2**-20, 64, 1, 1, 2**-27], count)
+    g[5::8] = abs(g[5::8])
+    g[6::8] *= g[6::8] > 0.5
+    return g
+
+
+def sample(values):
+    count = min(values.size, SAMPLES)
+    return values.flat[[i * (values.size - 1) // max(count - 1, 1) for i in range(count)]]
+
+
+def record(recipe):
+    size, spec = recipe.split(" ", 1) if recipe[0].isdigit() else (str(SAMPLES), recipe)
+    shape = [int(length) for length in size.split("x")]
+    count = int(np.prod(shape))
+    peer = Peer(spec, start(count).reshape(shape))
+    yield f"{peer.source} {size} {spec}"
+    peaks = {"param": abs(peer.roles()["param"])}
+    for step in range(1, STEPS + 1):
+        peer.step(gradient(step, count).reshape(shape))
+        for role, values in peer.roles().items():
+            peaks[role] = np.maximum(peaks.get(role, 0), abs(values))
+            if step == STEPS or (role == "param" and step in (1, 10)):
+                pairs = zip(sample(values), sample(peaks[role]))
+                yield f"  {step} {role} " + " ".join(f"{v:.9g}/{p:.2g}" for v, p in pairs)
+
+
+def main():
+    lines = [
+        "# Made by make_references.py. A recipe is its source, a shape and a spec. Under it stand",
+        "# a step, a role, and up to 8 evenly spaced elements as value/largest size until then.",
+    ]
+    for recipe in RECIPES.strip().splitlines():
+        lines += record(recipe)
+    Path(__file__).with_name("references.txt").write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()
