@@ -73,10 +73,24 @@ static talweg_status check_options(const tw_spec *spec)
     return TALWEG_OK;
 }
 
+/* People also write "L-BFGS" and "newton_cg". */
+static bool is_named(const tw_method *method, tw_word typed)
+{
+    const char *name = method->about.name;
+    for (int i = 0; i < typed.length; i++) {
+        name += *name == '-';
+        if (strchr("-_", typed.start[i]))
+            continue;
+        if (!*name || !tw_word_is((tw_word){typed.start + i, 1}, (char[]){*name++, 0}))
+            return false;
+    }
+    return !*name;
+}
+
 static talweg_status find_method(const tw_method **out, tw_word name)
 {
     for (size_t i = 0; i < TW_COUNT(methods); i++)
-        if (tw_word_is(name, methods[i]->about.name)) {
+        if (is_named(methods[i], name)) {
             *out = methods[i];
             return TALWEG_OK;
         }

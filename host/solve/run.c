@@ -11,20 +11,25 @@ void tw_solver_restart(talweg_solver *solver)
     solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
 }
 
-static talweg_status confine(talweg_solver *solver)
+static talweg_status launch_confine(const talweg_solver *solver, bool commit)
 {
     const tw_space *space = &solver->space;
+    return TW_LAUNCH(space, TW_CONFINE, space->tiles, TW_TILES(space), TW_BUFFER(solver->current.x),
+                     TW_UINT(commit), TW_BOX(space));
+}
+
+static talweg_status confine(talweg_solver *solver)
+{
     double row[4];
-    TW_TRY(TW_LAUNCH(space, TW_CONFINE, space->tiles, TW_TILES(space), TW_BUFFER(solver->current.x),
-                     TW_BOX(space)));
-    TW_TRY(tw_space_collect(&row, space, 1, 3));
+    TW_TRY(launch_confine(solver, false));
+    TW_TRY(tw_space_collect(&row, &solver->space, 1, 3));
     if (row[0] > 0)
-        return TW_FAIL(TALWEG_INVALID, "%s: \"lower\" is above \"upper\", or NaN, in %.0f places",
-                       solver->spec.owner, row[0]);
+        return TW_FAIL(TALWEG_INVALID, "%s: a bound is NaN, or \"lower\" is above \"upper\"",
+                       solver->spec.owner);
     solver->current.size = row[3];
     if (!isfinite(solver->current.size))
         return TW_FAIL(TALWEG_NONFINITE, "%s: the start holds NaN or infinity", solver->spec.owner);
-    return TALWEG_OK;
+    return solver->space.bounded ? launch_confine(solver, true) : TALWEG_OK;
 }
 
 talweg_status tw_solver_begin(talweg_solver *solver)

@@ -24,21 +24,21 @@ vec unblocked(vec v, vec heading, vec x, bounds in)
     return ((x <= in.low) & (heading < 0)) | ((x >= in.high) & (heading > 0)) ? 0 : v;
 }
 
-// Moves a start into the box, and counts what is wrong with either.
-PASS void confine(global real4 *partials, ulong count, global vec *point, BOX)
+// Counts what is wrong with the box or the start. With `commit`, it moves the start into the box.
+PASS void confine(global real4 *partials, ulong count, global vec *point, int commit, BOX)
 {
     local real4 shared[GROUP_SIZE];
     vec crossed = 0, largest = 0;
     FOR_EACH_VECTOR (i, count) {
         const vec low = lower[i * lower_stride], high = upper[i * upper_stride];
-        const vec x =
-            low <= high + EPSILON * fabs(high) ? project(point[i], BOUNDS_AT(i)) : point[i];
-        point[i] = x;
+        const vec given = point[i], x = project(given, bounds_of(low, high));
+        if (commit)
+            point[i] = x;
         crossed += low <= high + EPSILON * fabs(high) ? (vec)0 : (vec)1;
         largest = peak(largest, x);
     }
-    report(partials + get_group_id(0), (real4)(sum_of(crossed), 0, 0, max_of(largest)), 3, shared,
-           GROUP_SIZE);
+    const real4 row = {sum_of(crossed), 0, 0, max_of(largest)};
+    report(partials + get_group_id(0), row, 3, shared, GROUP_SIZE);
 }
 
 // What a move from x to a trial point amounts to.

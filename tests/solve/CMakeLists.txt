@@ -7,4 +7,19 @@ set_target_properties(solve_problems PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJE
 target_include_directories(solve_problems PRIVATE ..)
 target_link_libraries(solve_problems PRIVATE m)
 
-talweg_test(solve-scipy SOURCES scipy.c host.c LIBRARIES solve_problems ONCE)
+add_library(solve_host STATIC host.c)
+target_link_libraries(solve_host PUBLIC test_support)
+
+# The launch profile shows only in the vector passes, so the other tests run in one.
+talweg_test(solve-passes SOURCES passes.c LIBRARIES solve_host)
+talweg_test(solve-traffic SOURCES traffic.c LIBRARIES solve_host ${CMAKE_DL_LIBS})
+target_compile_definitions(test-solve-traffic PRIVATE _GNU_SOURCE)
+foreach(name api cases examine theory)
+  talweg_test(solve-${name} SOURCES ${name}.c LIBRARIES solve_host ONCE)
+endforeach()
+talweg_test(solve-scipy SOURCES scipy.c LIBRARIES solve_host solve_problems ONCE)
+
+talweg_test(solve-logistic SOURCES logistic.c ONCE)
+target_compile_definitions(test-solve-logistic PRIVATE
+                           TALWEG_LOGISTIC="$<TARGET_FILE:talweg-logistic>")
+add_dependencies(test-solve-logistic talweg-logistic)

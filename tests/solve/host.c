@@ -4,7 +4,27 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const char *const methods[METHODS] = {"lbfgs", "bfgs", "cg", "gd", "newton", "newton-cg"};
+const char *const dtypes[2] = {"fp32", "fp64"};
+
+void for_every_method(const char *name, void (*test)(const char *method))
+{
+    printf("\n%s:", name);
+    for (size_t i = 0; talweg_method_at(i / 2); i++) {
+        char spec[64];
+        snprintf(spec, sizeof spec, "%s dtype=%s", talweg_method_at(i / 2)->name, dtypes[i % 2]);
+        if (strstr(spec, "linear-cg"))
+            continue;
+        printf(" %s,", spec);
+        fflush(stdout);
+        test(spec);
+    }
+}
+
+void add_all(TCase *tests, const TTest *const *list, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        tcase_add_test(tests, list[i]);
+}
 
 /* Check writes to a pipe for every assertion that passes, which is too slow for a callback. */
 #define INSIST(condition)                                                                          \
@@ -114,7 +134,8 @@ void open_solver(host_problem *problem, const double *start, const char *spec, .
     va_start(arguments, spec);
     vsnprintf(text, sizeof text, spec, arguments);
     va_end(arguments);
-    OK(talweg_solver_create(&problem->solver, test_device(), text, problem->size));
+    talweg_device *device = problem->device ? problem->device : test_device();
+    OK(talweg_solver_create(&problem->solver, device, text, problem->size));
 
     talweg_solver *solver = problem->solver;
     double dtype;

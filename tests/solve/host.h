@@ -21,6 +21,7 @@ struct host_problem {
     const double *lower, *upper; /* if given, no evaluation may leave them */
     unsigned last_call;          /* if not 0, this call of the objective gets `last_reply` */
     talweg_reply last_reply;
+    talweg_device *device; /* NULL is the test's own */
 
     talweg_solver *solver;
     bool fp64;
@@ -35,11 +36,20 @@ talweg_report run_solver(host_problem *problem);
 /* Reads the solution, unless `x` is NULL, and destroys the solver. */
 void close_solver(host_problem *problem, double *x);
 
-/* Every method that minimises a function. */
-enum {
-    METHODS = 6
-};
-extern const char *const methods[METHODS];
+extern const char *const dtypes[2];
+
+/* Runs a test for each method that minimises a function, in both precisions. One process does them
+ * all, since each new one builds the kernels again. The line that it prints ends at a failure. */
+void for_every_method(const char *name, void (*test)(const char *method));
+#define TEST_EVERY_METHOD(name)                                                                    \
+    static void name##_with(const char *method);                                                   \
+    START_TEST(name)                                                                               \
+    {                                                                                              \
+        for_every_method(#name, name##_with);                                                      \
+    }                                                                                              \
+    static void name##_with(const char *method)
+
+void add_all(TCase *tests, const TTest *const *list, size_t count);
 
 /* In two unknowns. */
 extern const host_problem rosenbrock;
