@@ -129,15 +129,6 @@ static talweg_status draft_all_groups(tw_group *drafts, size_t count, change wan
     return found ? TALWEG_OK : draft_group(&drafts[0], wanted, true);
 }
 
-/* A group's own copy is what a later change to that group is checked against. */
-static void share_globals(tw_group *groups, size_t count)
-{
-    for (size_t i = 1; i < count; i++)
-        for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
-            groups[i].spec.values[tw_common_index(&groups[i].spec, option)] =
-                tw_option(&groups[0].spec, option);
-}
-
 /* A mean that is turned on during a run cannot hold the iterates that are gone. */
 static talweg_status postpone_new_means(talweg_optimizer *opt, tw_group *drafts)
 {
@@ -164,7 +155,6 @@ static talweg_status apply(talweg_optimizer *opt, const char *group, change want
     memcpy(drafts, opt->groups, opt->group_count * sizeof *drafts);
     talweg_status status = group ? draft_group(&drafts[index], wanted, index == 0)
                                  : draft_all_groups(drafts, opt->group_count, wanted);
-    share_globals(drafts, opt->group_count);
     if (status == TALWEG_OK)
         status = postpone_new_means(opt, drafts);
     if (status == TALWEG_OK)
