@@ -1,0 +1,5 @@
+foreach(name averages gradient resting schedules statistics)
+  talweg_test(step-${name} SOURCES ${name}.c)
+endforeach()
+talweg_test(step-combinations SOURCES combinations.c draw.c reference.c)
+talweg_test(step-options SOURCES options.c ONCE)
