@@ -6,7 +6,7 @@ vec rule_update(vec w, vec g, State *s, Options o)
     vec spread = square_avg;
     if (o.centered) {
         /* square_avg - grad_avg^2 after this step, in a form that rounding cannot cancel to 0. */
-        const vec variance = larger(s->square_avg - s->grad_avg * s->grad_avg, 0);
+        const vec variance = variance_from(s->square_avg, s->grad_avg);
         const vec surprise = g - s->grad_avg;
         spread = o.alpha * (variance + o.one_minus_alpha * surprise * surprise);
         s->grad_avg = blend(s->grad_avg, g, o.one_minus_alpha);

@@ -47,3 +47,15 @@ INLINE vec larger(vec a, vec b)
 {
     return LARGER(a, b);
 }
+
+/* A variance from two moments in the state. Narrow state blurs their difference, which must not
+ * pass for a variance near 0. So it is at least the share of the mean square that rounding hides.
+ */
+INLINE vec variance_from(vec mean_square, vec mean)
+{
+    float blur = 0;
+#define BLUR_OF_SLOT(name, role, seeds)                                                            \
+    blur = IS_Q8(FORMAT_OF(role)) ? 0x1p-3F : FORMAT_OF(role) == FORMAT_BF16 ? 0x1p-5F : blur;
+    EACH_SLOT(BLUR_OF_SLOT)
+    return larger(mean_square - mean * mean, blur * mean_square);
+}

@@ -95,9 +95,7 @@ END_TEST
 
 void add_tests(Suite *suite)
 {
-    int count = 0;
-    while (talweg_rule_at(NULL, count))
-        count++;
-    tcase_add_loop_test(add_case(suite, "rules", ""), narrow_state_neither_blows_up_nor_stalls, 0,
-                        count);
+    for (int i = 0; talweg_rule_at(NULL, i); i++)
+        tcase_add_loop_test(add_case(suite, talweg_rule_at(NULL, i)->name, ""),
+                            narrow_state_neither_blows_up_nor_stalls, i, i + 1);
 }
