@@ -1,0 +1,216 @@
+/* What a step asks of the driver and the heap, counted from outside. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "layer/heap.h"
+#include "layer/layer.h"
+#include "support/fixture.h"
+
+enum {
+    TENSORS = 1000,
+    GROUPS = 50,
+    STEPS = 10
+};
+
+/* Everything that was counted since the last check, apart from calls that do no work. */
+#define ASSERT_CALLS(...) assert_calls((layer_counts){__VA_ARGS__}, __LINE__)
+
+static void describe(char *out, size_t size, layer_counts calls)
+{
+    snprintf(out, size,
+             "%ld launches, %ld allocations, %ld compiles, %ld reads, %ld writes, %ld copies, "
+             "%ld waits",
+             calls.launches, calls.allocations, calls.compiles, calls.reads, calls.writes,
+             calls.copies, calls.waits);
+}
+
+static void assert_calls(layer_counts expected, int line)
+{
+    char made[256], wanted[256];
+    describe(made, sizeof made, layer_take_counts());
+    describe(wanted, sizeof wanted, expected);
+    ck_assert_msg(strcmp(made, wanted) == 0, "line %d: %s, not %s", line, made, wanted);
+}
+
+/* The groups take turns with `even` and `odd`. */
+static talweg_optimizer *new_model(const char *spec, const char *even, const char *odd)
+{
+    talweg_optimizer *opt = new_optimizer(spec);
+    char name[16];
+    for (size_t i = 0; i < TENSORS; i++) {
+        snprintf(name, sizeof name, "%zu", i);
+        if (i < GROUPS)
+            OK(talweg_add_group(opt, name, i % 2 ? odd : even));
+        add_vector(opt, name, 1 + i % 97, talweg_group_at(opt, 1 + i % GROUPS));
+    }
+    return opt;
+}
+
+/* Even the first step only has tables to send. */
+static void start(talweg_optimizer *opt)
+{
+    OK(talweg_allocate(opt));
+    layer_take_counts();
+    OK(talweg_step(opt));
+    const layer_counts first = layer_take_counts();
+    ck_assert_int_eq(first.allocations + first.compiles + first.reads + first.waits, 0);
+}
+
+static void assert_steady(talweg_optimizer *opt, long launches)
+{
+    heap_take_count();
+    for (int i = 0; i < STEPS; i++)
+        talweg_step(opt);
+    const long allocations = heap_take_count();
+    ck_assert_int_eq(allocations, 0);
+    ASSERT_CALLS(.launches = launches * STEPS);
+    ck_assert_uint_eq(steps_of(talweg_tensor_at(opt, 0)), 1 + STEPS);
+    ck_assert_uint_eq(steps_of(talweg_tensor_at(opt, TENSORS - 1)), 1 + STEPS);
+}
+
+START_TEST(a_step_over_a_thousand_tensors_in_fifty_groups_is_one_launch_and_nothing_else)
+{
+    talweg_optimizer *opt = new_model("adamw zero_grad=true", "adam lr=0.1 clip_value=1",
+                                      "schedule=cosine total_steps=100 l1=0.1 lower_bound=0");
+    start(opt);
+    assert_steady(opt, 1);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+START_TEST(a_norm_makes_it_two_launches_a_bank_and_one_more)
+{
+    talweg_optimizer *opt = new_model("adam clip_norm=1 loss_scale=dynamic", "", _i ? "sgd" : "");
+    start(opt);
+    assert_steady(opt, _i ? 5 : 3);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+START_TEST(bound_tensors_go_thirty_two_to_a_launch)
+{
+    static const float zeros[TENSORS * 100];
+    talweg_optimizer *opt = new_model("sgd momentum=0.9", "", "");
+    cl_mem buffer = new_buffer(zeros, sizeof zeros);
+    for (size_t i = 0; i < TENSORS; i++)
+        OK(talweg_bind(talweg_tensor_at(opt, i), "grad", buffer, 100 * i));
+    start(opt);
+    assert_steady(opt, 32);
+
+    layer_take_counts();
+    for (size_t i = 0; i < TENSORS; i++)
+        OK(talweg_bind(talweg_tensor_at(opt, i), "grad", buffer, 100 * i + 1));
+    OK(talweg_step(opt));
+    ASSERT_CALLS(.launches = 32, .writes = 1);
+    CL_OK(clReleaseMemObject(buffer));
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+/* Holds the queue until the event is set, so that any call that waits would hang. */
+static cl_event hold_queue(void)
+{
+    cl_event gate = clCreateUserEvent(talweg_device_context(test_device()), NULL);
+    CL_OK(clEnqueueBarrierWithWaitList(talweg_device_queue(test_device()), 1, &gate, NULL));
+    return gate;
+}
+
+static void release_queue(cl_event gate)
+{
+    CL_OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    CL_OK(clReleaseEvent(gate));
+}
+
+START_TEST(changing_values_costs_one_write_that_does_not_wait)
+{
+    talweg_optimizer *opt = new_model("sgd", "", "");
+    talweg_tensor *w = talweg_tensor_at(opt, 0);
+    start(opt);
+    fill_role(w, "grad", 1);
+    cl_event gate = hold_queue();
+    layer_take_counts();
+    for (int t = 1; t <= STEPS; t++) {
+        OK(talweg_set(opt, NULL, "lr", t));
+        OK(talweg_configure(opt, "1", "weight_decay=0.1 maximize=true"));
+        OK(talweg_step(opt));
+        ASSERT_CALLS(.launches = 1, .writes = 1);
+    }
+    OK(talweg_freeze(w, true));
+    OK(talweg_sit_out(talweg_tensor_at(opt, TENSORS - 1)));
+    OK(talweg_step(opt));
+    ASSERT_CALLS(.launches = 1, .writes = 1);
+
+    release_queue(gate);
+    ASSERT_ROLE_IS(w, "param", -55, 0); /* each step had its own rate, however late it ran */
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+START_TEST(statistics_wait_for_no_later_step)
+{
+    single model = new_single("sgd clip_norm=10", NULL, 2);
+    step_with(model, FLOATS(3, 4));
+    cl_event before = hold_queue();
+    layer_take_counts();
+    OK(talweg_stats_request(model.opt));
+    ck_assert(!talweg_stats_ready(model.opt));
+    ASSERT_CALLS(.reads = 1);
+
+    cl_event after = hold_queue();
+    OK(talweg_step(model.opt));
+    release_queue(before);
+    const talweg_stats stats = stats_of(model.opt);
+    ck_assert_uint_eq(stats.step, 1);
+    ck_assert_double_eq(stats.grad_norm, 5);
+    release_queue(after);
+
+    OK(talweg_stats_request(model.opt));
+    OK(talweg_wait(model.opt));
+    ck_assert(talweg_stats_ready(model.opt));
+    ck_assert_uint_eq(stats_of(model.opt).step, 2);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
+static void assert_chooses(const char *selector, cl_device_id expected, const char *profile)
+{
+    talweg_device *device;
+    OK(talweg_device_open(&device, selector));
+    ck_assert_ptr_eq(talweg_device_id(device), expected);
+    ck_assert_int_eq(strncmp(talweg_device_tuning(device), profile, 3), 0);
+    talweg_device_close(device);
+}
+
+START_TEST(a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu)
+{
+    setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
+    setenv("POCL_DEVICES", "basic basic basic", 1);
+    unsetenv("TALWEG_DEVICE");
+    unsetenv("TALWEG_PROFILE");
+    cl_platform_id platform;
+    cl_device_id ids[3];
+    CL_OK(clGetPlatformIDs(1, &platform, NULL));
+    CL_OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 3, ids, NULL));
+
+    layer_pose_as_gpu(ids[1], true);
+    assert_chooses(NULL, ids[1], "gpu");
+    layer_pose_as_gpu(ids[2], false);
+    assert_chooses(NULL, ids[2], "gpu");
+    assert_chooses("gpu", ids[2], "gpu");
+    assert_chooses("cpu", ids[0], "cpu");
+    ck_assert_int_eq(layer_live_handles(), 0);
+}
+END_TEST
+
+void add_tests(Suite *suite)
+{
+    TCase *calls = add_case(suite, "calls", "");
+    tcase_add_checked_fixture(calls, layer_install, NULL);
+    tcase_add_test(calls,
+                   a_step_over_a_thousand_tensors_in_fifty_groups_is_one_launch_and_nothing_else);
+    tcase_add_loop_test(calls, a_norm_makes_it_two_launches_a_bank_and_one_more, 0, 2);
+    tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
+    tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
+    tcase_add_test(calls, statistics_wait_for_no_later_step);
+    tcase_add_test(calls, a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu);
+}

@@ -1,0 +1,62 @@
+#include "heap.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <threads.h>
+
+static long count, calls_to_failure;
+static const char *failed_call;
+
+static bool fails(const char *name)
+{
+    count++;
+    if (calls_to_failure == 0 || --calls_to_failure > 0)
+        return false;
+    failed_call = name;
+    errno = ENOMEM;
+    return true;
+}
+
+/* The linker's --wrap sends calls of NAME to __wrap_NAME, and __real_NAME to the C library. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the parameters are lists and types. */
+#define WRAP(type, name, failure, parameters, arguments)                                           \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        return fails(#name) ? failure : __real_##name arguments;                                   \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+typedef int (*comparison)(const void *, const void *);
+
+/* clang-format off */
+WRAP(void *, malloc, NULL, (size_t a), (a))
+WRAP(void *, calloc, NULL, (size_t a, size_t b), (a, b))
+WRAP(void *, realloc, NULL, (void *a, size_t b), (a, b))
+WRAP(char *, strdup, NULL, (const char *a), (a))
+WRAP(FILE *, open_memstream, NULL, (char **a, size_t *b), (a, b))
+WRAP(void *, tsearch, NULL, (const void *a, void **b, comparison c), (a, b, c))
+WRAP(int, mtx_init, thrd_error, (mtx_t *a, int b), (a, b))
+/* clang-format on */
+
+long heap_take_count(void)
+{
+    const long taken = count;
+    count = 0;
+    return taken;
+}
+
+void heap_fail_call(long nth)
+{
+    json_set_alloc_funcs(__wrap_malloc, free);
+    calls_to_failure = nth;
+    failed_call = NULL;
+}
+
+const char *heap_failed_call(void)
+{
+    return failed_call;
+}

@@ -1,0 +1,35 @@
+/* An OpenCL loader layer that sees every call of the process, CLBlast's too. It is for one thread,
+ * and Oclgrind bypasses it, so its tests are never "small". */
+#ifndef TESTS_LAYER_H
+#define TESTS_LAYER_H
+
+#include <CL/cl.h>
+#include <stdbool.h>
+
+/* Call before the first OpenCL call. It serves as a checked fixture. */
+void layer_install(void);
+
+typedef struct {
+    long launches;
+    long allocations; /* of buffers */
+    long compiles;    /* programs and kernels created or built */
+    long reads, writes, copies;
+    long waits; /* blocking reads and writes too */
+    long others;
+} layer_counts;
+
+/* The calls since this function was last called. */
+layer_counts layer_take_counts(void);
+
+/* References taken and not yet released, to objects of all kinds. */
+long layer_live_handles(void);
+
+/* Fails the `nth` call from now, counting from 1; 0 fails none. Releases never fail. */
+void layer_fail_call(long nth);
+/* The function that was failed since, or NULL. */
+const char *layer_failed_call(void);
+
+/* Makes a device report that it is a GPU. */
+void layer_pose_as_gpu(cl_device_id device, bool shares_host_memory);
+
+#endif

@@ -1,0 +1,125 @@
+#include "layer/scenario.h"
+
+enum {
+    SIZE = 4
+};
+
+static const size_t shape[] = {2, 2};
+static const float values[SIZE] = {1, -2, 3, -4};
+
+static void open_devices(scene *s)
+{
+    size_t count;
+    char description[256];
+    CALL(talweg_device_count(&count));
+    CALL(talweg_device_describe(description, sizeof description, 0));
+    CALL(talweg_device_open(&s->own_device, NULL));
+    CALL(talweg_device_tune(s->own_device, "gpu"));
+}
+
+/* On a device of its own, since the lent one has its programs already. */
+static void compile(scene *s)
+{
+    const talweg_rule rule = {
+        "halving",
+        .source = "vec half_of(vec x) { return x / 2; }\n"
+                  "vec rule_update(vec w, vec g, State *s, Options o) { return half_of(w); }",
+    };
+    CALL(talweg_device_from_queue(&s->own_device, talweg_device_queue(s->device)));
+    CALL(talweg_register_rule(s->own_device, &rule));
+}
+
+static void build(scene *s)
+{
+    talweg_tensor *a, *b;
+    const char *spec;
+    uint64_t bytes;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_group(s->opt, "other", "adagrad initial_accumulator_value=2"));
+    CALL(talweg_add_tensor(&a, s->opt, "a", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_add_tensor(&b, s->opt, "b", 2, shape, "other"));
+    CALL(talweg_memory(&bytes, s->opt, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_get_spec(&spec, s->opt, "other"));
+    CALL(talweg_write(a, "param", values, SIZE));
+    CALL(talweg_write(a, "exp_avg", values, SIZE));
+    CALL(talweg_read(a, "param", s->results, SIZE));
+    CALL(talweg_read(a, "exp_avg", s->results + SIZE, SIZE));
+    CALL(talweg_read(b, "sum", s->results + 2 * SIZE, SIZE));
+    s->results[3 * SIZE] = (float)bytes;
+}
+
+/* Leaves `*w` NULL if it gave up. */
+static void set_up(talweg_tensor **w, scene *s)
+{
+    talweg_tensor *tensor;
+    *w = NULL;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_tensor(&tensor, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_write(tensor, "grad", values, SIZE));
+    *w = tensor;
+}
+
+static void train(scene *s)
+{
+    talweg_tensor *w;
+    talweg_stats stats;
+    uint64_t steps;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_set_steps(w, 5));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_stats_request(s->opt));
+    CALL(talweg_configure(s->opt, NULL, "momentum=0.5 loss_scale=2"));
+    CALL(talweg_set(s->opt, NULL, "lr", 0.25));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_zero_grad(s->opt));
+    CALL(talweg_wait(s->opt));
+    CALL(talweg_stats_read(&stats, s->opt, NULL));
+    CALL(talweg_get_steps(&steps, w));
+    CALL(talweg_read(w, "param", s->results, SIZE));
+    s->results[SIZE] = (float)steps;
+    s->results[SIZE + 1] = (float)stats.step;
+}
+
+static void displace(scene *s)
+{
+    talweg_tensor *w;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_ascend(s->opt, 0.5));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_swap_in_average(s->opt));
+    CALL(talweg_read(w, "param", s->results, SIZE));
+    CALL(talweg_swap_out_average(s->opt));
+    CALL(talweg_read(w, "param", s->results + SIZE, SIZE));
+}
+
+static void bind_buffers(scene *s)
+{
+    talweg_tensor *w;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_bind(w, "param", s->buffer, 1));
+    CALL(talweg_bind(w, "grad", NULL, 0));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_bind(w, "grad", s->buffer, 9));
+    ADVANCE(talweg_step_after(s->opt, 0, NULL, &s->event));
+    CALL(talweg_bind(w, "grad", s->buffer, 19));
+    ADVANCE(talweg_step_after(s->opt, 1, &s->event, NULL));
+    CALL(talweg_read(w, "param", s->results, SIZE));
+}
+
+const scenario optimizer_scenarios[] = {
+    {"devices", open_devices},
+    {"compiling", compile},
+    {"building", build, "adam param_dtype=bf16 state_dtype=q8"},
+    {"training", train, "sgd lr=0.5"},
+    {"displacing", displace, "sgd lr=0.5 ema=0.5"},
+    {"binding", bind_buffers, "sgd lr=0.5"},
+    {0},
+};
