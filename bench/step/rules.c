@@ -83,6 +83,45 @@ static void nadam(element *e)
             corrected_root(e);
 }
 
+static void adamax(element *e)
+{
+    e->v = fmax(0.999 * e->v, fabs(e->g) + 1e-8);
+    e->w -= 2e-3 * corrected_mean(e) / e->v;
+}
+
+/* Its first five steps. */
+static void radam(element *e)
+{
+    e->w -= 1e-3 * corrected_mean(e);
+}
+
+static void asgd(element *e)
+{
+    e->w -= 0.01 * pow(1 + 1e-6 * (e->t - 1), -0.75) * (e->g + 1e-4 * e->w);
+}
+
+/* This and Lion, for a gradient that keeps its sign. */
+static void rprop(element *e)
+{
+    e->w -= copysign(0.01 * pow(1.2, e->t - 1), e->g);
+}
+
+static void lion(element *e)
+{
+    e->w -= copysign(1e-4, e->g);
+}
+
+static void adabelief(element *e)
+{
+    const double mean = corrected_mean(e);
+    e->w -= 1e-3 * mean / sqrt(blend(&e->v, pow(e->g - e->m, 2), 0.999) / (1 - pow(0.999, e->t)));
+}
+
+static void ademamix(element *e)
+{
+    e->w -= 1e-3 * (corrected_mean(e) + 5 * blend(&e->u, e->g, 0.9999)) / corrected_root(e);
+}
+
 static const known_rule known_rules[] = {
     {"sgd", sgd, "SGD"},
     {"sgdm", sgdm},
@@ -94,6 +133,13 @@ static const known_rule known_rules[] = {
     {"adamw", adamw, "AdamW"},
     {"amsgrad", amsgrad, "Adam", "{\"amsgrad\": true}"},
     {"nadam", nadam, "NAdam"},
+    {"adamax", adamax, "Adamax"},
+    {"radam", radam, "RAdam"},
+    {"asgd", asgd, "ASGD"},
+    {"rprop", rprop, "Rprop"},
+    {"lion", lion},
+    {"adabelief", adabelief},
+    {"ademamix", ademamix},
 };
 
 const known_rule *find_known_rule(const char *name)

@@ -33,7 +33,8 @@ static const bench_workload workloads[] = {
 /* clang-format on */
 
 /* PyTorch has no fused form of these. */
-static const char *const gpt2_rules[] = {"rmsprop", "adadelta", "nadam"};
+static const char *const gpt2_rules[] = {"rmsprop", "adadelta", "nadam", "adamax",
+                                         "radam",   "asgd",     "rprop"};
 
 /* A narrow format is also timed beside Talweg's own fp32 step. */
 static bool open_fp32(bench_race *race, const bench_session *session, bench_workload workload)

@@ -59,3 +59,14 @@ INLINE vec variance_from(vec mean_square, vec mean)
     EACH_SLOT(BLUR_OF_SLOT)
     return larger(mean_square - mean * mean, blur * mean_square);
 }
+
+INLINE vec magnitude(vec x)
+{
+    return as_vec(as_ivec(x) & MAGNITUDE);
+}
+
+/* -1, 0 or 1. */
+INLINE vec sign_of(vec x)
+{
+    return x > 0 ? (vec)1 : x < 0 ? (vec)-1 : (vec)0;
+}

@@ -58,6 +58,24 @@ nadam lr=0.01 beta1=0.8 beta2=0.9 eps=1e-5 momentum_decay=0.05 maximize=true
 nadam weight_decay=0.1
 nadam weight_decay=0.1 decoupled_weight_decay=true
 nadam eps=0 eps_root=1e-8
+adamax
+adamax lr=0.01 beta1=0.8 beta2=0.9 eps=1e-3 weight_decay=0.1 maximize=true
+radam
+radam lr=0.01 beta1=0.8 beta2=0.9 eps=1e-3 weight_decay=0.1 maximize=true
+radam beta2=0.99 weight_decay=0.1 decoupled_weight_decay=true
+radam beta2=0.99999
+radam beta2=0.6
+asgd
+asgd lr=0.1 lambd=0.05 alpha=0.6 t0=50 weight_decay=0.1 maximize=true
+rprop
+rprop lr=0.1 etaminus=0.7 etaplus=1.5 step_size_min=1e-3 step_size_max=2 maximize=true
+lion
+lion lr=0.01 beta1=0.8 beta2=0.95 weight_decay=0.5
+adabelief
+adabelief lr=0.01 beta1=0.8 beta2=0.9 eps=1e-5 eps_root=1e-10
+ademamix
+ademamix lr=0.01 beta1=0.8 beta2=0.9 beta3=0.99 alpha=2 eps=1e-5 eps_root=1e-10 weight_decay=0.1
+ademamix beta3_warmup=150 alpha_warmup=100
 """
 
 STEPS = 200

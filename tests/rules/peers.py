@@ -3,10 +3,13 @@
 import inspect
 
 import formulas
+import jax
 import numpy as np
+import optax
 import torch
 
 torch.set_default_dtype(torch.float64)
+jax.config.update("jax_enable_x64", True)
 
 # Rules that are other rules with other defaults.
 ALIASES = {
@@ -14,7 +17,37 @@ ALIASES = {
     "amsgrad": ("adam", {"amsgrad": True}),
 }
 TORCH_RULES = {name.lower(): rule for name, rule in vars(torch.optim).items() if name[0].isupper()}
-TORCH_TUPLES = {"betas": ("beta1", "beta2")}
+TORCH_TUPLES = {
+    "betas": ("beta1", "beta2"),
+    "etas": ("etaminus", "etaplus"),
+    "step_sizes": ("step_size_min", "step_size_max"),
+}
+
+
+def ademamix(beta3_warmup=0, alpha_warmup=0, **arguments):
+    """The paper's two schedules, which optax leaves to its caller."""
+
+    def half_life(beta):
+        return np.log(0.5) / np.log(beta) - 1
+
+    def beta3(count):
+        life = np.interp(count + 1, [0, beta3_warmup], [half_life(0.9), half_life(0.9999)])
+        return 0.5 ** (1 / (life + 1))
+
+    if beta3_warmup:
+        arguments["b3"] = beta3
+    if alpha_warmup:
+        arguments["alpha"] = lambda count: 5 * min((int(count) + 1) / alpha_warmup, 1)
+    return optax.contrib.ademamix(**arguments)
+
+
+# The transformation, the defaults that it lacks or that differ, and its names for our slots.
+OPTAX_RULES = {
+    "lion": (optax.lion, {"lr": 1e-4, "weight_decay": 0}, {"exp_avg": "mu"}),
+    "adabelief": (optax.adabelief, {}, {"exp_avg": "mu", "exp_avg_var": "nu"}),
+    "ademamix": (ademamix, {}, {"exp_avg_fast": "m1", "exp_avg_slow": "m2", "exp_avg_sq": "nu"}),
+}
+OPTAX_OPTIONS = {"lr": "learning_rate", "beta1": "b1", "beta2": "b2", "beta3": "b3"}
 
 
 def parse(spec):
@@ -55,6 +88,26 @@ class Torch:
         return {name: value.numpy() for name, value in state.items() if name != "step"}
 
 
+class Optax:
+    source = "optax"
+
+    def __init__(self, name, options, w):
+        make, defaults, self.names = OPTAX_RULES[name]
+        options = {"lr": 1e-3} | defaults | options
+        self.rule = make(**{OPTAX_OPTIONS.get(key, key): value for key, value in options.items()})
+        self.w, self.state = w, self.rule.init(jax.numpy.array(w))
+
+    def step(self, g):
+        update, self.state = self.rule.update(g, self.state, jax.numpy.array(self.w))
+        self.w += np.asarray(update)
+
+    def slots(self):
+        return {
+            ours: np.asarray(optax.tree.get(self.state, theirs))
+            for ours, theirs in self.names.items()
+        }
+
+
 class Formula:
     source = "formula"
 
@@ -79,7 +132,9 @@ class Peer:
         lookahead = options.pop("lookahead", 0)
         self.lookahead = options.get(lookahead, lookahead)
         self.w, self.last = w, w.copy()
-        kind = Formula if Torch.arguments(name, options) is None else Torch
+        kind = Optax if name in OPTAX_RULES else Torch
+        if kind is Torch and Torch.arguments(name, options) is None:
+            kind = Formula
         self.inner = kind(name, options, w)
         self.source = kind.source
 
