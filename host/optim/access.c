@@ -125,18 +125,22 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
     return tw_read_values(tensor, index, 0, count, values);
 }
 
-/* New parameters are a new start for look-ahead too. */
-static talweg_status write_param(const talweg_tensor *tensor, const float *values, size_t count)
+talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
 {
-    TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
-    TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
-    TW_TRY(tw_write_values(tensor, precise_param(tensor), 0, count, values));
     if (!tw_has_role(tensor, ROLE_ITERATE))
         return TALWEG_OK;
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
     progress.seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
     return write_progress(tensor, &progress);
+}
+
+static talweg_status write_param(const talweg_tensor *tensor, const float *values, size_t count)
+{
+    TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
+    TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    TW_TRY(tw_write_values(tensor, precise_param(tensor), 0, count, values));
+    return tw_restart_lookahead(tensor);
 }
 
 static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values,

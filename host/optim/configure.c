@@ -129,7 +129,6 @@ static talweg_status draft_all_groups(tw_group *drafts, size_t count, change wan
     return found ? TALWEG_OK : draft_group(&drafts[0], wanted, true);
 }
 
-/* A mean that is turned on during a run cannot hold the iterates that are gone. */
 static talweg_status postpone_new_means(talweg_optimizer *opt, tw_group *drafts)
 {
     for (size_t i = 0; i < opt->allocated_count; i++) {
@@ -139,10 +138,19 @@ static talweg_status postpone_new_means(talweg_optimizer *opt, tw_group *drafts)
             continue;
         uint64_t steps;
         TW_TRY(talweg_get_steps(&steps, tensor));
-        if (steps > 0 && (double)steps >= tw_option(spec, OPTION_MEAN_START))
-            TW_TRY(tw_spec_set(spec, "mean_start", (double)steps + 1));
+        TW_TRY(tw_postpone_mean(spec, steps));
     }
     return TALWEG_OK;
+}
+
+static void note_setup(talweg_optimizer *opt)
+{
+    for (size_t i = 0; opt->attempts == 0 && i < opt->group_count; i++) {
+        tw_group *group = &opt->groups[i];
+        group->setup[SETUP_STARTED] = group->spec;
+        if (opt->allocated_count == 0)
+            group->setup[SETUP_ALLOCATED] = group->spec;
+    }
 }
 
 static talweg_status apply(talweg_optimizer *opt, const char *group, change wanted)
@@ -159,6 +167,8 @@ static talweg_status apply(talweg_optimizer *opt, const char *group, change want
         status = postpone_new_means(opt, drafts);
     if (status == TALWEG_OK)
         status = tw_adopt_groups(opt, drafts);
+    if (status == TALWEG_OK)
+        note_setup(opt);
     free(drafts);
     return status;
 }

@@ -61,7 +61,9 @@ talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_gro
     TW_TRY(tw_spec_parse(&out->spec, options));
     if (parent)
         TW_TRY(tw_check_globals_kept(&out->spec, &inherited));
-    return tw_group_settle(out, &inherited);
+    TW_TRY(tw_group_settle(out, &inherited));
+    out->setup[SETUP_ALLOCATED] = out->setup[SETUP_STARTED] = out->spec;
+    return TALWEG_OK;
 }
 
 static talweg_status check_fits_fp32(const tw_spec *spec)
@@ -128,6 +130,13 @@ talweg_status tw_group_settle(tw_group *group, const tw_spec *before)
     group->roles =
         (group->has_tensors ? group->roles : 0) | roles_needed(group->rule, &group->spec);
     return TALWEG_OK;
+}
+
+talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps)
+{
+    const bool late = steps > 0 && (double)steps >= tw_option(spec, OPTION_MEAN_START);
+    return late && tw_is_on(spec, OPTION_MEAN) ? tw_spec_set(spec, "mean_start", (double)steps + 1)
+                                               : TALWEG_OK;
 }
 
 static unsigned slot_format(talweg_slot_kind kind, unsigned state_dtype)

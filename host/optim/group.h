@@ -6,11 +6,20 @@
 #include "step/settings.h"
 #include "store/tensor.h"
 
+/* The moments at which a run's setup is noted. A load compares setups, to tell what the caller has
+ * changed on purpose from what the saved run changed on its way. */
+enum {
+    SETUP_ALLOCATED, /* the first talweg_allocate */
+    SETUP_STARTED,   /* the first step */
+    SETUP_COUNT
+};
+
 /* Plain data: copy it to try a change. */
 typedef struct {
     char *name;
     const talweg_rule *rule;
     tw_spec spec;
+    tw_spec setup[SETUP_COUNT];
     uint32_t roles; /* every role that its options have ever asked for */
     bool has_tensors;
 } tw_group;
@@ -27,6 +36,9 @@ talweg_status tw_group_settle(tw_group *group, const tw_spec *before);
 void tw_copy_globals(tw_spec *spec, const tw_spec *from);
 /* Refuses a change to an option of the whole optimizer. */
 talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
+
+/* For a mean that is turned on after `steps`: it cannot hold the iterates that are gone. */
+talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps);
 
 /* Gives a tensor of this group its roles and their formats. */
 void tw_group_outfit(const tw_group *group, talweg_tensor *tensor);

@@ -119,6 +119,8 @@ talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
  */
 talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
+/* New parameters are a new start for look-ahead too. */
+talweg_status tw_restart_lookahead(const talweg_tensor *tensor);
 /* Where a role's values are: in the role itself, or in the weights that it still reads as. */
 unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress);
 

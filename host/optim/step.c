@@ -68,6 +68,10 @@ talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
 {
     TW_REQUIRE(tensor);
     set_resting(tensor, frozen, tensor->sits_out);
+    if (tensor->owner->attempts == 0) {
+        tensor->freeze_given = true;
+        tensor->frozen_at_start = frozen;
+    }
     return TALWEG_OK;
 }
 

@@ -26,6 +26,7 @@ struct talweg_tensor {
     uint32_t bound; /* those in the caller's buffers */
     tw_binding bindings[BINDABLE_ROLES];
     bool frozen, sits_out;
+    bool freeze_given, frozen_at_start; /* what talweg_freeze was told before the first step */
 
     struct tw_bank *bank; /* NULL until it is allocated */
     uint32_t index;       /* in the bank */

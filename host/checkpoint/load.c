@@ -1,0 +1,238 @@
+/* Resuming a run: everything is checked and rehearsed, and only then changed. */
+#include <stdlib.h>
+
+#include "checkpoint/merge.h"
+#include "checkpoint/source.h"
+#include "checkpoint/system.h"
+#include "checkpoint/transfer.h"
+#include "checkpoint/weights.h"
+#include "store/values.h"
+
+/* Roles that options switch on during a run. They stay when the option goes back to 0. */
+#define LASTING_ROLES                                                                              \
+    (ROLE_BIT(ROLE_ITERATE) | ROLE_BIT(ROLE_AVERAGE) | (ROLE_BIT(SLOT_COUNT) - 1) << ROLE_SLOT)
+
+typedef struct {
+    talweg_optimizer *opt;
+    tw_run run;
+    tw_group *saved;  /* the file's, for each group here; the rule is NULL if the file lacks it */
+    tw_group *drafts; /* the groups to come, and once adopted the ones that went */
+    tw_copier copier;
+} loader;
+
+static talweg_status draft_group(loader *job, size_t index)
+{
+    tw_group *draft = &job->drafts[index], *saved = &job->saved[index];
+    *draft = job->opt->groups[index];
+    const json_t *record = tw_find_record(job->copier.file, "group", draft->name);
+    if (!record && index == 0)
+        return TW_DAMAGED("there is no record of this group");
+    if (record)
+        TW_TRY(tw_read_group_record(saved, record, draft->rule));
+    return tw_merge_group(draft, record ? saved : NULL);
+}
+
+static talweg_status read_saved_tensor(tw_saved_tensor *out, const talweg_checkpoint *file,
+                                       const talweg_tensor *tensor)
+{
+    const talweg_rule *rule = tw_group_of(tensor)->rule;
+    const json_t *record = tw_find_record(file, "tensor", tensor->name);
+    TW_TRY(tw_read_tensor_group(&out->group, record));
+    TW_TRY(tw_check_rule(tw_find_record(file, "group", out->group), rule));
+    return tw_read_tensor_record(out, record, rule);
+}
+
+/* The roles that the saved run had switched on, although its options no longer needed them. */
+static uint32_t leftover_roles(const tw_group *before, const tw_saved_tensor *saved)
+{
+    uint32_t roles = saved->roles & ~before->roles & LASTING_ROLES;
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (tw_is_scalar(before->rule, role))
+            roles &= ~ROLE_BIT(role);
+    return roles;
+}
+
+/* Adds what a tensor's history asks of its group. */
+static talweg_status amend_draft(loader *job, const talweg_tensor *tensor)
+{
+    tw_saved_tensor saved;
+    TW_TRY(read_saved_tensor(&saved, job->copier.file, tensor));
+    tw_group *draft = &job->drafts[tensor->group];
+    const tw_group *before = &job->saved[tensor->group];
+    const bool same_group = strcmp(saved.group, draft->name) == 0;
+    if (same_group)
+        draft->roles |= leftover_roles(before, &saved);
+    const bool had_mean = same_group ? tw_is_on(&before->spec, OPTION_MEAN)
+                                     : (saved.roles & ROLE_BIT(ROLE_AVERAGE)) != 0;
+    return had_mean || tw_postpone_mean(&draft->spec, saved.steps) == TALWEG_OK ? TALWEG_OK
+                                                                                : TALWEG_BAD_FILE;
+}
+
+static talweg_status draft_groups(loader *job)
+{
+    const talweg_optimizer *opt = job->opt;
+    for (size_t i = 0; i < opt->group_count; i++) {
+        const talweg_status status = draft_group(job, i);
+        if (status != TALWEG_OK)
+            return TW_FAIL(status, "group \"%s\": %s", opt->groups[i].name, talweg_last_error());
+    }
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        TW_TRY(tw_about_tensor(opt->tensors[i], amend_draft(job, opt->tensors[i])));
+    return TALWEG_OK;
+}
+
+static talweg_status restore_weights(tw_copier *copier, const talweg_tensor *tensor,
+                                     Progress *progress)
+{
+    tw_source source;
+    TW_TRY(tw_weights_source(&source, copier->file, tensor));
+    progress->seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
+    if (tw_has_role(tensor, ROLE_ITERATE) && tw_saved_looking_ahead(copier->file, tensor)) {
+        TW_TRY(tw_copy_role(copier, tensor, ROLE_ITERATE, &source));
+        progress->seeded |= ROLE_BIT(ROLE_ITERATE);
+        TW_TRY(tw_param_source(&source, copier->file, tensor));
+    }
+    return tw_copy_role(copier, tensor, ROLE_PARAM, &source);
+}
+
+/* A role that the saved run never had starts as it would if its option were switched on now. */
+static talweg_status start_afresh(const tw_copier *copier, const talweg_tensor *tensor,
+                                  unsigned role, Progress *progress)
+{
+    const tw_group *group = tw_group_of(tensor);
+    const float value = copier->rehearsal ? 0 : tw_initial_value(group, role);
+    progress->seeded &= ~(uint64_t)ROLE_BIT(role);
+    if (tw_is_scalar(group->rule, role))
+        progress->scalars[role - ROLE_SLOT] = value;
+    else if (!copier->rehearsal && !(tensor->bound & ROLE_BIT(role)))
+        return tw_fill_values(tensor, role, value);
+    return TALWEG_OK;
+}
+
+static talweg_status restore_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                                  const tw_saved_tensor *saved, Progress *progress)
+{
+    const talweg_rule *rule = tw_group_of(tensor)->rule;
+    tw_source source;
+    TW_TRY(tw_state_source(&source, copier->file, tensor, role));
+    const uint32_t promised = tw_starts_as_weights(rule, role) ? saved->seeded : saved->roles;
+    if (!source.codes && promised & saved->roles & ROLE_BIT(role) && role != ROLE_ROWS)
+        return TW_DAMAGED("it lacks \"%s\"", tw_role_name(rule, role));
+    if (!source.codes)
+        return start_afresh(copier, tensor, role, progress);
+    if (tw_is_scalar(rule, role))
+        return tw_read_array(&copier->file->contents, source.codes, 0,
+                             &progress->scalars[role - ROLE_SLOT], sizeof(float));
+    return tw_copy_role(copier, tensor, role, &source);
+}
+
+static talweg_status restore_tensor(tw_copier *copier, talweg_tensor *tensor)
+{
+    tw_saved_tensor saved;
+    TW_TRY(read_saved_tensor(&saved, copier->file, tensor));
+    const uint32_t roles = tw_listed_roles(tensor);
+    Progress progress = {.steps = saved.steps, .seeded = saved.seeded & (roles | tensor->roles)};
+    TW_TRY(restore_weights(copier, tensor, &progress));
+    const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (roles & ~weights & ~tw_missing_roles(tensor) & ROLE_BIT(role))
+            TW_TRY(restore_role(copier, tensor, role, &saved, &progress));
+    if (copier->rehearsal)
+        return TALWEG_OK;
+    TW_TRY(tw_write_progress(tensor->bank, tensor->index, 1, &progress));
+    return tw_merge_frozen(tensor, &saved);
+}
+
+/* On copies of the tensors that have the roles to come. */
+static talweg_status rehearse(loader *job)
+{
+    job->copier.rehearsal = true;
+    for (size_t i = 0; i < job->opt->tensor_count; i++) {
+        talweg_tensor stand_in = *job->opt->tensors[i];
+        tw_group_outfit(&job->drafts[stand_in.group], &stand_in);
+        TW_TRY(tw_about_tensor(&stand_in, restore_tensor(&job->copier, &stand_in)));
+    }
+    return TALWEG_OK;
+}
+
+/* A role that the load takes away keeps its buffer, and must be found zeroed if it returns. */
+static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_group *before)
+{
+    talweg_tensor old = *tensor;
+    tw_group_outfit(before, &old);
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (old.roles & ~tensor->roles & ROLE_BIT(role))
+            TW_TRY(tw_fill_values(&old, role, 0));
+    return TALWEG_OK;
+}
+
+static talweg_status restore_run(const loader *job)
+{
+    talweg_optimizer *opt = job->opt;
+    const Ledger *ledger = &job->run.ledger;
+    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, ledger, sizeof *ledger));
+    opt->attempts = job->run.attempts;
+    opt->last_step_measured = job->run.measured;
+    opt->held_reported = (uint64_t)ledger->held_high << 32 | ledger->held_low;
+    return tw_continues_loss_scale(tw_globals(opt), &job->saved[0].spec) ? TALWEG_OK
+                                                                         : tw_reset_loss_scale(opt);
+}
+
+static talweg_status restore(loader *job)
+{
+    job->copier.rehearsal = false;
+    for (size_t i = 0; i < job->opt->tensor_count; i++) {
+        talweg_tensor *tensor = job->opt->tensors[i];
+        TW_TRY(clear_dropped_roles(tensor, &job->drafts[tensor->group]));
+        TW_TRY(tw_about_tensor(tensor, restore_tensor(&job->copier, tensor)));
+    }
+    return restore_run(job);
+}
+
+static talweg_status load(loader *job, talweg_checkpoint *file)
+{
+    if (!file->format)
+        return TW_FAIL(TALWEG_BAD_FILE, "the file holds weights but no optimizer's state; load it "
+                                        "with talweg_load_weights");
+    TW_TRY(tw_compare_names(file, job->opt));
+    if (file->missing.count > 0 || file->unused.count > 0)
+        return tw_refuse_names(file, "add the same tensors, or use talweg_load_weights");
+    TW_TRY(tw_check_shapes(file, job->opt));
+    TW_TRY(tw_read_run_record(&job->run, json_object_get(file->contents.metadata, TW_RUN_KEY)));
+    TW_TRY(draft_groups(job));
+    TW_TRY(tw_verify_data(file));
+    TW_TRY(rehearse(job));
+    TW_TRY(tw_adopt_groups(job->opt, job->drafts));
+    return tw_partly_loaded(restore(job));
+}
+
+talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(file);
+    TW_TRY(tw_check_reachable(opt, "load"));
+    loader *job = malloc(sizeof *job);
+    tw_group *groups = calloc(2 * opt->group_count, sizeof *groups);
+    talweg_status status = job && groups ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK) {
+        job->opt = opt;
+        job->saved = groups;
+        job->drafts = groups + opt->group_count;
+        job->copier.file = file;
+        status = load(job, file);
+    }
+    free(groups);
+    free(job);
+    return tw_about_file(file->path, status);
+}
+
+talweg_status talweg_load(talweg_optimizer *opt, const char *path)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(path);
+    talweg_checkpoint *file;
+    TW_TRY(talweg_checkpoint_open(&file, path));
+    const talweg_status status = talweg_load_from(opt, file);
+    talweg_checkpoint_close(file);
+    return status;
+}

@@ -1,0 +1,250 @@
+#include "checkpoint/safetensors.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/number.h"
+#include "checkpoint/system.h"
+
+enum {
+    LENGTH_BYTES = sizeof(uint64_t),
+    BLOCK = 1 << 20
+};
+
+static talweg_status read_at(int descriptor, uint64_t offset, void *data, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t got = pread(descriptor, (char *)data + done, bytes - done, offset + done);
+        if (got == 0)
+            return TW_FAIL(TALWEG_BAD_FILE, "the file was truncated while it was being read");
+        if (got < 0 && errno != EINTR)
+            return tw_system_failure("read");
+        done += got > 0 ? got : 0;
+    }
+    return TALWEG_OK;
+}
+
+talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *data, size_t bytes)
+{
+    return read_at(file->descriptor, LENGTH_BYTES + begin, data, bytes);
+}
+
+talweg_status tw_read_array(const tw_safetensors *file, const tw_array *array, uint64_t offset,
+                            void *data, size_t bytes)
+{
+    return tw_read_file(file, file->header_size + array->begin + offset, data, bytes);
+}
+
+talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t begin,
+                             uint64_t end)
+{
+    XXH3_state_t *state = XXH3_createState();
+    void *block = malloc(tw_min(end - begin, BLOCK) + 1);
+    talweg_status status = state && block ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        XXH3_64bits_reset(state);
+    for (; begin < end && status == TALWEG_OK; begin += BLOCK) {
+        const size_t bytes = tw_min(end - begin, BLOCK);
+        status = tw_read_file(file, begin, block, bytes);
+        if (status == TALWEG_OK)
+            XXH3_64bits_update(state, block, bytes);
+    }
+    *out = status == TALWEG_OK ? XXH3_64bits_digest(state) : 0;
+    free(block);
+    XXH3_freeState(state);
+    return status;
+}
+
+talweg_status tw_parse_object(json_t **out, const char *text, size_t length, const char *what)
+{
+    json_error_t error;
+    errno = 0;
+    *out = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    /* Jansson reports most failed allocations as bad syntax. */
+    if (!*out && errno == ENOMEM)
+        return TW_OUT_OF_MEMORY();
+    if (!json_is_object(*out))
+        return TW_DAMAGED("%s is not a JSON object (%s)", what, *out ? "a list" : error.text);
+    return TALWEG_OK;
+}
+
+/* What people most often have in hand instead. */
+static talweg_status refuse_other_kind(const char *start)
+{
+    static const struct {
+        const char *start, *advice;
+    } kinds[] = {
+        {"version ", " but a Git LFS pointer; fetch the file itself with git lfs pull"},
+        {"PK\3\4", " but a zip archive, as from torch.save; convert it to safetensors"},
+        {"GGUF", " but GGUF; convert it to safetensors"},
+        {"\x1F\x8B", " but gzip; unpack it first"},
+    };
+    const char *advice = ", or its first bytes are damaged";
+    for (size_t i = 0; i < TW_COUNT(kinds); i++)
+        if (strncmp(start, kinds[i].start, strlen(kinds[i].start)) == 0)
+            advice = kinds[i].advice;
+    return TW_FAIL(TALWEG_BAD_FILE, "this is not a safetensors file%s", advice);
+}
+
+static talweg_status measure(tw_safetensors *file)
+{
+    struct stat about;
+    if (fstat(file->descriptor, &about) != 0)
+        return tw_system_failure("look it up");
+    if (!S_ISREG(about.st_mode))
+        return TW_FAIL(TALWEG_IO_ERROR, "this is a %s; give the name of a file",
+                       S_ISDIR(about.st_mode) ? "folder" : "device, pipe or socket");
+    const uint64_t size = about.st_size;
+    char start[LENGTH_BYTES + 1];
+    if (size < sizeof start)
+        return TW_FAIL(TALWEG_BAD_FILE, "the file is truncated: it has %" PRIu64 " bytes", size);
+    TW_TRY(read_at(file->descriptor, 0, start, sizeof start));
+    memcpy(&file->header_size, start, LENGTH_BYTES);
+    if (!strchr("{ \t\r\n", start[LENGTH_BYTES]) || file->header_size > UINT32_MAX)
+        return refuse_other_kind(start);
+    if (file->header_size > TW_MAX_HEADER)
+        return TW_FAIL(TALWEG_BAD_FILE, "the header has %" PRIu64 " bytes; the limit is %d",
+                       file->header_size, TW_MAX_HEADER);
+    if (file->header_size > size - LENGTH_BYTES)
+        return TW_FAIL(TALWEG_BAD_FILE, "the file is truncated: it ends inside its header");
+    file->data_size = size - LENGTH_BYTES - file->header_size;
+    return TALWEG_OK;
+}
+
+talweg_status tw_safetensors_open(tw_safetensors *file, const char *path)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
+    *file = (tw_safetensors){.descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    if (file->descriptor < 0)
+        return tw_system_failure("open");
+    TW_TRY(measure(file));
+    char *text = malloc(file->header_size + 1);
+    talweg_status status =
+        text ? tw_read_file(file, 0, text, file->header_size) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        status = tw_parse_object(&file->header, text, file->header_size, "its header");
+    free(text);
+    file->metadata = json_object_get(file->header, "__metadata__");
+    return status;
+}
+
+/* 0 for a dtype that is unknown here, whose array is never read. */
+static size_t dtype_size(const char *dtype)
+{
+    static const struct {
+        const char *name;
+        size_t size;
+    } dtypes[] = {
+        {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"U16", 2}, {"I16", 2}, {"F16", 2}, {"BF16", 2},
+        {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8},
+    };
+    for (size_t i = 0; i < TW_COUNT(dtypes); i++)
+        if (strcmp(dtype, dtypes[i].name) == 0)
+            return dtypes[i].size;
+    return 0;
+}
+
+static talweg_status read_shape(tw_array *array, const json_t *shape)
+{
+    array->rank = json_array_size(shape);
+    if (array->rank > TALWEG_MAX_RANK)
+        return TW_FAIL(TALWEG_BAD_FILE, "tensor \"%s\" has rank %zu; the limit is %d", array->key,
+                       array->rank, TALWEG_MAX_RANK);
+    array->count = 1;
+    bool valid = json_is_array(shape);
+    for (size_t i = 0; valid && i < array->rank; i++) {
+        const json_t *size = json_array_get(shape, i);
+        array->shape[i] = json_integer_value(size);
+        valid = json_is_integer(size) && json_integer_value(size) >= 0 &&
+                !__builtin_mul_overflow(array->count, array->shape[i], &array->count);
+    }
+    return valid ? TALWEG_OK : TW_DAMAGED("\"%s\" has an impossible shape", array->key);
+}
+
+static talweg_status read_description(tw_array *array, json_t *description)
+{
+    const json_t *offsets = json_object_get(description, "data_offsets");
+    const json_t *begin = json_array_get(offsets, 0), *end = json_array_get(offsets, 1);
+    array->dtype = json_string_value(json_object_get(description, "dtype"));
+    array->begin = json_integer_value(begin);
+    array->end = json_integer_value(end);
+    if (!array->dtype || json_array_size(offsets) != 2 || !json_is_integer(begin) ||
+        !json_is_integer(end) || array->begin > array->end || array->end > INT64_MAX)
+        return TW_DAMAGED("\"%s\" lacks a dtype or two data_offsets in order", array->key);
+    TW_TRY(read_shape(array, json_object_get(description, "shape")));
+    const uint64_t size = dtype_size(array->dtype), bytes = array->end - array->begin;
+    if (size && (bytes % size != 0 || bytes / size != array->count))
+        return TW_DAMAGED("\"%s\" has %" PRIu64 " bytes for %" PRIu64 " elements of %s", array->key,
+                          bytes, array->count, array->dtype);
+    return TALWEG_OK;
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const tw_array *a = left, *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    return strcmp(((const tw_array *)left)->key, ((const tw_array *)right)->key);
+}
+
+static talweg_status check_arrays_fill_data(tw_safetensors *file)
+{
+    qsort(file->arrays, file->array_count, sizeof *file->arrays, compare_places);
+    uint64_t end = 0;
+    for (size_t i = 0; i < file->array_count; end = file->arrays[i++].end)
+        if (file->arrays[i].begin != end)
+            return TW_DAMAGED("\"%s\" does not begin where the data before it ends",
+                              file->arrays[i].key);
+    if (end > file->data_size)
+        return TW_FAIL(TALWEG_BAD_FILE,
+                       "the file is truncated: it has %" PRIu64 " of its %" PRIu64 " bytes of data",
+                       file->data_size, end);
+    if (end < file->data_size)
+        return TW_DAMAGED("%" PRIu64 " bytes follow its last tensor", file->data_size - end);
+    return TALWEG_OK;
+}
+
+talweg_status tw_safetensors_index(tw_safetensors *file)
+{
+    const size_t count = json_object_size(file->header) - (file->metadata != NULL);
+    if (count > TW_MAX_ARRAYS)
+        return TW_FAIL(TALWEG_BAD_FILE, "the file has %zu tensors; the limit is %d", count,
+                       TW_MAX_ARRAYS);
+    file->arrays = calloc(count + 1, sizeof *file->arrays);
+    if (!file->arrays)
+        return TW_OUT_OF_MEMORY();
+    for (void *at = json_object_iter(file->header); at;
+         at = json_object_iter_next(file->header, at)) {
+        if (strcmp(json_object_iter_key(at), "__metadata__") == 0)
+            continue;
+        tw_array *array = &file->arrays[file->array_count++];
+        array->key = json_object_iter_key(at);
+        TW_TRY(read_description(array, json_object_iter_value(at)));
+    }
+    TW_TRY(check_arrays_fill_data(file));
+    qsort(file->arrays, file->array_count, sizeof *file->arrays, compare_keys);
+    return TALWEG_OK;
+}
+
+void tw_safetensors_close(tw_safetensors *file)
+{
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    json_decref(file->header);
+    free(file->arrays);
+}
+
+const tw_array *tw_find_array(const tw_safetensors *file, const char *key)
+{
+    const tw_array wanted = {.key = key};
+    return bsearch(&wanted, file->arrays, file->array_count, sizeof wanted, compare_keys);
+}

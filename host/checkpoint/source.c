@@ -1,0 +1,195 @@
+#include "checkpoint/source.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "checkpoint/transfer.h"
+#include "optim/optimizer.h"
+#include "store/format.h"
+
+static const char *role_name(const talweg_tensor *tensor, unsigned role)
+{
+    return tw_role_name(tw_group_of(tensor)->rule, role);
+}
+
+static const tw_array *find_state(const talweg_checkpoint *file, const talweg_tensor *tensor,
+                                  unsigned role)
+{
+    const tw_key key = tw_state_key(role_name(tensor, role), tensor->name);
+    return file->format ? tw_find_array(&file->contents, key.text) : NULL;
+}
+
+static bool holds(const tw_array *array, const char *dtype, uint64_t count)
+{
+    return strcmp(array->dtype, dtype) == 0 && array->count == count;
+}
+
+static talweg_status refuse_array(const tw_array *array)
+{
+    return TW_DAMAGED("\"%s\" cannot be %" PRIu64 " elements of %s", array->key, array->count,
+                      array->dtype);
+}
+
+static bool find_float_format(tw_source *source, uint64_t count)
+{
+    static const unsigned formats[] = {FORMAT_F32, FORMAT_BF16, FORMAT_F16};
+    for (size_t i = 0; i < TW_COUNT(formats); i++) {
+        source->format = formats[i];
+        if (holds(source->codes, tw_dtype_of(source->format), count))
+            return true;
+    }
+    return false;
+}
+
+static talweg_status find_master(tw_source *source, const talweg_checkpoint *file,
+                                 const talweg_tensor *tensor)
+{
+    source->master = find_state(file, tensor, ROLE_MASTER);
+    source->master_format = source->format == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
+    if (source->master &&
+        (source->format == FORMAT_F32 ||
+         !holds(source->master, tw_dtype_of(source->master_format), tensor->count)))
+        return refuse_array(source->master);
+    return TALWEG_OK;
+}
+
+bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *tensor)
+{
+    return find_state(file, tensor, ROLE_PARAM) != NULL;
+}
+
+talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
+                                const talweg_tensor *tensor)
+{
+    const tw_array *weights = tw_find_weights(file, tensor->name);
+    *out = (tw_source){.codes = weights};
+    if (!find_float_format(out, tensor->count))
+        return TW_FAIL(TALWEG_BAD_FILE, "it is %s in the file; convert it to F32, F16 or BF16",
+                       weights->dtype);
+    return tw_saved_looking_ahead(file, tensor) ? TALWEG_OK : find_master(out, file, tensor);
+}
+
+talweg_status tw_param_source(tw_source *out, const talweg_checkpoint *file,
+                              const talweg_tensor *tensor)
+{
+    if (!tw_saved_looking_ahead(file, tensor))
+        return tw_weights_source(out, file, tensor);
+    *out = (tw_source){.codes = find_state(file, tensor, ROLE_PARAM)};
+    return find_float_format(out, tensor->count) ? find_master(out, file, tensor)
+                                                 : refuse_array(out->codes);
+}
+
+/* The key of the bases says which of the two codings it is. */
+static bool find_q8_format(tw_source *source, const talweg_checkpoint *file,
+                           const talweg_tensor *tensor, unsigned role)
+{
+    const size_t count = tw_whole_size(tensor, role);
+    for (source->format = FORMAT_Q8; tw_is_q8(source->format); source->format++) {
+        const tw_key key = tw_bases_key(source->format, role_name(tensor, role), tensor->name);
+        source->bases = tw_find_array(&file->contents, key.text);
+        if (source->bases)
+            return holds(source->codes, tw_dtype_of(source->format), count) &&
+                   holds(source->bases, TW_BASES_DTYPE, tw_divide_up(count, Q8_BLOCK));
+    }
+    return false;
+}
+
+talweg_status tw_state_source(tw_source *out, const talweg_checkpoint *file,
+                              const talweg_tensor *tensor, unsigned role)
+{
+    *out = (tw_source){.codes = find_state(file, tensor, role)};
+    if (!out->codes)
+        return TALWEG_OK;
+    bool valid;
+    if (tw_is_scalar(tw_group_of(tensor)->rule, role)) {
+        valid = holds(out->codes, tw_dtype_of(FORMAT_F32), 1);
+    } else if (role == ROLE_ROWS) {
+        out->format = FORMAT_FLAG;
+        valid = holds(out->codes, tw_dtype_of(FORMAT_FLAG), tw_whole_size(tensor, role));
+    } else {
+        valid = find_float_format(out, tw_whole_size(tensor, role)) ||
+                find_q8_format(out, file, tensor, role);
+    }
+    return valid ? TALWEG_OK : refuse_array(out->codes);
+}
+
+static talweg_status read_chunk(tw_copier *copier, const tw_source *source, size_t first,
+                                size_t count)
+{
+    const tw_safetensors *contents = &copier->file->contents;
+    const size_t size = tw_element_size(source->format);
+    TW_TRY(tw_read_array(contents, source->codes, first * size, copier->codes, count * size));
+    if (source->bases)
+        TW_TRY(tw_read_array(contents, source->bases, first / Q8_BLOCK * sizeof(uint16_t),
+                             copier->bases, tw_divide_up(count, Q8_BLOCK) * sizeof(uint16_t)));
+    if (!source->master)
+        return TALWEG_OK;
+    const size_t master_size = tw_element_size(source->master_format);
+    return tw_read_array(contents, source->master, first * master_size, copier->master,
+                         count * master_size);
+}
+
+static bool has_master(const talweg_tensor *tensor, unsigned role)
+{
+    return role == ROLE_PARAM && tw_has_role(tensor, ROLE_MASTER);
+}
+
+static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                                size_t first, size_t count)
+{
+    TW_TRY(tw_scatter_codes(tensor, role, first, count, copier->codes, copier->bases));
+    return has_master(tensor, role)
+               ? tw_scatter_codes(tensor, ROLE_MASTER, first, count, copier->master, NULL)
+               : TALWEG_OK;
+}
+
+static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                                   const tw_source *source, size_t first, size_t count)
+{
+    tw_decode(source->format, copier->values, copier->codes, copier->bases, count);
+    if (source->master)
+        tw_join(source->master_format, copier->values, copier->master, count);
+    if (!copier->rehearsal)
+        return tw_scatter_values(tensor, has_master(tensor, role) ? ROLE_MASTER : role, first,
+                                 count, copier->values);
+    const size_t index = tw_find_unstorable(tensor->formats[role], copier->values, count);
+    if (index == count)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_BAD_FILE,
+                   "element %zu of \"%s\" is %s in the file, which its format here cannot hold; "
+                   "use a wider one",
+                   first + index, role_name(tensor, role),
+                   tw_format_number(copier->values[index]).text);
+}
+
+talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                           const tw_source *source)
+{
+    const unsigned format = tensor->formats[role];
+    const bool same = source->format == format && has_master(tensor, role) == !!source->master;
+    if (copier->rehearsal && (same || format == FORMAT_F32))
+        return TALWEG_OK;
+    const size_t total = tw_whole_size(tensor, role);
+    for (size_t first = 0; first < total; first += TW_CHUNK) {
+        const size_t count = tw_min(total - first, TW_CHUNK);
+        TW_TRY(read_chunk(copier, source, first, count));
+        TW_TRY(same ? copy_chunk(copier, tensor, role, first, count)
+                    : convert_chunk(copier, tensor, role, source, first, count));
+    }
+    return TALWEG_OK;
+}
+
+talweg_status tw_about_tensor(const talweg_tensor *tensor, talweg_status status)
+{
+    if (status == TALWEG_OK)
+        return status;
+    return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());
+}
+
+talweg_status tw_partly_loaded(talweg_status status)
+{
+    if (status == TALWEG_OK)
+        return status;
+    return TW_FAIL(status, "%s; the optimizer is partly loaded, so load again before using it",
+                   talweg_last_error());
+}

@@ -1,0 +1,43 @@
+/* A role's values in a file, and their way into a tensor that may store them differently. */
+#ifndef TW_CHECKPOINT_SOURCE_H
+#define TW_CHECKPOINT_SOURCE_H
+
+#include "checkpoint/file.h"
+
+typedef struct {
+    const tw_array *codes; /* NULL if the file lacks the role */
+    const tw_array *bases;
+    const tw_array *master; /* completes 16-bit parameters */
+    unsigned format, master_format;
+} tw_source;
+
+/* Each checks the size and the dtype. The weights are the iterate, or else the parameters. */
+talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
+                                const talweg_tensor *tensor);
+/* The parameters themselves, which under look-ahead are not the weights. */
+talweg_status tw_param_source(tw_source *out, const talweg_checkpoint *file,
+                              const talweg_tensor *tensor);
+talweg_status tw_state_source(tw_source *out, const talweg_checkpoint *file,
+                              const talweg_tensor *tensor, unsigned role);
+
+bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *tensor);
+
+/* A load takes the same path twice, so that whatever could refuse it does so before any change. */
+typedef struct {
+    const talweg_checkpoint *file;
+    bool rehearsal;
+    uint32_t codes[TW_CHUNK], master[TW_CHUNK];
+    uint16_t bases[TW_CHUNK / Q8_BLOCK];
+    float values[TW_CHUNK];
+} tw_copier;
+
+/* Bit for bit where the formats agree. ROLE_PARAM brings its master along. */
+talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                           const tw_source *source);
+
+/* Puts the tensor's name before a failure's message. */
+talweg_status tw_about_tensor(const talweg_tensor *tensor, talweg_status status);
+/* For a failure of the disk or the device once the rehearsal has passed. */
+talweg_status tw_partly_loaded(talweg_status status);
+
+#endif
