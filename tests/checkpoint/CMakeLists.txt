@@ -1,0 +1,24 @@
+# The fuzzer shares these two, which need no test framework.
+add_library(checkpoint_zoo STATIC zoo.c seal.c)
+target_include_directories(checkpoint_zoo PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(checkpoint_zoo PRIVATE PkgConfig::Jansson PkgConfig::xxHash)
+
+add_library(checkpoint_runs STATIC runs.c)
+target_link_libraries(checkpoint_runs PUBLIC checkpoint_zoo test_support)
+
+# Saving and loading launch no kernel, so one profile serves.
+foreach(name resume options format1 refusals weights saving every_rule)
+  talweg_test(checkpoint-${name} SOURCES ${name}.c LIBRARIES checkpoint_runs ONCE)
+endforeach()
+
+add_test(NAME checkpoint-saving.large COMMAND test-checkpoint-saving)
+set_tests_properties(checkpoint-saving.large PROPERTIES ENVIRONMENT CK_INCLUDE_TAGS=large)
+set_tests_properties(checkpoint-saving.large checkpoint-every_rule PROPERTIES LABELS check)
+
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME checkpoint-python
+           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python_reads.py
+                   $<TARGET_FILE:talweg>)
+  set_tests_properties(checkpoint-python PROPERTIES SKIP_RETURN_CODE 77 LABELS outside)
+endif()
