@@ -68,6 +68,17 @@ talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t byt
     return status;
 }
 
+talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes)
+{
+    if (buffer->bytes >= bytes)
+        return TALWEG_OK;
+    tw_buffer larger;
+    TW_TRY(tw_buffer_create(&larger, device, bytes));
+    tw_buffer_release(device, buffer);
+    *buffer = larger;
+    return TALWEG_OK;
+}
+
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
 {
     if (buffer->handle)

@@ -16,6 +16,8 @@ talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const c
 uint64_t tw_buffer_size(uint64_t bytes);
 /* A zeroed buffer. The zeroing is enqueued, not waited for. */
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
+/* Replaces a buffer that is too small, without keeping its contents. */
+talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes);
 /* Takes a zeroed tw_buffer too, and leaves it zeroed. */
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer);
 

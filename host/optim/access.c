@@ -157,8 +157,8 @@ static talweg_status write_state(const talweg_tensor *tensor, unsigned role, con
 }
 
 /* Narrowing must not turn a finite value into an infinite one, nor q8 the reverse. */
-static talweg_status check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
-                                    size_t count)
+talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
+                                size_t count)
 {
     const unsigned format = tensor->formats[role == ROLE_MASTER ? ROLE_PARAM : role];
     const size_t first = tw_find_unstorable(format, values, count);
@@ -180,7 +180,7 @@ talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float 
     unsigned index;
     TW_TRY(open_role(&index, tensor, role));
     TW_TRY(check_count(tensor, index, count));
-    TW_TRY(check_storable(tensor, index, values, count));
+    TW_TRY(tw_check_storable(tensor, index, values, count));
     if (index == ROLE_PARAM || index == ROLE_MASTER)
         return write_param(tensor, values, count);
     if (index < BINDABLE_ROLES)

@@ -95,6 +95,7 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
 talweg_status tw_equip_stage(talweg_optimizer *opt, tw_stage *stage)
 {
     TW_TRY(tw_bank_provide(&stage->bank, tw_bank_roles(&stage->bank)));
+    TW_TRY(tw_stage_compile(stage, PASS_SORT));
     TW_TRY(tw_stage_compile(stage, PASS_UPDATE));
     return tw_measures_norm(opt) ? tw_compile_norm(opt, stage) : TALWEG_OK;
 }
@@ -127,7 +128,7 @@ static talweg_status initialise_scalars(const tw_stage *stage)
     return status;
 }
 
-static talweg_status build_stages(talweg_optimizer *opt, tw_stage *stages)
+talweg_status tw_build_stages(talweg_optimizer *opt, tw_stage *stages)
 {
     if (tw_check_room(opt->device, count_bytes(stages, NULL), "the model") != TALWEG_OK)
         return TW_FAIL(TALWEG_NO_MEMORY,
@@ -144,25 +145,36 @@ static talweg_status build_stages(talweg_optimizer *opt, tw_stage *stages)
     return TALWEG_OK;
 }
 
-/* For buffers whose contents the next step renews. */
-static talweg_status enlarge(talweg_device *device, tw_buffer *buffer, size_t bytes)
+static void number_partials(talweg_optimizer *opt)
 {
-    if (buffer->bytes >= bytes)
-        return TALWEG_OK;
-    tw_buffer larger;
-    TW_TRY(tw_buffer_create(&larger, device, bytes));
-    tw_buffer_release(device, buffer);
-    *buffer = larger;
-    return TALWEG_OK;
+    opt->partial_count = 0;
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next) {
+        stage->first_partial = opt->partial_count;
+        opt->partial_count += stage->bank.tile_count;
+    }
 }
 
-/* On success the stages are the optimizer's. */
-static talweg_status attach_stages(talweg_optimizer *opt, tw_stage *stages)
+void tw_drop_vacant_stages(talweg_optimizer *opt)
+{
+    for (tw_stage **link = &opt->stages; *link;) {
+        tw_stage *stage = *link;
+        if (!tw_bank_is_vacant(&stage->bank)) {
+            link = &stage->next;
+            continue;
+        }
+        *link = stage->next;
+        stage->next = NULL;
+        tw_stage_destroy(stage);
+    }
+    number_partials(opt);
+}
+
+talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
 {
     opt->settings_stale = opt->bindings_unchecked = true;
     const size_t tiles = count_tiles(opt->stages) + count_tiles(stages);
-    TW_TRY(enlarge(opt->device, &opt->settings, opt->group_count * sizeof(Settings)));
-    TW_TRY(enlarge(opt->device, &opt->partials, tiles * sizeof(cl_float4)));
+    TW_TRY(tw_buffer_enlarge(&opt->settings, opt->device, opt->group_count * sizeof(Settings)));
+    TW_TRY(tw_buffer_enlarge(&opt->partials, opt->device, tiles * sizeof(cl_float4)));
     /* Some drivers allocate at first use, so only now do we know that the memory is there. */
     TW_TRY(TW_CL(clFinish, opt->device->queue));
 
@@ -170,11 +182,7 @@ static talweg_status attach_stages(talweg_optimizer *opt, tw_stage *stages)
     while (*end)
         end = &(*end)->next;
     *end = stages;
-    opt->partial_count = 0;
-    for (tw_stage *stage = opt->stages; stage; stage = stage->next) {
-        stage->first_partial = opt->partial_count;
-        opt->partial_count += stage->bank.tile_count;
-    }
+    number_partials(opt);
     return TALWEG_OK;
 }
 
@@ -185,9 +193,9 @@ talweg_status talweg_allocate(talweg_optimizer *opt)
     tw_stage *stages;
     talweg_status status = plan_new_stages(&stages, opt);
     if (status == TALWEG_OK)
-        status = build_stages(opt, stages);
+        status = tw_build_stages(opt, stages);
     if (status == TALWEG_OK)
-        status = attach_stages(opt, stages);
+        status = tw_attach_stages(opt, stages);
     if (status == TALWEG_OK)
         opt->allocated_count = opt->tensor_count;
     else

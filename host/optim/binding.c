@@ -26,6 +26,10 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
                        "tensor \"%s\": \"%s\" always lives in Talweg's own buffers; reach it with "
                        "talweg_get_view",
                        tensor->name, role);
+    if (index == ROLE_GRAD && tw_is_sparse(tensor->formats))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" is sparse; give its gradient with talweg_set_rows",
+                       tensor->name);
     if (tensor->bank && !(tensor->bound & ROLE_BIT(index)))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": \"%s\" is allocated already; bind it before "
@@ -33,11 +37,14 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
                        tensor->name, role);
     if (index == ROLE_PARAM)
         TW_TRY(tw_check_in_place(tensor->owner, "bind parameters"));
-    const talweg_status status =
-        tw_tensor_bind(tensor, tensor->owner->device, index, (talweg_view){buffer, offset});
+    tw_binding binding;
+    const talweg_status status = tw_binding_create(
+        &binding, tensor->owner->device, (talweg_view){buffer, offset},
+        tw_space_size(tensor, index), tw_element_size(tensor->formats[index]), index == ROLE_PARAM);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "tensor \"%s\", role \"%s\": %s", tensor->name, role,
                        talweg_last_error());
+    tw_tensor_rebind(tensor, index, binding);
     tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
     tw_bank_refresh(tensor);
     return TALWEG_OK;

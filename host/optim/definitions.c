@@ -32,6 +32,7 @@ static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles)
     fprintf(out, "#define BANK_ROLES 0x%x\n", roles & tw_bank_roles(bank));
     fprintf(out, "#define SHARED_ROLES 0x%x\n", roles & tw_bank_shared_roles(bank));
     fprintf(out, "#define PAIRED %d\n", is_all_bf16(bank, roles & tw_bank_roles(bank)));
+    fprintf(out, "#define SPARSE %d\n", tw_is_sparse(bank->formats));
     fprintf(out, "#define BOUND_ROLES 0x%x\n", bank->bound);
 }
 

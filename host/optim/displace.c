@@ -17,6 +17,8 @@ talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
 static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displacement displacement)
 {
     for (tw_stage *stage = opt->stages; stage; stage = stage->next) {
+        if (tw_is_sparse(stage->bank.formats))
+            continue;
         TW_TRY(tw_bank_provide(&stage->bank, ROLE_BIT(ROLE_STASH)));
         TW_TRY(tw_stage_compile(stage, PASS_RESTORE));
     }
@@ -63,6 +65,11 @@ talweg_status talweg_ascend(talweg_optimizer *opt, double radius)
     if (!(radius >= 0 && radius <= FLT_MAX))
         return TW_FAIL(TALWEG_INVALID, "the radius cannot be %s; give a finite number from 0 up",
                        tw_format_number(radius).text);
+    for (const tw_stage *stage = opt->stages; stage; stage = stage->next)
+        if (tw_is_sparse(stage->bank.formats))
+            return TW_FAIL(TALWEG_INVALID,
+                           "talweg_ascend cannot go with sparse=true, since a step restores every "
+                           "row; give the sparse tensors an optimizer of their own");
     TW_TRY(tw_check_in_place(opt, "ascend"));
     TW_TRY(tw_catch_up(opt));
     TW_TRY(tw_check_bindings(opt));

@@ -124,6 +124,7 @@ talweg_status tw_group_settle(tw_group *group, const tw_spec *before)
 {
     TW_TRY(check_fits_fp32(&group->spec));
     TW_TRY(check_combinations(&group->spec));
+    TW_TRY(tw_check_sparse_group(group));
     TW_TRY(tw_schedule_settle(&group->spec, before));
     if (group->has_tensors)
         TW_TRY(check_storage_kept(&group->spec, before));
@@ -156,7 +157,9 @@ void tw_group_outfit(const tw_group *group, talweg_tensor *tensor)
     tensor->roles = group->roles;
     tensor->formats[ROLE_PARAM] = tensor->formats[ROLE_STASH] = param;
     tensor->formats[ROLE_GRAD] = (uint8_t)tw_option(spec, OPTION_GRAD_DTYPE);
-    tensor->formats[ROLE_ROWS] = FORMAT_FLAG;
+    tensor->formats[ROLE_ROWS] = tw_is_on(spec, OPTION_SPARSE) ? FORMAT_INDEX : FORMAT_FLAG;
+    if (tw_is_on(spec, OPTION_SPARSE))
+        tensor->bound |= ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS);
     tensor->formats[ROLE_MASTER] = param == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
     for (size_t i = 0; i < tw_slot_count(group->rule); i++)
         tensor->formats[ROLE_SLOT + i] =

@@ -125,6 +125,7 @@ talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const ch
 
 static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
 {
+    TW_TRY(tw_check_sparse_shape(tensor));
     TW_TRY(TW_MAKE_ROOM(opt->tensors, opt->tensor_count));
     talweg_tensor *const *listed = tsearch(tensor, &opt->tensors_by_name, compare_names);
     if (!listed)
@@ -154,6 +155,7 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     TW_TRY(tw_find_group(&index, opt, group));
     talweg_tensor *tensor;
     TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
+    tw_group_outfit(&opt->groups[index], tensor);
     const talweg_status status = enlist(opt, tensor);
     if (status != TALWEG_OK) {
         tw_tensor_destroy(tensor);
@@ -161,7 +163,6 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     }
     tensor->group = index;
     opt->groups[index].has_tensors = true;
-    tw_group_outfit(&opt->groups[index], tensor);
     if (out)
         *out = tensor;
     return TALWEG_OK;

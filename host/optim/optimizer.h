@@ -72,6 +72,11 @@ talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char
 /* Plans stages for `count` tensors, without touching the device. The caller destroys them. */
 talweg_status tw_plan_stages(tw_stage **out, talweg_optimizer *opt, talweg_tensor *const *tensors,
                              size_t count);
+/* Allocates planned stages, and gives their roles their initial values. */
+talweg_status tw_build_stages(talweg_optimizer *opt, tw_stage *stages);
+/* On success the stages are the optimizer's. */
+talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages);
+void tw_drop_vacant_stages(talweg_optimizer *opt);
 /* Gives a stage the buffers and kernels that its tensors' roles and the options call for. */
 talweg_status tw_equip_stage(talweg_optimizer *opt, tw_stage *stage);
 /* Gives `roles` of an allocated tensor their initial values, where those are not 0. */
@@ -113,6 +118,10 @@ talweg_status tw_check_disjoint(talweg_optimizer *opt);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 
+/* sparse.c */
+
+talweg_status tw_check_sparse_shape(const talweg_tensor *tensor);
+
 /* access.c */
 
 /* Refuses an unknown role with the list of the tensor's. Without look-ahead, "iterate" is "param".
@@ -121,6 +130,8 @@ talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const cha
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
 /* New parameters are a new start for look-ahead too. */
 talweg_status tw_restart_lookahead(const talweg_tensor *tensor);
+talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
+                                size_t count);
 /* Where a role's values are: in the role itself, or in the weights that it still reads as. */
 unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress);
 

@@ -70,6 +70,8 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
         "split none"},
     [OPTION_ROW_MASK] = {"row_mask", TALWEG_BOOLEAN, false, NULL,
         "Gives each tensor a byte for each row; rows whose byte is 0 stay as they are"},
+    [OPTION_SPARSE] = {"sparse", TALWEG_BOOLEAN, false, NULL,
+        "Gradients come as lists of rows, and only those rows change"},
 
     [OPTION_CLIP_NORM] = {"clip_norm", TALWEG_NUMBER, INFINITY, "[0, inf]",
         "Scales all gradients so that their norm is at most this"},

@@ -40,6 +40,7 @@ typedef enum {
     OPTION_STATE_DTYPE,
     OPTION_MASTER,
     OPTION_ROW_MASK,
+    OPTION_SPARSE,
 
     /* These hold for the whole optimizer, and are read from the group "default". */
     OPTION_CLIP_NORM,

@@ -9,23 +9,33 @@ enum {
     GRADIENT_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
     COMMON_ROLES = ROLE_BIT(ROLE_SLOT) - 1,
     ALL_ROLES = ROLE_BIT(ROLE_COUNT) - 1,
-    TABLE_ARGUMENTS = 8,
+    TABLE_ARGUMENTS = 9,
     MAX_ARGUMENTS = TABLE_ARGUMENTS + ROLE_COUNT + BINDINGS_PER_LAUNCH * BINDABLE_ROLES
 };
 
 static const struct {
     const char *kernel;
-    const char *source;
+    const char *dense_source, *sparse_source; /* NULL where the pass has no work */
     uint32_t roles;
     bool runs_rule;
 } passes[PASS_COUNT] = {
-    [PASS_UPDATE] = {"update_bank", tw_source_step_update, ALL_ROLES, true},
-    [PASS_MEASURE] = {"measure", tw_source_step_gradient, GRADIENT_ROLES},
-    [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, GRADIENT_ROLES},
-    [PASS_SWAP_IN] = {"swap_in", tw_source_step_displace, COMMON_ROLES},
-    [PASS_ASCEND] = {"ascend", tw_source_step_displace, COMMON_ROLES},
-    [PASS_RESTORE] = {"restore", tw_source_step_displace, COMMON_ROLES},
+    [PASS_SORT] = {"sort_entries", NULL, tw_source_step_sparse_gradient, GRADIENT_ROLES},
+    [PASS_UPDATE] = {"update_bank", tw_source_step_update, tw_source_step_sparse_update, ALL_ROLES,
+                     true},
+    [PASS_MEASURE] = {"measure", tw_source_step_gradient, tw_source_step_sparse_gradient,
+                      GRADIENT_ROLES},
+    [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, tw_source_step_sparse_gradient,
+                        GRADIENT_ROLES},
+    [PASS_SWAP_IN] = {"swap_in", tw_source_step_displace, NULL, COMMON_ROLES},
+    [PASS_ASCEND] = {"ascend", tw_source_step_displace, NULL, COMMON_ROLES},
+    [PASS_RESTORE] = {"restore", tw_source_step_displace, NULL, COMMON_ROLES},
 };
+
+static const char *source_of(const tw_stage *stage, tw_pass pass)
+{
+    return tw_is_sparse(stage->bank.formats) ? passes[pass].sparse_source
+                                             : passes[pass].dense_source;
+}
 
 talweg_status tw_stage_create(tw_stage **out, talweg_device *device, tw_profile profile,
                               const talweg_rule *rule, const talweg_tensor *model)
@@ -58,7 +68,7 @@ void tw_stage_destroy(tw_stage *stage)
 
 talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
 {
-    if (stage->kernels[pass].handle)
+    if (stage->kernels[pass].handle || !source_of(stage, pass))
         return TALWEG_OK;
     const bool runs_rule = passes[pass].runs_rule;
     char *definitions;
@@ -74,12 +84,13 @@ talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
         tw_source_step_settings,
         tw_source_step_tile,
         tw_source_step_storage,
+        tw_is_sparse(stage->bank.formats) ? tw_source_step_sparse : "",
         runs_rule ? tw_source_step_rule : "",
         "#line 1 \"rule\"", /* so that the compiler counts a user's lines as the user does */
         runs_rule ? stage->rule->source : "",
         runs_rule ? tw_source_step_plan : "",
         runs_rule ? tw_source_step_element : "",
-        passes[pass].source,
+        source_of(stage, pass),
         NULL,
     };
     const talweg_status status =
@@ -124,6 +135,7 @@ static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kern
         TW_ARGUMENT(bank->progress[!bank->current].handle),
         TW_ARGUMENT(shared->ledger),
         TW_ARGUMENT(shared->partials),
+        TW_ARGUMENT(bank->scratch.handle),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
@@ -139,6 +151,8 @@ static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kern
 
 talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared)
 {
+    if (!source_of(stage, pass))
+        return TALWEG_OK;
     TW_TRY(tw_stage_compile(stage, pass));
     const size_t count = stage->bank.tensor_count;
     const size_t per_launch = stage->bank.bound ? BINDINGS_PER_LAUNCH : count;

@@ -7,6 +7,7 @@
 #include "store/bank.h"
 
 typedef enum {
+    PASS_SORT,
     PASS_UPDATE,
     PASS_MEASURE,
     PASS_ZERO_GRAD,
@@ -30,7 +31,7 @@ talweg_status tw_stage_create(tw_stage **out, talweg_device *device, tw_profile 
 /* Destroys the stages that follow it too. Takes NULL. */
 void tw_stage_destroy(tw_stage *stage);
 
-/* Does nothing if the kernel is there. */
+/* Does nothing if the kernel is there, or if the pass has no work in this stage. */
 talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass);
 /* For when the roles that they were compiled for change. */
 void tw_stage_forget_kernels(tw_stage *stage);

@@ -10,16 +10,28 @@ static uint64_t held_count(const Ledger *ledger)
     return (uint64_t)ledger->held_high << 32 | ledger->held_low;
 }
 
+static talweg_status clear_report(talweg_optimizer *opt, size_t field)
+{
+    const uint32_t none = 0;
+    return tw_write_bytes(opt->device, opt->ledger.handle, field, &none, sizeof none);
+}
+
 talweg_status talweg_wait(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
     Ledger ledger;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
+    if (ledger.stray_tensor) {
+        TW_TRY(clear_report(opt, offsetof(Ledger, stray_tensor)));
+        const talweg_tensor *tensor = opt->tensors[ledger.stray_tensor - 1];
+        return TW_FAIL(
+            TALWEG_INVALID,
+            "tensor \"%s\" was given a row index outside [0, %zu); the step left those entries out",
+            tensor->name, tw_row_count(tensor));
+    }
     if (!ledger.held_tensor)
         return TALWEG_OK;
-    const uint32_t none = 0;
-    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, offsetof(Ledger, held_tensor), &none,
-                          sizeof none));
+    TW_TRY(clear_report(opt, offsetof(Ledger, held_tensor)));
     const uint64_t count = held_count(&ledger) - opt->held_reported;
     opt->held_reported += count;
     return TW_FAIL(TALWEG_NONFINITE,

@@ -85,6 +85,7 @@ talweg_status talweg_sit_out(talweg_tensor *tensor)
 static talweg_status enqueue_step(talweg_optimizer *opt)
 {
     TW_TRY(tw_put_back(opt));
+    TW_TRY(tw_run_pass(opt, PASS_SORT));
     const bool measures = tw_measures_norm(opt);
     if (measures)
         TW_TRY(tw_decide_step(opt));

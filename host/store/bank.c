@@ -9,7 +9,8 @@
 #include "store/format.h"
 
 enum {
-    ALIGNMENT = 32,       /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+    ALIGNMENT = 32, /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+    SPARSE_TILES_PER_UNIT = 4,
     GPU_ACCESS_BYTES = 16 /* a vector of the narrowest role should fill one */
 };
 
@@ -29,10 +30,13 @@ static size_t padded_size(const talweg_tensor *tensor, unsigned space)
     return tw_round_up(tw_space_size(tensor, space), ALIGNMENT);
 }
 
-/* An empty tensor has a tile too, which advances its count. */
+/* An empty tensor has a tile too, which advances its count. A sparse one has enough to keep the
+ * device busy, however long its table. */
 static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    return tw_max(tw_divide_up(tensor->share_count, tw_tile_size(bank->profile)), 1);
+    const size_t tiles = tw_max(tw_divide_up(tensor->share_count, tw_tile_size(bank->profile)), 1);
+    const size_t enough = (size_t)SPARSE_TILES_PER_UNIT * bank->device->info.compute_units;
+    return tw_is_sparse(bank->formats) ? tw_min(tiles, enough) : tiles;
 }
 
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
@@ -100,7 +104,7 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
-    return tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
+    return bank->scratch.bytes + tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
            tw_buffer_size(bank->tensor_count * sizeof(TensorRow)) +
            2 * tw_buffer_size(bank->tensor_count * sizeof(Progress));
 }
@@ -112,22 +116,56 @@ talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
     return (talweg_view){tensor->bank->roles[role].handle, tensor->offsets[SPACE_OF(role)]};
 }
 
+static void set_row(tw_bank *bank, size_t index, TensorRow row)
+{
+    if (memcmp(&row, &bank->rows[index], sizeof row) == 0)
+        return;
+    bank->rows[index] = row;
+    bank->stale_begin = bank->stale_end ? tw_min(bank->stale_begin, index) : index;
+    bank->stale_end = tw_max(bank->stale_end, index + 1);
+}
+
 void tw_bank_refresh(talweg_tensor *tensor)
 {
-    tw_bank *bank = tensor->bank;
-    if (!bank)
+    if (!tensor->bank)
         return;
-    TensorRow row = bank->rows[tensor->index];
+    TensorRow row = tensor->bank->rows[tensor->index];
     row.offsets[ROLE_PARAM] = tw_view(tensor, ROLE_PARAM).offset + tensor->share_begin;
     row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->share_begin;
     row.offsets[ROLE_ROWS] = tw_view(tensor, ROLE_ROWS).offset;
+    row.entries = tensor->entries;
     row.roles = tensor->roles & ~tw_missing_roles(tensor);
     row.rests = tw_rests(tensor);
-    if (memcmp(&row, &bank->rows[tensor->index], sizeof row) == 0)
-        return;
-    bank->rows[tensor->index] = row;
-    bank->stale_begin = bank->stale_end ? tw_min(bank->stale_begin, tensor->index) : tensor->index;
-    bank->stale_end = tw_max(bank->stale_end, tensor->index + 1);
+    set_row(tensor->bank, tensor->index, row);
+}
+
+talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        used += bank->tensors[i]->scratch_size;
+    TW_TRY(tw_buffer_enlarge(&bank->scratch, bank->device, used * unit));
+    for (size_t i = bank->tensor_count; i-- > 0;) {
+        TensorRow row = bank->rows[i];
+        row.scratch = used -= bank->tensors[i]->scratch_size;
+        set_row(bank, i, row);
+    }
+    return TALWEG_OK;
+}
+
+void tw_bank_vacate(tw_bank *bank, size_t index)
+{
+    static talweg_tensor nobody = {.name = "", .frozen = true};
+    bank->tensors[index] = &nobody;
+    const TensorRow *row = &bank->rows[index];
+    set_row(
+        bank, index,
+        (TensorRow){.first_tile = row->first_tile, .tile_count = row->tile_count, .rests = true});
+}
+
+bool tw_bank_is_vacant(const tw_bank *bank)
+{
+    return tw_bank_roles(bank) == 0;
 }
 
 talweg_status tw_bank_sync(tw_bank *bank)
@@ -155,7 +193,8 @@ static void lay_out(tw_bank *bank, uint32_t *tiles)
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
             .first = tensor->share_begin,
             .count = tensor->share_count,
-            .row_length = tensor->count / tw_max(tw_row_count(tensor), 1),
+            .row_count = tw_row_count(tensor),
+            .row_length = tw_row_length(tensor),
             .first_tile = tile,
             .tile_count = tile_count(bank, tensor),
             .group = tensor->group,
@@ -204,6 +243,7 @@ void tw_bank_release(tw_bank *bank)
             bank->tensors[i]->bank = NULL;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         tw_buffer_release(bank->device, &bank->roles[role]);
+    tw_buffer_release(bank->device, &bank->scratch);
     tw_buffer_release(bank->device, &bank->tiles);
     tw_buffer_release(bank->device, &bank->table);
     tw_buffer_release(bank->device, &bank->progress[0]);

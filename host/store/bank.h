@@ -18,6 +18,7 @@ typedef struct tw_bank {
     tw_buffer roles[ROLE_COUNT];
     tw_buffer tiles; /* each tile's tensor */
     tw_buffer table; /* each tensor's TensorRow */
+    tw_buffer scratch;
     tw_buffer progress[2];
     unsigned current; /* the progress that the next step reads */
 
@@ -44,6 +45,11 @@ uint64_t tw_bank_table_bytes(const tw_bank *bank);
 talweg_status tw_bank_allocate(tw_bank *bank);
 /* Creates the buffers that `roles` still lack. Those that exist stay where they are. */
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles);
+/* Gives each tensor its scratch_size units of scratch, whose contents are lost. */
+talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit);
+/* Leaves an idle place where a tensor was. Its memory stays until the whole bank is vacant. */
+void tw_bank_vacate(tw_bank *bank, size_t index);
+bool tw_bank_is_vacant(const tw_bank *bank);
 /* Takes a bank in any state. Its tensors are left unallocated. */
 void tw_bank_release(tw_bank *bank);
 
@@ -53,6 +59,12 @@ void tw_bank_refresh(talweg_tensor *tensor);
 talweg_status tw_bank_sync(tw_bank *bank);
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role);
+
+/* The q8 base of the block at `element`, counted in bases from the start of the buffer. */
+static inline size_t tw_first_base(const tw_bank *bank, size_t element)
+{
+    return bank->capacity[SPACE_STATE] / sizeof(uint16_t) + element / Q8_BLOCK;
+}
 
 /* Both wait. They cover `count` tensors of the bank from `first`. */
 talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out);

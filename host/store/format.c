@@ -72,6 +72,7 @@ static const struct {
     [FORMAT_Q8_NONNEGATIVE] = {1},
     [FORMAT_LOW_HALF] = {2},
     [FORMAT_FLAG] = {1},
+    [FORMAT_INDEX] = {4},
 };
 
 size_t tw_element_size(unsigned format)

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/format.h"
-
 talweg_status tw_check_name(const char *kind, const char *name)
 {
     const size_t length = strnlen(name, TALWEG_MAX_NAME + 1);
@@ -65,16 +63,31 @@ talweg_status tw_tensor_create(talweg_tensor **out, const char *name, size_t ran
 void tw_tensor_destroy(talweg_tensor *tensor)
 {
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-        if (tensor->bindings[role].view.buffer)
-            clReleaseMemObject(tensor->bindings[role].view.buffer);
+        tw_binding_release(&tensor->bindings[role]);
     free(tensor);
+}
+
+size_t tw_row_length(const talweg_tensor *tensor)
+{
+    size_t length = 1;
+    for (size_t i = 1; i < tensor->rank; i++)
+        length *= tensor->shape[i];
+    return length;
 }
 
 size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
 {
-    if (space == SPACE_STATE)
+    const size_t rows = tw_is_sparse(tensor->formats) ? tensor->entries : tw_row_count(tensor);
+    switch (space) {
+    case ROLE_PARAM:
+        return tensor->count;
+    case ROLE_GRAD:
+        return rows * tw_row_length(tensor);
+    case ROLE_ROWS:
+        return rows;
+    default:
         return tensor->share_count;
-    return space == ROLE_ROWS ? tw_row_count(tensor) : tensor->count;
+    }
 }
 
 uint32_t tw_missing_roles(const talweg_tensor *tensor)
@@ -86,21 +99,29 @@ uint32_t tw_missing_roles(const talweg_tensor *tensor)
     return missing & tensor->bound;
 }
 
-talweg_status tw_tensor_bind(talweg_tensor *tensor, const talweg_device *device, unsigned role,
-                             talweg_view view)
+talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, talweg_view view,
+                                size_t count, size_t element_size, bool written)
 {
-    tw_binding binding = {0};
-    if (view.buffer) {
-        TW_TRY(tw_check_foreign(&binding.extent, device, view, tw_space_size(tensor, role),
-                                tw_element_size(tensor->formats[role]), role == ROLE_PARAM));
-        TW_TRY(TW_CL(clRetainMemObject, view.buffer));
-        binding.view = view;
-    }
-    if (tensor->bindings[role].view.buffer)
-        clReleaseMemObject(tensor->bindings[role].view.buffer);
+    *out = (tw_binding){0};
+    if (!view.buffer)
+        return TALWEG_OK;
+    TW_TRY(tw_check_foreign(&out->extent, device, view, count, element_size, written));
+    TW_TRY(TW_CL(clRetainMemObject, view.buffer));
+    out->view = view;
+    return TALWEG_OK;
+}
+
+void tw_binding_release(tw_binding *binding)
+{
+    if (binding->view.buffer)
+        clReleaseMemObject(binding->view.buffer);
+}
+
+void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
+{
+    tw_binding_release(&tensor->bindings[role]);
     tensor->bindings[role] = binding;
     tensor->bound |= ROLE_BIT(role);
-    return TALWEG_OK;
 }
 
 const char *talweg_tensor_name(const talweg_tensor *tensor)

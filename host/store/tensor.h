@@ -27,6 +27,8 @@ struct talweg_tensor {
     tw_binding bindings[BINDABLE_ROLES];
     bool frozen, sits_out;
     bool freeze_given, frozen_at_start; /* what talweg_freeze was told before the first step */
+    size_t entries;                     /* in a sparse gradient */
+    size_t scratch_size;                /* what it needs of its bank's scratch */
 
     struct tw_bank *bank; /* NULL until it is allocated */
     uint32_t index;       /* in the bank */
@@ -42,6 +44,14 @@ void tw_tensor_destroy(talweg_tensor *tensor);
 static inline size_t tw_row_count(const talweg_tensor *tensor)
 {
     return tensor->rank ? tensor->shape[0] : 1;
+}
+
+size_t tw_row_length(const talweg_tensor *tensor);
+
+/* Takes the formats of a tensor or a bank. */
+static inline bool tw_is_sparse(const uint8_t *formats)
+{
+    return formats[ROLE_ROWS] == FORMAT_INDEX;
 }
 
 /* The elements that a role in this space holds for the tensor. */
@@ -60,7 +70,11 @@ static inline bool tw_rests(const talweg_tensor *tensor)
 /* The bound roles that are still waiting for a buffer. */
 uint32_t tw_missing_roles(const talweg_tensor *tensor);
 
-talweg_status tw_tensor_bind(talweg_tensor *tensor, const talweg_device *device, unsigned role,
-                             talweg_view view);
+/* Checks the caller's buffer as tw_check_foreign does, and retains it. It may be NULL. */
+talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, talweg_view view,
+                                size_t count, size_t element_size, bool written);
+void tw_binding_release(tw_binding *binding);
+/* The tensor takes the binding over. */
+void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding);
 
 #endif

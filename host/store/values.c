@@ -31,7 +31,7 @@ static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, 
         .buffer = view.buffer,
         .codes = element * size,
         .code_bytes = count * size,
-        .bases = tensor->bank->capacity[SPACE_STATE] + element / Q8_BLOCK * sizeof(uint16_t),
+        .bases = tw_first_base(tensor->bank, element) * sizeof(uint16_t),
         .base_bytes = tw_format_size(format, count) - count * size,
     };
 }

@@ -42,6 +42,11 @@ TALWEG_API talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_opt
 TALWEG_API talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer,
                                      size_t offset);
 
+/* Gives a tensor of a sparse group its gradient: `count` 32-bit row indices, which may repeat, and
+ * as many rows of values. The buffers are retained, and serve every step until the next call. */
+TALWEG_API talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices,
+                                         talweg_view gradients, size_t count);
+
 /* A step that starts after `wait_list`. The caller releases `done`, which may be NULL. */
 TALWEG_API talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
                                            const cl_event *wait_list, cl_event *done);

@@ -85,6 +85,16 @@ TALWEG_API talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, con
 /* Lays out the tensors added since the last call, zeroed, and compiles their kernels. */
 TALWEG_API talweg_status talweg_allocate(talweg_optimizer *opt);
 
+#define TALWEG_NEW_ROW (-1)
+
+/* Prunes, clones and appends the rows of tensors that have equally many: row i becomes old row
+ * rows[i], with its state. TALWEG_NEW_ROW starts a row afresh, with the next row of
+ * new_values[tensor] as its parameters, or zeros where that or `new_values` is NULL. Views of these
+ * tensors end, and their bound roles must be bound again. */
+TALWEG_API talweg_status talweg_select_rows(talweg_tensor *const *tensors, size_t tensor_count,
+                                            const int32_t *rows, size_t row_count,
+                                            const float *const *new_values);
+
 /* Values. These calls wait for the device, and convert to and from the role's storage format. */
 
 TALWEG_API talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float *values,
@@ -112,7 +122,8 @@ TALWEG_API talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt
 /* Stepping. Only talweg_wait waits. */
 
 TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
-/* Returns TALWEG_NONFINITE once if steps since the last wait held elements back. */
+/* Returns TALWEG_NONFINITE once if steps since the last wait held elements back, and TALWEG_INVALID
+ * once if they met a sparse row index out of range. */
 TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 

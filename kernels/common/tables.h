@@ -13,7 +13,7 @@ typedef ulong uint64_t;
 enum {
     ROLE_PARAM,
     ROLE_GRAD,
-    ROLE_ROWS,
+    ROLE_ROWS, /* a row mask, or the indices of a sparse gradient */
     ROLE_MASTER,
     ROLE_ITERATE,
     ROLE_AVERAGE,
@@ -43,6 +43,7 @@ enum {
     FORMAT_Q8_NONNEGATIVE,
     FORMAT_LOW_HALF, /* the 16 bits that a bf16 parameter lacks */
     FORMAT_FLAG,     /* a byte that is 0 or not */
+    FORMAT_INDEX,    /* a 32-bit integer */
     FORMAT_COUNT
 };
 
@@ -56,8 +57,10 @@ enum {
 
 typedef struct {
     uint64_t offsets[SPACE_COUNT]; /* in elements */
+    uint64_t scratch;              /* where its part of the bank's scratch begins */
     uint32_t first, count;         /* the tensor's elements that this process updates */
-    uint32_t row_length;
+    uint32_t row_count, row_length;
+    uint32_t entries; /* in a sparse gradient */
     uint32_t first_tile, tile_count;
     uint32_t group;
     uint32_t id;       /* the tensor's place in its optimizer */
@@ -83,7 +86,9 @@ typedef struct {
     float factors[2]; /* for the gradient; their product can be outside fp32's range */
     uint32_t skip;
     uint32_t held_low, held_high;
-    uint32_t held_tensor; /* 1 + the id of a tensor with elements held back since the last wait */
+    uint32_t held_tensor;  /* 1 + the id of a tensor with elements held back since the last wait */
+    uint32_t stray_tensor; /* the same, for a sparse index out of range */
+    uint32_t unused;
 } Ledger;
 
 /* Passed by value to every kernel that walks a bank. */

@@ -3,7 +3,7 @@
 /* Leaves each tile's sum of squares in `partials`. */
 kernel void measure(BANK_ARGUMENTS)
 {
-    local float4 scratch[GROUP_SIZE];
+    local float4 sums[GROUP_SIZE];
     OPEN_TILE()
     if (tile.tensor.rests)
         tile.end = tile.begin;
@@ -16,7 +16,7 @@ kernel void measure(BANK_ARGUMENTS)
             g = live_lanes(&tile, i) ? g : (vec)0;
         add_squares(&squares, g);
     }
-    const float4 sum = sum_group(total_squares(squares), scratch);
+    const float4 sum = sum_group(total_squares(squares), sums);
     if (get_local_id(0) == 0)
         partials[launch.first_partial + tile.number] = sum;
 }

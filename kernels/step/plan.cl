@@ -89,3 +89,19 @@ INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progres
     plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, t) : 0;
     return plan;
 }
+
+/* Passes the tensor's progress on, and plans its step if it takes one. */
+INLINE bool begin_step(Plan *plan, const Tile *tile, global const Settings *settings,
+                       global const Progress *before, global Progress *after,
+                       global const Ledger *ledger, Launch launch)
+{
+    if (tile->tensor.rests || (launch.measured && ledger->skip)) {
+        if (leads_tensor(tile))
+            after[tile->index] = before[tile->index];
+        return false;
+    }
+    *plan = make_plan(tile, settings, before[tile->index], ledger, launch);
+    if (leads_tensor(tile))
+        after[tile->index] = plan->next;
+    return true;
+}

@@ -12,25 +12,25 @@ INLINE ulong place(const Tile *tile, uint role, uint i)
 
 INLINE uvec load_32(const Tile *tile, uint role, uint i)
 {
-    return load_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+    return load_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
                      lanes_at(tile, i));
 }
 
 INLINE void store_32(const Tile *tile, uint role, uint i, uvec bits)
 {
-    store_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+    store_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
                lanes_at(tile, i), bits);
 }
 
 INLINE svec load_16(const Tile *tile, uint role, uint i)
 {
-    return load_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+    return load_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
                        lanes_at(tile, i));
 }
 
 INLINE void store_16(const Tile *tile, uint role, uint i, svec bits)
 {
-    store_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_BOUND(role),
+    store_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
                  lanes_at(tile, i), bits);
 }
 

@@ -19,13 +19,14 @@ typedef global uchar *Bytes;
 #define BANK_ARGUMENTS                                                                             \
     Launch launch, global const uint *tiles, global const TensorRow *tensors,                      \
         global const Settings *groups, global const Progress *before, global Progress *after,      \
-        global Ledger *ledger, global float4 *partials, Bytes param, Bytes grad, Bytes rows,       \
-        Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes slot0, Bytes slot1,         \
-        Bytes slot2, Bytes slot3, Bytes slot4, Bytes slot5, Bytes slot6,                           \
+        global Ledger *ledger, global float4 *partials, Bytes scratch, Bytes param, Bytes grad,    \
+        Bytes rows, Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes slot0,          \
+        Bytes slot1, Bytes slot2, Bytes slot3, Bytes slot4, Bytes slot5, Bytes slot6,              \
         Bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
 
 typedef struct {
     Bytes roles[ROLE_COUNT];
+    Bytes scratch; /* for one pass to leave something to the next */
     TensorRow tensor;
     uint number;     /* of the tile in its bank */
     uint index;      /* of the tensor in its bank */
@@ -34,6 +35,9 @@ typedef struct {
 } Tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
+
+/* Neither aligned nor padded. */
+#define IS_LOOSE(role) (SPARSE || IS_BOUND(role))
 
 INLINE void locate(Tile *tile, Launch launch, global const uint *tiles,
                    global const TensorRow *tensors)
@@ -64,7 +68,8 @@ INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
 /* Declares `tile` in a kernel that takes BANK_ARGUMENTS. */
 #define OPEN_TILE()                                                                                \
     Tile tile = {{param, grad, rows, master, iterate, average, stash, slot0, slot1, slot2, slot3,  \
-                  slot4, slot5, slot6, slot7}};                                                    \
+                  slot4, slot5, slot6, slot7},                                                     \
+                 scratch};                                                                         \
     locate(&tile, launch, tiles, tensors);                                                         \
     switch (tile.index - launch.first_tensor) {                                                    \
         EACH_BINDING(TAKE_BINDING)                                                                 \

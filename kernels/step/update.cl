@@ -12,18 +12,12 @@ kernel void update_bank(BANK_ARGUMENTS)
     OPEN_TILE()
     global const Settings *settings = &groups[tile.tensor.group];
     const bool zero_grad = settings->zero_grad;
-
-    if (tile.tensor.rests || (launch.measured && ledger->skip)) {
-        if (leads_tensor(&tile))
-            after[tile.index] = before[tile.index];
+    Plan plan;
+    if (!begin_step(&plan, &tile, settings, before, after, ledger, launch)) {
         if (zero_grad)
             clear_gradient(&tile);
         return;
     }
-
-    const Plan plan = make_plan(&tile, settings, before[tile.index], ledger, launch);
-    if (leads_tensor(&tile))
-        after[tile.index] = plan.next;
 
     uint held = 0;
     FOR_EACH_VECTOR (i, &tile) {

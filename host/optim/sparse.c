@@ -1,0 +1,98 @@
+/* Sparse tensors, whose gradient is a list of rows in the caller's buffers. */
+#include "optim/optimizer.h"
+#include "store/format.h"
+
+static const char *option_needing_every_row(const tw_spec *spec)
+{
+    static const tw_common_option options[] = {OPTION_WEIGHT_DECAY, OPTION_L1, OPTION_LOOKAHEAD,
+                                               OPTION_MEAN, OPTION_ROW_MASK};
+    for (size_t i = 0; i < TW_COUNT(options); i++)
+        if (tw_is_on(spec, options[i]))
+            return tw_common_options[options[i]].name;
+    return tw_option(spec, OPTION_EMA) != EMA_OFF ? tw_common_options[OPTION_EMA].name : NULL;
+}
+
+talweg_status tw_check_sparse_group(const tw_group *group)
+{
+    if (!tw_is_on(&group->spec, OPTION_SPARSE))
+        return TALWEG_OK;
+    const char *option = option_needing_every_row(&group->spec);
+    if (option)
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s: %s acts on every row, so it cannot go with sparse=true; turn it off "
+                       "for this group",
+                       group->rule->name, option);
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT; role++)
+        if (tw_starts_as_weights(group->rule, role))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: its \"%s\" follows every row, so it cannot go with sparse=true",
+                           group->rule->name, tw_role_name(group->rule, role));
+    return TALWEG_OK;
+}
+
+talweg_status tw_check_sparse_shape(const talweg_tensor *tensor)
+{
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tw_is_sparse(tensor->formats); role++)
+        if (tw_is_q8(tensor->formats[role]) && tw_row_length(tensor) % Q8_BLOCK)
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensor \"%s\": sparse rows in q8 must be a multiple of %d elements "
+                           "long, not %zu; pad them, or use state_dtype=bf16",
+                           tensor->name, Q8_BLOCK, tw_row_length(tensor));
+    return TALWEG_OK;
+}
+
+/* Scratch is renewed by every step, so growing it moves nothing. */
+static talweg_status make_room_to_sort(talweg_tensor *tensor, size_t entries)
+{
+    const size_t needed = 2 * entries;
+    if (needed <= tensor->scratch_size)
+        return TALWEG_OK;
+    const size_t before = tensor->scratch_size;
+    tensor->scratch_size = tw_max(needed, 2 * before);
+    const talweg_status status = tw_bank_share_scratch(tensor->bank, sizeof(cl_uint2));
+    if (status != TALWEG_OK)
+        tensor->scratch_size = before;
+    return status;
+}
+
+static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talweg_view gradients,
+                               size_t count)
+{
+    const talweg_device *device = tensor->owner->device;
+    tw_binding rows, grad;
+    TW_TRY(make_room_to_sort(tensor, count));
+    if (tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false) != TALWEG_OK)
+        return TW_FAIL(TALWEG_INVALID, "indices: %s", talweg_last_error());
+    if (tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
+                          tw_element_size(tensor->formats[ROLE_GRAD]), false) != TALWEG_OK) {
+        tw_binding_release(&rows);
+        return TW_FAIL(TALWEG_INVALID, "gradients: %s", talweg_last_error());
+    }
+    tw_tensor_rebind(tensor, ROLE_ROWS, rows);
+    tw_tensor_rebind(tensor, ROLE_GRAD, grad);
+    tensor->entries = count;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices, talweg_view gradients,
+                              size_t count)
+{
+    TW_REQUIRE(tensor);
+    if (count > 0) {
+        TW_REQUIRE(indices.buffer);
+        TW_REQUIRE(gradients.buffer);
+    }
+    if (!tw_is_sparse(tensor->formats))
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
+                       tensor->name);
+    TW_TRY(tw_check_allocated(tensor));
+    if (count >= TW_MAX_BANK_ELEMENTS / tw_max(tw_row_length(tensor), 1))
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": %zu rows are past the limit of 2^31 values",
+                       tensor->name, count);
+    const talweg_status status = take_rows(tensor, indices, gradients, count);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());
+    tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
+    tw_bank_refresh(tensor);
+    return TALWEG_OK;
+}

@@ -1,0 +1,75 @@
+/* Sparse tensors. Their gradient is a list of entries, each a row's index and its values. Once the
+ * entries are sorted, the first of each row sums its repeats and acts for them all. */
+
+typedef struct {
+    uint row; /* the tensor's row count, for an index out of range */
+    uint entry;
+} Sorted;
+
+/* Two lists of as many as the tensor has entries, of which the first ends up sorted. */
+INLINE global Sorted *sorted_entries(const Tile *tile)
+{
+    return (global Sorted *)tile->scratch + tile->tensor.scratch;
+}
+
+/* A piece is one vector of one sorted entry. A tensor's tiles share its pieces evenly. */
+INLINE uint pieces_in_row(const Tile *tile)
+{
+    return (tile->tensor.row_length + WIDTH - 1) / WIDTH;
+}
+
+INLINE uint first_piece(const Tile *tile, uint tiles_on)
+{
+    const ulong pieces = tile->tensor.entries * pieces_in_row(tile);
+    return pieces * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
+}
+
+#define FOR_EACH_PIECE(piece, tile)                                                                \
+    for (uint piece = first_piece(tile, 0) + get_local_id(0), end = first_piece(tile, 1);          \
+         piece < end; piece += get_local_size(0))
+
+/* One row as a tensor of its own, with one entry as its gradient. */
+INLINE Tile narrow_to(const Tile *table, Sorted at)
+{
+    Tile row = *table;
+    const uint length = row.tensor.count = table->tensor.row_length;
+    row.tensor.first = at.row * ((length + 15) / 16 * 16); /* for random bits */
+    row.tensor.offsets[ROLE_PARAM] += at.row * length;
+    row.tensor.offsets[SPACE_STATE] += at.row * length;
+    row.tensor.offsets[ROLE_GRAD] += at.entry * length;
+    return row;
+}
+
+typedef struct {
+    Tile row;
+    uint column;
+    vec gradient;
+} Piece;
+
+/* False for a repeat, and for an index out of range. */
+INLINE bool gather(Piece *out, const Tile *table, uint piece, bool clears)
+{
+    global const Sorted *sorted = sorted_entries(table);
+    const uint first = piece / pieces_in_row(table), row = sorted[first].row;
+    if (first > 0 && sorted[first - 1].row == row)
+        return false;
+    out->row = narrow_to(table, sorted[first]);
+    out->column = (piece - first * pieces_in_row(table)) * WIDTH;
+    out->gradient = 0;
+    for (uint k = first; k < table->tensor.entries && sorted[k].row == row; k++) {
+        const Tile repeat = narrow_to(table, sorted[k]);
+        out->gradient += load(&repeat, ROLE_GRAD, out->column);
+        if (clears)
+            store_nearest(&repeat, ROLE_GRAD, out->column, 0);
+    }
+    return row < table->tensor.row_count;
+}
+
+INLINE void clear_entries(const Tile *table)
+{
+    FOR_EACH_PIECE (piece, table) {
+        const uint entry = piece / pieces_in_row(table);
+        const Tile row = narrow_to(table, (Sorted){0, entry});
+        store_nearest(&row, ROLE_GRAD, (piece - entry * pieces_in_row(table)) * WIDTH, 0);
+    }
+}
