@@ -29,6 +29,11 @@ talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule);
 
 size_t tw_slot_count(const talweg_rule *rule);
 
+static inline bool tw_needs_whole_tensors(const talweg_rule *rule)
+{
+    return rule->driver >= TALWEG_TENSOR_NORMS;
+}
+
 /* A role's name, or NULL for a slot that the rule lacks. A scalar has its slot's role, although no
  * buffer stands behind it. */
 const char *tw_role_name(const talweg_rule *rule, unsigned role);

@@ -261,6 +261,15 @@ typedef struct {
     const char *initial; /* an option or a number that the slot starts as. NULL is 0 */
 } talweg_slot;
 
+/* What a rule needs besides an element's own values. The last three need whole tensors. */
+typedef enum {
+    TALWEG_ELEMENTWISE,
+    TALWEG_SCHEDULE_FREE, /* the role "average", which the rule steers */
+    TALWEG_TENSOR_NORMS,  /* two norms over the tensor, from rule_survey */
+    TALWEG_FACTORED,      /* those, and mean squares by row and by column */
+    TALWEG_ORTHOGONAL,    /* those norms, and a matrix made orthogonal */
+} talweg_driver;
+
 typedef struct {
     const char *name;
     const char *help;
@@ -268,6 +277,7 @@ typedef struct {
     const talweg_option *options; /* ends at a NULL name; may be NULL */
     const talweg_slot *slots;     /* ends at a NULL name; may be NULL */
     const char *defaults;         /* overrides initial values: "lr=0.01"; may be NULL */
+    talweg_driver driver;         /* for a user's rule, elementwise or with tensor norms */
 } talweg_rule;
 
 /* Copies and compiles `rule`. Optimizers created on `device` from now on can name it. */
