@@ -1,7 +1,9 @@
 # The benchmark uses only the public headers.
+pkg_check_modules(LBFGS REQUIRED IMPORTED_TARGET liblbfgs)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cl step/*.py)
 add_executable(talweg-bench ${sources})
 talweg_embed(talweg-bench bench_kernels source_ ${CMAKE_CURRENT_SOURCE_DIR} ${kernels})
 target_include_directories(talweg-bench PRIVATE .)
-target_link_libraries(talweg-bench PRIVATE example_common PkgConfig::Jansson ${CMAKE_DL_LIBS})
+target_link_libraries(talweg-bench PRIVATE example_common PkgConfig::Jansson PkgConfig::LBFGS
+                                           Threads::Threads ${CMAKE_DL_LIBS})

@@ -15,10 +15,11 @@ static void (*const families[])(bench_session *) = {
     race_steps,
     race_host_time,
     race_zero_gradients,
+    race_lbfgs,
 };
 
 static const char *const contenders[] = {
-    "talweg", "stream", "torch", "compiled", "per-tensor", "clblast", "fp32", "random",
+    "talweg", "stream", "torch", "compiled", "per-tensor", "clblast", "fp32", "random", "liblbfgs",
 };
 
 static const char usage[] =

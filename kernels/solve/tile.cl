@@ -28,7 +28,7 @@ typedef VECTOR_OF(REAL, WIDTH) vec;
          i < i##_end; i += GROUP_SIZE)
 
 // Unlike fmax it keeps a NaN, so that a norm also tells whether a vector is finite.
-#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 
 typedef union {
     vec whole;

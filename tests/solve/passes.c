@@ -142,8 +142,7 @@ static void follow_the_textbook(const char *dtype, double tolerance)
 
 START_TEST(lbfgs_takes_the_steps_of_the_two_loop_recursion)
 {
-    follow_the_textbook("fp32", 1e-5);
-    follow_the_textbook("fp64", 1e-13);
+    follow_the_textbook(dtypes[_i], _i ? 1e-13 : 1e-5);
 }
 
 static double slope(const host_problem *problem, const double *x, double *gradient)
@@ -213,7 +212,6 @@ START_TEST(the_dense_methods_solve_across_blocks)
 void add_tests(Suite *suite)
 {
     const TTest *const small[] = {
-        lbfgs_takes_the_steps_of_the_two_loop_recursion,
         a_slope_ends_on_its_bound_and_is_never_evaluated_past_it,
         a_bound_from_a_device_buffer_joins_a_scalar_one,
         the_second_order_passes_solve_a_small_problem,
@@ -224,6 +222,8 @@ void add_tests(Suite *suite)
         the_dense_methods_solve_across_blocks,
     };
     add_all(add_case(suite, "small", "small"), small, COUNT(small));
+    tcase_add_loop_test(add_case(suite, "textbook", "small"),
+                        lbfgs_takes_the_steps_of_the_two_loop_recursion, 0, COUNT(dtypes));
     add_all(add_case(suite, "sizes", ""), others, COUNT(others));
     tcase_add_loop_test(add_case(suite, "large", "large"), ten_million_unknowns_converge_in_fp32, 0,
                         3);
