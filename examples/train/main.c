@@ -2,6 +2,8 @@
  * stay on the device. */
 #include <stdlib.h>
 
+#include "checkpoint.h"
+#include "interrupt.h"
 #include "report.h"
 
 enum {
@@ -9,51 +11,84 @@ enum {
     EXIT_USAGE = 2
 };
 
-static bool train_epoch(trainer *run, const report *out, epoch_result *result)
+static bool take_steps(trainer *run, position *at)
 {
-    const double start = now();
-    score total = {0};
-    TRY(samples_shuffle(&run->train, run->settings->seed, result->epoch));
-    for (size_t step = 1; step <= run->steps_per_epoch; step++) {
-        TRY(trainer_step(run, step - 1));
-        if (step % STEPS_PER_WAIT != 0 && step != run->steps_per_epoch)
-            continue;
-        TRY(trainer_wait(run, &total));
-        const span batch = samples_batch(&run->train, run->settings->batch, step - 1);
-        result->train_loss = total.loss / (double)(batch.first + batch.count);
-        report_progress(out, result->epoch, step, result->train_loss);
-    }
-    result->seconds = now() - start;
-    return talweg_ok(talweg_stats_read(&result->stats, run->opt, NULL));
-}
-
-static bool test_epoch(trainer *run, epoch_result *result)
-{
-    score total = {0};
-    TRY(trainer_test(run, &total));
-    result->test_loss = total.loss / (double)run->test.count;
-    result->test_accuracy = total.correct / (double)run->test.count;
+    do
+        TRY(trainer_step(run, at->steps++));
+    while (at->steps % STEPS_PER_WAIT != 0 && !ends_epoch(run, *at));
+    score total = {at->loss};
+    TRY(trainer_wait(run, &total));
+    at->loss = total.loss;
     return true;
 }
 
-static bool run_epochs(trainer *run, report *out)
+/* Takes the steps that the epoch has left, or fewer if interrupted. */
+static bool train_epoch(double *seconds_per_epoch, trainer *run, const report *out, position *at)
 {
+    const double start = now();
+    const uint64_t first = at->steps;
+    TRY(samples_shuffle(&run->train, run->settings->seed, at->epoch));
+    do {
+        TRY(take_steps(run, at));
+        report_progress(out, *at);
+    } while (!ends_epoch(run, *at) && !interrupt_pending());
+    const double share = (double)(at->steps - first) / (double)run->steps_per_epoch;
+    *seconds_per_epoch = (now() - start) / share;
+    return true;
+}
+
+static bool test_epoch(epoch_result *result, trainer *run, position at)
+{
+    score total = {0};
+    TRY(trainer_test(run, &total));
+    result->epoch = at.epoch;
+    result->train_loss = mean_loss(run, at);
+    result->test_loss = total.loss / (double)run->test.count;
+    result->test_accuracy = total.correct / (double)run->test.count;
+    return talweg_ok(talweg_stats_read(&result->stats, run->opt, NULL));
+}
+
+static bool ends_run(const trainer *run, position at)
+{
+    return ends_epoch(run, at) && at.epoch == run->settings->epochs;
+}
+
+static bool run_epochs(trainer *run, report *out, position at)
+{
+    epoch_result result = {0};
+    if (ends_run(run, at))
+        return test_epoch(&result, run, at) && report_summary(out, &result);
     TRY(trainer_warm_up(run));
-    for (uint64_t epoch = 1; epoch <= run->settings->epochs; epoch++) {
-        epoch_result result = {epoch};
-        TRY(train_epoch(run, out, &result) && test_epoch(run, &result));
-        TRY(report_epoch(out, &result));
-    }
-    return report_summary(out);
+    do {
+        if (ends_epoch(run, at))
+            at = (position){at.epoch + 1};
+        TRY(train_epoch(&result.seconds, run, out, &at));
+        if (ends_epoch(run, at))
+            TRY(test_epoch(&result, run, at) && report_epoch(out, &result));
+        TRY(checkpoint_save(run, at));
+    } while (!ends_run(run, at) && !interrupt_pending());
+    return ends_run(run, at) ? report_summary(out, &result) : report_interruption(out, at);
+}
+
+static bool begin(position *start, trainer *run, report *out)
+{
+    TRY(checkpoint_begin(start, run));
+    if (run->settings->checkpoint)
+        interrupt_defer();
+    return report_open(out, run, *start);
 }
 
 static bool train(const settings *given)
 {
     trainer run;
+    position start;
     report out = {0};
-    const bool ok = trainer_open(&run, given) && report_open(&out, &run) && run_epochs(&run, &out);
+    const bool ok =
+        trainer_open(&run, given) && begin(&start, &run, &out) && run_epochs(&run, &out, start);
     report_close(&out);
     trainer_close(&run);
+    if (ok)
+        interrupt_deliver();
     return ok;
 }
 

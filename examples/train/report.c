@@ -13,9 +13,17 @@ static void show(const report *self, const char *line)
         fprintf(stderr, "\033[K%s\r", line);
 }
 
-static bool flush(FILE *file, const char *name)
+static bool flush(void)
 {
-    return (file && fflush(file) == 0) || FAIL("cannot write %s: %s", name, strerror(errno));
+    return fflush(stdout) == 0 || FAIL("cannot write the output: %s", strerror(errno));
+}
+
+static bool describe_group(const trainer *run, const char *label, const char *group)
+{
+    const char *spec;
+    TRY_TALWEG(talweg_get_spec(&spec, run->opt, group));
+    printf("%-10s %s\n", label, spec);
+    return true;
 }
 
 static bool describe(const trainer *run)
@@ -29,52 +37,45 @@ static bool describe(const trainer *run)
     for (size_t i = 0; i < run->model.layer_count; i++)
         printf("-%zu", run->model.layers[i].outputs);
     printf(", %.2f MB with gradients and state\n", 1e-6 * (double)bytes);
-    printf("optimizer  %s\n", run->settings->optimizer);
-    if (run->settings->bias_optimizer)
-        printf("biases     %s\n", run->settings->bias_optimizer);
-    return flush(stdout, "the output");
+    return describe_group(run, "optimizer", NULL) &&
+           (!run->bias_group || describe_group(run, "biases", run->bias_group));
 }
 
-bool report_open(report *out, const trainer *run)
+static void print_position(const trainer *run, const char *label, position at)
+{
+    printf("%-10s %s at epoch %" PRIu64 ", step %" PRIu64 " of %zu\n", label,
+           run->settings->checkpoint, at.epoch, at.steps, run->steps_per_epoch);
+}
+
+bool report_open(report *out, const trainer *run, position start)
 {
     *out = (report){run, isatty(STDERR_FILENO)};
-    const char *path = run->settings->log;
-    if (path) {
-        out->log = fopen(path, "w");
-        if (out->log)
-            fputs("epoch,step,train_loss,test_loss,test_accuracy,lr,skipped,seconds\n", out->log);
-        TRY(flush(out->log, path));
-    }
+    TRY(log_open(&out->log, run->settings->log, start.epoch - !ends_epoch(run, start)));
     TRY(describe(run));
+    if (run->settings->resume)
+        print_position(run, "resumed", start);
+    TRY(flush());
     show(out, "compiling kernels");
     return true;
 }
 
 void report_close(report *self)
 {
-    if (self->log)
-        fclose(self->log);
+    log_close(&self->log);
 }
 
-void report_progress(const report *self, uint64_t epoch, size_t steps, double loss)
+void report_progress(const report *self, position at)
 {
+    const trainer *run = self->run;
     char line[80];
-    snprintf(line, sizeof line, "epoch %" PRIu64 "/%" PRIu64 "  loss %.4f  %3zu%%", epoch,
-             self->run->settings->epochs, loss, 100 * steps / self->run->steps_per_epoch);
+    snprintf(line, sizeof line, "epoch %" PRIu64 "/%" PRIu64 "  loss %.4f  %3" PRIu64 "%%",
+             at.epoch, run->settings->epochs, mean_loss(run, at),
+             100 * at.steps / run->steps_per_epoch);
     show(self, line);
-}
-
-static bool log_epoch(const report *self, const epoch_result *result)
-{
-    fprintf(self->log, "%" PRIu64 ",%" PRIu64 ",%.9g,%.9g,%.6g,%.6g,%" PRIu64 ",%.3f\n",
-            result->epoch, result->stats.step, result->train_loss, result->test_loss,
-            result->test_accuracy, result->stats.lr, result->stats.skipped, result->seconds);
-    return flush(self->log, self->run->settings->log);
 }
 
 bool report_epoch(report *self, const epoch_result *result)
 {
-    self->last = *result;
     self->epochs++;
     self->seconds += result->seconds;
     show(self, "");
@@ -84,19 +85,28 @@ bool report_epoch(report *self, const epoch_result *result)
     if (result->stats.skipped)
         printf("  %" PRIu64 " steps skipped so far", result->stats.skipped);
     putchar('\n');
-    return flush(stdout, "the output") && (!self->log || log_epoch(self, result));
+    return flush() && log_epoch(&self->log, result);
 }
 
-bool report_summary(const report *self)
+bool report_interruption(const report *self, position at)
 {
+    show(self, "");
+    print_position(self->run, "saved", at);
+    puts("Add --resume to the same command to go on.");
+    return flush();
+}
+
+bool report_summary(const report *self, const epoch_result *last)
+{
+    show(self, "");
     if (!self->run->settings->json)
         return true;
-    const epoch_result *last = &self->last;
+    json_t *seconds = self->epochs ? json_real(self->seconds / (double)self->epochs) : json_null();
     json_error_t error;
     /* clang-format off */
-    json_t *summary = json_pack_ex(&error, 0, "{sf sf sf sf sI sI sI ss}",
+    json_t *summary = json_pack_ex(&error, 0, "{sf so sf sf sI sI sI ss}",
         "test_accuracy", last->test_accuracy,
-        "seconds_per_epoch", self->seconds / (double)self->epochs,
+        "seconds_per_epoch", seconds,
         "train_loss", last->train_loss,
         "test_loss", last->test_loss,
         "epochs", (json_int_t)last->epoch,
@@ -108,5 +118,5 @@ bool report_summary(const report *self)
     json_dumpf(summary, stdout, JSON_REAL_PRECISION(9));
     json_decref(summary);
     putchar('\n');
-    return flush(stdout, "the output");
+    return flush();
 }

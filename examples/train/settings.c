@@ -21,7 +21,8 @@ void print_help(void)
          "Trains a multilayer perceptron on Fashion-MNIST, on an OpenCL device.\n"
          "\n"
          "  --optimizer SPEC       a rule and its options, such as \"adamw lr=3e-4\" (adam)\n"
-         "  --bias-optimizer SPEC  other options, or another rule, for the biases\n"
+         "  --bias-optimizer SPEC  other options, or another rule, for the biases (adamw\n"
+         "                         under muon, which takes only matrices)\n"
          "  --sam RADIUS           sharpness-aware minimisation, with two gradients a step\n"
          "  --epochs N             passes over the training set (5)\n"
          "  --batch N              samples in a step (128)\n"
@@ -31,6 +32,8 @@ void print_help(void)
          "                         those of the package dataset-fashion-mnist)\n"
          "  --device D             gpu, cpu, an index or part of a name ($TALWEG_DEVICE, else\n"
          "                         the best GPU, else a CPU)\n"
+         "  --checkpoint FILE      save the run after each epoch, and on Ctrl-C\n"
+         "  --resume               go on from that file; keep the other options as they were\n"
          "  --log FILE.csv         write a row for each epoch\n"
          "  --json                 end with one line of JSON\n"
          "  --list-devices         list the OpenCL devices\n"
@@ -116,6 +119,11 @@ static bool apply(settings *out, int flag, const char *value)
     case 'l':
         out->log = value;
         return true;
+    case 'c':
+        out->checkpoint = value;
+        return true;
+    case 'R':
+        return out->resume = true;
     case 'j':
         return out->json = true;
     case 'L':
@@ -140,6 +148,8 @@ bool settings_parse(settings *out, int argc, char **argv)
         {"data", required_argument, NULL, 'f'},
         {"device", required_argument, NULL, 'd'},
         {"log", required_argument, NULL, 'l'},
+        {"checkpoint", required_argument, NULL, 'c'},
+        {"resume", no_argument, NULL, 'R'},
         {"json", no_argument, NULL, 'j'},
         {"list-devices", no_argument, NULL, 'L'},
         {"help", no_argument, NULL, 'h'},
@@ -153,6 +163,8 @@ bool settings_parse(settings *out, int argc, char **argv)
                       .hidden = {256}};
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;)
         TRY(apply(out, flag, optarg));
+    if (out->resume && !out->checkpoint)
+        return FAIL("--resume needs --checkpoint FILE");
     return optind == argc ||
            FAIL("unexpected \"%s\"; a spec goes in quotes, as in --optimizer \"adam lr=1e-3\"",
                 argv[optind]);

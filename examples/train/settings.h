@@ -6,11 +6,11 @@
 
 typedef struct {
     const char *optimizer, *bias_optimizer;
-    const char *data, *device, *log;
+    const char *data, *device, *log, *checkpoint;
     uint64_t epochs, batch, seed;
     size_t hidden_count, hidden[MAX_LAYERS - 1];
     double sam_radius;
-    bool json, list_devices, help;
+    bool resume, json, list_devices, help;
 } settings;
 
 bool settings_parse(settings *out, int argc, char **argv);

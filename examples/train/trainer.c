@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BIAS_GROUP "bias"
 #define LOWER_THE_RATE "lower lr, or set clip_norm or loss_scale=dynamic"
 
 /* Creates the optimizer from `spec`, or with `group`, adds that to it. */
@@ -32,15 +31,31 @@ static bool apply_spec_for_run(trainer *self, const char *group, const char *spe
     return ok;
 }
 
-static bool create_optimizer(trainer *self)
+static bool add_bias_group(trainer *self)
 {
-    TRY(apply_spec_for_run(self, NULL, self->settings->optimizer));
-    if (self->settings->bias_optimizer)
-        TRY(apply_spec_for_run(self, BIAS_GROUP, self->settings->bias_optimizer));
+    const char *spec = self->settings->bias_optimizer, *for_weights;
+    TRY_TALWEG(talweg_get_spec(&for_weights, self->opt, NULL));
+    /* Muon takes only matrices. */
+    if (!spec && strncmp(for_weights, "muon", strlen("muon")) == 0)
+        spec = "adamw";
+    if (!spec)
+        return true;
+    self->bias_group = "bias";
+    return apply_spec_for_run(self, self->bias_group, spec);
+}
+
+static bool read_micro_batches(trainer *self)
+{
     double micro_batches;
     TRY_TALWEG(talweg_get(&micro_batches, self->opt, NULL, "micro_batches"));
     self->micro_batches = (size_t)micro_batches;
     return true;
+}
+
+static bool create_optimizer(trainer *self)
+{
+    return apply_spec_for_run(self, NULL, self->settings->optimizer) && add_bias_group(self) &&
+           read_micro_batches(self);
 }
 
 static bool create_model(trainer *self, size_t classes)
@@ -50,7 +65,7 @@ static bool create_model(trainer *self, size_t classes)
     model_plan plan = {.layer_count = given->hidden_count + 1,
                        .widths = {self->train.pixels},
                        .rows = span_part(largest, self->micro_batches, 0).count,
-                       .bias_group = given->bias_optimizer ? BIAS_GROUP : NULL,
+                       .bias_group = self->bias_group,
                        .seed = given->seed};
     memcpy(plan.widths + 1, given->hidden, given->hidden_count * sizeof(size_t));
     plan.widths[plan.layer_count] = classes;
@@ -82,6 +97,23 @@ void trainer_close(trainer *self)
     samples_destroy(&self->train);
     samples_destroy(&self->test);
     engine_close(&self->engine);
+}
+
+/* Options that the command leaves out come back from the file. */
+bool trainer_load(trainer *self, talweg_checkpoint *file)
+{
+    return talweg_ok(talweg_load_from(self->opt, file)) && read_micro_batches(self);
+}
+
+bool ends_epoch(const trainer *self, position at)
+{
+    return at.steps >= self->steps_per_epoch;
+}
+
+double mean_loss(const trainer *self, position at)
+{
+    return at.loss /
+           (double)(ends_epoch(self, at) ? self->train.count : at.steps * self->settings->batch);
 }
 
 /* The optimizer divides the sum by micro_batches, so this weight gives the mean over the batch

@@ -9,12 +9,23 @@ typedef struct {
     engine engine;
     samples train, test;
     talweg_optimizer *opt;
+    const char *bias_group; /* NULL if the biases go with the weights */
     model model;
     size_t steps_per_epoch, micro_batches;
 } trainer;
 
+typedef struct {
+    uint64_t epoch; /* from 1 */
+    uint64_t steps; /* taken in it */
+    double loss;    /* summed over their samples */
+} position;
+
 bool trainer_open(trainer *out, const settings *given);
 void trainer_close(trainer *self);
+bool trainer_load(trainer *self, talweg_checkpoint *file);
+
+bool ends_epoch(const trainer *self, position at);
+double mean_loss(const trainer *self, position at);
 
 /* Computes a gradient and drops it, so that compiling stays out of the first epoch's time. */
 bool trainer_warm_up(trainer *self);

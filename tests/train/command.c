@@ -116,6 +116,7 @@ static const struct {
     {2, "--hidden 8,,8", "--hidden takes"},
     {2, "--hidden 1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1", "up to 15 widths"},
     {2, "--sam nan", "--sam takes"},
+    {2, "--resume", "--resume needs --checkpoint"},
     {2, "--speed 3", "--speed"},
     {2, "--optimizer adam lr=0.1", "a spec goes in quotes"},
     {1, "--optimizer 'adam beta_1=0.9'", "unknown option \"beta_1\""},
@@ -124,6 +125,8 @@ static const struct {
     {1, "--device 'no such card'", "no such card"},
     {1, "--hidden 1000000,1000000", "lower --hidden or --batch"},
     {1, "--log missing/run.csv", "cannot write missing/run.csv"},
+    {1, "--checkpoint missing/run.safetensors", "missing/run.safetensors"},
+    {1, "--checkpoint run.safetensors --resume", "run.safetensors"},
     {1, "--log /dev/full", "No space left"},
     {1, "--optimizer 'sgd lr=1e30'", "training diverged"},
 };

@@ -2,13 +2,14 @@
 
 #include <ftw.h>
 #include <jansson.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <zlib.h>
 
-static char folder[64];
+static char folder[64], output[1 << 16];
 
 uint8_t label_of(size_t sample)
 {
@@ -73,29 +74,63 @@ TCase *add_data_case(Suite *suite, const char *name, const char *tags)
     return tests;
 }
 
+/* Returns the wait status. With NULL `words`, no signal is sent. */
+static int run_until(const char *words, int signal_number, const char *arguments)
+{
+    char command[4096];
+    snprintf(command, sizeof command, "echo $$; exec '%s' %s 2>&1", TALWEG_TRAIN, arguments);
+    FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c): users start it from a shell too */
+    ck_assert(pipe && fgets(output, sizeof output, pipe));
+    const pid_t process = (pid_t)strtol(output, NULL, 10);
+    output[0] = '\0';
+    for (char *end = output; end + 1 < output + sizeof output; end += strlen(end)) {
+        if (!fgets(end, (int)(output + sizeof output - end), pipe))
+            break;
+        if (words && strstr(end, words))
+            ck_assert_int_eq(kill(process, signal_number), 0);
+    }
+    return pclose(pipe);
+}
+
 const char *run_train(int status, const char *arguments)
 {
-    static char output[1 << 16];
-    char command[4096];
-    snprintf(command, sizeof command, "'%s' %s 2>&1", TALWEG_TRAIN, arguments);
-    FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c): users start it from a shell too */
-    ck_assert_ptr_nonnull(pipe);
-    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-    const int ending = pclose(pipe);
+    const int ending = run_until(NULL, 0, arguments);
     ck_assert_msg(WIFEXITED(ending) && WEXITSTATUS(ending) == status, "%s ended with 0x%x: %.2000s",
                   arguments, ending, output);
     return output;
 }
 
+const char *stop_train(int signal_number, const char *words, const char *arguments)
+{
+    const int ending = run_until(words, signal_number, arguments);
+    ck_assert_msg(WIFSIGNALED(ending) && WTERMSIG(ending) == signal_number,
+                  "%s ended with 0x%x: %.2000s", arguments, ending, output);
+    return output;
+}
+
 void train_says(int status, const char *arguments, const char *words)
 {
-    const char *output = run_train(status, arguments);
+    run_train(status, arguments);
     HOLDS(output, words);
+}
+
+bool same_bytes(const char *path, const char *other_path)
+{
+    FILE *file = fopen(path, "rb"), *other = fopen(other_path, "rb");
+    ck_assert(file && other);
+    int byte, other_byte;
+    do {
+        byte = getc(file);
+        other_byte = getc(other);
+    } while (byte == other_byte && byte != EOF);
+    fclose(file);
+    fclose(other);
+    return byte == other_byte;
 }
 
 double train_result(const char *arguments, const char *key)
 {
-    const char *output = run_train(0, arguments), *line = strstr(output, "\n{");
+    const char *line = strstr(run_train(0, arguments), "\n{");
     ck_assert_msg(line && strchr(line + 1, '\n') == output + strlen(output) - 1, "%s", output);
     json_t *summary = json_loads(line, 0, NULL);
     ck_assert_msg(json_is_number(json_object_get(summary, key)), "no %s in %s", key, line);

@@ -29,10 +29,17 @@ void write_idx(const char *path, size_t first, size_t count, size_t side);
  * stdout and stderr together, valid until the next call. */
 const char *run_train(int status, const char *arguments);
 
+/* Sends talweg-train `signal_number` once it has printed `words`, and checks that it ends by that
+ * signal. Returns the output, as run_train does. */
+const char *stop_train(int signal_number, const char *words, const char *arguments);
+
 #define HOLDS(text, words) ck_assert_msg(strstr(text, words), "no \"%s\" in: %s", words, text)
 
 /* talweg-train must exit with `status`, and say `words`. */
 void train_says(int status, const char *arguments, const char *words);
+
+/* Whether the two files hold the same bytes. */
+bool same_bytes(const char *path, const char *other_path);
 
 /* A number from the JSON that must be the output's last line. */
 double train_result(const char *arguments, const char *key);
