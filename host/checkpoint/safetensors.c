@@ -59,13 +59,28 @@ talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t
     return status;
 }
 
+typedef struct {
+    const char *next, *end;
+} cursor;
+
+/* Jansson reports most failed allocations as bad syntax, and after some it drops a byte and goes
+ * on. Only errno tells, and the next number clears that, so it is looked at before each byte. */
+static size_t feed_byte(void *out, size_t room, void *context)
+{
+    cursor *text = context;
+    if (errno == ENOMEM || text->next == text->end || room == 0)
+        return 0;
+    *(char *)out = *text->next++;
+    return 1;
+}
+
 talweg_status tw_parse_object(json_t **out, const char *text, size_t length, const char *what)
 {
     json_error_t error;
     errno = 0;
-    *out = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    /* Jansson reports most failed allocations as bad syntax. */
-    if (!*out && errno == ENOMEM)
+    *out = json_load_callback(feed_byte, &(cursor){text, text + length}, JSON_REJECT_DUPLICATES,
+                              &error);
+    if (errno == ENOMEM)
         return TW_OUT_OF_MEMORY();
     if (!json_is_object(*out))
         return TW_DAMAGED("%s is not a JSON object (%s)", what, *out ? "a list" : error.text);

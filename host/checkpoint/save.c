@@ -55,10 +55,17 @@ static talweg_status put_text(saver *job, const char *text)
     return put(job, text, strlen(text));
 }
 
-/* Takes over `value`, which is NULL if there was no memory for it. */
+/* Takes over `value`, which is NULL if there was no memory for it. Not json_dumps, which leaves out
+ * a key that it has no memory for, and reports success. */
 static char *dump(json_t *value)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY;
+    const size_t length = json_dumpb(value, NULL, 0, flags);
+    char *text = length ? calloc(length + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, length, flags) != length) {
+        free(text);
+        text = NULL;
+    }
     json_decref(value);
     return text;
 }

@@ -61,12 +61,14 @@ static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talwe
     const talweg_device *device = tensor->owner->device;
     tw_binding rows, grad;
     TW_TRY(make_room_to_sort(tensor, count));
-    if (tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false) != TALWEG_OK)
-        return TW_FAIL(TALWEG_INVALID, "indices: %s", talweg_last_error());
-    if (tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
-                          tw_element_size(tensor->formats[ROLE_GRAD]), false) != TALWEG_OK) {
+    talweg_status status = tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "indices: %s", talweg_last_error());
+    status = tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
+                               tw_element_size(tensor->formats[ROLE_GRAD]), false);
+    if (status != TALWEG_OK) {
         tw_binding_release(&rows);
-        return TW_FAIL(TALWEG_INVALID, "gradients: %s", talweg_last_error());
+        return TW_FAIL(status, "gradients: %s", talweg_last_error());
     }
     tw_tensor_rebind(tensor, ROLE_ROWS, rows);
     tw_tensor_rebind(tensor, ROLE_GRAD, grad);

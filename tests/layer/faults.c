@@ -2,6 +2,8 @@
  * and LeakSanitizer, which this program is linked with, leaked bytes. */
 #include <clblast_c.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "layer/heap.h"
 #include "layer/layer.h"
@@ -21,6 +23,7 @@ static const fault_source heap_faults = {"allocations", heap_fail_call, heap_fai
 static struct {
     const scenario *scenario;
     const fault_source *source;
+    char path[32];
     long nth;
     bool retries;
     bool fault_seen, stopped_halfway;
@@ -64,6 +67,7 @@ static void release(scene *s)
 {
     if (s->event)
         clReleaseEvent(s->event);
+    talweg_checkpoint_close(s->file);
     talweg_solver_destroy(s->solver);
     talweg_optimizer_destroy(s->opt);
     talweg_device_close(s->own_device);
@@ -75,7 +79,7 @@ static bool play(scene *s, talweg_device *device, long nth, bool retries)
     float ones[CALLERS_FLOATS];
     for (size_t i = 0; i < COUNT(ones); i++)
         ones[i] = 1;
-    *s = (scene){run.scenario->spec, device};
+    *s = (scene){run.scenario->spec, device, .path = run.path};
     s->buffer = clCreateBuffer(talweg_device_context(device), CL_MEM_COPY_HOST_PTR, sizeof ones,
                                ones, NULL);
     run.nth = nth;
@@ -100,11 +104,16 @@ static bool same_results(const scene *a, const scene *b)
 
 static void fail_each_call(const scenario *chosen, const fault_source *source)
 {
-    run.scenario = chosen;
+    snprintf(run.path, sizeof run.path, "/tmp/talweg-faults-XXXXXX");
+    ck_assert_int_eq(close(mkstemp(run.path)), 0);
     run.source = source;
     talweg_device *device;
     OK(talweg_device_open(&device, NULL));
     scene clean, faulty;
+    run.scenario = &(scenario){chosen->name, chosen->prelude, chosen->spec};
+    if (chosen->prelude)
+        play(&clean, device, 0, false);
+    run.scenario = chosen;
     play(&clean, device, 0, false);
 
     long nth = 1;
@@ -116,6 +125,7 @@ static void fail_each_call(const scenario *chosen, const fault_source *source)
     source->fail_call(0);
     talweg_device_close(device);
     CLBlastClearCache();
+    ck_assert_int_eq(remove(run.path), 0);
     ck_assert_int_gt(nth, 1);
     ck_assert_msg(layer_live_handles() == 0, "%s leaks %ld handles", chosen->name,
                   layer_live_handles());

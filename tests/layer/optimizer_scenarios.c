@@ -114,6 +114,60 @@ static void bind_buffers(scene *s)
     CALL(talweg_read(w, "param", s->results, SIZE));
 }
 
+/* The caller's ones are no row's index, so the indices are those of a tensor of zeros. */
+static void step_rows(scene *s)
+{
+    talweg_tensor *zeros, *table;
+    talweg_view indices;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_group(s->opt, "tables", "sparse=true"));
+    CALL(talweg_add_tensor(&zeros, s->opt, "zeros", 2, shape, NULL));
+    CALL(talweg_add_tensor(&table, s->opt, "table", 2, shape, "tables"));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_get_view(&indices, zeros, "param"));
+    for (size_t count = 1; count <= SIZE; count += 3) {
+        CALL(talweg_set_rows(table, indices, (talweg_view){s->buffer}, count));
+        ADVANCE(talweg_step(s->opt));
+    }
+    CALL(talweg_wait(s->opt));
+    CALL(talweg_read(table, "param", s->results, SIZE));
+}
+
+static void select_rows(scene *s)
+{
+    static const int32_t rows[] = {1, TALWEG_NEW_ROW, 0};
+    talweg_tensor *w;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_select_rows(&w, 1, rows, COUNT(rows), (const float *const[]){values}));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_read(w, "param", s->results, 2 * COUNT(rows)));
+}
+
+static void save(scene *s)
+{
+    talweg_tensor *w;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_write(w, "param", values, SIZE));
+    CALL(talweg_save_with(s->opt, s->path, &(talweg_entry){"own", values, sizeof values}, 1));
+}
+
+static void load(scene *s)
+{
+    talweg_tensor *w;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_checkpoint_open(&s->file, s->path));
+    CALL(talweg_checkpoint_read_entry(s->file, "own", s->results, sizeof values));
+    CALL(talweg_load_weights(s->opt, s->file, false));
+    CALL(talweg_load_from(s->opt, s->file));
+    CALL(talweg_read(w, "param", s->results + SIZE, SIZE));
+}
+
 const scenario optimizer_scenarios[] = {
     {"devices", open_devices},
     {"compiling", compile},
@@ -121,5 +175,9 @@ const scenario optimizer_scenarios[] = {
     {"training", train, "sgd lr=0.5"},
     {"displacing", displace, "sgd lr=0.5 ema=0.5"},
     {"binding", bind_buffers, "sgd lr=0.5"},
+    {"sparse", step_rows, "sgd lr=0.5"},
+    {"selecting", select_rows, "sgd lr=0.5 ema=0.5"},
+    {"saving", save, "sgd lr=0.5 ema=0.5"},
+    {"loading", load, "sgd lr=0.5", save},
     {0},
 };

@@ -16,10 +16,12 @@ typedef struct {
     const char *spec;
     talweg_device *device; /* lent, with the kernels of earlier runs compiled */
     cl_mem buffer;         /* lent: CALLERS_FLOATS ones */
+    const char *path;      /* lent: a file to save to */
 
     talweg_device *own_device;
     talweg_optimizer *opt;
     talweg_solver *solver;
+    talweg_checkpoint *file;
     cl_event event;
 
     float results[16]; /* the same as in a run without faults, unless a fault hit an ADVANCE */
@@ -29,6 +31,7 @@ typedef struct {
     const char *name;
     void (*play)(scene *s);
     const char *spec;
+    void (*prelude)(scene *s); /* played once before, without faults; may be NULL */
 } scenario;
 
 /* Each ends at a NULL name. */
