@@ -90,7 +90,7 @@ static talweg_status partial_failure(const target *at, const char *verb)
 static talweg_status lock_partial(bool *still_there, const target *at, int file)
 {
     /* Clusters often mount their file systems without locks, and must still be able to save. */
-    while (flock(file, LOCK_EX) != 0 && errno != ENOSYS && errno != ENOLCK)
+    while (flock(file, LOCK_EX) != 0 && errno != ENOSYS && errno != ENOLCK && errno != ENOTSUP)
         if (errno != EINTR)
             return partial_failure(at, "lock");
     struct stat held, named;

@@ -8,7 +8,7 @@ static talweg_status check_host_access(const talweg_tensor *tensor, unsigned rol
 {
     cl_mem buffer = tensor->bindings[role].view.buffer;
     cl_mem_flags flags = 0;
-    if (buffer)
+    if (buffer && tw_has_role(tensor, role))
         TW_TRY(TW_CL(clGetMemObjectInfo, buffer, CL_MEM_FLAGS, sizeof flags, &flags, NULL));
     if (!(flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY)))
         return TALWEG_OK;

@@ -70,7 +70,9 @@ talweg_status tw_check_shapes(const talweg_checkpoint *file, const talweg_optimi
         if (weights &&
             (weights->rank != tensor->rank ||
              memcmp(weights->shape, tensor->shape, tensor->rank * sizeof *tensor->shape) != 0))
-            return TW_FAIL(TALWEG_BAD_FILE, "tensor \"%s\" is %s in the file and %s here",
+            return TW_FAIL(TALWEG_BAD_FILE,
+                           "tensor \"%s\" is %s in the file and %s here; give it the file's shape, "
+                           "which talweg_checkpoint_shape reads",
                            tensor->name, format_shape(weights->rank, weights->shape).text,
                            format_shape(tensor->rank, tensor->shape).text);
     }

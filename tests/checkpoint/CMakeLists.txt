@@ -10,6 +10,8 @@ target_link_libraries(checkpoint_runs PUBLIC checkpoint_zoo test_support)
 foreach(name resume options format1 refusals weights saving every_rule)
   talweg_test(checkpoint-${name} SOURCES ${name}.c LIBRARIES checkpoint_runs ONCE)
 endforeach()
+# The gradient norm is summed differently in each profile.
+talweg_test(checkpoint-rows SOURCES rows.c LIBRARIES checkpoint_runs)
 
 add_test(NAME checkpoint-saving.large COMMAND test-checkpoint-saving)
 set_tests_properties(checkpoint-saving.large PROPERTIES ENVIRONMENT CK_INCLUDE_TAGS=large)
