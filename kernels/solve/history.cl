@@ -14,6 +14,19 @@ ulong pair_offset(ring in, uint age)
     return (get_group_id(0) * (ulong)in.slots + slot) * 2 * TILE + get_local_id(0);
 }
 
+// The pair that is read after this one: the next in age, or the oldest of the next tile.
+ulong next_offset(ring in, uint age)
+{
+    return age + 1 < in.pairs ? pair_offset(in, age + 1) : pair_offset(in, 0) + in.slots * 2 * TILE;
+}
+
+// A CPU's own prefetcher loses the thread when a loop jumps between s and y.
+void fetch_pair(global const vec *pair)
+{
+    fetch(pair);
+    fetch(pair + TILE);
+}
+
 // The trip count is fixed so that a GPU unrolls the loop and keeps its arrays in registers.
 #define FOR_EACH_OF_MINE(k, start, count)                                                          \
     for (uint k = 0; k < VECTORS; k++)                                                             \
@@ -43,9 +56,11 @@ PASS void record_pair(global real4 *partials, ulong count, global vec *history, 
     }
     for (uint age = 0; age < in.pairs; age++) {
         global const vec *pair = history + pair_offset(in, age);
+        global const vec *next = history + next_offset(in, age);
         vec sy = 0, yy = 0, sg = 0, yg = 0;
         FOR_EACH_OF_MINE(k, start, count)
         {
+            fetch_pair(next + k * GROUP_SIZE);
             const vec s = pair[k * GROUP_SIZE], y = pair[TILE + k * GROUP_SIZE];
             sy += s * new_y[k];
             yy += y * new_y[k];
@@ -70,9 +85,13 @@ PASS void blend_pairs(global real4 *partials, ulong count, global const vec *his
         sum[k] = 0;
     for (uint age = 0; age < in.pairs; age++) {
         global const vec *pair = history + pair_offset(in, age);
+        global const vec *next = history + next_offset(in, age);
         const real of_s = weights[2 * age], of_y = weights[2 * age + 1];
         FOR_EACH_OF_MINE(k, start, count)
-        sum[k] += of_s * pair[k * GROUP_SIZE] + of_y * pair[TILE + k * GROUP_SIZE];
+        {
+            fetch_pair(next + k * GROUP_SIZE);
+            sum[k] += of_s * pair[k * GROUP_SIZE] + of_y * pair[TILE + k * GROUP_SIZE];
+        }
     }
     move total = {0, 0, 0, 0};
     FOR_EACH_OF_MINE(k, start, count)
@@ -81,8 +100,10 @@ PASS void blend_pairs(global real4 *partials, ulong count, global const vec *his
         const bounds box = BOUNDS_AT(i);
         const vec x = point[i], g = gradient[i];
         const vec d = unblocked(sum[k] + weights[2 * in.pairs] * g, -g, x, box);
-        direction[i] = d;
-        trial[i] = take_step(&total, x, g, d, 1, box);
+        fetch(point + i + TILE);
+        fetch(gradient + i + TILE);
+        send(direction + i, d);
+        send(trial + i, take_step(&total, x, g, d, 1, box));
     }
     report(partials + tile, row_of(total), 2, shared, GROUP_SIZE);
 }

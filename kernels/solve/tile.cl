@@ -27,6 +27,16 @@ typedef VECTOR_OF(REAL, WIDTH) vec;
                i##_end = min(count, (get_group_id(0) + 1) * (ulong)TILE);                          \
          i < i##_end; i += GROUP_SIZE)
 
+// Hints for a CPU, where reading memory is the limit. fetch asks early for a vector, which need not
+// exist. send stores one without first reading the line that it replaces.
+#if GROUP_SIZE == 1 && (defined __x86_64__ || defined __aarch64__)
+#define fetch(at) __builtin_prefetch(at)
+#define send(to, value) __builtin_nontemporal_store(value, to)
+#else
+#define fetch(at)
+#define send(to, value) (*(to) = (value))
+#endif
+
 // Unlike fmax it keeps a NaN, so that a norm also tells whether a vector is finite.
 #define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 
