@@ -127,11 +127,12 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
 
 talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
 {
-    if (!tw_has_role(tensor, ROLE_ITERATE))
+    const bool schedule_free = rule_of(tensor)->driver == TALWEG_SCHEDULE_FREE;
+    if (!tw_has_role(tensor, ROLE_ITERATE) && !schedule_free)
         return TALWEG_OK;
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
-    progress.seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
+    progress.seeded &= schedule_free ? 0 : ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
     return write_progress(tensor, &progress);
 }
 

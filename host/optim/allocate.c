@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "optim/optimizer.h"
+#include "optim/workspace.h"
 #include "store/values.h"
 
 static bool stage_accepts(const tw_stage *stage, const talweg_tensor *tensor)
@@ -61,6 +62,8 @@ static uint64_t count_bytes(const tw_stage *stages, const char *name)
             if ((roles & ROLE_BIT(role) || bank->roles[role].handle) &&
                 is_named(name, tw_role_name(stage->rule, role)))
                 bytes += tw_bank_role_bytes(bank, role);
+        if (is_named(name, "scratch"))
+            bytes += tw_workspace_bytes(stage);
         if (is_named(name, "tables"))
             bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
     }
@@ -69,9 +72,11 @@ static uint64_t count_bytes(const tw_stage *stages, const char *name)
 
 static talweg_status check_role_name(const talweg_optimizer *opt, const char *name)
 {
+    if (is_named(name, "tables") || is_named(name, "scratch"))
+        return TALWEG_OK;
     for (size_t i = 0; i < opt->group_count; i++)
         for (unsigned role = 0; role < ROLE_SLOT + tw_slot_count(opt->groups[i].rule); role++)
-            if (is_named(name, tw_role_name(opt->groups[i].rule, role)) || is_named(name, "tables"))
+            if (is_named(name, tw_role_name(opt->groups[i].rule, role)))
                 return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID, "unknown role \"%s\"; talweg_role_at lists a tensor's", name);
 }
@@ -95,8 +100,7 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
 talweg_status tw_equip_stage(talweg_optimizer *opt, tw_stage *stage)
 {
     TW_TRY(tw_bank_provide(&stage->bank, tw_bank_roles(&stage->bank)));
-    TW_TRY(tw_stage_compile(stage, PASS_SORT));
-    TW_TRY(tw_stage_compile(stage, PASS_UPDATE));
+    TW_TRY(tw_stage_compile_step(stage));
     return tw_measures_norm(opt) ? tw_compile_norm(opt, stage) : TALWEG_OK;
 }
 
@@ -136,7 +140,7 @@ talweg_status tw_build_stages(talweg_optimizer *opt, tw_stage *stages)
                        "larger device",
                        talweg_last_error());
     for (tw_stage *stage = stages; stage; stage = stage->next) {
-        TW_TRY(tw_bank_allocate(&stage->bank));
+        TW_TRY(tw_stage_allocate(stage));
         TW_TRY(tw_equip_stage(opt, stage));
         TW_TRY(initialise_scalars(stage));
         for (size_t i = 0; i < stage->bank.tensor_count; i++)

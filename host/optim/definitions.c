@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "optim/stage.h"
 
+_Static_assert(FORMAT_COUNT == 1 << FORMAT_BITS && ROLE_COUNT * FORMAT_BITS <= 64, "in one word");
+
 static void define_walk(FILE *out, tw_profile profile)
 {
     fprintf(out, "#define GPU %d\n", profile.gpu);
@@ -22,17 +24,16 @@ static bool is_all_bf16(const tw_bank *bank, uint32_t roles)
     return true;
 }
 
-static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles)
+static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles, bool may_pair)
 {
     uint64_t formats = 0;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (roles & ROLE_BIT(role))
-            formats |= (uint64_t)bank->formats[role] << 4 * role;
+            formats |= (uint64_t)bank->formats[role] << FORMAT_BITS * role;
     fprintf(out, "#define ROLE_FORMATS 0x%" PRIx64 "UL\n", formats);
     fprintf(out, "#define BANK_ROLES 0x%x\n", roles & tw_bank_roles(bank));
     fprintf(out, "#define SHARED_ROLES 0x%x\n", roles & tw_bank_shared_roles(bank));
-    fprintf(out, "#define PAIRED %d\n", is_all_bf16(bank, roles & tw_bank_roles(bank)));
-    fprintf(out, "#define SPARSE %d\n", tw_is_sparse(bank->formats));
+    fprintf(out, "#define PAIRED %d\n", may_pair && is_all_bf16(bank, roles & tw_bank_roles(bank)));
     fprintf(out, "#define BOUND_ROLES 0x%x\n", bank->bound);
 }
 
@@ -78,18 +79,31 @@ static void define_slots(FILE *out, const talweg_rule *rule)
     fputc('\n', out);
 }
 
+static bool is_supplied(const talweg_rule *rule)
+{
+    return rule->driver == TALWEG_FACTORED || rule->driver == TALWEG_ORTHOGONAL;
+}
+
+static void define_hooks(FILE *out, const talweg_rule *rule)
+{
+    fprintf(out, "#define RULE_PREPARES %d\n", strstr(rule->source, "rule_prepare") != NULL);
+    fprintf(out, "#define RULE_SURVEYS %d\n", tw_needs_whole_tensors(rule));
+    fprintf(out, "#define RULE_IS_SUPPLIED %d\n", is_supplied(rule));
+    fprintf(out, "#define SCHEDULE_FREE %d\n", rule->driver == TALWEG_SCHEDULE_FREE);
+}
+
 talweg_status tw_stage_definitions(char **out, const tw_stage *stage, uint32_t roles,
                                    bool with_rule)
 {
     tw_text text;
     TW_TRY(tw_text_open(&text));
     define_walk(text.stream, stage->bank.profile);
-    define_roles(text.stream, &stage->bank, roles);
+    /* What a driver supplies is fp32, in the order of the elements. */
+    define_roles(text.stream, &stage->bank, roles, !(with_rule && is_supplied(stage->rule)));
     if (with_rule) {
         define_options(text.stream, stage->rule, tw_bank_roles(&stage->bank));
         define_slots(text.stream, stage->rule);
-        fprintf(text.stream, "#define RULE_PREPARES %d\n",
-                strstr(stage->rule->source, "rule_prepare") != NULL);
+        define_hooks(text.stream, stage->rule);
     }
     TW_TRY(tw_text_close(&text));
     *out = text.data;

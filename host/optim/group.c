@@ -2,6 +2,7 @@
 
 #include <float.h>
 
+#include "optim/combinations.h"
 #include "optim/schedule.h"
 
 static bool same_option(const tw_spec *a, const tw_spec *b, tw_common_option option)
@@ -75,20 +76,6 @@ static talweg_status check_fits_fp32(const tw_spec *spec)
     return TALWEG_OK;
 }
 
-static talweg_status check_combinations(const tw_spec *spec)
-{
-    if (tw_option(spec, OPTION_LOWER_BOUND) > tw_option(spec, OPTION_UPPER_BOUND))
-        return TW_FAIL(TALWEG_INVALID, "%s: lower_bound is above upper_bound", spec->owner);
-    if (tw_option(spec, OPTION_EMA) != EMA_OFF && tw_is_on(spec, OPTION_MEAN))
-        return TW_FAIL(TALWEG_INVALID, "%s: ema and mean share the role \"average\"; choose one",
-                       spec->owner);
-    if (tw_option(spec, OPTION_LOOKAHEAD) == LOOKAHEAD_MOMENTUM &&
-        tw_spec_index(spec, "momentum") < 0)
-        return TW_FAIL(TALWEG_INVALID, "%s has no momentum for lookahead to follow; give a number",
-                       spec->owner);
-    return TALWEG_OK;
-}
-
 static talweg_status check_storage_kept(const tw_spec *spec, const tw_spec *before)
 {
     for (unsigned option = FIRST_STORAGE_OPTION; option < FIRST_GLOBAL_OPTION; option++)
@@ -109,8 +96,11 @@ static uint32_t roles_needed(const talweg_rule *rule, const tw_spec *spec)
         roles |= ROLE_BIT(ROLE_MASTER);
     if (tw_is_on(spec, OPTION_LOOKAHEAD))
         roles |= ROLE_BIT(ROLE_ITERATE);
-    if (tw_option(spec, OPTION_EMA) != EMA_OFF || tw_is_on(spec, OPTION_MEAN))
+    if (tw_option(spec, OPTION_EMA) != EMA_OFF || tw_is_on(spec, OPTION_MEAN) ||
+        rule->driver == TALWEG_SCHEDULE_FREE)
         roles |= ROLE_BIT(ROLE_AVERAGE);
+    if (rule->driver == TALWEG_FACTORED)
+        roles |= FACTOR_ROLES;
     for (size_t i = 0; i < tw_slot_count(rule); i++) {
         const talweg_slot *slot = &rule->slots[i];
         if (slot->kind != TALWEG_SCALAR &&
@@ -123,8 +113,7 @@ static uint32_t roles_needed(const talweg_rule *rule, const tw_spec *spec)
 talweg_status tw_group_settle(tw_group *group, const tw_spec *before)
 {
     TW_TRY(check_fits_fp32(&group->spec));
-    TW_TRY(check_combinations(&group->spec));
-    TW_TRY(tw_check_sparse_group(group));
+    TW_TRY(tw_check_combinations(group->rule, &group->spec));
     TW_TRY(tw_schedule_settle(&group->spec, before));
     if (group->has_tensors)
         TW_TRY(check_storage_kept(&group->spec, before));
@@ -155,6 +144,9 @@ void tw_group_outfit(const tw_group *group, talweg_tensor *tensor)
     const tw_spec *spec = &group->spec;
     const unsigned param = (unsigned)tw_option(spec, OPTION_PARAM_DTYPE);
     tensor->roles = group->roles;
+    /* A factored rule keeps either factors or slots. */
+    if (tw_is_factored(tensor))
+        tensor->roles &= tensor->rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~FACTOR_ROLES;
     tensor->formats[ROLE_PARAM] = tensor->formats[ROLE_STASH] = param;
     tensor->formats[ROLE_GRAD] = (uint8_t)tw_option(spec, OPTION_GRAD_DTYPE);
     tensor->formats[ROLE_ROWS] = tw_is_on(spec, OPTION_SPARSE) ? FORMAT_INDEX : FORMAT_FLAG;

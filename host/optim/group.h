@@ -39,7 +39,6 @@ talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
 
 /* For a mean that is turned on after `steps`: it cannot hold the iterates that are gone. */
 talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps);
-talweg_status tw_check_sparse_group(const tw_group *group);
 
 /* Gives a tensor of this group its roles and their formats. */
 void tw_group_outfit(const tw_group *group, talweg_tensor *tensor);

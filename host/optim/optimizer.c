@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "optim/combinations.h"
 
 static int compare_names(const void *a, const void *b)
 {
@@ -125,7 +126,6 @@ talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const ch
 
 static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
 {
-    TW_TRY(tw_check_sparse_shape(tensor));
     TW_TRY(TW_MAKE_ROOM(opt->tensors, opt->tensor_count));
     talweg_tensor *const *listed = tsearch(tensor, &opt->tensors_by_name, compare_names);
     if (!listed)
@@ -156,7 +156,9 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     talweg_tensor *tensor;
     TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
     tw_group_outfit(&opt->groups[index], tensor);
-    const talweg_status status = enlist(opt, tensor);
+    talweg_status status = tw_check_shape_fits(opt->groups[index].rule, tensor);
+    if (status == TALWEG_OK)
+        status = enlist(opt, tensor);
     if (status != TALWEG_OK) {
         tw_tensor_destroy(tensor);
         return status;

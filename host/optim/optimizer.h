@@ -118,17 +118,13 @@ talweg_status tw_check_disjoint(talweg_optimizer *opt);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 
-/* sparse.c */
-
-talweg_status tw_check_sparse_shape(const talweg_tensor *tensor);
-
 /* access.c */
 
 /* Refuses an unknown role with the list of the tensor's. Without look-ahead, "iterate" is "param".
  */
 talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
-/* New parameters are a new start for look-ahead too. */
+/* New parameters are a new start for look-ahead too, and for a schedule-free rule's points. */
 talweg_status tw_restart_lookahead(const talweg_tensor *tensor);
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count);

@@ -27,8 +27,8 @@ static talweg_status check_field(const char *rule, const char *kind, const char 
     static const char keywords[] =
         " auto bool break case char const constant continue default do double else enum extern "
         "false float for generic global goto half if inline int kernel local long private register "
-        "restrict return short signed sizeof static struct switch true typedef union unsigned "
-        "unused void volatile while ";
+        "restrict return short signed sizeof static struct supplied switch true typedef union "
+        "unsigned unused void volatile while ";
     TW_TRY(check_identifier(rule, kind, name));
     char spaced[MAX_IDENTIFIER + 3];
     snprintf(spaced, sizeof spaced, " %s ", name);
@@ -51,12 +51,17 @@ static talweg_status check_words(const char *rule, const char *words)
     return TALWEG_OK;
 }
 
+static bool is_given_to_rules(const char *name)
+{
+    return strcmp(name, "t") == 0 || strcmp(name, "rows") == 0 || strcmp(name, "columns") == 0;
+}
+
 static talweg_status check_option(const talweg_rule *rule, const tw_spec *earlier,
                                   const talweg_option *option)
 {
     TW_TRY(check_field(rule->name, "option", option->name));
     TW_TRY(check_words(rule->name, option->words));
-    if (tw_spec_index(earlier, option->name) >= 0 || strcmp(option->name, "t") == 0)
+    if (tw_spec_index(earlier, option->name) >= 0 || is_given_to_rules(option->name))
         return TW_FAIL(TALWEG_INVALID,
                        "%s: the option name \"%s\" is taken; to change the default of an option "
                        "that every rule has, use `defaults`",
@@ -111,6 +116,17 @@ static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, un
     return tw_option_parse(&unused, &any_number, rule->name, tw_word_of(slot->initial));
 }
 
+static talweg_status check_driver(const talweg_rule *rule)
+{
+    const bool surveys = strstr(rule->source, "rule_survey") && strstr(rule->source, "rule_adapt");
+    if (rule->driver == (surveys ? TALWEG_TENSOR_NORMS : TALWEG_ELEMENTWISE))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "%s: the driver must be TALWEG_TENSOR_NORMS if the source defines rule_survey "
+                   "and rule_adapt, and otherwise TALWEG_ELEMENTWISE",
+                   rule->name);
+}
+
 static talweg_status check_rule(const talweg_rule *rule)
 {
     TW_TRY(check_identifier("talweg_register_rule", "rule", rule->name));
@@ -121,6 +137,7 @@ static talweg_status check_rule(const talweg_rule *rule)
             TALWEG_INVALID,
             "%s: the source must define vec rule_update(vec w, vec g, State *s, Options o)",
             rule->name);
+    TW_TRY(check_driver(rule));
     TW_TRY(tw_check_option_count(rule));
     TW_TRY(check_options(rule));
     if (tw_slot_count(rule) > TALWEG_MAX_SLOTS)

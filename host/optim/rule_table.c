@@ -7,15 +7,25 @@
 #define BETA2(value) {"beta2", TALWEG_DECAY, value, "[0, 1)", "The decay of the mean square"}
 #define EPS(value) {"eps", TALWEG_NUMBER, value, "[0, inf)", "Keeps the denominator from 0"}
 #define EPS_ROOT {"eps_root", TALWEG_NUMBER, 0, "[0, inf)", "The same, under the root"}
-#define MOMENTUM {"momentum", TALWEG_NUMBER, 0, "[0, inf)", "The share of its velocity that is kept"}
+#define MOMENTUM(value) \
+    {"momentum", TALWEG_NUMBER, value, "[0, inf)", "The share of its velocity that is kept"}
+#define NESTEROV(value) \
+    {"nesterov", TALWEG_BOOLEAN, value, NULL, "Steps along the gradient plus the next momentum"}
+#define TRUST_RATIO \
+    {"trust_ratio", TALWEG_BOOLEAN, true, NULL, "Scales the rate by tensor; often off for biases"}
+#define AVERAGING \
+    {"beta1", TALWEG_DECAY, 0.9, "(0, 1]", "The share of the average in the parameters"}, \
+    {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Steps weigh as this power of the rate"}
+#define AVERAGING_SLOTS \
+    {"z", TALWEG_WEIGHTS}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
 #define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}
 
 static const talweg_option sgd_options[] = {
-    MOMENTUM,
+    MOMENTUM(0),
     {"dampening", TALWEG_DECAY, 0, "[0, 1]", "The share of the gradient that momentum leaves out"},
-    {"nesterov", TALWEG_BOOLEAN, false, NULL, "Steps along the gradient plus the next momentum"},
+    NESTEROV(false),
     {0},
 };
 static const talweg_slot sgd_slots[] = {{"momentum_buffer", TALWEG_SIGNED, "momentum"}, {0}};
@@ -24,6 +34,7 @@ static const talweg_option adam_options[] = {
     BETA1(0.9), BETA2(0.999), EPS(1e-8), EPS_ROOT,
     {"amsgrad", TALWEG_BOOLEAN, false, NULL, "Divides by the largest mean square so far"},
     {"bias_correction", TALWEG_BOOLEAN, true, NULL, "Makes up for the averages starting at 0"},
+    {"eps_hat", TALWEG_BOOLEAN, false, NULL, "Adds eps before that correction, as SparseAdam does"},
     {0},
 };
 static const talweg_slot adam_slots[] = {
@@ -53,7 +64,7 @@ const talweg_rule tw_builtin_rules[] = {
      "lr=1"},
     {"rmsprop", "Rates from each element's recent gradients", tw_source_rules_rmsprop,
      OPTIONS({"alpha", TALWEG_DECAY, 0.99, "[0, 1]", "The decay of the mean square"},
-             EPS(1e-8), EPS_ROOT, MOMENTUM,
+             EPS(1e-8), EPS_ROOT, MOMENTUM(0),
              {"centered", TALWEG_BOOLEAN, false, NULL, "Divides by the standard deviation"}),
      SLOTS({"square_avg", TALWEG_NONNEGATIVE}, {"momentum_buffer", TALWEG_SIGNED, "momentum"},
            {"grad_avg", TALWEG_SIGNED, "centered"}),
@@ -114,6 +125,45 @@ const talweg_rule tw_builtin_rules[] = {
      SLOTS({"exp_avg_fast", TALWEG_SIGNED}, {"exp_avg_slow", TALWEG_SIGNED},
            {"exp_avg_sq", TALWEG_NONNEGATIVE}),
      "decoupled_weight_decay=true"},
+    {"schedule_free_sgd", "Gradient descent whose average needs no schedule",
+     tw_source_rules_schedule_free_sgd,
+     OPTIONS(AVERAGING),
+     SLOTS(AVERAGING_SLOTS),
+     "lr=1", TALWEG_SCHEDULE_FREE},
+    {"schedule_free_adamw", "AdamW whose average needs no schedule",
+     tw_source_rules_schedule_free_adamw,
+     OPTIONS(AVERAGING, BETA2(0.999), EPS(1e-8)),
+     SLOTS(AVERAGING_SLOTS, {"exp_avg_sq", TALWEG_NONNEGATIVE}),
+     "lr=2.5e-3 decoupled_weight_decay=true", TALWEG_SCHEDULE_FREE},
+    {"lamb", "AdamW with a rate for each tensor, for large batches", tw_source_rules_lamb,
+     OPTIONS(BETA1(0.9), BETA2(0.999), EPS(1e-6), EPS_ROOT, TRUST_RATIO),
+     SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE}),
+     "decoupled_weight_decay=true", TALWEG_TENSOR_NORMS},
+    {"lars", "Momentum with a rate for each tensor, for large batches", tw_source_rules_lars,
+     OPTIONS(MOMENTUM(0.9), NESTEROV(false), EPS(0), TRUST_RATIO,
+             {"trust_coefficient", TALWEG_NUMBER, 1e-3, "(0, inf)",
+              "The share of its norm that a tensor moves at a rate of 1"}),
+     SLOTS({"momentum_buffer", TALWEG_SIGNED, "momentum"}),
+     "lr=1", TALWEG_TENSOR_NORMS},
+    {"adafactor", "Adaptive rates from a row and a column of state", tw_source_rules_adafactor,
+     OPTIONS({"beta2_decay", TALWEG_NUMBER, -0.8, "(-inf, 0]",
+              "A new square enters the mean with the weight t to this power"},
+             {"eps1", TALWEG_NUMBER, 0x1p-23, "[0, inf)", "The least root mean square of a gradient"},
+             {"eps2", TALWEG_NUMBER, 1e-3, "[0, inf)", "The least that the weights' size counts as"},
+             {"d", TALWEG_NUMBER, 1, "[1, inf)", "Clips the update's root mean square"}),
+     SLOTS({"variance", TALWEG_NONNEGATIVE}),
+     "lr=0.01 decoupled_weight_decay=true", TALWEG_FACTORED},
+    {"muon", "Orthogonal momentum, for matrices", tw_source_rules_muon,
+     OPTIONS({"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"},
+             NESTEROV(true), EPS(1e-7),
+             {"ns_steps", TALWEG_INTEGER, 5, "[0, 99]", "The number of Newton-Schulz iterations"},
+             {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "Their linear coefficient"},
+             {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"},
+             {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"},
+             {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape",
+              "original match_rms_adamw"}),
+     SLOTS({"momentum_buffer", TALWEG_SIGNED}),
+     "weight_decay=0.1 decoupled_weight_decay=true", TALWEG_ORTHOGONAL},
     {0},
 };
 /* clang-format on */

@@ -2,45 +2,6 @@
 #include "optim/optimizer.h"
 #include "store/format.h"
 
-static const char *option_needing_every_row(const tw_spec *spec)
-{
-    static const tw_common_option options[] = {OPTION_WEIGHT_DECAY, OPTION_L1, OPTION_LOOKAHEAD,
-                                               OPTION_MEAN, OPTION_ROW_MASK};
-    for (size_t i = 0; i < TW_COUNT(options); i++)
-        if (tw_is_on(spec, options[i]))
-            return tw_common_options[options[i]].name;
-    return tw_option(spec, OPTION_EMA) != EMA_OFF ? tw_common_options[OPTION_EMA].name : NULL;
-}
-
-talweg_status tw_check_sparse_group(const tw_group *group)
-{
-    if (!tw_is_on(&group->spec, OPTION_SPARSE))
-        return TALWEG_OK;
-    const char *option = option_needing_every_row(&group->spec);
-    if (option)
-        return TW_FAIL(TALWEG_INVALID,
-                       "%s: %s acts on every row, so it cannot go with sparse=true; turn it off "
-                       "for this group",
-                       group->rule->name, option);
-    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT; role++)
-        if (tw_starts_as_weights(group->rule, role))
-            return TW_FAIL(TALWEG_INVALID,
-                           "%s: its \"%s\" follows every row, so it cannot go with sparse=true",
-                           group->rule->name, tw_role_name(group->rule, role));
-    return TALWEG_OK;
-}
-
-talweg_status tw_check_sparse_shape(const talweg_tensor *tensor)
-{
-    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tw_is_sparse(tensor->formats); role++)
-        if (tw_is_q8(tensor->formats[role]) && tw_row_length(tensor) % Q8_BLOCK)
-            return TW_FAIL(TALWEG_INVALID,
-                           "tensor \"%s\": sparse rows in q8 must be a multiple of %d elements "
-                           "long, not %zu; pad them, or use state_dtype=bf16",
-                           tensor->name, Q8_BLOCK, tw_row_length(tensor));
-    return TALWEG_OK;
-}
-
 /* Scratch is renewed by every step, so growing it moves nothing. */
 static talweg_status make_room_to_sort(talweg_tensor *tensor, size_t entries)
 {

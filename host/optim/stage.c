@@ -2,12 +2,13 @@
 
 #include <stdlib.h>
 
+#include "optim/orthogonal.h"
 #include "talweg_kernels.h"
 
 enum {
     /* A pass that sees few roles is one program for many rules. */
     GRADIENT_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
-    COMMON_ROLES = ROLE_BIT(ROLE_SLOT) - 1,
+    COMMON_ROLES = (ROLE_BIT(ROLE_SLOT) - 1) & ~FACTOR_ROLES,
     ALL_ROLES = ROLE_BIT(ROLE_COUNT) - 1,
     TABLE_ARGUMENTS = 9,
     MAX_ARGUMENTS = TABLE_ARGUMENTS + ROLE_COUNT + BINDINGS_PER_LAUNCH * BINDABLE_ROLES
@@ -16,12 +17,16 @@ enum {
 static const struct {
     const char *kernel;
     const char *dense_source, *sparse_source; /* NULL where the pass has no work */
-    uint32_t roles;
-    bool runs_rule;
+    uint32_t roles;                           /* those that see all of them run the rule */
 } passes[PASS_COUNT] = {
     [PASS_SORT] = {"sort_entries", NULL, tw_source_step_sparse_gradient, GRADIENT_ROLES},
-    [PASS_UPDATE] = {"update_bank", tw_source_step_update, tw_source_step_sparse_update, ALL_ROLES,
-                     true},
+    /* A rule's passes are one program. */
+    [PASS_SUM_FACTORS] = {"sum_factors", tw_source_step_update, NULL, ALL_ROLES},
+    [PASS_FINISH_FACTORS] = {"finish_factors", tw_source_step_update, NULL, ALL_ROLES},
+    [PASS_SURVEY] = {"survey", tw_source_step_update, NULL, ALL_ROLES},
+    [PASS_TALLY] = {"tally", tw_source_step_update, NULL, ALL_ROLES},
+    [PASS_NORMALISE] = {"normalise", tw_source_step_update, NULL, ALL_ROLES},
+    [PASS_UPDATE] = {"update_bank", tw_source_step_update, tw_source_step_sparse_update, ALL_ROLES},
     [PASS_MEASURE] = {"measure", tw_source_step_gradient, tw_source_step_sparse_gradient,
                       GRADIENT_ROLES},
     [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, tw_source_step_sparse_gradient,
@@ -31,8 +36,39 @@ static const struct {
     [PASS_RESTORE] = {"restore", tw_source_step_displace, NULL, COMMON_ROLES},
 };
 
+static const char *const driver_sources[] = {
+    [TALWEG_ELEMENTWISE] = "",
+    [TALWEG_SCHEDULE_FREE] = tw_source_step_schedule_free,
+    [TALWEG_TENSOR_NORMS] = "",
+    [TALWEG_FACTORED] = tw_source_step_factored,
+    [TALWEG_ORTHOGONAL] = tw_source_step_orthogonal,
+};
+
+static bool runs_rule(tw_pass pass)
+{
+    return passes[pass].roles == ALL_ROLES;
+}
+
+static bool is_for_rule(const tw_stage *stage, tw_pass pass)
+{
+    switch (pass) {
+    case PASS_SUM_FACTORS:
+    case PASS_FINISH_FACTORS:
+        return stage->bank.factored;
+    case PASS_SURVEY:
+    case PASS_TALLY:
+        return tw_needs_whole_tensors(stage->rule);
+    case PASS_NORMALISE:
+        return stage->rule->driver == TALWEG_ORTHOGONAL;
+    default:
+        return true;
+    }
+}
+
 static const char *source_of(const tw_stage *stage, tw_pass pass)
 {
+    if (!is_for_rule(stage, pass))
+        return NULL;
     return tw_is_sparse(stage->bank.formats) ? passes[pass].sparse_source
                                              : passes[pass].dense_source;
 }
@@ -60,6 +96,8 @@ void tw_stage_destroy(tw_stage *stage)
     while (stage) {
         tw_stage *next = stage->next;
         tw_stage_forget_kernels(stage);
+        for (size_t i = 0; i < WORK_COUNT; i++)
+            tw_buffer_release(stage->bank.device, &stage->work[i]);
         tw_bank_release(&stage->bank);
         free(stage);
         stage = next;
@@ -70,9 +108,9 @@ talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
 {
     if (stage->kernels[pass].handle || !source_of(stage, pass))
         return TALWEG_OK;
-    const bool runs_rule = passes[pass].runs_rule;
+    const bool with_rule = runs_rule(pass);
     char *definitions;
-    TW_TRY(tw_stage_definitions(&definitions, stage, passes[pass].roles, runs_rule));
+    TW_TRY(tw_stage_definitions(&definitions, stage, passes[pass].roles, with_rule));
     const char *const fragments[] = {
         definitions,
         tw_source_common_tables,
@@ -85,11 +123,14 @@ talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
         tw_source_step_tile,
         tw_source_step_storage,
         tw_is_sparse(stage->bank.formats) ? tw_source_step_sparse : "",
-        runs_rule ? tw_source_step_rule : "",
+        with_rule ? tw_source_step_rule : "",
         "#line 1 \"rule\"", /* so that the compiler counts a user's lines as the user does */
-        runs_rule ? stage->rule->source : "",
-        runs_rule ? tw_source_step_plan : "",
-        runs_rule ? tw_source_step_element : "",
+        with_rule ? stage->rule->source : "",
+        with_rule ? tw_source_step_plan : "",
+        with_rule ? tw_source_step_values : "",
+        with_rule ? driver_sources[stage->rule->driver] : "",
+        with_rule ? tw_source_step_element : "",
+        with_rule && tw_needs_whole_tensors(stage->rule) ? tw_source_step_survey : "",
         source_of(stage, pass),
         NULL,
     };
@@ -100,6 +141,13 @@ talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
     if (status == TALWEG_COMPILE_ERROR)
         tw_set_error("%s: %s", stage->rule->name, talweg_last_error());
     return status;
+}
+
+talweg_status tw_stage_compile_step(tw_stage *stage)
+{
+    for (tw_pass pass = 0; pass <= PASS_UPDATE; pass++)
+        TW_TRY(tw_stage_compile(stage, pass));
+    return TALWEG_OK;
 }
 
 /* Appends the pointers of `count` tensors from `first`, and NULLs for the rest of the launch. */
@@ -115,7 +163,7 @@ static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, size_t 
     return next;
 }
 
-static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kernel,
+static talweg_status launch_tensors(const tw_stage *stage, tw_pass pass,
                                     const tw_shared_arguments *shared, size_t first, size_t count)
 {
     const tw_bank *bank = &stage->bank;
@@ -134,7 +182,8 @@ static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kern
         TW_ARGUMENT(bank->progress[bank->current].handle),
         TW_ARGUMENT(bank->progress[!bank->current].handle),
         TW_ARGUMENT(shared->ledger),
-        TW_ARGUMENT(shared->partials),
+        runs_rule(pass) ? TW_ARGUMENT(stage->work[WORK_SUMS].handle)
+                        : TW_ARGUMENT(shared->partials),
         TW_ARGUMENT(bank->scratch.handle),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;
@@ -144,9 +193,17 @@ static talweg_status launch_tensors(const tw_stage *stage, const tw_kernel *kern
         next = add_bindings(next, bank, first, count);
 
     const TensorRow *last = &bank->rows[first + count - 1];
-    return tw_kernel_launch(bank->device, kernel,
+    return tw_kernel_launch(bank->device, &stage->kernels[pass],
                             last->first_tile + last->tile_count - launch.first_tile, arguments,
                             (size_t)(next - arguments));
+}
+
+static talweg_status launch_tally(const tw_stage *stage)
+{
+    const tw_argument arguments[] = {TW_ARGUMENT(stage->bank.table.handle),
+                                     TW_ARGUMENT(stage->work[WORK_SUMS].handle)};
+    return tw_kernel_launch(stage->bank.device, &stage->kernels[PASS_TALLY],
+                            stage->bank.tensor_count, arguments, TW_COUNT(arguments));
 }
 
 talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared)
@@ -154,12 +211,22 @@ talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arg
     if (!source_of(stage, pass))
         return TALWEG_OK;
     TW_TRY(tw_stage_compile(stage, pass));
+    if (pass == PASS_TALLY)
+        return launch_tally(stage);
     const size_t count = stage->bank.tensor_count;
     const size_t per_launch = stage->bank.bound ? BINDINGS_PER_LAUNCH : count;
     for (size_t first = 0; first < count; first += per_launch)
-        TW_TRY(launch_tensors(stage, &stage->kernels[pass], shared, first,
-                              tw_min(per_launch, count - first)));
+        TW_TRY(launch_tensors(stage, pass, shared, first, tw_min(per_launch, count - first)));
     if (pass == PASS_UPDATE)
         stage->bank.current = !stage->bank.current;
     return TALWEG_OK;
+}
+
+talweg_status tw_stage_update(tw_stage *stage, const tw_shared_arguments *shared)
+{
+    for (tw_pass pass = PASS_SUM_FACTORS; pass < PASS_UPDATE; pass++)
+        TW_TRY(tw_stage_launch(stage, pass, shared));
+    if (stage->rule->driver == TALWEG_ORTHOGONAL)
+        TW_TRY(tw_orthogonalise(stage, shared->host_groups));
+    return tw_stage_launch(stage, PASS_UPDATE, shared);
 }

@@ -3,12 +3,17 @@
 #define TW_OPTIM_STAGE_H
 
 #include "device/kernel.h"
-#include "optim/rule.h"
+#include "optim/group.h"
 #include "store/bank.h"
 
 typedef enum {
     PASS_SORT,
-    PASS_UPDATE,
+    PASS_SUM_FACTORS,
+    PASS_FINISH_FACTORS,
+    PASS_SURVEY,
+    PASS_TALLY,
+    PASS_NORMALISE,
+    PASS_UPDATE, /* the last of those that make a step */
     PASS_MEASURE,
     PASS_ZERO_GRAD,
     PASS_SWAP_IN,
@@ -17,11 +22,21 @@ typedef enum {
     PASS_COUNT
 } tw_pass;
 
+/* What a rule that needs whole tensors works in, beside its bank's scratch. */
+enum {
+    WORK_SUMS, /* two for each tile */
+    WORK_COPY, /* this and the next two hold a batch of matrices on their way to orthogonal */
+    WORK_GRAM,
+    WORK_POLYNOMIAL,
+    WORK_COUNT
+};
+
 typedef struct tw_stage {
     struct tw_stage *next;
     tw_bank bank;
     const talweg_rule *rule;
     tw_kernel kernels[PASS_COUNT];
+    tw_buffer work[WORK_COUNT];
     size_t first_partial;
 } tw_stage;
 
@@ -33,6 +48,8 @@ void tw_stage_destroy(tw_stage *stage);
 
 /* Does nothing if the kernel is there, or if the pass has no work in this stage. */
 talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass);
+/* Compiles all that a step runs, but for the global norm. */
+talweg_status tw_stage_compile_step(tw_stage *stage);
 /* For when the roles that they were compiled for change. */
 void tw_stage_forget_kernels(tw_stage *stage);
 
@@ -40,10 +57,13 @@ void tw_stage_forget_kernels(tw_stage *stage);
 typedef struct {
     Launch launch;
     cl_mem groups, ledger, partials;
+    const tw_group *host_groups;
 } tw_shared_arguments;
 
 /* One launch, or one for every BINDINGS_PER_LAUNCH tensors that are in the caller's buffers. */
 talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared);
+/* The update, after whatever its rule needs to know of whole tensors. */
+talweg_status tw_stage_update(tw_stage *stage, const tw_shared_arguments *shared);
 
 /* The definitions that compile a stage's structure into its kernels, for the roles that they see.
  * The caller frees the text. */

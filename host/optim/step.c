@@ -41,6 +41,7 @@ tw_shared_arguments tw_shared_arguments_of(const talweg_optimizer *opt)
         .groups = opt->settings.handle,
         .ledger = opt->ledger.handle,
         .partials = opt->partials.handle,
+        .host_groups = opt->groups,
     };
 }
 
@@ -84,12 +85,16 @@ talweg_status talweg_sit_out(talweg_tensor *tensor)
 
 static talweg_status enqueue_step(talweg_optimizer *opt)
 {
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_stage_compile_step(stage));
     TW_TRY(tw_put_back(opt));
     TW_TRY(tw_run_pass(opt, PASS_SORT));
     const bool measures = tw_measures_norm(opt);
     if (measures)
         TW_TRY(tw_decide_step(opt));
-    TW_TRY(tw_run_pass(opt, PASS_UPDATE));
+    const tw_shared_arguments shared = tw_shared_arguments_of(opt);
+    for (tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_stage_update(stage, &shared));
 
     opt->attempts++;
     opt->last_step_measured = measures;

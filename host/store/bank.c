@@ -9,7 +9,6 @@
 #include "store/format.h"
 
 enum {
-    ALIGNMENT = 32, /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
     SPARSE_TILES_PER_UNIT = 4,
     GPU_ACCESS_BYTES = 16 /* a vector of the narrowest role should fill one */
 };
@@ -17,7 +16,10 @@ enum {
 void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
                   const talweg_tensor *model)
 {
-    *bank = (tw_bank){.device = device, .profile = profile, .bound = model->bound};
+    *bank = (tw_bank){.device = device,
+                      .profile = profile,
+                      .bound = model->bound,
+                      .factored = tw_is_factored(model)};
     memcpy(bank->formats, model->formats, sizeof bank->formats);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (role != ROLE_ROWS)
@@ -27,7 +29,7 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
 
 static size_t padded_size(const talweg_tensor *tensor, unsigned space)
 {
-    return tw_round_up(tw_space_size(tensor, space), ALIGNMENT);
+    return tw_round_up(tw_space_size(tensor, space), TW_ALIGNMENT);
 }
 
 /* An empty tensor has a tile too, which advances its count. A sparse one has enough to keep the
@@ -41,7 +43,7 @@ static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    if (tensor->bound != bank->bound ||
+    if (tensor->bound != bank->bound || tw_is_factored(tensor) != bank->factored ||
         memcmp(tensor->formats, bank->formats, sizeof bank->formats) != 0)
         return false;
     /* Leaves room for an fp32 role, which an option may ask for later. */
@@ -104,7 +106,7 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
-    return bank->scratch.bytes + tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
+    return tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
            tw_buffer_size(bank->tensor_count * sizeof(TensorRow)) +
            2 * tw_buffer_size(bank->tensor_count * sizeof(Progress));
 }
@@ -191,10 +193,14 @@ static void lay_out(tw_bank *bank, uint32_t *tiles)
         }
         bank->rows[index] = (TensorRow){
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
+            .offsets[SPACE_ROW_VAR] = tensor->offsets[SPACE_ROW_VAR],
+            .offsets[SPACE_COL_VAR] = tensor->offsets[SPACE_COL_VAR],
             .first = tensor->share_begin,
             .count = tensor->share_count,
             .row_count = tw_row_count(tensor),
             .row_length = tw_row_length(tensor),
+            .matrix_rows = tw_matrix_rows(tensor),
+            .matrix_columns = tw_matrix_columns(tensor),
             .first_tile = tile,
             .tile_count = tile_count(bank, tensor),
             .group = tensor->group,

@@ -4,11 +4,16 @@
 
 #include "store/tensor.h"
 
+enum {
+    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+};
+
 typedef struct tw_bank {
     talweg_device *device;
     tw_profile profile;
     uint8_t formats[ROLE_COUNT];
     uint32_t bound;
+    bool factored;
 
     talweg_tensor **tensors;
     size_t tensor_count;

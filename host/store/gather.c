@@ -40,6 +40,17 @@ static talweg_status gather_role(const tw_kernel *kernel, const talweg_tensor *c
                             TW_COUNT(arguments));
 }
 
+/* A matrix's columns are the same whatever its rows. */
+static talweg_status keep_columns(const talweg_tensor *to, const talweg_tensor *old)
+{
+    const talweg_view source = tw_view(old, ROLE_COL_VAR), target = tw_view(to, ROLE_COL_VAR);
+    if (to->count == 0 || old->count == 0)
+        return TALWEG_OK;
+    return TW_CL(clEnqueueCopyBuffer, to->bank->device->queue, source.buffer, target.buffer,
+                 source.offset * sizeof(float), target.offset * sizeof(float),
+                 tw_row_length(to) * sizeof(float), 0, NULL, NULL);
+}
+
 talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,
                              const talweg_tensor *fresh, cl_mem rows)
 {
@@ -53,7 +64,9 @@ talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,
     talweg_status status = TALWEG_OK;
     for (unsigned role = 0; role < ROLE_COUNT && status == TALWEG_OK; role++)
         if (to->roles & ~to->bound & ROLE_BIT(role))
-            status = gather_role(&kernel, tensors, role, rows);
+            status = role == ROLE_COL_VAR && to->rank == 2
+                         ? keep_columns(to, old)
+                         : gather_role(&kernel, tensors, role, rows);
     tw_kernel_release(&kernel);
     return status;
 }

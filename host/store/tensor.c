@@ -78,6 +78,7 @@ size_t tw_row_length(const talweg_tensor *tensor)
 size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
 {
     const size_t rows = tw_is_sparse(tensor->formats) ? tensor->entries : tw_row_count(tensor);
+    const size_t factored = tw_is_factored(tensor) ? tensor->share_count : 0;
     switch (space) {
     case ROLE_PARAM:
         return tensor->count;
@@ -85,6 +86,10 @@ size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
         return rows * tw_row_length(tensor);
     case ROLE_ROWS:
         return rows;
+    case SPACE_ROW_VAR:
+        return factored ? factored / tw_matrix_columns(tensor) : 0;
+    case SPACE_COL_VAR:
+        return factored ? factored / tw_matrix_rows(tensor) : 0;
     default:
         return tensor->share_count;
     }

@@ -48,6 +48,22 @@ static inline size_t tw_row_count(const talweg_tensor *tensor)
 
 size_t tw_row_length(const talweg_tensor *tensor);
 
+/* To a factored rule, a tensor is a stack of matrices in its last two sizes. */
+static inline size_t tw_matrix_rows(const talweg_tensor *tensor)
+{
+    return tensor->rank > 1 ? tensor->shape[tensor->rank - 2] : 1;
+}
+
+static inline size_t tw_matrix_columns(const talweg_tensor *tensor)
+{
+    return tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
+}
+
+static inline bool tw_is_factored(const talweg_tensor *tensor)
+{
+    return tensor->roles & FACTOR_ROLES;
+}
+
 /* Takes the formats of a tensor or a bank. */
 static inline bool tw_is_sparse(const uint8_t *formats)
 {

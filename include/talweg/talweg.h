@@ -80,7 +80,7 @@ TALWEG_API talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer
                                            const char *name, size_t rank, const size_t *shape,
                                            const char *group);
 /* The device bytes that `role` takes once every tensor is allocated. "tables" is the bookkeeping,
- * and NULL is the total. */
+ * "scratch" what a step works in, and NULL the total. */
 TALWEG_API talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *role);
 /* Lays out the tensors added since the last call, zeroed, and compiles their kernels. */
 TALWEG_API talweg_status talweg_allocate(talweg_optimizer *opt);

@@ -18,22 +18,32 @@ enum {
     ROLE_ITERATE,
     ROLE_AVERAGE,
     ROLE_STASH, /* the parameters, while something else stands in their place */
-    ROLE_SLOT,  /* the first of the rule's own */
+    ROLE_ROW_VAR,
+    ROLE_COL_VAR,
+    ROLE_SLOT, /* the first of the rule's own */
     SLOT_COUNT = 8,
     ROLE_COUNT = ROLE_SLOT + SLOT_COUNT
 };
 
 #define ROLE_BIT(role) (1U << (role))
+#define FACTOR_ROLES (ROLE_BIT(ROLE_ROW_VAR) | ROLE_BIT(ROLE_COL_VAR))
 
-/* Roles in one space share their offsets. Each role that can be bound has a space to itself. */
+/* Roles in one space share their offsets. Each role that can be bound has a space to itself, and so
+ * has each factor. */
 enum {
     SPACE_STATE = ROLE_ROWS + 1,
+    SPACE_ROW_VAR,
+    SPACE_COL_VAR,
     SPACE_COUNT,
     BINDABLE_ROLES = SPACE_STATE,
     BINDINGS_PER_LAUNCH = 32 /* tensors whose pointers fit in 1,024 bytes of arguments */
 };
 
-#define SPACE_OF(role) ((role) < SPACE_STATE ? (role) : SPACE_STATE)
+#define SPACE_OF(role)                                                                             \
+    ((role) < SPACE_STATE     ? (role)                                                             \
+     : (role) == ROLE_ROW_VAR ? SPACE_ROW_VAR                                                      \
+     : (role) == ROLE_COL_VAR ? SPACE_COL_VAR                                                      \
+                              : SPACE_STATE)
 
 enum {
     FORMAT_F32,
@@ -44,7 +54,8 @@ enum {
     FORMAT_LOW_HALF, /* the 16 bits that a bf16 parameter lacks */
     FORMAT_FLAG,     /* a byte that is 0 or not */
     FORMAT_INDEX,    /* a 32-bit integer */
-    FORMAT_COUNT
+    FORMAT_COUNT,
+    FORMAT_BITS = 3
 };
 
 /* A q8 code counts float32 levels, eight to the octave, up from its block's base. The bases follow
@@ -55,12 +66,18 @@ enum {
     Q8_SIGN = 128
 };
 
+/* The columns of a factored matrix are summed in bands of this many rows. */
+enum {
+    BAND_ROWS = 64
+};
+
 typedef struct {
     uint64_t offsets[SPACE_COUNT]; /* in elements */
     uint64_t scratch;              /* where its part of the bank's scratch begins */
     uint32_t first, count;         /* the tensor's elements that this process updates */
     uint32_t row_count, row_length;
-    uint32_t entries; /* in a sparse gradient */
+    uint32_t matrix_rows, matrix_columns; /* its last two sizes */
+    uint32_t entries;                     /* in a sparse gradient */
     uint32_t first_tile, tile_count;
     uint32_t group;
     uint32_t id;       /* the tensor's place in its optimizer */

@@ -9,7 +9,8 @@ Step rule_prepare(Options o, Scalars *k)
 {
     const float first = o.bias_correction ? bias_correction(o.log_beta1, o.t) : 1;
     const float second = o.bias_correction ? bias_correction(o.log_beta2, o.t) : 1;
-    return (Step){o.lr * sqrt(second) / first, o.eps_root * second, o.eps * sqrt(second)};
+    const float eps = o.eps_hat ? o.eps : o.eps * sqrt(second);
+    return (Step){o.lr * sqrt(second) / first, o.eps_root * second, eps};
 }
 
 vec rule_update(vec w, vec g, State *s, Options o, Step step)

@@ -4,6 +4,8 @@
 typedef char Step;
 #define rule_prepare(options, scalars) 0
 #define rule_update(w, g, state, options, step) rule_update(w, g, state, options)
+#define rule_survey(w, g, state, options, step) rule_survey(w, g, state, options)
+#define rule_adapt(options, first, second, step) rule_adapt(options, first, second)
 #endif
 
 typedef struct {
@@ -19,13 +21,14 @@ typedef struct {
     bool conditions, constrains; /* each spares the usual step several rare options at once */
 } Plan;
 
-INLINE Options load_options(global const Settings *settings, float lr, float t)
+INLINE Options load_options(const Tile *tile, global const Settings *settings, float lr, float t)
 {
     global const float *values = settings->rule_values;
+    const float decay = settings->decoupled_weight_decay ? settings->weight_decay : 0;
 #define LOAD_OPTION(type, name, value) , (type)(value)
     return (Options)
     {
-        lr, t EACH_OPTION(LOAD_OPTION)
+        lr, t, decay, tile->tensor.row_count, tile->tensor.row_length EACH_OPTION(LOAD_OPTION)
     };
 }
 
@@ -68,7 +71,7 @@ INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progres
 
     const ulong taken = launch.attempts - ledger->skipped;
     const float lr = settings->lr * schedule_factor(settings->schedule, taken);
-    plan.options = load_options(settings, lr, t);
+    plan.options = load_options(tile, settings, lr, t);
     prepare_rule(&plan);
 
     const float direction = settings->maximize ? -1 : 1;
@@ -76,18 +79,38 @@ INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progres
     plan.factors[1] = launch.measured ? ledger->factors[1] : 1;
     plan.clip_value = settings->clip_value;
     plan.coupled_decay = settings->decoupled_weight_decay ? 0 : settings->weight_decay;
-    plan.decoupled_decay = settings->decoupled_weight_decay ? lr * settings->weight_decay : 0;
     plan.conditions = plan.factors[0] != 1 || plan.factors[1] != 1 || plan.clip_value < INFINITY ||
                       plan.coupled_decay != 0;
 
-    plan.threshold = lr * settings->l1;
     plan.lower_bound = settings->lower_bound;
     plan.upper_bound = settings->upper_bound;
     plan.constrains =
-        plan.threshold != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
+        settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
     plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, t) : 0;
     return plan;
+}
+
+INLINE bool takes_step(const Tile *tile, global const Ledger *ledger, Launch launch)
+{
+    return !tile->tensor.rests && !(launch.measured && ledger->skip);
+}
+
+/* A survey leaves two sums for each tile. The tally puts the norms in place of the first. */
+INLINE global float4 *survey_sums(const Tile *tile)
+{
+    return tile->partials + 2 * tile->tensor.first_tile;
+}
+
+/* The rule may change the rate once it knows its norms, and decay and L1 follow. */
+INLINE void settle_rate(Plan *plan, const Tile *tile, global const Settings *settings)
+{
+#if RULE_SURVEYS
+    const float4 norms = *survey_sums(tile);
+    rule_adapt(&plan->options, norms.x, norms.y, &plan->step);
+#endif
+    plan->decoupled_decay = plan->options.lr * plan->options.weight_decay;
+    plan->threshold = plan->options.lr * settings->l1;
 }
 
 /* Passes the tensor's progress on, and plans its step if it takes one. */
@@ -95,13 +118,23 @@ INLINE bool begin_step(Plan *plan, const Tile *tile, global const Settings *sett
                        global const Progress *before, global Progress *after,
                        global const Ledger *ledger, Launch launch)
 {
-    if (tile->tensor.rests || (launch.measured && ledger->skip)) {
+    if (!takes_step(tile, ledger, launch)) {
         if (leads_tensor(tile))
             after[tile->index] = before[tile->index];
         return false;
     }
     *plan = make_plan(tile, settings, before[tile->index], ledger, launch);
+    settle_rate(plan, tile, settings);
     if (leads_tensor(tile))
         after[tile->index] = plan->next;
     return true;
 }
+
+/* Declares `tile` and `plan` in a pass ahead of the update, which leaves the progress alone. Such a
+ * pass does not return early, which PoCL miscompiles before a barrier; its tile is empty instead.
+ */
+#define OPEN_PLANNED_TILE()                                                                        \
+    OPEN_TILE()                                                                                    \
+    Plan plan = make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);  \
+    if (!takes_step(&tile, ledger, launch))                                                        \
+        tile.end = tile.begin;

@@ -5,20 +5,29 @@
 #define DECLARE_SCALAR(name, slot) float name;
 
 typedef struct {
-    float lr; /* after its schedule */
-    float t;  /* this tensor's step, from 1 */
+    float lr;            /* after its schedule */
+    float t;             /* this tensor's step, from 1 */
+    float weight_decay;  /* if it is decoupled; the driver applies it */
+    float rows, columns; /* the tensor's first size, and the product of the others */
     EACH_OPTION(DECLARE_OPTION)
 } Options;
 
 typedef struct {
     EACH_SLOT(DECLARE_SLOT)
-    char unused; /* a struct cannot be empty */
+    vec supplied; /* by the factored and the orthogonal driver */
 } State;
 
 typedef struct {
     EACH_SCALAR(DECLARE_SCALAR)
-    char unused;
+    char unused; /* a struct cannot be empty */
 } Scalars;
+
+/* What rule_survey wants the norms of. */
+typedef struct {
+    vec first, second;
+} Pair;
+
+#define FACTORED ((SHARED_ROLES & FACTOR_ROLES) != 0)
 
 /* One step of a moving average. It takes 1 - beta, which fp32 holds far better than beta. */
 INLINE vec blend(vec average, vec sample, float one_minus_beta)
@@ -69,4 +78,21 @@ INLINE vec magnitude(vec x)
 INLINE vec sign_of(vec x)
 {
     return x > 0 ? (vec)1 : x < 0 ? (vec)-1 : (vec)0;
+}
+
+/* rate * weights / update, or the plain rate where a norm of 0 leaves nothing to compare. */
+INLINE float trusted_rate(float rate, float weights, float update)
+{
+    return weights > 0 && update > 0 ? fmin(rate * weights / update, FLT_MAX) : rate;
+}
+
+/* This step's share of a mean in which each step weighs (the largest rate so far)^power. The total
+ * weight is kept in units of the latest, which at a steady rate counts exactly. */
+INLINE float share_of_step(float *total, float *lr_max, float lr, float power)
+{
+    if (lr > *lr_max) {
+        *total *= pow(*lr_max / lr, power);
+        *lr_max = lr;
+    }
+    return 1 / ++*total;
 }

@@ -12,26 +12,20 @@ INLINE global Sorted *sorted_entries(const Tile *tile)
     return (global Sorted *)tile->scratch + tile->tensor.scratch;
 }
 
-/* A piece is one vector of one sorted entry. A tensor's tiles share its pieces evenly. */
+/* A piece is one vector of one sorted entry. */
 INLINE uint pieces_in_row(const Tile *tile)
 {
-    return (tile->tensor.row_length + WIDTH - 1) / WIDTH;
-}
-
-INLINE uint first_piece(const Tile *tile, uint tiles_on)
-{
-    const ulong pieces = tile->tensor.entries * pieces_in_row(tile);
-    return pieces * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
+    return divide_up(tile->tensor.row_length, WIDTH);
 }
 
 #define FOR_EACH_PIECE(piece, tile)                                                                \
-    for (uint piece = first_piece(tile, 0) + get_local_id(0), end = first_piece(tile, 1);          \
-         piece < end; piece += get_local_size(0))
+    FOR_EACH_JOB (piece, tile, (tile)->tensor.entries * pieces_in_row(tile))
 
 /* One row as a tensor of its own, with one entry as its gradient. */
 INLINE Tile narrow_to(const Tile *table, Sorted at)
 {
     Tile row = *table;
+    row.is_row = true;
     const uint length = row.tensor.count = table->tensor.row_length;
     row.tensor.first = at.row * ((length + 15) / 16 * 16); /* for random bits */
     row.tensor.offsets[ROLE_PARAM] += at.row * length;

@@ -2,7 +2,7 @@
  * each call compiles to the code of one format. */
 
 #define PREFETCH_BYTES 1024
-#define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> 4 * (role)) & 15)
+#define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> FORMAT_BITS * (role)) % FORMAT_COUNT)
 #define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
 
 INLINE ulong place(const Tile *tile, uint role, uint i)
@@ -12,25 +12,25 @@ INLINE ulong place(const Tile *tile, uint role, uint i)
 
 INLINE uvec load_32(const Tile *tile, uint role, uint i)
 {
-    return load_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
+    return load_uint((global uint *)tile->roles[role] + place(tile, role, i), is_loose(tile, role),
                      lanes_at(tile, i));
 }
 
 INLINE void store_32(const Tile *tile, uint role, uint i, uvec bits)
 {
-    store_uint((global uint *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
+    store_uint((global uint *)tile->roles[role] + place(tile, role, i), is_loose(tile, role),
                lanes_at(tile, i), bits);
 }
 
 INLINE svec load_16(const Tile *tile, uint role, uint i)
 {
-    return load_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
-                       lanes_at(tile, i));
+    return load_ushort((global ushort *)tile->roles[role] + place(tile, role, i),
+                       is_loose(tile, role), lanes_at(tile, i));
 }
 
 INLINE void store_16(const Tile *tile, uint role, uint i, svec bits)
 {
-    store_ushort((global ushort *)tile->roles[role] + place(tile, role, i), IS_LOOSE(role),
+    store_ushort((global ushort *)tile->roles[role] + place(tile, role, i), is_loose(tile, role),
                  lanes_at(tile, i), bits);
 }
 

@@ -20,24 +20,29 @@ typedef global uchar *Bytes;
     Launch launch, global const uint *tiles, global const TensorRow *tensors,                      \
         global const Settings *groups, global const Progress *before, global Progress *after,      \
         global Ledger *ledger, global float4 *partials, Bytes scratch, Bytes param, Bytes grad,    \
-        Bytes rows, Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes slot0,          \
-        Bytes slot1, Bytes slot2, Bytes slot3, Bytes slot4, Bytes slot5, Bytes slot6,              \
-        Bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
+        Bytes rows, Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes row_var,        \
+        Bytes col_var, Bytes slot0, Bytes slot1, Bytes slot2, Bytes slot3, Bytes slot4,            \
+        Bytes slot5, Bytes slot6, Bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
 
 typedef struct {
     Bytes roles[ROLE_COUNT];
     Bytes scratch; /* for one pass to leave something to the next */
+    global float4 *partials;
     TensorRow tensor;
     uint number;     /* of the tile in its bank */
     uint index;      /* of the tensor in its bank */
     uint begin, end; /* elements */
     uint state_capacity;
+    bool is_row; /* narrowed to one row, which may begin and end anywhere */
 } Tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
 
 /* Neither aligned nor padded. */
-#define IS_LOOSE(role) (SPARSE || IS_BOUND(role))
+INLINE bool is_loose(const Tile *tile, uint role)
+{
+    return tile->is_row || IS_BOUND(role);
+}
 
 INLINE void locate(Tile *tile, Launch launch, global const uint *tiles,
                    global const TensorRow *tensors)
@@ -67,9 +72,10 @@ INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
 
 /* Declares `tile` in a kernel that takes BANK_ARGUMENTS. */
 #define OPEN_TILE()                                                                                \
-    Tile tile = {{param, grad, rows, master, iterate, average, stash, slot0, slot1, slot2, slot3,  \
-                  slot4, slot5, slot6, slot7},                                                     \
-                 scratch};                                                                         \
+    Tile tile = {{param, grad, rows, master, iterate, average, stash, row_var, col_var, slot0,     \
+                  slot1, slot2, slot3, slot4, slot5, slot6, slot7},                                \
+                 scratch,                                                                          \
+                 partials};                                                                        \
     locate(&tile, launch, tiles, tensors);                                                         \
     switch (tile.index - launch.first_tensor) {                                                    \
         EACH_BINDING(TAKE_BINDING)                                                                 \
@@ -79,6 +85,21 @@ INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
 #define FOR_EACH_VECTOR(i, tile)                                                                   \
     for (uint i = (tile)->begin + get_local_id(0) * WIDTH; i < (tile)->end;                        \
          i += get_local_size(0) * WIDTH)
+
+/* For work that does not follow the elements: a tensor's tiles share its `count` jobs evenly. */
+INLINE uint first_job(const Tile *tile, ulong count, uint tiles_on)
+{
+    return count * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
+}
+
+#define FOR_EACH_JOB(job, tile, count)                                                             \
+    for (uint job = first_job(tile, count, 0) + get_local_id(0), end = first_job(tile, count, 1);  \
+         job < end; job += get_local_size(0))
+
+INLINE uint divide_up(uint a, uint b)
+{
+    return (a + b - 1) / b;
+}
 
 /* One work-item for each tensor. */
 INLINE bool leads_tensor(const Tile *tile)

@@ -11,26 +11,40 @@ enum {
     STEPS = 200
 };
 
-/* A few roundings in a step, which add up as a random walk. The unit is an ulp of the largest size
- * that the element has had. */
-static double tolerance(const reference *expected, size_t sample)
+/* What Muon's orthogonal matrix may be off by. Its iterations magnify rounding by up to their slope
+ * at 0, which is 3.4445^5. PyTorch's are in bf16, and good to a few per cent. */
+static double orthogonal_error(const recipe *entry)
 {
-    return 4 * sqrt(expected->step) * FLT_EPSILON * expected->peaks[sample];
+    if (strcmp(entry->rule, "muon") != 0)
+        return 0;
+    return strcmp(entry->source, "bf16") == 0 ? 0.02 : 485 * FLT_EPSILON;
 }
 
-static size_t count_misses(talweg_tensor *tensor, const reference *expected)
+/* A few roundings in a step, which add up as a random walk. The unit is an ulp of the largest size
+ * that the element has had. */
+static double tolerance(const reference *expected, size_t sample, double step_error)
 {
+    return 4 * sqrt(expected->step) * (FLT_EPSILON * expected->peaks[sample] + step_error);
+}
+
+static size_t count_misses(talweg_optimizer *opt, size_t index, const reference *expected)
+{
+    talweg_tensor *tensor = talweg_tensor_at(opt, index);
+    double lr;
+    OK(talweg_get(&lr, opt, talweg_tensor_group(tensor), "lr"));
+    const double step_error =
+        strcmp(expected->role, "param") == 0 ? lr * orthogonal_error(recipe_at(index)) : 0;
     const size_t size = role_size(tensor, expected->role);
     const size_t samples = size < SAMPLES ? size : SAMPLES;
     float *values = read_role(tensor, expected->role);
     size_t misses = 0;
     for (size_t i = 0; i < samples; i++) {
         const size_t element = i ? i * (size - 1) / (samples - 1) : 0;
-        if (fabs(values[element] - expected->values[i]) <= tolerance(expected, i))
+        if (fabs(values[element] - expected->values[i]) <= tolerance(expected, i, step_error))
             continue;
         fprintf(stderr, "%s, step %d: %s[%zu] is %.9g, not %.9g within %.2g\n",
                 talweg_tensor_name(tensor), expected->step, expected->role, element,
-                values[element], expected->values[i], tolerance(expected, i));
+                values[element], expected->values[i], tolerance(expected, i, step_error));
         misses++;
     }
     free(values);
@@ -48,21 +62,13 @@ START_TEST(every_recipe_follows_its_float64_reference)
         for (size_t i = 0; (entry = recipe_at(i)); i++)
             for (size_t k = 0; k < entry->reference_count; k++)
                 if (entry->references[k].step == step)
-                    misses += count_misses(talweg_tensor_at(opt, i), &entry->references[k]);
+                    misses += count_misses(opt, i, &entry->references[k]);
     }
     OK(talweg_wait(opt));
     ck_assert_uint_eq(misses, 0);
     talweg_optimizer_destroy(opt);
 }
 END_TEST
-
-static const talweg_rule *rule_named(const char *name)
-{
-    size_t index = 0;
-    while (strcmp(talweg_rule_at(NULL, index)->name, name) != 0)
-        index++;
-    return talweg_rule_at(NULL, index);
-}
 
 static bool has_recipe_at_defaults(const talweg_rule *rule)
 {

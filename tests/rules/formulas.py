@@ -51,3 +51,22 @@ def nadam(w, g, s, t, *, eps, eps_root, lr=2e-3):
     s.exp_avg_sq = 0.999 * s.exp_avg_sq + 0.001 * g**2
     m = (1 - mu) * g / (1 - s.mu_product) + next_mu * s.exp_avg / (1 - s.mu_product * next_mu)
     return lr * m / (np.sqrt(s.exp_avg_sq / (1 - 0.999**t) + eps_root) + eps)
+
+
+def newton_schulz(x, ns_steps=5, ns_a=3.4445, ns_b=-4.775, ns_c=2.0315):
+    """On the singular values themselves, with no matrix iteration."""
+    left, values, right = np.linalg.svd(x, full_matrices=False)
+    for _ in range(int(ns_steps)):
+        values = ns_a * values + ns_b * values**3 + ns_c * values**5
+    return left * values @ right
+
+
+def muon(w, g, s, t, *, lr=1e-3, weight_decay=0.1, momentum=0.95, nesterov=True, eps=1e-7, **rest):
+    m = s.momentum_buffer = momentum * s.momentum_buffer + (1 - momentum) * g
+    x = (momentum * m + (1 - momentum) * g if nesterov else m).reshape(len(g), -1)
+    if rest.pop("adjust_lr_fn", "original") == "original":
+        adjustment = np.sqrt(max(1, x.shape[0] / x.shape[1]))
+    else:
+        adjustment = 0.2 * np.sqrt(max(x.shape))
+    orthogonal = newton_schulz(x / max(np.linalg.norm(x), eps), **rest).reshape(g.shape)
+    return lr * (weight_decay * w + adjustment * orthogonal)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from peers import Peer
 
-# A spec, after a shape where the default of 8 elements will not do.
+# A spec, after a shape where the default of 8 elements will not do. After a "~", the peer is
+# PyTorch's Muon, which rounds to bf16.
 RECIPES = """
 sgd
 sgd lr=0.1 maximize=true
@@ -76,6 +77,30 @@ adabelief lr=0.01 beta1=0.8 beta2=0.9 eps=1e-5 eps_root=1e-10
 ademamix
 ademamix lr=0.01 beta1=0.8 beta2=0.9 beta3=0.99 alpha=2 eps=1e-5 eps_root=1e-10 weight_decay=0.1
 ademamix beta3_warmup=150 alpha_warmup=100
+adam eps_hat=true
+adam eps_hat=true lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 maximize=true
+schedule_free_sgd
+schedule_free_sgd lr=0.1 beta1=0.7 weight_decay=0.1 weight_lr_power=1 warmup_steps=50
+schedule_free_adamw
+schedule_free_adamw lr=0.01 beta1=0.95 beta2=0.9 eps=1e-5 weight_decay=0.5 warmup_steps=50
+schedule_free_adamw weight_lr_power=0 warmup_steps=50
+lamb
+20487 lamb lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 eps_root=1e-10 weight_decay=0.1
+lamb trust_ratio=false weight_decay=0.1
+lars
+20487 lars lr=0.5 momentum=0.7 nesterov=true eps=1 trust_coefficient=0.02 weight_decay=0.1
+lars lr=0.01 trust_ratio=false
+adafactor
+adafactor lr=0.2 beta2_decay=-0.5 eps1=1e-4 eps2=2 d=1.5 weight_decay=0.1 maximize=true
+150x131 adafactor
+3x70x48 adafactor lr=0.2 beta2_decay=-0.5 eps1=1e-4 d=1.5 weight_decay=0.1
+4x5x3x3 adafactor
+6x7x1x1 adafactor
+1x41 adafactor eps1=500
+5x11 muon
+13x7 muon lr=0.02 momentum=0.8 nesterov=false ns_steps=3 ns_a=2 ns_b=-1.5 ns_c=0.5
+6x3x3 muon eps=1e3 ns_steps=2 adjust_lr_fn=match_rms_adamw weight_decay=0
+~13x7 muon lr=0.02
 """
 
 STEPS = 200
@@ -110,10 +135,11 @@ def sample(values):
 
 
 def record(recipe):
+    rough, recipe = recipe.startswith("~"), recipe.lstrip("~")
     size, spec = recipe.split(" ", 1) if recipe[0].isdigit() else (str(SAMPLES), recipe)
     shape = [int(length) for length in size.split("x")]
     count = int(np.prod(shape))
-    peer = Peer(spec, start(count).reshape(shape))
+    peer = Peer(spec, start(count).reshape(shape), rough)
     yield f"{peer.source} {size} {spec}"
     peaks = {"param": abs(peer.roles()["param"])}
     for step in range(1, STEPS + 1):

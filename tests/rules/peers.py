@@ -15,6 +15,7 @@ jax.config.update("jax_enable_x64", True)
 ALIASES = {
     "nag": ("sgd", {"momentum": 0.9, "lookahead": "momentum"}),
     "amsgrad": ("adam", {"amsgrad": True}),
+    "adafactor": ("adafactor", {"eps1": 2**-23}),
 }
 TORCH_RULES = {name.lower(): rule for name, rule in vars(torch.optim).items() if name[0].isupper()}
 TORCH_TUPLES = {
@@ -41,11 +42,48 @@ def ademamix(beta3_warmup=0, alpha_warmup=0, **arguments):
     return optax.contrib.ademamix(**arguments)
 
 
+def schedule_free(make):
+    """optax's own warm-up gives the weights of the average the next step's rate."""
+
+    def with_warmup(learning_rate, warmup_steps=1, b1=0.9, weight_lr_power=2, **arguments):
+        def rate(step):
+            return learning_rate * min(int(step) / warmup_steps, 1)
+
+        inner = make(lambda count: rate(count + 1), **arguments)
+        return optax.contrib.schedule_free(inner, rate, b1, weight_lr_power)
+
+    return with_warmup
+
+
+def decayed_sgd(rate, weight_decay=0):
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(rate))
+
+
+def adamw_without_momentum(rate, weight_decay=0, **arguments):
+    return optax.adamw(rate, b1=0, weight_decay=weight_decay, **arguments)
+
+
+def lamb(trust_ratio=True, **arguments):
+    return optax.lamb(**arguments) if trust_ratio else optax.adamw(eps=1e-6, **arguments)
+
+
+def lars(trust_ratio=True, **arguments):
+    return optax.lars(trust_ratio_mask=trust_ratio, **arguments)
+
+
 # The transformation, the defaults that it lacks or that differ, and its names for our slots.
 OPTAX_RULES = {
     "lion": (optax.lion, {"lr": 1e-4, "weight_decay": 0}, {"exp_avg": "mu"}),
     "adabelief": (optax.adabelief, {}, {"exp_avg": "mu", "exp_avg_var": "nu"}),
     "ademamix": (ademamix, {}, {"exp_avg_fast": "m1", "exp_avg_slow": "m2", "exp_avg_sq": "nu"}),
+    "schedule_free_sgd": (schedule_free(decayed_sgd), {"lr": 1}, {"z": "z"}),
+    "schedule_free_adamw": (
+        schedule_free(adamw_without_momentum),
+        {"lr": 2.5e-3},
+        {"z": "z", "exp_avg_sq": "nu"},
+    ),
+    "lamb": (lamb, {}, {"exp_avg": "mu", "exp_avg_sq": "nu"}),
+    "lars": (lars, {"lr": 1}, {}),
 }
 OPTAX_OPTIONS = {"lr": "learning_rate", "beta1": "b1", "beta2": "b2", "beta3": "b3"}
 
@@ -73,6 +111,8 @@ class Torch:
         for whole, parts in TORCH_TUPLES.items():
             if whole in accepted:
                 arguments[whole] = tuple(map(arguments.pop, parts, accepted[whole].default))
+        if name == "adafactor":
+            arguments["eps"] = tuple(map(arguments.pop, ("eps1", "eps2"), accepted["eps"].default))
         return arguments if arguments.keys() <= accepted.keys() else None
 
     def __init__(self, name, options, w):
@@ -86,6 +126,23 @@ class Torch:
     def slots(self):
         state = self.optimizer.state[self.param]
         return {name: value.numpy() for name, value in state.items() if name != "step"}
+
+
+class SparseAdam(Torch):
+    """Given every row, it is Adam with eps_hat."""
+
+    def __init__(self, name, options, w):
+        del options["eps_hat"]
+        super().__init__("sparseadam", options, w)
+
+    def step(self, g):
+        rows = torch.arange(len(g))[None]
+        self.param.grad = torch.sparse_coo_tensor(rows, torch.from_numpy(g))
+        self.optimizer.step()
+
+
+class RoughMuon(Torch):
+    source = "bf16"
 
 
 class Optax:
@@ -102,10 +159,10 @@ class Optax:
         self.w += np.asarray(update)
 
     def slots(self):
-        return {
-            ours: np.asarray(optax.tree.get(self.state, theirs))
-            for ours, theirs in self.names.items()
-        }
+        slots = {ours: optax.tree.get(self.state, theirs) for ours, theirs in self.names.items()}
+        if "z" in slots:
+            slots["average"] = optax.contrib.schedule_free_eval_params(self.state, self.w)
+        return {name: np.asarray(values) for name, values in slots.items()}
 
 
 class Formula:
@@ -123,18 +180,26 @@ class Formula:
         return vars(self.state)
 
 
+def choose_kind(name, options, rough):
+    if name in OPTAX_RULES:
+        return Optax
+    if name == "muon":
+        return RoughMuon if rough else Formula
+    if options.get("eps_hat"):
+        return SparseAdam
+    return Formula if Torch.arguments(name, options) is None else Torch
+
+
 class Peer:
     """Adds L1 and look-ahead, which no peer has, around one that updates `w` in place."""
 
-    def __init__(self, spec, w):
+    def __init__(self, spec, w, rough):
         name, options = parse(spec)
         self.threshold = options.pop("l1", 0) * options.get("lr", 1e-3)
         lookahead = options.pop("lookahead", 0)
         self.lookahead = options.get(lookahead, lookahead)
         self.w, self.last = w, w.copy()
-        kind = Optax if name in OPTAX_RULES else Torch
-        if kind is Torch and Torch.arguments(name, options) is None:
-            kind = Formula
+        kind = choose_kind(name, options, rough)
         self.inner = kind(name, options, w)
         self.source = kind.source
 

@@ -15,7 +15,8 @@ static talweg_optimizer *train(const char *tuning)
     for (size_t i = 0; recipe_at(i); i++) {
         recipe entry = *recipe_at(i);
         entry.shape[0] = SIZE;
-        add_recipe(opt, &entry);
+        if (rule_named(entry.rule)->driver <= TALWEG_SCHEDULE_FREE)
+            add_recipe(opt, &entry);
     }
     OK(talweg_allocate(opt));
     write_start(opt);

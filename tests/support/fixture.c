@@ -10,6 +10,14 @@ static float *new_floats(size_t count)
     return values;
 }
 
+const talweg_rule *rule_named(const char *name)
+{
+    size_t index = 0;
+    while (strcmp(talweg_rule_at(NULL, index)->name, name) != 0)
+        index++;
+    return talweg_rule_at(NULL, index);
+}
+
 talweg_optimizer *new_optimizer(const char *spec)
 {
     talweg_optimizer *opt;

@@ -7,6 +7,9 @@
 /* A literal array: FLOATS(1, 2, 3). */
 #define FLOATS(...) ((const float[]){__VA_ARGS__})
 
+/* The built-in rule of this name. */
+const talweg_rule *rule_named(const char *name);
+
 /* An optimizer on test_device(), which the test destroys. */
 talweg_optimizer *new_optimizer(const char *spec);
 /* Adds a tensor of rank 1, without allocating it. */

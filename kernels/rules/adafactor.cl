@@ -1,0 +1,35 @@
+/* Adafactor: RMSProp whose mean square, for a matrix, is kept as a row and a column. Its steps are
+ * clipped, and relative to the size of the weights. */
+
+typedef struct {
+    float intake, least_mean; /* for the factors too */
+    float size;
+} Step;
+
+Step rule_prepare(Options o, Scalars *k)
+{
+    return (Step){pow(o.t, o.beta2_decay), o.eps1};
+}
+
+vec direction(vec g, State *s, Options o, Step step)
+{
+    s->variance = FACTORED ? s->supplied : blend(s->variance, g * g, step.intake);
+    return ratio(g, sqrt(larger(o.eps1 * o.eps1, s->variance)));
+}
+
+Pair rule_survey(vec w, vec g, State *s, Options o, Step step)
+{
+    return (Pair){w, direction(g, s, o, step)};
+}
+
+void rule_adapt(Options *o, float weights, float update, Step *step)
+{
+    const float to_rms = 1 / sqrt(o->rows * o->columns);
+    const float rate = fmin(o->lr, 1 / sqrt(o->t));
+    step->size = rate * fmax(weights * to_rms, o->eps2) / fmax(update * to_rms / o->d, 1);
+}
+
+vec rule_update(vec w, vec g, State *s, Options o, Step step)
+{
+    return fma(-step.size, direction(g, s, o, step), w);
+}

@@ -1,0 +1,19 @@
+/* LARS: momentum over steps that are each a fixed share of the tensor's norm. */
+
+Pair rule_survey(vec w, vec g, State *s, Options o)
+{
+    return (Pair){w, fma(o.weight_decay, w, g)};
+}
+
+void rule_adapt(Options *o, float weights, float gradient)
+{
+    if (o->trust_ratio && gradient > 0)
+        o->lr = trusted_rate(o->lr, o->trust_coefficient * weights, gradient + o->eps);
+}
+
+vec rule_update(vec w, vec g, State *s, Options o)
+{
+    const vec move = o.lr * g;
+    s->momentum_buffer = fma(o.momentum, s->momentum_buffer, move);
+    return w - (o.nesterov ? fma(o.momentum, s->momentum_buffer, move) : s->momentum_buffer);
+}

@@ -1,0 +1,29 @@
+/* Muon: momentum, with every singular value of its matrix brought near 1. */
+
+typedef struct {
+    float size, normaliser;
+} Step;
+
+Step rule_prepare(Options o, Scalars *k)
+{
+    const bool matches_adamw = o.adjust_lr_fn == 1;
+    return (Step){o.lr * (matches_adamw ? 0.2F * sqrt(fmax(o.rows, o.columns))
+                                        : sqrt(fmax(o.rows / o.columns, 1)))};
+}
+
+Pair rule_survey(vec w, vec g, State *s, Options o, Step step)
+{
+    const vec momentum = blend(s->momentum_buffer, g, o.one_minus_momentum);
+    return (Pair){o.nesterov ? blend(momentum, g, o.one_minus_momentum) : momentum, (vec)0};
+}
+
+void rule_adapt(Options *o, float norm, float unused, Step *step)
+{
+    step->normaliser = fmin(1 / fmax(norm, o->eps), FLT_MAX);
+}
+
+vec rule_update(vec w, vec g, State *s, Options o, Step step)
+{
+    s->momentum_buffer = blend(s->momentum_buffer, g, o.one_minus_momentum);
+    return fma(-step.size, s->supplied, w);
+}

@@ -1,0 +1,18 @@
+/* Schedule-free AdamW: Adam without momentum for z, which the driver averages. */
+
+typedef struct {
+    float share, size, eps;
+} Step;
+
+Step rule_prepare(Options o, Scalars *k)
+{
+    const float correction = sqrt(bias_correction(o.log_beta2, o.t));
+    return (Step){share_of_step(&k->total_weight, &k->lr_max, o.lr, o.weight_lr_power),
+                  o.lr * correction, o.eps * correction};
+}
+
+vec rule_update(vec z, vec g, State *s, Options o, Step step)
+{
+    s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    return fma(-step.size, ratio(g, sqrt(s->exp_avg_sq) + step.eps), z);
+}

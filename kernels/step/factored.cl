@@ -1,0 +1,173 @@
+/* The factored driver. A tensor is a stack of matrices in its last two sizes. Each keeps a moving
+ * mean square of the gradient for each row and each column, and an element is supplied with
+ * row * column / (the mean of the rows). */
+
+typedef struct {
+    uint rows, columns, bands; /* of one matrix */
+    uint matrices;
+    global float *row_var, *col_var;
+    /* In the scratch: each band's part of the columns' and the rows' means, and their results. */
+    global float *column_parts, *row_parts, *inverse_means;
+} Factors;
+
+INLINE Factors factors_of(const Tile *tile)
+{
+    Factors f;
+    f.rows = max(tile->tensor.matrix_rows, 1U);
+    f.columns = max(tile->tensor.matrix_columns, 1U);
+    f.bands = divide_up(f.rows, BAND_ROWS);
+    f.matrices = tile->tensor.count / (f.rows * f.columns);
+    f.row_var = (global float *)tile->roles[ROLE_ROW_VAR] + place(tile, ROLE_ROW_VAR, 0);
+    f.col_var = (global float *)tile->roles[ROLE_COL_VAR] + place(tile, ROLE_COL_VAR, 0);
+    f.column_parts = (global float *)tile->scratch + tile->tensor.scratch;
+    f.row_parts = f.column_parts + f.matrices * f.bands * f.columns;
+    f.inverse_means = f.row_parts + f.matrices * f.bands;
+    return f;
+}
+
+INLINE vec load_floats(global const float *at, uint count)
+{
+    return as_vec(load_uint((global const uint *)at, true, min(count, (uint)WIDTH)));
+}
+
+INLINE void store_floats(global float *at, uint count, vec x)
+{
+    store_uint((global uint *)at, true, min(count, (uint)WIDTH), as_uvec(x));
+}
+
+INLINE vec estimate_at(const Tile *tile, uint i)
+{
+    const Factors f = factors_of(tile);
+    uint row = i / f.columns, column = i % f.columns, matrix = row / f.rows;
+    if (USUALLY(column + WIDTH <= f.columns))
+        return f.row_var[row] * f.inverse_means[matrix] *
+               load_floats(f.col_var + matrix * f.columns + column, WIDTH);
+
+    lanes_of_uint estimate = {(uvec)0};
+    for (uint lane = 0; lane < WIDTH; lane++) {
+        if (lane < lanes_at(tile, i))
+            estimate.lane[lane] = as_uint(f.row_var[row] * f.inverse_means[matrix] *
+                                          f.col_var[matrix * f.columns + column]);
+        column = column + 1 < f.columns ? column + 1 : 0;
+        row += column == 0;
+        matrix += row == (matrix + 1) * f.rows;
+    }
+    return as_vec(estimate.whole);
+}
+
+/* An element whose square overflows is left out of the factors, and so has to be held back. */
+INLINE vec supply(const Tile *tile, uint i, vec g)
+{
+    if (!FACTORED)
+        return 0;
+    return g * g <= FLT_MAX ? estimate_at(tile, i) : (vec)NAN;
+}
+
+#if FACTORED
+/* Bands and rows are numbered through the whole stack. */
+INLINE uint first_band_from(const Factors *f, uint element)
+{
+    const uint row = divide_up(element, f->columns);
+    return row / f->rows * f->bands + divide_up(row % f->rows, BAND_ROWS);
+}
+
+INLINE uint first_row_of(const Factors *f, uint band)
+{
+    return band / f->bands * f->rows + band % f->bands * BAND_ROWS;
+}
+
+INLINE vec squares_at(const Tile *tile, const Plan *plan, const Factors *f, uint row, uint column)
+{
+    Tile line = *tile;
+    line.is_row = true;
+    line.tensor.count = (row + 1) * f->columns;
+    const uint i = row * f->columns + column;
+    vec w = 0;
+    if (plan->coupled_decay != 0)
+        w = load_values(&line, plan, i).iterate;
+    const vec g = condition_gradient(plan, load(&line, ROLE_GRAD, i), w);
+    return g * g <= FLT_MAX ? g * g : (vec)0;
+}
+
+/* Means are summed from scaled terms, so they overflow by rounding at most. */
+INLINE vec next_factor(const Plan *plan, vec factor, vec mean)
+{
+    return min(blend(factor, min(mean, FLT_MAX), plan->step.intake), FLT_MAX);
+}
+
+INLINE void update_row(const Tile *tile, const Plan *plan, const Factors *f, uint row)
+{
+    const float weight = 1.0F / f->columns;
+    vec mean = 0;
+    for (uint column = 0; column < f->columns; column += WIDTH) {
+        fetch_ahead(tile, ROLE_GRAD, row * f->columns + column);
+        mean = fma(weight, squares_at(tile, plan, f, row, column), mean);
+    }
+    f->row_var[row] = next_factor(plan, f->row_var[row], sum_lanes(mean)).s0;
+}
+
+INLINE void sum_band(const Tile *tile, const Plan *plan, const Factors *f, uint band, uint column)
+{
+    const uint first = first_row_of(f, band), end = first_row_of(f, band + 1);
+    const float weight = 1.0F / f->rows;
+    vec part = 0;
+    for (uint row = first; row < end; row++)
+        part = fma(weight, squares_at(tile, plan, f, row, column), part);
+    store_floats(f->column_parts + band * f->columns + column, f->columns - column, part);
+    if (column > 0)
+        return;
+    float row_part = 0;
+    for (uint row = first; row < end; row++)
+        row_part += weight * f->row_var[row];
+    f->row_parts[band] = row_part;
+}
+
+/* A tile takes the bands that begin in it. It reads each by rows, and then from the cache by
+ * columns. */
+kernel void sum_factors(BANK_ARGUMENTS)
+{
+    OPEN_PLANNED_TILE()
+    const Factors f = factors_of(&tile);
+    const uint first = first_band_from(&f, tile.begin), end = first_band_from(&f, tile.end);
+    for (uint row = first_row_of(&f, first) + get_local_id(0); row < first_row_of(&f, end);
+         row += get_local_size(0))
+        update_row(&tile, &plan, &f, row);
+#if GROUP_SIZE > 1
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+    const uint across = divide_up(f.columns, WIDTH);
+    for (uint job = first * across + get_local_id(0); job < end * across; job += get_local_size(0))
+        sum_band(&tile, &plan, &f, job / across, job % across * WIDTH);
+}
+
+INLINE void update_columns(const Plan *plan, const Factors *f, uint matrix, uint column)
+{
+    const uint left = f->columns - column;
+    vec mean = 0;
+    for (uint band = matrix * f->bands; band < (matrix + 1) * f->bands; band++)
+        mean += load_floats(f->column_parts + band * f->columns + column, left);
+    global float *factors = f->col_var + matrix * f->columns + column;
+    store_floats(factors, left, next_factor(plan, load_floats(factors, left), mean));
+}
+
+INLINE void invert_mean(const Plan *plan, const Factors *f, uint matrix)
+{
+    float mean = 0;
+    for (uint band = matrix * f->bands; band < (matrix + 1) * f->bands; band++)
+        mean += f->row_parts[band];
+    f->inverse_means[matrix] = fmin(1 / fmax(mean, plan->step.least_mean), FLT_MAX);
+}
+
+kernel void finish_factors(BANK_ARGUMENTS)
+{
+    OPEN_PLANNED_TILE()
+    if (tile.end == tile.begin)
+        return;
+    const Factors f = factors_of(&tile);
+    const uint across = divide_up(f.columns, WIDTH);
+    FOR_EACH_JOB (job, &tile, f.matrices * across)
+        update_columns(&plan, &f, job / across, job % across * WIDTH);
+    FOR_EACH_JOB (matrix, &tile, f.matrices)
+        invert_mean(&plan, &f, matrix);
+}
+#endif
