@@ -41,7 +41,8 @@ static talweg_status override(cl_device_id id, CLBlastPrecision precision, const
 
 /* A work-item keeps a block of the product in half of the processor's vector registers: two
  * vectors by eight columns where there are 32 registers, and by four where there are 16. The
- * kernels around it are not unrolled, which halves the time that the first product compiles. */
+ * kernels around it are not unrolled, which halves the time that the first product compiles.
+ * Batched products read past their padding unless KWG is a multiple of VWM. */
 static talweg_status tune_gemm(cl_device_id id, CLBlastPrecision precision, size_t vector_bytes)
 {
     const size_t lanes = vector_bytes / (precision == CLBlastPrecisionDouble ? 8 : 4);
@@ -52,7 +53,7 @@ static talweg_status tune_gemm(cl_device_id id, CLBlastPrecision precision, size
         {"GemmRoutine", {{"XGEMM_MIN_INDIRECT_SIZE", 0}}},
         {"Xgemm", {{"MWG", 2 * lanes}, {"VWM", lanes}, {"MDIMA", 1}, {"MDIMC", 1},
                    {"NWG", 32}, {"VWN", columns}, {"NDIMB", items}, {"NDIMC", items},
-                   {"KWG", 8}, {"KWI", 1}, {"KREG", 1}, {"GEMMK", 0},
+                   {"KWG", lanes}, {"KWI", 1}, {"KREG", 1}, {"GEMMK", 0},
                    {"SA", 0}, {"SB", 0}, {"STRM", 0}, {"STRN", 0}}},
         {"XgemmDirect", {{"WGD", 1}, {"KWID", 1}, {"MDIMAD", 1}, {"MDIMCD", 1}, {"NDIMBD", 1},
                          {"NDIMCD", 1}, {"VWMD", 1}, {"VWND", 1}, {"PADA", 0}, {"PADB", 0}}},

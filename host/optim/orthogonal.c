@@ -5,10 +5,11 @@
 #include "base/number.h"
 #include "device/blas.h"
 
-/* Matrices of one shape, `stride` floats apart. */
+/* Matrices of one shape, `stride` floats apart. They begin their buffer, since CLBlast's batched
+ * product ignores the offset of a matrix that needs no padding. */
 typedef struct {
     cl_mem buffer;
-    size_t offset, stride;
+    size_t stride;
     size_t rows, columns;
     bool transposed;
 } matrices;
@@ -44,16 +45,21 @@ static talweg_status multiply(talweg_device *device, size_t count, float alpha, 
     return TW_BLAS(CLBlastSgemmStridedBatched, CLBlastLayoutRowMajor,
                    a.transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
                    b.transposed ? CLBlastTransposeYes : CLBlastTransposeNo, c.rows, c.columns,
-                   a.transposed ? a.rows : a.columns, alpha, a.buffer, a.offset, a.columns,
-                   a.stride, b.buffer, b.offset, b.columns, b.stride, beta, c.buffer, c.offset,
-                   c.columns, c.stride, count, &device->queue, NULL);
+                   a.transposed ? a.rows : a.columns, alpha, a.buffer, 0, a.columns, a.stride,
+                   b.buffer, 0, b.columns, b.stride, beta, c.buffer, 0, c.columns, c.stride, count,
+                   &device->queue, NULL);
 }
 
-static talweg_status copy(talweg_device *device, size_t count, matrices from, matrices to)
+static talweg_status copy(talweg_device *device, talweg_view from, talweg_view to, size_t count)
 {
     return TW_CL(clEnqueueCopyBuffer, device->queue, from.buffer, to.buffer,
-                 from.offset * sizeof(float), 0, count * from.stride * sizeof(float), 0, NULL,
-                 NULL);
+                 from.offset * sizeof(float), to.offset * sizeof(float), count * sizeof(float), 0,
+                 NULL, NULL);
+}
+
+static talweg_status duplicate(talweg_device *device, size_t count, matrices from, matrices to)
+{
+    return copy(device, (talweg_view){from.buffer}, (talweg_view){to.buffer}, count * from.stride);
 }
 
 static float option(const tw_spec *spec, const char *name)
@@ -67,15 +73,15 @@ static talweg_status iterate(const tw_stage *stage, const tw_spec *spec, matrice
     talweg_device *device = stage->bank.device;
     const bool tall = x.rows > x.columns;
     const size_t side = tall ? x.columns : x.rows;
-    const matrices old = {stage->work[WORK_COPY].handle, 0, x.stride, x.rows, x.columns};
-    const matrices gram = {stage->work[WORK_GRAM].handle, 0, side * side, side, side};
-    const matrices polynomial = {stage->work[WORK_POLYNOMIAL].handle, 0, side * side, side, side};
+    const matrices old = {stage->work[WORK_COPY].handle, x.stride, x.rows, x.columns};
+    const matrices gram = {stage->work[WORK_GRAM].handle, side * side, side, side};
+    const matrices polynomial = {stage->work[WORK_POLYNOMIAL].handle, side * side, side, side};
 
     TW_TRY(multiply(device, count, 1, tall ? transposed(x) : x, tall ? x : transposed(x), 0, gram));
-    TW_TRY(copy(device, count, gram, polynomial));
+    TW_TRY(duplicate(device, count, gram, polynomial));
     TW_TRY(multiply(device, count, option(spec, "ns_c"), gram, gram, option(spec, "ns_b"),
                     polynomial));
-    TW_TRY(copy(device, count, x, old));
+    TW_TRY(duplicate(device, count, x, old));
     return multiply(device, count, 1, tall ? old : polynomial, tall ? polynomial : old,
                     option(spec, "ns_a"), x);
 }
@@ -99,19 +105,29 @@ static size_t batch_size(const tw_bank *bank, size_t first)
     return count;
 }
 
-talweg_status tw_orthogonalise(const tw_stage *stage, const tw_group *groups)
+static talweg_status orthogonalise_batch(const tw_stage *stage, const tw_group *groups,
+                                         size_t first, size_t count)
 {
     const tw_bank *bank = &stage->bank;
-    for (size_t first = 0, count; first < bank->tensor_count; first += count) {
-        const TensorRow *row = &bank->rows[first];
-        count = has_work(row) ? batch_size(bank, first) : 1;
-        if (!has_work(row))
-            continue;
-        const tw_spec *spec = &groups[row->group].spec;
-        const matrices x = {bank->scratch.handle, row->scratch, bank->tensors[first]->scratch_size,
-                            row->row_count, row->row_length};
-        for (int step = (int)option(spec, "ns_steps"); step > 0; step--)
-            TW_TRY(iterate(stage, spec, x, count));
+    const TensorRow *row = &bank->rows[first];
+    const tw_spec *spec = &groups[row->group].spec;
+    const matrices x = {stage->work[WORK_MATRICES].handle, bank->tensors[first]->scratch_size,
+                        row->row_count, row->row_length};
+    const talweg_view home = {bank->scratch.handle, row->scratch}, work = {x.buffer};
+    TW_TRY(copy(bank->device, home, work, count * x.stride));
+    for (int step = (int)option(spec, "ns_steps"); step > 0; step--)
+        TW_TRY(iterate(stage, spec, x, count));
+    return copy(bank->device, work, home, count * x.stride);
+}
+
+talweg_status tw_orthogonalise(const tw_stage *stage, const tw_group *groups)
+{
+    for (size_t first = 0, count; first < stage->bank.tensor_count; first += count) {
+        count = 1;
+        if (has_work(&stage->bank.rows[first])) {
+            count = batch_size(&stage->bank, first);
+            TW_TRY(orthogonalise_batch(stage, groups, first, count));
+        }
     }
     return TALWEG_OK;
 }

@@ -24,8 +24,9 @@ typedef enum {
 
 /* What a rule that needs whole tensors works in, beside its bank's scratch. */
 enum {
-    WORK_SUMS, /* two for each tile */
-    WORK_COPY, /* this and the next two hold a batch of matrices on their way to orthogonal */
+    WORK_SUMS,     /* two for each tile */
+    WORK_MATRICES, /* this and the rest hold a batch on its way to orthogonal */
+    WORK_COPY,
     WORK_GRAM,
     WORK_POLYNOMIAL,
     WORK_COUNT

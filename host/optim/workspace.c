@@ -43,7 +43,7 @@ static sizes plan(const tw_stage *stage)
     sizes bytes = {.scratch = total * sizeof(float),
                    .work[WORK_SUMS] = 2 * stage->bank.tile_count * sizeof(cl_float4)};
     if (stage->rule->driver == TALWEG_ORTHOGONAL) {
-        bytes.work[WORK_COPY] = batch_bytes(total, largest);
+        bytes.work[WORK_MATRICES] = bytes.work[WORK_COPY] = batch_bytes(total, largest);
         bytes.work[WORK_GRAM] = bytes.work[WORK_POLYNOMIAL] = batch_bytes(grams, largest_gram);
     }
     return bytes;

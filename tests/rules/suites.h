@@ -5,6 +5,7 @@
 #include "support/harness.h"
 
 void add_agreement_tests(Suite *suite);
+void add_whole_tensor_tests(Suite *suite);
 void add_case_tests(Suite *suite);
 void add_textbook_tests(Suite *suite);
 void add_theory_tests(Suite *suite);

@@ -10,8 +10,10 @@ static talweg_device *device;
 
 talweg_device *test_device(void)
 {
-    if (!device)
-        OK(talweg_device_open(&device, NULL));
+    if (device)
+        return device;
+    OK(talweg_device_open(&device, NULL));
+    OK(talweg_tune_clblast(device)); /* halves the time that a matrix product compiles */
     return device;
 }
 
