@@ -1,6 +1,7 @@
 /* talweg-bench: times Talweg beside the streaming limit and its peers. */
 #include <ctype.h>
 #include <getopt.h>
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,14 +13,12 @@
 #include "workloads.h"
 
 static void (*const families[])(bench_session *) = {
-    race_steps,
-    race_host_time,
-    race_zero_gradients,
-    race_lbfgs,
+    race_steps, race_host_time, race_zero_gradients, race_sparse_rows, race_lbfgs,
 };
 
 static const char *const contenders[] = {
-    "talweg", "stream", "torch", "compiled", "per-tensor", "clblast", "fp32", "random", "liblbfgs",
+    "talweg",  "stream", "torch",  "compiled", "per-tensor",
+    "clblast", "fp32",   "random", "short",    "liblbfgs",
 };
 
 static const char usage[] =
@@ -188,6 +187,10 @@ int main(int argc, char **argv)
 {
     /* Unpinned, PoCL's threads often share a core, and every time doubles. */
     setenv("POCL_AFFINITY", "1", false);
+    /* A CPU device's buffers then reuse the last workload's pages, which saves minutes of faults.
+     */
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
 
     bench_settings settings = {0};
     bench_session session = {.results = json_array()};

@@ -7,7 +7,7 @@
 
 #include <talweg/solve.h>
 
-#include "harness/race.h"
+#include "step/stream.h"
 #include "workloads.h"
 
 enum {
@@ -99,6 +99,8 @@ static bool open_ours(bench_race *race, const bench_session *session)
 {
     const size_t size = race->elements;
     const double bytes = (double)size * sizeof(double);
+    if (!admits(session, race, "talweg", VECTORS * bytes))
+        return true;
     our_run *run = calloc(1, sizeof *run);
     TRY(run || FAIL("out of memory"));
     enter(race, (bench_contender){"talweg", "", run, step_ours, close_ours, PASSES * bytes,
@@ -221,6 +223,13 @@ static bool open_peer(bench_race *race, const bench_session *session)
     return step_peer(&seconds, run, FILLING_STEPS) && check_progress("libLBFGS", x, run->size);
 }
 
+/* Nearly all of an iteration's traffic is reading, in two passes. */
+static bool open_limit(bench_race *race, const bench_session *session)
+{
+    const bench_traffic reading = {1, {sizeof(float)}, {{READS}, {READS}}};
+    return open_stream(race, session, &reading, race->elements * PASSES);
+}
+
 static bool has_fp64(const talweg_device *device)
 {
     cl_device_fp_config config = 0;
@@ -236,7 +245,9 @@ void race_lbfgs(bench_session *session)
     if (!wants_race(session, &race))
         return;
     if (has_fp64(session->device))
-        run_race(session, &race, open_ours(&race, session) && open_peer(&race, session));
+        run_race(session, &race,
+                 open_ours(&race, session) && (race.count == 0 || (open_limit(&race, session) &&
+                                                                   open_peer(&race, session))));
     else
         remark("lbfgs: left out, since the device has no fp64");
 }

@@ -7,6 +7,7 @@
 void race_steps(bench_session *session);
 void race_host_time(bench_session *session);
 void race_zero_gradients(bench_session *session);
+void race_sparse_rows(bench_session *session);
 void race_lbfgs(bench_session *session);
 
 #endif

@@ -8,20 +8,22 @@
 #include "harness/table.h"
 
 enum {
-    LEAST_ROUNDS = 5,
-    MOST_ROUNDS = 21,
-    TRIAL_ROUNDS = 3,
+    ROUNDS = 21,
+    QUICK_ROUNDS = 5,
+    LEAST_TURNS = 3,
     MOST_STEPS = 2000 /* in a turn */
 };
 
 /* A turn is long beside the wait that ends it, and short beside changes in the machine's load. */
 static const double turn_seconds = 0.01;
-static const double race_seconds = 2;
+/* A contender that would take longer over a race sits out some of its rounds. */
+static const double contender_seconds = 0.7;
 
 typedef struct {
     size_t steps;
+    size_t turns;
     double launches;
-    double seconds[MOST_ROUNDS];
+    double seconds[ROUNDS]; /* of one step, in each turn */
 } bench_timing;
 
 bool wants_race(bench_session *session, const bench_race *race)
@@ -65,35 +67,40 @@ double quantile(double *values, size_t count, double share)
     return below + (place - floor(place)) * (above - below);
 }
 
-static bool take_turn(bench_timing *timing, const bench_contender *contender, size_t round)
+static bool take_turn(bench_timing *timing, const bench_contender *contender)
 {
     const size_t launches = launches_so_far();
     double seconds;
     TRY(contender->run(&seconds, contender->state, timing->steps));
-    timing->seconds[round] = seconds / (double)timing->steps;
+    timing->seconds[timing->turns++] = seconds / (double)timing->steps;
     timing->launches = (double)(launches_so_far() - launches) / (double)timing->steps;
     return true;
 }
 
-/* The first turn may compile or fault pages in, and the later ones find the steps for a turn. */
+/* Its check has compiled it and faulted its pages in. These turns find the steps for a turn. */
 static bool warm_up(bench_timing *timing, const bench_contender *contender)
 {
-    timing->steps = 1;
-    TRY(take_turn(timing, contender, 0));
-    for (int i = 0; i < 2 && (i == 0 || timing->steps > 1); i++) {
-        TRY(take_turn(timing, contender, 0));
+    *timing = (bench_timing){.steps = 1};
+    for (int i = 0; i < 3 && timing->seconds[0] < contender_seconds / LEAST_TURNS; i++) {
+        TRY(take_turn(timing, contender));
         timing->steps = (size_t)fmin(ceil(turn_seconds / timing->seconds[0]), MOST_STEPS);
+        timing->turns = 0;
     }
     return true;
+}
+
+static double seconds_at(bench_timing *timing, double share)
+{
+    return quantile(timing->seconds, timing->turns, share);
 }
 
 bool time_alone(double *seconds, const bench_contender *contender)
 {
     bench_timing timing;
     TRY(warm_up(&timing, contender));
-    for (size_t round = 0; round < TRIAL_ROUNDS; round++)
-        TRY(take_turn(&timing, contender, round));
-    *seconds = quantile(timing.seconds, TRIAL_ROUNDS, 0.5);
+    while (timing.turns < LEAST_TURNS)
+        TRY(take_turn(&timing, contender));
+    *seconds = seconds_at(&timing, 0.5);
     return true;
 }
 
@@ -102,41 +109,40 @@ static json_t *known(double value)
     return value > 0 && isfinite(value) ? json_real(value) : json_null();
 }
 
-static json_t *summarise(const bench_race *race, bench_timing *timings, size_t rounds, size_t index)
+static json_t *summarise(const bench_race *race, bench_timing *timings, size_t index)
 {
     double limit = NAN;
     for (size_t i = 0; i < race->count; i++)
         if (is_named(race->contenders[i].name, "stream"))
-            limit = race->contenders[i].traffic / quantile(timings[i].seconds, rounds, 0.5);
+            limit = race->contenders[i].traffic / seconds_at(&timings[i], 0.5);
 
     const bench_contender *contender = &race->contenders[index];
-    double *seconds = timings[index].seconds;
-    const double median = quantile(seconds, rounds, 0.5);
-    const double spread = quantile(seconds, rounds, 0.75) - quantile(seconds, rounds, 0.25);
+    bench_timing *timing = &timings[index];
+    const double median = seconds_at(timing, 0.5);
+    const double spread = seconds_at(timing, 0.75) - seconds_at(timing, 0.25);
     /* clang-format off */
-    return json_pack("{ss ss sf sf so so so so sf}",
+    return json_pack("{ss ss sI sf sf so so so so sf}",
         "name", contender->name,
         "form", contender->form,
+        "turns", (json_int_t)timing->turns,
         "seconds", median,
         "spread", spread / median,
         "gb_per_second", known(contender->traffic / median / 1e9),
         "share_of_stream", known(contender->traffic / median / limit),
-        "launches", known(timings[index].launches),
+        "launches", known(timing->launches),
         "bytes_per_parameter", known(contender->memory / (double)race->elements),
-        "time_over_talweg", median / quantile(timings[0].seconds, rounds, 0.5));
+        "time_over_talweg", median / seconds_at(&timings[0], 0.5));
     /* clang-format on */
 }
 
-static bool record(bench_session *session, const bench_race *race, bench_timing *timings,
-                   size_t rounds)
+static bool record(bench_session *session, const bench_race *race, bench_timing *timings)
 {
     json_t *contenders = json_array();
-    json_t *result = json_pack("{ss ss sI sI so}", "name", race->name, "about", race->about,
-                               "elements", (json_int_t)race->elements, "rounds", (json_int_t)rounds,
-                               "contenders", contenders);
+    json_t *result = json_pack("{ss ss sI so}", "name", race->name, "about", race->about,
+                               "elements", (json_int_t)race->elements, "contenders", contenders);
     bool ok = json_array_append_new(session->results, result) == 0;
     for (size_t i = 0; ok && i < race->count; i++)
-        ok = json_array_append_new(contenders, summarise(race, timings, rounds, i)) == 0;
+        ok = json_array_append_new(contenders, summarise(race, timings, i)) == 0;
     if (!ok)
         return FAIL("out of memory");
     print_result(session, result);
@@ -145,18 +151,21 @@ static bool record(bench_session *session, const bench_race *race, bench_timing 
 
 static bool time_race(bench_session *session, const bench_race *race)
 {
+    const size_t rounds = session->quick ? QUICK_ROUNDS : ROUNDS;
     bench_timing timings[MAX_CONTENDERS];
-    for (size_t i = 0; i < race->count; i++)
+    size_t turns[MAX_CONTENDERS];
+    for (size_t i = 0; i < race->count; i++) {
         TRY(warm_up(&timings[i], &race->contenders[i]));
-
-    const double end = now() + (session->quick ? 0 : race_seconds);
-    size_t round = 0;
-    for (; round < LEAST_ROUNDS || (round < MOST_ROUNDS && now() < end); round++)
-        for (size_t turn = 0; turn < race->count; turn++) {
-            const size_t i = (round + turn) % race->count;
-            TRY(take_turn(&timings[i], &race->contenders[i], round));
+        const double fitting = contender_seconds / timings[i].seconds[0] / (double)timings[i].steps;
+        turns[i] = (size_t)fmax(LEAST_TURNS, fmin(fitting, (double)rounds));
+    }
+    for (size_t round = 0; round < rounds; round++)
+        for (size_t place = 0; place < race->count; place++) {
+            const size_t i = (round + place) % race->count;
+            if (timings[i].turns * rounds < (round + 1) * turns[i])
+                TRY(take_turn(&timings[i], &race->contenders[i]));
         }
-    return record(session, race, timings, round);
+    return record(session, race, timings);
 }
 
 void run_race(bench_session *session, bench_race *race, bool opened)

@@ -1,6 +1,6 @@
 #include "harness/table.h"
 
-#define ROW "| %-18s | %-20s | %9s | %6s | %6s | %9s | %8s | %7s | %8s |\n"
+#define ROW "| %-19s | %-20s | %9s | %6s | %6s | %9s | %8s | %7s | %8s |\n"
 
 const char *text_of(const json_t *object, const char *key)
 {

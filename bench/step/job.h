@@ -26,7 +26,7 @@ typedef enum {
 typedef struct {
     const char *name, *about;
     const char *rule;
-    model_recipe model; /* FLAT with no elements takes the session's */
+    model_recipe model; /* FLAT or MATRICES with no elements takes the session's */
     bench_treatment treatment;
     const bench_storage *storage; /* NULL is fp32 */
     bool bound;                   /* parameters and gradients are in buffers of the caller's */
@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     bench_workload workload;
     const known_rule *rule;
+    talweg_driver driver;
     char spec[192];
     bench_model model;
     bench_traffic traffic;
@@ -49,7 +50,7 @@ typedef struct {
 bool job_create(bench_job **out, const bench_session *session, bench_workload workload);
 void job_destroy(bench_job *job);
 
-/* The bytes that one step must move. */
+/* The bytes that one step must move; 0 for Muon, whose limit is arithmetic. */
 double job_traffic(const bench_job *job);
 
 /* Compares the first `count` parameters of a tensor, after CHECKED_STEPS, with the reference. */

@@ -1,5 +1,6 @@
 #include "step/model.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,8 @@ enum {
     LARGEST_PIECE = 1 << 26,
     MOST_NETWORK_TENSORS = 161
 };
+
+static const size_t gpt_2_width = 768;
 
 #define ADD(model, ...)                                                                            \
     add(model, (const size_t[]){__VA_ARGS__}, COUNT(((const size_t[]){__VA_ARGS__})))
@@ -61,7 +64,7 @@ static void add_resnet_50(bench_model *model)
 /* 148 tensors, 124,439,808 parameters. */
 static void add_gpt_2(bench_model *model)
 {
-    const size_t width = 768;
+    const size_t width = gpt_2_width;
     ADD(model, 50257, width);
     ADD(model, 1024, width);
     for (size_t layer = 0; layer < 12; layer++) {
@@ -77,6 +80,10 @@ static void add_gpt_2(bench_model *model)
 
 bool model_create(bench_model *out, model_recipe recipe)
 {
+    if (recipe.kind == MATRICES) {
+        recipe.side = (size_t)fmin((double)recipe.side, sqrt((double)recipe.elements));
+        recipe.tensors = recipe.elements / (recipe.side * recipe.side);
+    }
     const size_t room = MOST_NETWORK_TENSORS + recipe.tensors + recipe.elements / LARGEST_PIECE;
     *out = (bench_model){.tensors = calloc(room, sizeof *out->tensors)};
     if (!out->tensors)
@@ -89,6 +96,16 @@ bool model_create(bench_model *out, model_recipe recipe)
     case EQUAL_TENSORS:
         while (out->count < recipe.tensors)
             ADD(out, recipe.elements);
+        break;
+    case MATRICES:
+        while (out->count < recipe.tensors)
+            ADD(out, recipe.side, recipe.side);
+        break;
+    case GPT_2_BLOCK:
+        ADD(out, gpt_2_width, gpt_2_width);
+        ADD(out, 3 * gpt_2_width, gpt_2_width);
+        ADD(out, 4 * gpt_2_width, gpt_2_width);
+        ADD(out, gpt_2_width, 4 * gpt_2_width);
         break;
     case RESNET_50:
         add_resnet_50(out);

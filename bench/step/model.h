@@ -25,14 +25,17 @@ typedef struct {
 typedef enum {
     FLAT, /* one vector, cut into pieces that any device can allocate */
     EQUAL_TENSORS,
+    MATRICES, /* square ones, `side` long or as long as the elements allow */
     RESNET_50,
-    GPT_2
+    GPT_2,
+    GPT_2_BLOCK /* the four matrices of one of its twelve */
 } model_kind;
 
 typedef struct {
     model_kind kind;
-    size_t elements; /* of FLAT, and of each of EQUAL_TENSORS */
+    size_t elements; /* of FLAT, of all MATRICES, and of each of EQUAL_TENSORS */
     size_t tensors;  /* of EQUAL_TENSORS */
+    size_t side;
 } model_recipe;
 
 bool model_create(bench_model *out, model_recipe recipe);

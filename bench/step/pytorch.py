@@ -18,6 +18,7 @@ Reply = dict[str, Any]
 Step = Callable[[], object]
 
 FORMS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
+TRIAL_ELEMENTS, TRIAL_TENSORS = 2**23, 1024
 
 
 def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
@@ -45,6 +46,16 @@ def with_clip(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> S
         optimizer.step()
 
     return step
+
+
+def sample_of(shapes: list[list[int]]) -> list[list[int]]:
+    """The last tensors of a model, enough to rank the forms on a device where a trial is slow."""
+    sample, room = [], TRIAL_ELEMENTS
+    for rows, *others in reversed(shapes[-TRIAL_TENSORS:]):
+        if fitting := min(rows, room // math.prod(others)):
+            sample.append([fitting, *others])
+            room -= math.prod(sample[-1])
+    return sample
 
 
 class Server:
@@ -141,13 +152,15 @@ class Server:
             step, _ = self._build(form, **job)
             self._time(step, 1)
             times = [self._time(step, 1)]
-            while len(times) < 10 and sum(times) < 0.3:
+            while len(times) < 10 and sum(times) < 0.1:
                 times.append(self._time(step, 1))
             return min(times)
         except (TypeError, RuntimeError):  # not for this rule, or not on this device
             return math.inf
 
     def _fastest_form(self, job: dict[str, Any]) -> str:
+        if self.device.type == "cpu":
+            job = {**job, "shapes": sample_of(job["shapes"])}
         seconds = {"": math.inf}
         for name, form in FORMS.items():
             seconds[name] = self._try_form(form, job)

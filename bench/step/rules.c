@@ -122,6 +122,24 @@ static void ademamix(element *e)
     e->w -= 1e-3 * (corrected_mean(e) + 5 * blend(&e->u, e->g, 0.9999)) / corrected_root(e);
 }
 
+/* z is in `u` and its mean in `m`; the parameters lie between them. */
+static void follow_schedule_free(element *e, double move)
+{
+    e->u = (e->t == 1 ? e->w : e->u) - move;
+    e->m += (e->u - e->m) / e->t;
+    e->w = 0.9 * e->m + 0.1 * e->u;
+}
+
+static void schedule_free_sgd(element *e)
+{
+    follow_schedule_free(e, e->g);
+}
+
+static void schedule_free_adamw(element *e)
+{
+    follow_schedule_free(e, 2.5e-3 * e->g / corrected_root(e));
+}
+
 static const known_rule known_rules[] = {
     {"sgd", sgd, "SGD"},
     {"sgdm", sgdm},
@@ -140,6 +158,12 @@ static const known_rule known_rules[] = {
     {"lion", lion},
     {"adabelief", adabelief},
     {"ademamix", ademamix},
+    {"schedule_free_sgd", schedule_free_sgd},
+    {"schedule_free_adamw", schedule_free_adamw},
+    {"lamb", .whole = &whole_lamb},
+    {"lars", .whole = &whole_lars},
+    {"adafactor", NULL, "Adafactor", .whole = &whole_adafactor},
+    {"muon", NULL, "Muon", .whole = &whole_muon},
 };
 
 const known_rule *find_known_rule(const char *name)

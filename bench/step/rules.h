@@ -3,6 +3,7 @@
 #define BENCH_RULES_H
 
 #include "step/stream.h"
+#include "step/whole.h"
 
 /* One element in double precision. State starts at 0, and `t` counts steps from 1. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     void (*reference)(element *e);
     /* A class of torch.optim and, as JSON, its options; NULL if PyTorch has no such rule. */
     const char *torch_class, *torch_options;
+    const whole_rule *whole; /* in place of `reference` */
 } known_rule;
 
 /* NULL for a rule that the benchmark does not know. */

@@ -172,12 +172,13 @@ static bool choose_shape(stream *s, const bench_contender *self, const launch_sh
     return true;
 }
 
-bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic)
+bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic,
+                 size_t elements)
 {
     double memory = 0;
     for (size_t i = 0; i < traffic->array_count; i++)
-        memory += floor(traffic->element_bytes[i]) * (double)race->elements;
-    if (!admits(session, race, "stream", memory))
+        memory += floor(traffic->element_bytes[i]) * (double)elements;
+    if (bytes_per_element(traffic) == 0 || !admits(session, race, "stream", memory))
         return true;
     stream *s = malloc(sizeof *s);
     if (!s)
@@ -191,10 +192,10 @@ bool open_stream(bench_race *race, const bench_session *session, const bench_tra
         s->traffic.element_bytes[i] = floor(traffic->element_bytes[i]);
         s->width = (size_t)fmax((double)s->width, 16 / s->traffic.element_bytes[i]);
     }
-    self->traffic = bytes_per_element(&s->traffic) * (double)race->elements;
+    self->traffic = bytes_per_element(&s->traffic) * (double)elements;
     for (size_t pass = 0; pass < MAX_PASSES; pass++)
         TRY(compile_pass(s, pass));
-    TRY(allocate(s, race->elements, session->max_allocation));
+    TRY(allocate(s, elements, session->max_allocation));
     return session->on_gpu ? choose_shape(s, self, gpu_shapes, COUNT(gpu_shapes))
                            : choose_shape(s, self, cpu_shapes, COUNT(cpu_shapes));
 }

@@ -15,7 +15,7 @@ typedef enum {
     UPDATES = READS | WRITES
 } access_kind;
 
-/* The least that a step can move. Arrays have a value for each of the race's elements. */
+/* The least that a step can move. Arrays have a value for each element. */
 typedef struct {
     size_t array_count;
     double element_bytes[MAX_ARRAYS];
@@ -24,6 +24,7 @@ typedef struct {
 
 double bytes_per_element(const bench_traffic *traffic);
 
-bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic);
+bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic,
+                 size_t elements);
 
 #endif

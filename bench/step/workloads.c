@@ -4,7 +4,10 @@
 #include "step/contenders.h"
 
 enum {
-    SLOW_ELEMENTS = 50 * 1000 * 1000
+    SLOW_ELEMENTS = 50 * 1000 * 1000,
+    MATRIX_SIDE = 2048,
+    MUON_SIDE = 256,
+    MUON_ELEMENTS = 8 * MUON_SIDE * MUON_SIDE
 };
 
 /* clang-format off */
@@ -29,12 +32,13 @@ static const bench_workload workloads[] = {
      .bound = true},
     {"gpt2-adamw", "AdamW on GPT-2's tensors", "adamw", {GPT_2}, .by_hand = true},
     {"gpt2-clip", "Clip and AdamW on GPT-2's tensors", "adamw", {GPT_2}, CLIPPED},
+    {"gpt2-muon", "Muon on the matrices of one of GPT-2's blocks", "muon", {GPT_2_BLOCK}},
 };
 /* clang-format on */
 
 /* PyTorch has no fused form of these. */
 static const char *const gpt2_rules[] = {"rmsprop", "adadelta", "nadam", "adamax",
-                                         "radam",   "asgd",     "rprop"};
+                                         "radam",   "asgd",     "rprop", "adafactor"};
 
 /* A narrow format is also timed beside Talweg's own fp32 step. */
 static bool open_fp32(bench_race *race, const bench_session *session, bench_workload workload)
@@ -54,15 +58,16 @@ static bool open_contenders(bench_race *race, const bench_session *session, benc
     race->elements = job->model.elements;
     TRY(open_talweg(race, session, job, "talweg"));
     return race->count == 0 ||
-           (open_stream(race, session, &job->traffic) && open_fp32(race, session, workload) &&
-            open_torch(race, session, job) && open_compiled_torch(race, session, job) &&
-            open_per_tensor(race, session, job) && open_clblast(race, session, job));
+           (open_stream(race, session, &job->traffic, race->elements) &&
+            open_fp32(race, session, workload) && open_torch(race, session, job) &&
+            open_compiled_torch(race, session, job) && open_per_tensor(race, session, job) &&
+            open_clblast(race, session, job));
 }
 
 static void offer(bench_session *session, bench_workload workload)
 {
     bench_race race = {.slow =
-                           workload.model.kind == GPT_2 || workload.model.elements > SLOW_ELEMENTS};
+                           workload.model.kind >= GPT_2 || workload.model.elements > SLOW_ELEMENTS};
     snprintf(race.name, sizeof race.name, "%s", workload.name);
     snprintf(race.about, sizeof race.about, "%s", workload.about);
     if (!wants_race(session, &race))
@@ -78,6 +83,10 @@ static void race_rules(bench_session *session)
     const talweg_rule *rule;
     for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++) {
         bench_workload workload = {rule->name, rule->help, rule->name};
+        if (rule->driver == TALWEG_ORTHOGONAL)
+            workload.model = (model_recipe){MATRICES, MUON_ELEMENTS, .side = MUON_SIDE};
+        else if (rule->driver >= TALWEG_TENSOR_NORMS)
+            workload.model = (model_recipe){MATRICES, .side = MATRIX_SIDE};
         workload.by_hand = is_named(rule->name, "adamw");
         workload.compiled = workload.by_hand || is_named(rule->name, "rmsprop");
         offer(session, workload);
