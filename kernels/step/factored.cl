@@ -95,49 +95,62 @@ INLINE vec next_factor(const Plan *plan, vec factor, vec mean)
     return min(blend(factor, min(mean, FLT_MAX), plan->step.intake), FLT_MAX);
 }
 
+/* A lone work-item sums a band's columns on its way along the rows. A group sums them afterwards,
+ * from the cache. */
+#define IN_ONE_SWEEP (GROUP_SIZE == 1)
+
 INLINE void update_row(const Tile *tile, const Plan *plan, const Factors *f, uint row)
 {
-    const float weight = 1.0F / f->columns;
+    const uint band = row / f->rows * f->bands + row % f->rows / BAND_ROWS;
+    const bool opens_band = row % f->rows % BAND_ROWS == 0;
+    global float *parts = f->column_parts + band * f->columns;
     vec mean = 0;
     for (uint column = 0; column < f->columns; column += WIDTH) {
         fetch_ahead(tile, ROLE_GRAD, row * f->columns + column);
-        mean = fma(weight, squares_at(tile, plan, f, row, column), mean);
+        const vec squares = squares_at(tile, plan, f, row, column);
+        mean = fma(1.0F / f->columns, squares, mean);
+        if (IN_ONE_SWEEP) {
+            const uint left = f->columns - column;
+            const vec part = opens_band ? (vec)0 : load_floats(parts + column, left);
+            store_floats(parts + column, left, fma(1.0F / f->rows, squares, part));
+        }
     }
     f->row_var[row] = next_factor(plan, f->row_var[row], sum_lanes(mean)).s0;
 }
 
-INLINE void sum_band(const Tile *tile, const Plan *plan, const Factors *f, uint band, uint column)
+INLINE void sum_columns(const Tile *tile, const Plan *plan, const Factors *f, uint band,
+                        uint column)
 {
-    const uint first = first_row_of(f, band), end = first_row_of(f, band + 1);
-    const float weight = 1.0F / f->rows;
     vec part = 0;
-    for (uint row = first; row < end; row++)
-        part = fma(weight, squares_at(tile, plan, f, row, column), part);
+    for (uint row = first_row_of(f, band), end = first_row_of(f, band + 1); row < end; row++)
+        part = fma(1.0F / f->rows, squares_at(tile, plan, f, row, column), part);
     store_floats(f->column_parts + band * f->columns + column, f->columns - column, part);
-    if (column > 0)
-        return;
-    float row_part = 0;
-    for (uint row = first; row < end; row++)
-        row_part += weight * f->row_var[row];
-    f->row_parts[band] = row_part;
 }
 
-/* A tile takes the bands that begin in it. It reads each by rows, and then from the cache by
- * columns. */
+INLINE void sum_rows(const Factors *f, uint band)
+{
+    float part = 0;
+    for (uint row = first_row_of(f, band), end = first_row_of(f, band + 1); row < end; row++)
+        part = fma(1.0F / f->rows, f->row_var[row], part);
+    f->row_parts[band] = part;
+}
+
+/* A tile takes the bands that begin in it. */
 kernel void sum_factors(BANK_ARGUMENTS)
 {
     OPEN_PLANNED_TILE()
     const Factors f = factors_of(&tile);
     const uint first = first_band_from(&f, tile.begin), end = first_band_from(&f, tile.end);
-    for (uint row = first_row_of(&f, first) + get_local_id(0); row < first_row_of(&f, end);
-         row += get_local_size(0))
+    FOR_EACH_OF (row, first_row_of(&f, first), first_row_of(&f, end))
         update_row(&tile, &plan, &f, row);
-#if GROUP_SIZE > 1
+#if !IN_ONE_SWEEP
+    const uint across = divide_up(f.columns, WIDTH);
+    FOR_EACH_OF (job, first * across, end * across)
+        sum_columns(&tile, &plan, &f, job / across, job % across * WIDTH);
     barrier(CLK_GLOBAL_MEM_FENCE);
 #endif
-    const uint across = divide_up(f.columns, WIDTH);
-    for (uint job = first * across + get_local_id(0); job < end * across; job += get_local_size(0))
-        sum_band(&tile, &plan, &f, job / across, job % across * WIDTH);
+    FOR_EACH_OF (band, first, end)
+        sum_rows(&f, band);
 }
 
 INLINE void update_columns(const Plan *plan, const Factors *f, uint matrix, uint column)

@@ -92,9 +92,10 @@ INLINE uint first_job(const Tile *tile, ulong count, uint tiles_on)
     return count * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
 }
 
+#define FOR_EACH_OF(i, first, end)                                                                 \
+    for (uint i = (first) + get_local_id(0), stop = (end); i < stop; i += get_local_size(0))
 #define FOR_EACH_JOB(job, tile, count)                                                             \
-    for (uint job = first_job(tile, count, 0) + get_local_id(0), end = first_job(tile, count, 1);  \
-         job < end; job += get_local_size(0))
+    FOR_EACH_OF (job, first_job(tile, count, 0), first_job(tile, count, 1))
 
 INLINE uint divide_up(uint a, uint b)
 {

@@ -87,6 +87,24 @@ START_TEST(a_norm_makes_it_two_launches_a_bank_and_one_more)
 }
 END_TEST
 
+START_TEST(norms_and_factors_cost_the_same_launches_for_any_number_of_tensors)
+{
+    static const struct {
+        const char *spec;
+        long launches;
+    } rules[] = {{"lamb", 3}, {"lars", 3}, {"adafactor", 5}};
+    talweg_optimizer *opt = new_optimizer(rules[_i].spec);
+    for (size_t i = 0; i < TENSORS; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%zu", i);
+        OK(talweg_add_tensor(NULL, opt, name, 2, (size_t[]){1 + i % 7, 1 + i % 97}, NULL));
+    }
+    start(opt);
+    assert_steady(opt, rules[_i].launches);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 START_TEST(bound_tensors_go_thirty_two_to_a_launch)
 {
     static const float zeros[TENSORS * 100];
@@ -209,6 +227,8 @@ void add_tests(Suite *suite)
     tcase_add_test(calls,
                    a_step_over_a_thousand_tensors_in_fifty_groups_is_one_launch_and_nothing_else);
     tcase_add_loop_test(calls, a_norm_makes_it_two_launches_a_bank_and_one_more, 0, 2);
+    tcase_add_loop_test(calls, norms_and_factors_cost_the_same_launches_for_any_number_of_tensors,
+                        0, 3);
     tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
     tcase_add_test(calls, statistics_wait_for_no_later_step);

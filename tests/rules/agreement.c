@@ -119,10 +119,11 @@ static void run_ordinary_gradient(float gradient, bool with_eps)
     for (int phase = 0; phase < 2; phase++) {
         for (size_t i = 0; recipe_at(i); i++)
             fill_role(talweg_tensor_at(opt, i), "grad", phase == 0 ? gradient : 0);
-        for (int step = 0; step < (phase == 0 ? 160 : 10); step++)
+        for (int step = 0; step < (phase == 0 ? 160 : 10); step++) {
             OK(talweg_step(opt));
-        ck_assert_msg(talweg_wait(opt) == TALWEG_OK, "gradient %g, %s eps: %s", gradient,
-                      with_eps ? "with" : "without", talweg_last_error());
+            ck_assert_msg(talweg_wait(opt) == TALWEG_OK, "gradient %g, %s eps: %s", gradient,
+                          with_eps ? "with" : "without", talweg_last_error());
+        }
     }
     talweg_optimizer_destroy(opt);
 }
