@@ -10,6 +10,13 @@
 #define INLINE static
 #endif
 
+#if !GPU && (defined __x86_64__ || defined __aarch64__)
+#define CAN_PREFETCH 1
+#if __has_builtin(__builtin_reduce_or)
+#define CAN_REDUCE 1
+#endif
+#endif
+
 #define USUALLY(condition) __builtin_expect(condition, 1)
 #define PASTE_TOKENS(a, b) a##b
 #define PASTE(a, b) PASTE_TOKENS(a, b)
@@ -70,14 +77,15 @@ INLINE uint count_lanes(ivec mask)
     return -(four.x + four.y + four.z + four.w);
 }
 
-INLINE bool any_of_four(int4 mask)
-{
-    return (as_long2(mask).x | as_long2(mask).y) != 0;
-}
-
+/* The built-in `any` tests lane by lane on PoCL. */
 INLINE bool any_lane(ivec mask)
 {
-    return any_of_four(FOLD_TO_4(int, EITHER, mask));
+#if CAN_REDUCE
+    return __builtin_reduce_or(mask) != 0;
+#else
+    const long2 pairs = as_long2(FOLD_TO_4(int, EITHER, mask));
+    return (pairs.x | pairs.y) != 0;
+#endif
 }
 
 /* Fused or not, as the device likes: for sums whose last bit decides nothing stored. */

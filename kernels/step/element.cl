@@ -27,16 +27,18 @@ INLINE Values advance(const Tile *tile, const Plan *plan, Values old, vec g)
 INLINE bool looks_sound(const Tile *tile, Values next, vec g)
 {
     const float headroom = FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? 0x1p49F : 1;
-    vec alarm = add_square(g * g, next.param * headroom);
-    if (has(tile, ROLE_ITERATE))
-        alarm = add_square(alarm, next.iterate * headroom);
-    if (has(tile, ROLE_AVERAGE))
-        alarm = add_square(alarm, next.average);
+    vec alarm = g * g;
 #define SCREEN_SLOT(name, role, seeds)                                                             \
     if (has(tile, role))                                                                           \
         alarm = add_square(alarm, next.state.name);
     EACH_SLOT(SCREEN_SLOT)
-    return !any_of_four(~(FOLD_TO_4(float, PLUS, alarm) < INFINITY));
+    /* The weights are the last to be ready. */
+    alarm = add_square(alarm, next.param * headroom);
+    if (has(tile, ROLE_ITERATE))
+        alarm = add_square(alarm, next.iterate * headroom);
+    if (has(tile, ROLE_AVERAGE))
+        alarm = add_square(alarm, next.average);
+    return !any_lane(~(alarm < INFINITY));
 }
 
 INLINE ivec can_store(const Tile *tile, Values next)

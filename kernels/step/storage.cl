@@ -49,7 +49,7 @@ INLINE global ushort *q8_base(const Tile *tile, uint role, uint i)
 /* A CPU's window of instructions spans too few turns of a step's loop to keep memory busy. */
 INLINE void fetch_ahead(const Tile *tile, uint role, uint i)
 {
-#if !GPU && (defined __x86_64__ || defined __aarch64__)
+#if CAN_PREFETCH
     const uint format = FORMAT_OF(role), size = format == FORMAT_F32 ? 4 : IS_Q8(format) ? 1 : 2;
     if (has(tile, role))
         __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + PREFETCH_BYTES);
