@@ -102,6 +102,7 @@ talweg_status tw_aim_ascent(talweg_optimizer *opt, float radius);
 talweg_status tw_catch_up(talweg_optimizer *opt);
 tw_shared_arguments tw_shared_arguments_of(const talweg_optimizer *opt);
 talweg_status tw_run_pass(talweg_optimizer *opt, tw_pass pass);
+void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out);
 
 /* displace.c */
 
@@ -117,6 +118,10 @@ talweg_status tw_check_bindings(talweg_optimizer *opt);
 talweg_status tw_check_disjoint(talweg_optimizer *opt);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
+
+/* sparse.c */
+
+talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count);
 
 /* access.c */
 

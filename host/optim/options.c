@@ -93,3 +93,11 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_SEED] = {"seed", TALWEG_INTEGER, 0, "[0, 4294967295]", "For stochastic rounding"},
 };
 /* clang-format on */
+
+bool talweg_option_is_global(const char *key)
+{
+    for (unsigned option = FIRST_GLOBAL_OPTION; key && option < OPTION_COUNT; option++)
+        if (tw_word_is(tw_word_of(key), tw_common_options[option].name))
+            return true;
+    return false;
+}

@@ -2,6 +2,14 @@
 #include "optim/optimizer.h"
 #include "store/format.h"
 
+talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count)
+{
+    if (count >= TW_MAX_BANK_ELEMENTS / tw_max(tw_row_length(tensor), 1))
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": %zu rows are past the limit of 2^31 values",
+                       tensor->name, count);
+    return TALWEG_OK;
+}
+
 /* Scratch is renewed by every step, so growing it moves nothing. */
 static talweg_status make_room_to_sort(talweg_tensor *tensor, size_t entries)
 {
@@ -49,9 +57,7 @@ talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices, talweg
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
                        tensor->name);
     TW_TRY(tw_check_allocated(tensor));
-    if (count >= TW_MAX_BANK_ELEMENTS / tw_max(tw_row_length(tensor), 1))
-        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": %zu rows are past the limit of 2^31 values",
-                       tensor->name, count);
+    TW_TRY(tw_check_entries(tensor, count));
     const talweg_status status = take_rows(tensor, indices, gradients, count);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());

@@ -108,7 +108,34 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
         .lr = rate.lr * schedule_factor(rate.schedule, tw_max(step, 1) - 1),
         .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
         .loss_scale = ledger->loss_scale,
+        .streak = ledger->finite_streak,
     };
+    return TALWEG_OK;
+}
+
+talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(stats);
+    if (stats->step > INT64_MAX || stats->skipped > INT64_MAX || stats->streak > INT32_MAX)
+        return TW_FAIL(TALWEG_INVALID,
+                       "step and skipped must be below 2^63, and streak below 2^31");
+    Ledger ledger;
+    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
+    if (tw_option(tw_globals(opt), OPTION_LOSS_SCALE) == LOSS_SCALE_DYNAMIC) {
+        if (!(stats->loss_scale >= 0x1p-60 && stats->loss_scale <= 0x1p60))
+            return TW_FAIL(TALWEG_INVALID, "a loss scale cannot be %s; give one from 2^-60 to 2^60",
+                           tw_format_number(stats->loss_scale).text);
+        ledger.loss_scale = (float)stats->loss_scale;
+        ledger.finite_streak = (uint32_t)stats->streak;
+    }
+    ledger.skipped = stats->skipped;
+    ledger.held_low = (uint32_t)stats->held_back;
+    ledger.held_high = stats->held_back >> 32;
+    ledger.held_tensor = 0;
+    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
+    opt->attempts = stats->step + stats->skipped;
+    opt->held_reported = stats->held_back;
     return TALWEG_OK;
 }
 

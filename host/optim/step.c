@@ -56,7 +56,7 @@ talweg_status tw_run_pass(talweg_optimizer *opt, tw_pass pass)
     return TALWEG_OK;
 }
 
-static void set_resting(talweg_tensor *tensor, bool frozen, bool sits_out)
+void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out)
 {
     tensor->frozen = frozen;
     tensor->sits_out = sits_out;
@@ -68,7 +68,7 @@ static void set_resting(talweg_tensor *tensor, bool frozen, bool sits_out)
 talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
 {
     TW_REQUIRE(tensor);
-    set_resting(tensor, frozen, tensor->sits_out);
+    tw_set_resting(tensor, frozen, tensor->sits_out);
     if (tensor->owner->attempts == 0) {
         tensor->freeze_given = true;
         tensor->frozen_at_start = frozen;
@@ -79,7 +79,7 @@ talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
 talweg_status talweg_sit_out(talweg_tensor *tensor)
 {
     TW_REQUIRE(tensor);
-    set_resting(tensor, tensor->frozen, true);
+    tw_set_resting(tensor, tensor->frozen, true);
     return TALWEG_OK;
 }
 
@@ -100,7 +100,7 @@ static talweg_status enqueue_step(talweg_optimizer *opt)
     opt->last_step_measured = measures;
     for (size_t i = 0; opt->someone_sits_out && i < opt->tensor_count; i++)
         if (opt->tensors[i]->sits_out)
-            set_resting(opt->tensors[i], opt->tensors[i]->frozen, false);
+            tw_set_resting(opt->tensors[i], opt->tensors[i]->frozen, false);
     opt->someone_sits_out = false;
     return TALWEG_OK;
 }

@@ -150,6 +150,7 @@ typedef struct {
     double lr;          /* the group's scheduled rate at the last step, or for the first */
     double grad_norm;   /* of the last step, unscaled and before clipping; NaN if not measured */
     double loss_scale;  /* for the next backward pass */
+    uint64_t streak;    /* finite steps since a dynamic loss scale last changed */
 } talweg_stats;
 
 /* Enqueues a snapshot and returns at once. It replaces one that was not read. */
@@ -160,6 +161,9 @@ TALWEG_API bool talweg_stats_ready(talweg_optimizer *opt);
  * pending, it takes a snapshot now. */
 TALWEG_API talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt,
                                            const char *group);
+/* Resumes the counts and a dynamic loss scale from statistics that the caller has kept. It waits.
+ */
+TALWEG_API talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats);
 
 /* Checkpoints are safetensors files. These calls wait for the device and the disk. */
 
@@ -286,6 +290,8 @@ TALWEG_API talweg_status talweg_register_rule(talweg_device *device, const talwe
 TALWEG_API const talweg_rule *talweg_rule_at(talweg_device *device, size_t index);
 /* Every option of `rule`, its own first, with the rule's defaults. False past the last. */
 TALWEG_API bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index);
+/* Whether an option holds for the whole optimizer, as clip_norm does, and not for a group. */
+TALWEG_API bool talweg_option_is_global(const char *key);
 
 #ifdef __cplusplus
 }

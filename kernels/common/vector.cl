@@ -103,9 +103,11 @@ INLINE vec confine(vec x, float low, float high)
 }
 
 /* A bank's tensors are aligned and padded, so a vector moves whole. A `loose` tensor is neither:
- * only its `lanes` may be touched, and a GPU needs to know that an address is aligned. */
+ * only its `lanes` may be touched, and a GPU needs to know that an address is aligned. On a CPU it
+ * may be host memory at any byte. */
 #define DEFINE_ACCESS(type)                                                                        \
-    typedef WIDE(type) __attribute__((aligned(sizeof(type)))) unaligned_##type;                    \
+    typedef WIDE(type) __attribute__((aligned(1))) unaligned_##type;                               \
+    typedef type __attribute__((aligned(GPU ? sizeof(type) : 1))) loose_##type;                    \
     typedef union {                                                                                \
         WIDE(type) whole;                                                                          \
         type lane[WIDTH];                                                                          \
@@ -119,7 +121,7 @@ INLINE vec confine(vec x, float low, float high)
             return *(global const unaligned_##type *)at;                                           \
         lanes_of_##type part;                                                                      \
         for (uint lane = 0; lane < WIDTH; lane++)                                                  \
-            part.lane[lane] = lane < lanes ? at[lane] : 0;                                         \
+            part.lane[lane] = lane < lanes ? ((global const loose_##type *)at)[lane] : 0;          \
         return part.whole;                                                                         \
     }                                                                                              \
                                                                                                    \
@@ -133,7 +135,7 @@ INLINE vec confine(vec x, float low, float high)
             const lanes_of_##type part = {x};                                                      \
             for (uint lane = 0; lane < WIDTH; lane++)                                              \
                 if (lane < lanes)                                                                  \
-                    at[lane] = part.lane[lane];                                                    \
+                    ((global loose_##type *)at)[lane] = part.lane[lane];                           \
         }                                                                                          \
     }
 

@@ -1,3 +1,5 @@
+#include <talweg/host.h>
+
 #include "layer/scenario.h"
 
 enum {
@@ -168,6 +170,20 @@ static void load(scene *s)
     CALL(talweg_read(w, "param", s->results + SIZE, SIZE));
 }
 
+/* The gradient is used in place, and the parameters are copied. */
+static void lend_memory(scene *s)
+{
+    talweg_tensor *w;
+    talweg_loan *loan;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_bind(w, "grad", NULL, 0));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_lend(&loan, s->opt, &(talweg_host_tensor){w, s->results, s->results + SIZE}, 1));
+    succeeded(talweg_step(s->opt), "talweg_step", true);
+    succeeded(talweg_reclaim(loan), "talweg_reclaim", true);
+}
+
 const scenario optimizer_scenarios[] = {
     {"devices", open_devices},
     {"compiling", compile},
@@ -179,5 +195,6 @@ const scenario optimizer_scenarios[] = {
     {"selecting", select_rows, "sgd lr=0.5 ema=0.5"},
     {"saving", save, "sgd lr=0.5 ema=0.5"},
     {"loading", load, "sgd lr=0.5", save},
+    {"lending", lend_memory, "sgd lr=0.5"},
     {0},
 };

@@ -1,0 +1,295 @@
+/* Lending host memory to an optimizer for a while, in place or by copying. */
+#include <stdlib.h>
+
+#include <talweg/host.h>
+
+#include "optim/optimizer.h"
+#include "store/format.h"
+
+typedef struct {
+    talweg_tensor *tensor;
+    unsigned role;
+    void *data;
+    size_t bytes;
+    bool overlaps;    /* another piece, and is only read */
+    talweg_view view; /* retained, once the device has the memory */
+} piece;
+
+struct talweg_loan {
+    talweg_optimizer *opt;
+    size_t count;
+    piece pieces[];
+};
+
+bool talweg_device_shares_memory(const talweg_device *device)
+{
+    return device && device->info.shares_host_memory;
+}
+
+static const char *role_name(const piece *part)
+{
+    return tw_role_name(tw_group_of(part->tensor)->rule, part->role);
+}
+
+static size_t element_size(const piece *part)
+{
+    return tw_element_size(part->tensor->formats[part->role]);
+}
+
+static bool is_in_place(const piece *part)
+{
+    return part->tensor->bound & ROLE_BIT(part->role);
+}
+
+static bool is_row_list(const piece *part)
+{
+    return part->role != ROLE_PARAM && tw_is_sparse(part->tensor->formats);
+}
+
+/* A gradient that is left out takes a piece with no data, which marks its tensor as sitting out. */
+static talweg_status list_piece(talweg_loan *loan, talweg_tensor *tensor, unsigned role, void *data,
+                                size_t count)
+{
+    piece *part = &loan->pieces[loan->count++];
+    *part = (piece){tensor, role, data};
+    part->bytes = data ? count * element_size(part) : 0;
+    if (!data && count > 0 && role != ROLE_GRAD)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": its %s is NULL", tensor->name,
+                       role == ROLE_PARAM ? "param" : "list of rows");
+    if (tensor->bindings[role].view.buffer && !is_row_list(part))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" is lent or bound already; reclaim it, or bind NULL",
+                       tensor->name, role_name(part));
+    return TALWEG_OK;
+}
+
+static talweg_status list_tensor(talweg_loan *loan, const talweg_host_tensor *given)
+{
+    talweg_tensor *tensor = given->tensor;
+    if (!tensor || tensor->owner != loan->opt)
+        return TW_FAIL(TALWEG_INVALID, "talweg_lend: a tensor is NULL, or another optimizer's");
+    TW_TRY(tw_check_allocated(tensor));
+    TW_TRY(list_piece(loan, tensor, ROLE_PARAM, given->param, tensor->count));
+    if (!tw_is_sparse(tensor->formats) && given->rows)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
+                       tensor->name);
+    if (!tw_is_sparse(tensor->formats) || !given->grad)
+        return list_piece(loan, tensor, ROLE_GRAD, given->grad, tensor->count);
+    TW_TRY(tw_check_entries(tensor, given->row_count));
+    TW_TRY(
+        list_piece(loan, tensor, ROLE_GRAD, given->grad, given->row_count * tw_row_length(tensor)));
+    return list_piece(loan, tensor, ROLE_ROWS, (void *)given->rows, given->row_count);
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)(*(piece *const *)left)->data;
+    const uintptr_t b = (uintptr_t)(*(piece *const *)right)->data;
+    return (a > b) - (a < b);
+}
+
+static bool may_change(const piece *part)
+{
+    return part->role == ROLE_PARAM ||
+           (part->role == ROLE_GRAD &&
+            tw_is_on(&tw_group_of(part->tensor)->spec, OPTION_ZERO_GRAD));
+}
+
+/* Two buffers must not share memory, but autograd can hand two tensors one gradient. */
+static talweg_status resolve_overlaps(talweg_loan *loan, piece **sorted)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < loan->count; i++)
+        if (loan->pieces[i].bytes)
+            sorted[count++] = &loan->pieces[i];
+    qsort(sorted, count, sizeof(piece *), compare_addresses);
+    for (size_t i = 1, last = 0; i < count; i++) {
+        piece *a = sorted[last], *b = sorted[i];
+        if ((uintptr_t)a->data + a->bytes > (uintptr_t)b->data) {
+            if (may_change(a) && may_change(b))
+                return TW_FAIL(
+                    TALWEG_INVALID,
+                    "\"%s\" of tensor \"%s\" overlaps \"%s\" of tensor \"%s\"; give each "
+                    "memory of its own, and add tied weights once",
+                    role_name(a), a->tensor->name, role_name(b), b->tensor->name);
+            (may_change(b) ? a : b)->overlaps = true;
+        }
+        if (!b->overlaps)
+            last = i;
+    }
+    return TALWEG_OK;
+}
+
+static talweg_status find_repeat(const talweg_loan *loan, bool *seen)
+{
+    for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++) {
+        if (part->role == ROLE_PARAM && seen[part->tensor->id])
+            return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is lent twice", part->tensor->name);
+        seen[part->tensor->id] = true;
+    }
+    return TALWEG_OK;
+}
+
+static talweg_status check_distinct(talweg_loan *loan)
+{
+    piece **sorted = malloc((loan->count + 1) * sizeof(piece *));
+    bool *seen = calloc(loan->opt->tensor_count + 1, sizeof *seen);
+    talweg_status status = sorted && seen ? find_repeat(loan, seen) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        status = resolve_overlaps(loan, sorted);
+    free(sorted);
+    free(seen);
+    return status;
+}
+
+static void rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
+{
+    tw_tensor_rebind(tensor, role, binding);
+    tensor->owner->bindings_unchecked = true;
+    tw_bank_refresh(tensor);
+}
+
+/* Weights that are mapped from a file can start at any byte, which only a CPU's kernels take. */
+static bool needs_copy(const piece *part)
+{
+    const talweg_optimizer *opt = part->tensor->owner;
+    const bool takes_any_address = opt->device->info.type & CL_DEVICE_TYPE_CPU && !opt->profile.gpu;
+    return part->overlaps ||
+           (!takes_any_address && (uintptr_t)part->data % element_size(part) != 0);
+}
+
+/* The buffer covers exactly the tensor. Rounded out to pages it would suit more drivers, but one
+ * that keeps a copy could then write stale bytes over the tensor's neighbours. */
+static talweg_status wrap(piece *part)
+{
+    const talweg_device *device = part->tensor->owner->device;
+    if (part->bytes > device->info.max_allocation)
+        return TW_FAIL(TALWEG_NO_MEMORY,
+                       "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows %s; "
+                       "split it into several",
+                       part->tensor->name, tw_format_bytes(part->bytes).text, device->info.name,
+                       tw_format_bytes(device->info.max_allocation).text);
+    const cl_mem_flags source = needs_copy(part) ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR;
+    cl_int code;
+    part->view.buffer =
+        clCreateBuffer(device->context, CL_MEM_READ_WRITE | source, part->bytes, part->data, &code);
+    TW_TRY(tw_cl_status(code, "clCreateBuffer"));
+    if (is_row_list(part))
+        return TALWEG_OK;
+    TW_TRY(TW_CL(clRetainMemObject, part->view.buffer));
+    rebind(part->tensor, part->role, (tw_binding){part->view, {part->view.buffer, 0, part->bytes}});
+    return TALWEG_OK;
+}
+
+static talweg_status copy_in(piece *part)
+{
+    const talweg_view view = tw_view(part->tensor, part->role);
+    TW_TRY(TW_CL(clRetainMemObject, view.buffer));
+    part->view = view;
+    return TW_CL(clEnqueueWriteBuffer, part->tensor->owner->device->queue, view.buffer, CL_FALSE,
+                 view.offset * element_size(part), part->bytes, part->data, 0, NULL, NULL);
+}
+
+static talweg_status hand_over(piece *part)
+{
+    if (part->bytes)
+        TW_TRY(is_in_place(part) ? wrap(part) : copy_in(part));
+    if (part->role == ROLE_ROWS)
+        return talweg_set_rows(part->tensor, part->view, part[-1].view,
+                               part->bytes / sizeof(int32_t));
+    return TALWEG_OK;
+}
+
+/* Putting displaced parameters back skips the step's checks, so it needs true tables at once. */
+static talweg_status sync_if_displaced(talweg_optimizer *opt)
+{
+    for (tw_stage *stage = opt->stages; stage && opt->displacement != IN_PLACE; stage = stage->next)
+        TW_TRY(tw_bank_sync(&stage->bank));
+    return TALWEG_OK;
+}
+
+static talweg_status open_loan(talweg_loan *loan, const talweg_host_tensor *tensors, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TW_TRY(list_tensor(loan, &tensors[i]));
+    TW_TRY(check_distinct(loan));
+    for (size_t i = 0; i < loan->count; i++)
+        TW_TRY(hand_over(&loan->pieces[i]));
+    return sync_if_displaced(loan->opt);
+}
+
+static void take_back(const piece *part)
+{
+    if (!part->view.buffer)
+        return;
+    if (is_row_list(part))
+        talweg_set_rows(part->tensor, (talweg_view){0}, (talweg_view){0}, 0);
+    else if (is_in_place(part))
+        rebind(part->tensor, part->role, (tw_binding){0});
+    clReleaseMemObject(part->view.buffer);
+}
+
+/* The device may use the memory until its queue is finished. */
+static talweg_status close_loan(talweg_loan *loan)
+{
+    const talweg_status status = TW_CL(clFinish, loan->opt->device->queue);
+    for (size_t i = 0; i < loan->count; i++)
+        take_back(&loan->pieces[i]);
+    free(loan);
+    return status;
+}
+
+static void rest_those_without_gradients(const talweg_loan *loan, bool rest)
+{
+    for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++)
+        if (part->role == ROLE_GRAD && !part->data)
+            tw_set_resting(part->tensor, part->tensor->frozen, rest);
+}
+
+talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
+                          const talweg_host_tensor *tensors, size_t count)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    TW_REQUIRE(opt);
+    if (count > 0)
+        TW_REQUIRE(tensors);
+    if (count > opt->tensor_count)
+        return TW_FAIL(TALWEG_INVALID, "talweg_lend: %zu tensors are more than the optimizer's %zu",
+                       count, opt->tensor_count);
+    talweg_loan *loan = malloc(sizeof *loan + BINDABLE_ROLES * count * sizeof(piece));
+    if (!loan)
+        return TW_OUT_OF_MEMORY();
+    *loan = (talweg_loan){.opt = opt};
+    const talweg_status status = open_loan(loan, tensors, count);
+    if (status != TALWEG_OK) {
+        close_loan(loan);
+        return status;
+    }
+    rest_those_without_gradients(loan, true);
+    *out = loan;
+    return TALWEG_OK;
+}
+
+/* Reading a buffer into the memory behind it is free where the device really works in place. */
+static talweg_status copy_out(const talweg_loan *loan)
+{
+    for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++)
+        if (part->bytes && may_change(part))
+            TW_TRY(TW_CL(clEnqueueReadBuffer, loan->opt->device->queue, part->view.buffer, CL_FALSE,
+                         part->view.offset * element_size(part), part->bytes, part->data, 0, NULL,
+                         NULL));
+    return TALWEG_OK;
+}
+
+talweg_status talweg_reclaim(talweg_loan *loan)
+{
+    if (!loan)
+        return TALWEG_OK;
+    talweg_optimizer *opt = loan->opt;
+    const talweg_status copied = copy_out(loan);
+    rest_those_without_gradients(loan, false);
+    const talweg_status closed = close_loan(loan);
+    TW_TRY(sync_if_displaced(opt));
+    return copied != TALWEG_OK ? copied : closed;
+}

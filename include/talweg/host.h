@@ -1,0 +1,38 @@
+/* Parameters and gradients that live in the host's memory, as a CPU framework's do. */
+#ifndef TALWEG_HOST_H
+#define TALWEG_HOST_H
+
+#include <talweg/opencl.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct talweg_loan talweg_loan;
+
+/* The values are in their roles' storage formats, row-major, at any address. */
+typedef struct {
+    talweg_tensor *tensor;
+    void *param;
+    void *grad;          /* NULL sits the tensor out of the loan's first step */
+    const int32_t *rows; /* in a sparse group: the rows that `grad` holds, */
+    size_t row_count;    /* and their number */
+} talweg_host_tensor;
+
+/* Whether the device works on the host's own memory, as a CPU or a built-in GPU does. */
+TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
+
+/* Hands host memory to allocated tensors, without waiting. A role that was promised, by talweg_bind
+ * with a NULL buffer, uses the memory in place. A role in Talweg's own buffers gets a copy. Leave
+ * the memory alone, and the optimizer alive, until talweg_reclaim. */
+TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
+                                     const talweg_host_tensor *tensors, size_t count);
+/* Waits until the memory holds the parameters as they are now, and the gradients of groups with
+ * zero_grad=true. The loan ends even if the call fails. It may be NULL. */
+TALWEG_API talweg_status talweg_reclaim(talweg_loan *loan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

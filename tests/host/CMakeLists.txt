@@ -1,0 +1,1 @@
+talweg_test(host SOURCES loans.c)

@@ -1,0 +1,229 @@
+/* Host memory on loan. The index of a loop test says whether it is used in place or copied. */
+#include <math.h>
+
+#include <talweg/host.h>
+
+#include "support/fixture.h"
+
+enum {
+    SIZE = 37, /* whole vectors and a tail */
+    MAX_SHIFT = 64,
+    ROWS = 3
+};
+
+static talweg_tensor *add(talweg_optimizer *opt, const char *name, size_t count, bool in_place)
+{
+    talweg_tensor *tensor = add_vector(opt, name, count, NULL);
+    if (in_place) {
+        OK(talweg_bind(tensor, "param", NULL, 0));
+        OK(talweg_bind(tensor, "grad", NULL, 0));
+    }
+    return tensor;
+}
+
+static single new_model(const char *spec, size_t count, bool in_place)
+{
+    talweg_optimizer *opt = new_optimizer(spec);
+    talweg_tensor *w = add(opt, "w", count, in_place);
+    OK(talweg_allocate(opt));
+    return (single){opt, w};
+}
+
+static void on_loan(talweg_status (*call)(talweg_optimizer *), talweg_optimizer *opt,
+                    const talweg_host_tensor *tensors, size_t count)
+{
+    talweg_loan *loan;
+    OK(talweg_lend(&loan, opt, tensors, count));
+    OK(call(opt));
+    OK(talweg_reclaim(loan));
+}
+
+START_TEST(a_step_updates_memory_at_any_address_and_nothing_around_it)
+{
+    const single model = new_model("sgd lr=0.5", SIZE, _i);
+    float before[3 * SIZE], after[3 * SIZE];
+    for (size_t i = 0; i < COUNT(before); i++)
+        before[i] = after[i] = (float)i;
+    for (size_t i = 1; i <= SIZE; i++)
+        after[i] -= before[i + SIZE] / 2;
+    for (size_t shift = 0; shift < MAX_SHIFT; shift++) {
+        char memory[MAX_SHIFT + sizeof before];
+        memcpy(memory + shift, before, sizeof before);
+        char *param = memory + shift + sizeof(float), *grad = param + SIZE * sizeof(float);
+        on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, param, grad}, 1);
+        ck_assert_mem_eq(memory + shift, after, sizeof after);
+    }
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(a_promised_role_takes_no_device_memory_and_ends_with_the_loan)
+{
+    const single model = new_model("sgd lr=0.5", 1, true);
+    float param = 1, grad = 2;
+    on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1);
+    uint64_t bytes;
+    OK(talweg_memory(&bytes, model.opt, "param"));
+    ck_assert_uint_eq(bytes, 0);
+    REFUSED(talweg_step(model.opt), TALWEG_INVALID, "no buffer for \"param\"");
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(zeroed_gradients_come_back)
+{
+    const single model = new_model("sgd lr=0.5 zero_grad=true", 2, _i);
+    float param[] = {1, 2}, grad[] = {2, 8};
+    on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, param, grad}, 1);
+    ASSERT_SAME_BITS(param, FLOATS(0, -2), 2);
+    ASSERT_SAME_BITS(grad, FLOATS(0, 0), 2);
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(gradients_may_share_memory_with_each_other_and_with_parameters)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    talweg_tensor *a = add(opt, "a", 2, _i), *b = add(opt, "b", 2, _i);
+    OK(talweg_allocate(opt));
+    float x[] = {2, 4, 6, 8};
+    const talweg_host_tensor both[] = {{a, x, x}, {b, x + 2, x}};
+    on_loan(talweg_step, opt, both, 2);
+    ASSERT_SAME_BITS(x, FLOATS(1, 2, 5, 6), 4);
+
+    talweg_loan *loan;
+    OK(talweg_set(opt, NULL, "zero_grad", true));
+    REFUSED(talweg_lend(&loan, opt, both, 2), TALWEG_INVALID, "overlaps");
+    talweg_optimizer_destroy(opt);
+}
+
+START_TEST(a_tensor_without_a_gradient_rests_only_during_the_loan)
+{
+    const single model = new_model("sgd lr=0.5 weight_decay=1", 1, _i);
+    float param = 4, grad = 2;
+    on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, &param}, 1);
+    ck_assert_float_eq(param, 4);
+    ck_assert_uint_eq(steps_of(model.w), 0);
+    on_loan(talweg_wait, model.opt, &(talweg_host_tensor){model.w, &param}, 1);
+    on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1);
+    ck_assert_float_eq(param, 1);
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(the_average_stays_swapped_in_between_loans)
+{
+    const single model = new_model("sgd lr=0.5 mean=true", 1, _i);
+    float param = 4, grad = 2;
+    const talweg_host_tensor lent = {model.w, &param, &grad};
+    on_loan(talweg_step, model.opt, &lent, 1);
+    on_loan(talweg_step, model.opt, &lent, 1);
+    on_loan(talweg_swap_in_average, model.opt, &lent, 1);
+    ck_assert_float_eq(param, 2.5F);
+    on_loan(talweg_swap_out_average, model.opt, &lent, 1);
+    ck_assert_float_eq(param, 2);
+
+    on_loan(talweg_swap_in_average, model.opt, &lent, 1);
+    talweg_optimizer_destroy(model.opt);
+    ck_assert_float_eq(param, 2.5F);
+}
+
+START_TEST(a_sparse_gradient_is_lent_with_its_rows)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5 sparse=true");
+    talweg_tensor *table = add_vector(opt, "table", ROWS, NULL);
+    OK(talweg_allocate(opt));
+    float param[ROWS] = {1, 2, 3}, grad[] = {2, 4, 6};
+    const int32_t rows[] = {2, 0, 2};
+    on_loan(talweg_step, opt, &(talweg_host_tensor){table, param, grad, rows, COUNT(rows)}, 1);
+    ASSERT_SAME_BITS(param, FLOATS(-1, 2, -1), ROWS);
+    ck_assert_uint_eq(role_size(table, "grad"), 0);
+
+    talweg_loan *loan;
+    REFUSED(talweg_lend(&loan, opt, &(talweg_host_tensor){table, param, grad, NULL, 1}, 1),
+            TALWEG_INVALID, "list of rows is NULL");
+    REFUSED(talweg_lend(&loan, opt, &(talweg_host_tensor){table, param, grad, rows, SIZE_MAX}, 1),
+            TALWEG_INVALID, "past the limit");
+    talweg_optimizer_destroy(opt);
+}
+
+START_TEST(mistaken_loans_are_refused_and_leave_the_optimizer_usable)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5"), *other = new_optimizer("sgd");
+    talweg_tensor *a = add(opt, "a", 2, _i), *b = add(opt, "b", 2, _i);
+    float x[] = {1, 2, 3, 4, 2, 2, 2, 2};
+    talweg_loan *loan;
+    REFUSED(talweg_lend(&loan, opt, &(talweg_host_tensor){a, x}, 1), TALWEG_INVALID,
+            "not allocated");
+    OK(talweg_allocate(opt));
+    const struct {
+        talweg_host_tensor second;
+        const char *words;
+    } mistakes[] = {
+        {{b, x + 1}, "overlaps"},
+        {{a, x + 2}, "lent twice"},
+        {{b, NULL}, "param is NULL"},
+        {{b, x + 2, x + 6, (int32_t[]){0}, 1}, "is dense"},
+        {{add_vector(other, "c", 2, NULL), x + 2}, "another optimizer's"},
+    };
+    for (size_t i = 0; i < COUNT(mistakes); i++) {
+        const talweg_host_tensor both[] = {{a, x, x + 4}, mistakes[i].second};
+        REFUSED(talweg_lend(&loan, opt, both, 2), TALWEG_INVALID, mistakes[i].words);
+        ck_assert_ptr_null(loan);
+    }
+    on_loan(talweg_step, opt, (talweg_host_tensor[]){{a, x, x + 4}, {b, x + 2, x + 6}}, 2);
+    ASSERT_SAME_BITS(x, FLOATS(0, 1, 2, 3), 4);
+    talweg_optimizer_destroy(other);
+    talweg_optimizer_destroy(opt);
+}
+
+START_TEST(memory_in_place_cannot_be_lent_again)
+{
+    const single model = new_model("sgd", 1, true);
+    float first = 1, second = 2;
+    talweg_loan *loan, *again;
+    OK(talweg_lend(&loan, model.opt, &(talweg_host_tensor){model.w, &first}, 1));
+    REFUSED(talweg_lend(&again, model.opt, &(talweg_host_tensor){model.w, &second}, 1),
+            TALWEG_INVALID, "lent or bound already");
+    ck_assert_float_eq(read_first(model.w, "param"), 1);
+    OK(talweg_reclaim(loan));
+    OK(talweg_reclaim(NULL));
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(written_statistics_resume_the_schedule_and_the_loss_scale)
+{
+    const single model = new_single(
+        "sgd lr=8 schedule=exponential gamma=0.5 loss_scale=dynamic growth_interval=3", NULL, 1);
+    talweg_stats kept = {.step = 2, .skipped = 5, .held_back = 7, .loss_scale = 4, .streak = 2};
+    OK(talweg_stats_write(model.opt, &kept));
+    step_with(model, FLOATS(4));
+    ASSERT_ROLE_IS(model.w, "param", -2, 1e-6);
+    const talweg_stats now = stats_of(model.opt);
+    ck_assert(now.step == 3 && now.skipped == 5 && now.held_back == 7 && now.streak == 0);
+    ck_assert_double_eq(now.loss_scale, 8);
+    kept.loss_scale = NAN;
+    REFUSED(talweg_stats_write(model.opt, &kept), TALWEG_INVALID, "loss scale");
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(options_say_whether_they_hold_for_the_whole_optimizer)
+{
+    ck_assert(talweg_option_is_global("clip_norm") && talweg_option_is_global("SEED"));
+    ck_assert(!talweg_option_is_global("lr") && !talweg_option_is_global(NULL));
+}
+
+void add_tests(Suite *suite)
+{
+    TCase *loans = add_case(suite, "loans", "small");
+    tcase_add_loop_test(loans, a_step_updates_memory_at_any_address_and_nothing_around_it, 0, 2);
+    tcase_add_test(loans, a_promised_role_takes_no_device_memory_and_ends_with_the_loan);
+    tcase_add_loop_test(loans, zeroed_gradients_come_back, 0, 2);
+    tcase_add_loop_test(loans, gradients_may_share_memory_with_each_other_and_with_parameters, 0,
+                        2);
+    tcase_add_loop_test(loans, a_tensor_without_a_gradient_rests_only_during_the_loan, 0, 2);
+    tcase_add_loop_test(loans, the_average_stays_swapped_in_between_loans, 0, 2);
+    tcase_add_test(loans, a_sparse_gradient_is_lent_with_its_rows);
+    tcase_add_loop_test(loans, mistaken_loans_are_refused_and_leave_the_optimizer_usable, 0, 2);
+    tcase_add_test(loans, memory_in_place_cannot_be_lent_again);
+
+    TCase *frameworks = add_case(suite, "frameworks", NULL);
+    tcase_add_test(frameworks, written_statistics_resume_the_schedule_and_the_loss_scale);
+    tcase_add_test(frameworks, options_say_whether_they_hold_for_the_whole_optimizer);
+}
