@@ -5,3 +5,5 @@ talweg_test(rules-tuning SOURCES tuning.c recipes.c ONCE)
 set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu")
 add_test(NAME rules-tuning.more COMMAND test-rules-tuning)
 set_tests_properties(rules-tuning.more PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
+
+talweg_test(rules-manual SOURCES manual.c ONCE)

@@ -1,8 +1,8 @@
 /* The options that every rule takes: what is refused, and their table in the manual. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "support/fixture.h"
+#include "support/manual.h"
 
 static const struct {
     const char *options, *cause;
@@ -49,68 +49,15 @@ START_TEST(an_option_of_the_optimizer_is_never_taken_for_one_group)
 }
 END_TEST
 
-static void print_word(FILE *out, const char *words, int index)
-{
-    for (; index > 0; index--)
-        words = strchr(words, ' ') + 1;
-    fprintf(out, "%.*s", (int)strcspn(words, " "), words);
-}
-
-static void print_row(FILE *out, talweg_option option)
-{
-    const char *words = option.kind == TALWEG_BOOLEAN ? "false true" : option.words;
-    fprintf(out, "| `%s` | ", option.name);
-    if (words && !option.range)
-        print_word(out, words, (int)option.initial);
-    else if (words && option.initial < 0)
-        print_word(out, words, -1 - (int)option.initial);
-    else
-        fprintf(out, "%g", option.initial);
-    fprintf(out, " | %s%s%s", option.kind == TALWEG_INTEGER ? "whole, " : "",
-            option.range ? option.range : "", option.range && words ? ", " : "");
-    for (; words && *words; words++)
-        fputs(*words == ' ' ? ", " : (char[]){*words, 0}, out);
-    fprintf(out, " | %s |\n", option.help);
-}
-
-/* The caller frees both texts. */
-static char *rows_of_the_library(void)
-{
-    char *text;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    const talweg_rule no_options_of_its_own = {.name = "any"};
-    talweg_option option;
-    for (size_t i = 0; talweg_option_at(&option, &no_options_of_its_own, i); i++)
-        print_row(out, option);
-    fclose(out);
-    return text;
-}
-
-static char *rows_of_the_manual(void)
-{
-    char *text, line[512];
-    size_t size;
-    FILE *out = open_memstream(&text, &size), *page = fopen(TESTS_DIR "/../docs/options.md", "r");
-    ck_assert_ptr_nonnull(page);
-    while (fgets(line, sizeof line, page))
-        if (strncmp(line, "| `", 3) == 0)
-            fputs(line, out);
-    fclose(page);
-    fclose(out);
-    return text;
-}
-
 START_TEST(the_manual_lists_exactly_the_common_options)
 {
-    char *library = rows_of_the_library(), *manual = rows_of_the_manual();
-    ck_assert_ptr_nonnull(strstr(library, "`clip_norm`"));
-    if (strcmp(library, manual) != 0) {
-        fputs(library, stderr);
-        ck_abort_msg("docs/options.md should have the rows above, in that order");
-    }
-    free(library);
-    free(manual);
+    const talweg_rule no_options_of_its_own = {.name = "any"};
+    talweg_option options[64] = {0};
+    for (size_t i = 0; talweg_option_at(&options[i], &no_options_of_its_own, i); i++)
+        ck_assert_uint_lt(i + 1, COUNT(options));
+    char *page = read_manual("options.md");
+    assert_lists_options(page, options, "docs/options.md");
+    free(page);
 }
 END_TEST
 
