@@ -20,6 +20,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(CLBlast REQUIRED IMPORTED_TARGET clblast)
 pkg_check_modules(Jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash)
+find_package(MPI COMPONENTS C)
 
 include(GNUInstallDirs)
 include(cmake/Embed.cmake)

@@ -11,14 +11,25 @@ endfunction()
 
 talweg_install_library(talweg shared)
 talweg_install_library(talweg_static static)
-install(DIRECTORY include/talweg TYPE INCLUDE)
+install(DIRECTORY include/talweg TYPE INCLUDE PATTERN mpi.h EXCLUDE)
+set(pkg_config_files talweg.pc)
+if(TARGET talweg_mpi)
+  talweg_install_library(talweg_mpi mpi)
+  install(FILES include/talweg/mpi.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/talweg)
+  list(APPEND pkg_config_files talweg-mpi.pc)
+endif()
 
 write_basic_package_version_file(TalwegConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/TalwegConfig.cmake ${PROJECT_BINARY_DIR}/TalwegConfigVersion.cmake
         DESTINATION ${package_folder})
 
-# talweg.pc holds relative paths, so that it is right under `cmake --install --prefix` too.
+# These hold relative paths, so that they are right under `cmake --install --prefix` too.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR}
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(cmake/talweg.pc.in talweg.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/talweg.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+list(TRANSFORM MPI_C_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE mpi_flags)
+list(JOIN mpi_flags " " mpi_flags)
+list(JOIN MPI_C_LIBRARIES " " mpi_libraries)
+foreach(name IN LISTS pkg_config_files)
+  configure_file(cmake/${name}.in ${name} @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()

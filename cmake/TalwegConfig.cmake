@@ -1,5 +1,6 @@
 # find_package(Talweg) gives Talweg::talweg, the shared library.
 # find_package(Talweg COMPONENTS static) also gives Talweg::talweg_static.
+# find_package(Talweg COMPONENTS mpi) also gives Talweg::mpi.
 include(CMakeFindDependencyMacro)
 find_dependency(OpenCL)
 include(${CMAKE_CURRENT_LIST_DIR}/Talweg-shared.cmake)
@@ -10,6 +11,10 @@ if("static" IN_LIST Talweg_FIND_COMPONENTS)
   pkg_check_modules(CLBlast REQUIRED IMPORTED_TARGET clblast)
   pkg_check_modules(Jansson REQUIRED IMPORTED_TARGET jansson)
   pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash)
+endif()
+
+if("mpi" IN_LIST Talweg_FIND_COMPONENTS AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/Talweg-mpi.cmake)
+  find_dependency(MPI COMPONENTS C)
 endif()
 
 foreach(component IN LISTS Talweg_FIND_COMPONENTS)

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/host/mpi/[^/]*$")
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.cl
      ${PROJECT_SOURCE_DIR}/kernels/*.h)
 
@@ -33,3 +34,12 @@ target_include_directories(talweg_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOUR
 target_link_libraries(talweg_static PUBLIC OpenCL::OpenCL PRIVATE ${dependencies})
 # Whatever has built one program can then be installed.
 add_dependencies(talweg talweg_static)
+
+if(MPI_C_FOUND)
+  add_library(talweg_mpi SHARED mpi/transport.c)
+  add_library(Talweg::mpi ALIAS talweg_mpi)
+  set_target_properties(
+    talweg_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                          EXPORT_NAME mpi C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)
+  target_link_libraries(talweg_mpi PUBLIC talweg MPI::MPI_C)
+endif()

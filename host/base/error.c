@@ -4,11 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    MESSAGE_SIZE = 4096 /* room for a compiler's first few errors */
-};
-
-static _Thread_local char message[MESSAGE_SIZE];
+static _Thread_local char message[TW_MESSAGE_SIZE];
 
 const char *talweg_last_error(void)
 {
@@ -17,7 +13,7 @@ const char *talweg_last_error(void)
 
 void tw_set_error(const char *format, ...)
 {
-    char draft[MESSAGE_SIZE];
+    char draft[TW_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(draft, sizeof draft, format, arguments);

@@ -7,6 +7,10 @@
 #define TW_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define TW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+enum {
+    TW_MESSAGE_SIZE = 4096 /* room for a compiler's first few errors */
+};
+
 /* The arguments may include talweg_last_error(), to put context around an earlier message. */
 void tw_set_error(const char *format, ...) TW_PRINTF(1);
 /* Continues the message, for lists. */

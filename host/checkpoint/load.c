@@ -173,7 +173,7 @@ static talweg_status restore_run(const loader *job)
     TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, ledger, sizeof *ledger));
     opt->attempts = job->run.attempts;
     opt->last_step_measured = job->run.measured;
-    opt->held_reported = (uint64_t)ledger->held_high << 32 | ledger->held_low;
+    opt->held_reported = tw_held_count(ledger);
     return tw_continues_loss_scale(tw_globals(opt), &job->saved[0].spec) ? TALWEG_OK
                                                                          : tw_reset_loss_scale(opt);
 }
@@ -202,14 +202,16 @@ static talweg_status load(loader *job, talweg_checkpoint *file)
     TW_TRY(draft_groups(job));
     TW_TRY(tw_verify_data(file));
     TW_TRY(rehearse(job));
+    TW_TRY(tw_check_same_file(job->opt, file));
+    TW_TRY(tw_commit_round(job->opt));
     TW_TRY(tw_adopt_groups(job->opt, job->drafts));
     return tw_partly_loaded(restore(job));
 }
 
-talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file)
+static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file)
 {
-    TW_REQUIRE(opt);
-    TW_REQUIRE(file);
+    if (!file)
+        return TW_FAIL(TALWEG_INVALID, "talweg_load_from: file is NULL");
     TW_TRY(tw_check_reachable(opt, "load"));
     loader *job = malloc(sizeof *job);
     tw_group *groups = calloc(2 * opt->group_count, sizeof *groups);
@@ -223,16 +225,33 @@ talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file)
     }
     free(groups);
     free(job);
-    return tw_about_file(file->path, status);
+    return tw_about_shared_file(opt, file->path, status);
+}
+
+/* A failure to open the file is this call's too, which the other ranks must hear of. */
+static talweg_status load_together(talweg_optimizer *opt, talweg_checkpoint *file,
+                                   talweg_status opened)
+{
+    tw_begin_call(tw_team_of(opt), CALL_LOAD, 0);
+    const talweg_status status = opened == TALWEG_OK ? load_from(opt, file) : opened;
+    TW_TRY(tw_end_round(opt, status));
+    if (opt->shard)
+        opt->shard->torn = false;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file)
+{
+    TW_REQUIRE(opt);
+    return load_together(opt, file, TALWEG_OK);
 }
 
 talweg_status talweg_load(talweg_optimizer *opt, const char *path)
 {
     TW_REQUIRE(opt);
-    TW_REQUIRE(path);
     talweg_checkpoint *file;
-    TW_TRY(talweg_checkpoint_open(&file, path));
-    const talweg_status status = talweg_load_from(opt, file);
+    const talweg_status opened = talweg_checkpoint_open(&file, path);
+    const talweg_status status = load_together(opt, file, opened);
     talweg_checkpoint_close(file);
     return status;
 }

@@ -71,12 +71,9 @@ json_t *tw_run_record(const tw_run *run)
     const Ledger *ledger = &run->ledger;
     const double norm = run->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN;
     const tw_number_text numbers[] = {
-        format_count(run->attempts - ledger->skipped),
-        format_count(ledger->skipped),
-        format_count((uint64_t)ledger->held_high << 32 | ledger->held_low),
-        tw_format_number(norm),
-        tw_format_number(ledger->loss_scale),
-        format_count(ledger->finite_streak),
+        format_count(run->attempts - ledger->skipped), format_count(ledger->skipped),
+        format_count(tw_held_count(ledger)),           tw_format_number(norm),
+        tw_format_number(ledger->loss_scale),          format_count(ledger->finite_streak),
     };
     const field fields[] = {
         {"step", numbers[0].text},       {"skipped", numbers[1].text},

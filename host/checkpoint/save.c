@@ -151,7 +151,7 @@ static talweg_status put_data(saver *job, const piece *array)
     const size_t total = tw_whole_size(array->tensor, array->role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
         const size_t count = tw_min(total - first, TW_CHUNK);
-        TW_TRY(tw_gather_codes(array->tensor, array->role, first, count, job->codes, job->bases));
+        TW_TRY(tw_fetch_codes(array->tensor, array->role, first, count, job->codes, job->bases));
         TW_TRY(array->is_bases ? put(job, job->bases, tw_divide_up(count, Q8_BLOCK) * array->width)
                                : put(job, job->codes, count * array->width));
     }
@@ -254,6 +254,7 @@ static talweg_status fill(FILE *stream, void *context)
 
     XXH3_64bits_reset(job->checksum);
     TW_TRY(visit_arrays(job, put_data));
+    TW_TRY(tw_end_fetching(job->opt));
     return put_start(job, header_size,
                      tw_preamble_of(header_checksum, XXH3_64bits_digest(job->checksum)));
 }
@@ -278,15 +279,22 @@ static talweg_status check_entries(const talweg_entry *entries, size_t count)
     return status;
 }
 
-talweg_status talweg_save_with(talweg_optimizer *opt, const char *path, const talweg_entry *entries,
-                               size_t count)
+static talweg_status write_or_serve(saver *job, const char *path)
 {
-    TW_REQUIRE(opt);
-    TW_REQUIRE(path);
-    if (count > 0)
-        TW_REQUIRE(entries);
+    if (!tw_leads(tw_team_of(job->opt)))
+        return tw_serve_codes(job->opt, job->codes, job->bases);
+    return tw_replace_file(path, fill, job);
+}
+
+static talweg_status save(talweg_optimizer *opt, const char *path, const talweg_entry *entries,
+                          size_t count)
+{
+    if (!path || (count > 0 && !entries))
+        return TW_FAIL(TALWEG_INVALID, "cannot save: %s is NULL", path ? "entries" : "path");
     TW_TRY(check_entries(entries, count));
     TW_TRY(tw_check_reachable(opt, "save"));
+    TW_TRY(tw_check_untorn(opt));
+    TW_TRY(tw_check_alike(opt));
     saver *job = calloc(1, sizeof *job);
     if (!job)
         return TW_OUT_OF_MEMORY();
@@ -296,16 +304,23 @@ talweg_status talweg_save_with(talweg_optimizer *opt, const char *path, const ta
     job->progress = calloc(opt->tensor_count + 1, sizeof *job->progress);
     job->checksum = XXH3_createState();
     const talweg_status status =
-        job->progress && job->checksum ? tw_replace_file(path, fill, job) : TW_OUT_OF_MEMORY();
+        job->progress && job->checksum ? write_or_serve(job, path) : TW_OUT_OF_MEMORY();
     XXH3_freeState(job->checksum);
     free(job->progress);
     free(job);
-    return tw_about_file(path, status);
+    return tw_about_shared_file(opt, path, status);
+}
+
+talweg_status talweg_save_with(talweg_optimizer *opt, const char *path, const talweg_entry *entries,
+                               size_t count)
+{
+    TW_REQUIRE(opt);
+    tw_begin_call(tw_team_of(opt), CALL_SAVE, 0);
+    return tw_agree(tw_team_of(opt), save(opt, path, entries, count));
 }
 
 talweg_status talweg_save(talweg_optimizer *opt, const char *path)
 {
     TW_REQUIRE(opt);
-    TW_REQUIRE(path);
     return talweg_save_with(opt, path, NULL, 0);
 }

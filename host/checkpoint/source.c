@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "checkpoint/transfer.h"
 #include "optim/optimizer.h"
 #include "store/format.h"
 
@@ -137,9 +136,9 @@ static bool has_master(const talweg_tensor *tensor, unsigned role)
 static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
                                 size_t first, size_t count)
 {
-    TW_TRY(tw_scatter_codes(tensor, role, first, count, copier->codes, copier->bases));
+    TW_TRY(tw_keep_codes(tensor, role, first, count, copier->codes, copier->bases));
     return has_master(tensor, role)
-               ? tw_scatter_codes(tensor, ROLE_MASTER, first, count, copier->master, NULL)
+               ? tw_keep_codes(tensor, ROLE_MASTER, first, count, copier->master, NULL)
                : TALWEG_OK;
 }
 
@@ -150,8 +149,8 @@ static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tenso
     if (source->master)
         tw_join(source->master_format, copier->values, copier->master, count);
     if (!copier->rehearsal)
-        return tw_scatter_values(tensor, has_master(tensor, role) ? ROLE_MASTER : role, first,
-                                 count, copier->values);
+        return tw_keep_values(tensor, has_master(tensor, role) ? ROLE_MASTER : role, first, count,
+                              copier->values);
     const size_t index = tw_find_unstorable(tensor->formats[role], copier->values, count);
     if (index == count)
         return TALWEG_OK;
@@ -172,6 +171,8 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
     const size_t total = tw_whole_size(tensor, role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
         const size_t count = tw_min(total - first, TW_CHUNK);
+        if (tw_overlap((tw_span){first, count}, tw_own_share(tensor, role)).count == 0)
+            continue;
         TW_TRY(read_chunk(copier, source, first, count));
         TW_TRY(same ? copy_chunk(copier, tensor, role, first, count)
                     : convert_chunk(copier, tensor, role, source, first, count));

@@ -1,7 +1,9 @@
 #include "checkpoint/transfer.h"
 
-#include "optim/optimizer.h"
-#include "store/values.h"
+#include "checkpoint/system.h"
+#include "shard/whole.h"
+
+_Static_assert((size_t)TW_CHUNK <= TW_SCRATCH_ELEMENTS, "a team collects a chunk at once");
 
 /* Finding this out halfway through a load would be too late. */
 static talweg_status check_host_access(const talweg_tensor *tensor, unsigned role)
@@ -34,25 +36,56 @@ talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action
     return TALWEG_OK;
 }
 
-size_t tw_whole_size(const talweg_tensor *tensor, unsigned role)
+/* A count of 0 ends the save. */
+typedef struct {
+    uint32_t tensor, role, first, count;
+} request;
+
+talweg_status tw_fetch_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             void *codes, uint16_t *bases)
 {
-    return SPACE_OF(role) == SPACE_STATE ? tensor->count : tw_space_size(tensor, SPACE_OF(role));
+    tw_team *team = role < BINDABLE_ROLES ? NULL : tw_team_of(tensor->owner);
+    request wanted = {tensor->id, role, first, count};
+    TW_TRY(tw_broadcast(team, &wanted, sizeof wanted));
+    return tw_collect_codes(team, tensor, role, first, count, codes, bases);
 }
 
-talweg_status tw_gather_codes(const talweg_tensor *tensor, unsigned role, size_t first,
-                              size_t count, void *codes, uint16_t *bases)
+talweg_status tw_end_fetching(const talweg_optimizer *opt)
 {
-    return tw_read_codes(tensor, role, first, count, codes, bases);
+    request none = {0};
+    return tw_broadcast(tw_team_of(opt), &none, sizeof none);
 }
 
-talweg_status tw_scatter_codes(const talweg_tensor *tensor, unsigned role, size_t first,
-                               size_t count, const void *codes, const uint16_t *bases)
+talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, uint16_t *bases)
 {
-    return tw_write_codes(tensor, role, first, count, codes, bases);
+    for (;;) {
+        request wanted = {0};
+        TW_TRY(tw_broadcast(tw_team_of(opt), &wanted, sizeof wanted));
+        if (wanted.count == 0)
+            return TALWEG_OK;
+        TW_TRY(tw_collect_codes(tw_team_of(opt), opt->tensors[wanted.tensor], wanted.role,
+                                wanted.first, wanted.count, codes, bases));
+    }
 }
 
-talweg_status tw_scatter_values(const talweg_tensor *tensor, unsigned role, size_t first,
-                                size_t count, const float *values)
+talweg_status tw_check_same_file(const talweg_optimizer *opt, const talweg_checkpoint *file)
 {
-    return tw_write_values(tensor, role, first, count, values);
+    if (!opt->shard)
+        return TALWEG_OK;
+    /* A checkpoint's header holds the checksum of its data. */
+    const tw_safetensors *contents = &file->contents;
+    uint64_t checksum;
+    TW_TRY(tw_checksum_of(&checksum, contents, 0,
+                          contents->header_size + (file->format ? 0 : contents->data_size)));
+    bool same;
+    TW_TRY(tw_compare(&same, tw_team_of(opt), checksum));
+    return same ? TALWEG_OK
+                : TW_FAIL(TALWEG_BAD_FILE, "the ranks have opened different files; keep it where "
+                                           "all of them see the same one");
+}
+
+talweg_status tw_about_shared_file(const talweg_optimizer *opt, const char *path,
+                                   talweg_status status)
+{
+    return opt->shard && opt->shard->team.all_failed ? status : tw_about_file(path, status);
 }

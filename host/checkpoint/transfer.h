@@ -1,26 +1,28 @@
-/* The only way that a role's values pass between a checkpoint and the device. A file holds whole
- * tensors, so `first` counts from the start of the whole role, whatever share of it this process
- * has. It is a multiple of TW_CHUNK, and `count` is at most that. */
+/* Between a file, which holds whole tensors, and the ranks, which hold shares. Rank 0 writes the
+ * file, and asks the others for what it lacks. Every rank reads it for itself. */
 #ifndef TW_CHECKPOINT_TRANSFER_H
 #define TW_CHECKPOINT_TRANSFER_H
 
-#include "store/tensor.h"
+#include "checkpoint/file.h"
+#include "optim/sharded.h"
 
 /* Refuses unless the host can get at every tensor's true parameters. `action` completes "cannot".
  */
 talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action);
 
-/* The elements of the whole role. */
-size_t tw_whole_size(const talweg_tensor *tensor, unsigned role);
+/* For rank 0. `first` counts from the start of the whole role, and is a multiple of TW_CHUNK.
+ * `count` is at most that. */
+talweg_status tw_fetch_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             void *codes, uint16_t *bases);
+talweg_status tw_end_fetching(const talweg_optimizer *opt);
+/* For the other ranks meanwhile. The buffers have room for a chunk. */
+talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, uint16_t *bases);
 
-talweg_status tw_gather_codes(const talweg_tensor *tensor, unsigned role, size_t first,
-                              size_t count, void *codes, uint16_t *bases);
+/* Collective. */
+talweg_status tw_check_same_file(const talweg_optimizer *opt, const talweg_checkpoint *file);
 
-talweg_status tw_scatter_codes(const talweg_tensor *tensor, unsigned role, size_t first,
-                               size_t count, const void *codes, const uint16_t *bases);
-
-/* Writing the master writes the parameters too. */
-talweg_status tw_scatter_values(const talweg_tensor *tensor, unsigned role, size_t first,
-                                size_t count, const float *values);
+/* As tw_about_file, unless the failure is another rank's, whose message names the file already. */
+talweg_status tw_about_shared_file(const talweg_optimizer *opt, const char *path,
+                                   talweg_status status);
 
 #endif

@@ -49,19 +49,6 @@ talweg_status tw_refuse_names(const talweg_checkpoint *file, const char *remedy)
     return TALWEG_BAD_FILE;
 }
 
-typedef struct {
-    char text[TALWEG_MAX_RANK * 21 + 1];
-} shape_text;
-
-static shape_text format_shape(size_t rank, const size_t *shape)
-{
-    shape_text out = {"a scalar"};
-    for (size_t i = 0, length = 0; i < rank; i++)
-        length +=
-            snprintf(out.text + length, sizeof out.text - length, "%s%zu", i ? "x" : "", shape[i]);
-    return out;
-}
-
 talweg_status tw_check_shapes(const talweg_checkpoint *file, const talweg_optimizer *opt)
 {
     for (size_t i = 0; i < opt->tensor_count; i++) {
@@ -73,8 +60,8 @@ talweg_status tw_check_shapes(const talweg_checkpoint *file, const talweg_optimi
             return TW_FAIL(TALWEG_BAD_FILE,
                            "tensor \"%s\" is %s in the file and %s here; give it the file's shape, "
                            "which talweg_checkpoint_shape reads",
-                           tensor->name, format_shape(weights->rank, weights->shape).text,
-                           format_shape(tensor->rank, tensor->shape).text);
+                           tensor->name, tw_format_shape(weights->rank, weights->shape).text,
+                           tw_format_shape(tensor->rank, tensor->shape).text);
     }
     return TALWEG_OK;
 }
@@ -109,17 +96,26 @@ static talweg_status load_weights(tw_copier *copier, talweg_optimizer *opt, talw
     TW_TRY(tw_verify_data(file));
     copier->file = file;
     TW_TRY(copy_all(copier, opt, true));
+    TW_TRY(tw_check_same_file(opt, file));
+    TW_TRY(tw_commit_round(opt));
     return tw_partly_loaded(copy_all(copier, opt, false));
 }
 
-talweg_status talweg_load_weights(talweg_optimizer *opt, talweg_checkpoint *file, bool partial)
+static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file, bool partial)
 {
-    TW_REQUIRE(opt);
-    TW_REQUIRE(file);
+    if (!file)
+        return TW_FAIL(TALWEG_INVALID, "talweg_load_weights: file is NULL");
     TW_TRY(tw_check_reachable(opt, "load weights"));
     tw_copier *copier = malloc(sizeof *copier);
     const talweg_status status =
         copier ? load_weights(copier, opt, file, partial) : TW_OUT_OF_MEMORY();
     free(copier);
-    return tw_about_file(file->path, status);
+    return tw_about_shared_file(opt, file->path, status);
+}
+
+talweg_status talweg_load_weights(talweg_optimizer *opt, talweg_checkpoint *file, bool partial)
+{
+    TW_REQUIRE(opt);
+    tw_begin_call(tw_team_of(opt), CALL_LOAD_WEIGHTS, 0);
+    return tw_end_round(opt, load_from(opt, file, partial));
 }

@@ -105,6 +105,26 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
                  NULL);
 }
 
+talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, cl_mem from,
+                            size_t from_offset, size_t bytes)
+{
+    if (bytes == 0)
+        return TALWEG_OK;
+    return TW_CL(clEnqueueCopyBuffer, device->queue, from, to, from_offset, to_offset, bytes, 0,
+                 NULL, NULL);
+}
+
+talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset, size_t bytes)
+{
+    if (bytes == 0)
+        return TALWEG_OK;
+    /* The longest pattern that divides both is the fastest. */
+    const cl_ulong8 zeros = {{0}};
+    const size_t sizes = offset | bytes | sizeof zeros;
+    return TW_CL(clEnqueueFillBuffer, device->queue, buffer, &zeros, sizes & -sizes, offset, bytes,
+                 0, NULL, NULL);
+}
+
 static void free_uploads_from(struct tw_upload **link)
 {
     while (*link) {

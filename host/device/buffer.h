@@ -29,6 +29,10 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
 /* Enqueues a write from a private copy of `data`, and does not wait. */
 talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
                         size_t bytes);
+/* These two only enqueue. */
+talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, cl_mem from,
+                            size_t from_offset, size_t bytes);
+talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset, size_t bytes);
 bool tw_has_ended(cl_event event);
 /* Only once the queue is finished. */
 void tw_uploads_free(talweg_device *device);

@@ -131,7 +131,22 @@ static void trim(char *out, size_t size, const char *text)
         out[length - 1] = '\0';
 }
 
-talweg_status tw_device_choose(tw_device_info *out, const char *selector)
+/* Another platform may show the same card again. */
+static const tw_device_info *take_turn(const device_list *list, const tw_device_info *best,
+                                       const char *selector, size_t turn)
+{
+    const tw_device_info *peers[MAX_DEVICES] = {best};
+    size_t count = 1;
+    for (size_t i = 0; i < list->count; i++) {
+        const tw_device_info *device = &list->devices[i];
+        if (device != best && matches(device, i, selector) && rank_of(device) == rank_of(best) &&
+            strcmp(device->platform, best->platform) == 0)
+            peers[count++] = device;
+    }
+    return peers[turn % count];
+}
+
+talweg_status tw_device_choose(tw_device_info *out, const char *selector, size_t turn)
 {
     const char *given = selector ? selector : getenv("TALWEG_DEVICE");
     char wanted[sizeof out->name];
@@ -144,7 +159,7 @@ talweg_status tw_device_choose(tw_device_info *out, const char *selector)
         if (matches(&list.devices[i], i, wanted) && (!best || is_better(&list.devices[i], best)))
             best = &list.devices[i];
     if (best) {
-        *out = *best;
+        *out = *take_turn(&list, best, wanted, turn);
         return TALWEG_OK;
     }
     tw_set_error("no OpenCL device matches %s\"%s\"; install its driver, or choose from:",

@@ -55,13 +55,18 @@ static talweg_status open_device(talweg_device **out, const tw_device_info *info
     return status;
 }
 
+talweg_status tw_device_open_in_turn(talweg_device **out, const char *selector, size_t turn)
+{
+    tw_device_info info;
+    TW_TRY(tw_device_choose(&info, selector, turn));
+    return open_device(out, &info, NULL);
+}
+
 talweg_status talweg_device_open(talweg_device **out, const char *selector)
 {
     TW_REQUIRE(out);
     *out = NULL;
-    tw_device_info info;
-    TW_TRY(tw_device_choose(&info, selector));
-    return open_device(out, &info, NULL);
+    return tw_device_open_in_turn(out, selector, 0);
 }
 
 talweg_status talweg_device_from_queue(talweg_device **out, cl_command_queue queue)

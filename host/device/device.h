@@ -48,7 +48,9 @@ struct talweg_device {
 talweg_device *tw_device_retain(talweg_device *device);
 
 talweg_status tw_device_query(tw_device_info *out, cl_device_id id);
-talweg_status tw_device_choose(tw_device_info *out, const char *selector);
+/* Turn 0 is the best device that fits `selector`. Later turns go round those like it. */
+talweg_status tw_device_choose(tw_device_info *out, const char *selector, size_t turn);
+talweg_status tw_device_open_in_turn(talweg_device **out, const char *selector, size_t turn);
 
 /* Sets the message for a failed OpenCL call. */
 void tw_describe_cl_error(cl_int code, const char *call);

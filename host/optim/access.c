@@ -1,7 +1,8 @@
 /* A tensor's roles by name: listing, reading, writing and viewing them. */
 #include <string.h>
 
-#include "optim/optimizer.h"
+#include "optim/sharded.h"
+#include "shard/whole.h"
 #include "store/format.h"
 #include "store/values.h"
 
@@ -48,7 +49,7 @@ talweg_status tw_check_allocated(const talweg_tensor *tensor)
 
 static size_t role_size(const talweg_tensor *tensor, unsigned role)
 {
-    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_space_size(tensor, SPACE_OF(role));
+    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_whole_size(tensor, role);
 }
 
 talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const char *role)
@@ -62,11 +63,10 @@ talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const c
     return TALWEG_OK;
 }
 
-static talweg_status open_role(unsigned *out, const talweg_tensor *tensor, const char *name)
+static talweg_status check_reachable(const talweg_tensor *tensor, unsigned role)
 {
-    TW_TRY(tw_find_role(out, tensor, name));
     TW_TRY(tw_check_allocated(tensor));
-    return tw_check_present(tensor, ROLE_BIT(*out));
+    return tw_check_present(tensor, ROLE_BIT(role));
 }
 
 static talweg_status check_count(const talweg_tensor *tensor, unsigned role, size_t count)
@@ -102,14 +102,20 @@ unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progre
     return progress->seeded & ROLE_BIT(ROLE_ITERATE) ? ROLE_ITERATE : precise_param(tensor);
 }
 
-talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values, size_t count)
+/* Returns the ranks that make the call together, or NULL if this one makes it alone. */
+static tw_team *begin_call(const talweg_tensor *tensor, unsigned role, tw_call call, bool together)
 {
-    TW_REQUIRE(tensor);
-    TW_REQUIRE(role);
-    if (count > 0)
-        TW_REQUIRE(values);
-    unsigned index;
-    TW_TRY(open_role(&index, tensor, role));
+    tw_team *team = together ? tw_team_of(tensor->owner) : NULL;
+    tw_begin_call(team, call, (uint64_t)tensor->id * ROLE_COUNT + role);
+    return team;
+}
+
+static talweg_status read_role(tw_team *team, const talweg_tensor *tensor, unsigned index,
+                               float *values, size_t count)
+{
+    if (count > 0 && !values)
+        return TW_FAIL(TALWEG_INVALID, "talweg_read: values is NULL");
+    TW_TRY(check_reachable(tensor, index));
     TW_TRY(check_count(tensor, index, count));
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
@@ -122,7 +128,22 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
         TW_TRY(tw_check_in_place(tensor->owner, "read the parameters at full precision"));
     if (index == ROLE_MASTER || index == ROLE_PARAM)
         TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
-    return tw_read_values(tensor, index, 0, count, values);
+    return tw_collect_values(team, tensor, index, values);
+}
+
+static bool is_held_in_shares(const talweg_tensor *tensor, unsigned role)
+{
+    return role >= BINDABLE_ROLES && !tw_is_scalar(rule_of(tensor), role);
+}
+
+talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values, size_t count)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    tw_team *team = begin_call(tensor, index, CALL_READ, is_held_in_shares(tensor, index));
+    return tw_agree(team, read_role(team, tensor, index, values, count));
 }
 
 talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
@@ -136,23 +157,25 @@ talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
     return write_progress(tensor, &progress);
 }
 
-static talweg_status write_param(const talweg_tensor *tensor, const float *values, size_t count)
+static talweg_status write_param(tw_team *team, const talweg_tensor *tensor, const float *values)
 {
     TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
     TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
-    TW_TRY(tw_write_values(tensor, precise_param(tensor), 0, count, values));
+    TW_TRY(tw_spread_values(team, tensor, precise_param(tensor), values));
     return tw_restart_lookahead(tensor);
 }
 
-static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values,
-                                 size_t count)
+static talweg_status write_state(tw_team *team, const talweg_tensor *tensor, unsigned role,
+                                 const float *values)
 {
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
-    if (tw_is_scalar(rule_of(tensor), role))
-        progress.scalars[role - ROLE_SLOT] = *values;
-    else
-        TW_TRY(tw_write_values(tensor, role, 0, count, values));
+    if (tw_is_scalar(rule_of(tensor), role)) {
+        progress.scalars[role - ROLE_SLOT] = tw_leads(team) ? *values : 0;
+        TW_TRY(tw_broadcast(team, &progress.scalars[role - ROLE_SLOT], sizeof *values));
+    } else {
+        TW_TRY(tw_spread_values(team, tensor, role, values));
+    }
     progress.seeded |= ROLE_BIT(role);
     return write_progress(tensor, &progress);
 }
@@ -171,22 +194,31 @@ talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, cons
                    tw_role_name(rule_of(tensor), role));
 }
 
+static talweg_status write_role(tw_team *team, const talweg_tensor *tensor, unsigned role,
+                                const float *values, size_t count)
+{
+    if (count > 0 && !values && tw_leads(team))
+        return TW_FAIL(TALWEG_INVALID, "talweg_write: values is NULL");
+    TW_TRY(check_reachable(tensor, role));
+    TW_TRY(check_count(tensor, role, count));
+    if (tw_leads(team))
+        TW_TRY(tw_check_storable(tensor, role, values, count));
+    if (role == ROLE_PARAM || role == ROLE_MASTER)
+        return write_param(team, tensor, values);
+    if (role < BINDABLE_ROLES)
+        return tw_write_values(tensor, role, 0, count, values);
+    return write_state(team, tensor, role, values);
+}
+
 talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float *values,
                            size_t count)
 {
     TW_REQUIRE(tensor);
     TW_REQUIRE(role);
-    if (count > 0)
-        TW_REQUIRE(values);
     unsigned index;
-    TW_TRY(open_role(&index, tensor, role));
-    TW_TRY(check_count(tensor, index, count));
-    TW_TRY(tw_check_storable(tensor, index, values, count));
-    if (index == ROLE_PARAM || index == ROLE_MASTER)
-        return write_param(tensor, values, count);
-    if (index < BINDABLE_ROLES)
-        return tw_write_values(tensor, index, 0, count, values);
-    return write_state(tensor, index, values, count);
+    TW_TRY(tw_find_role(&index, tensor, role));
+    tw_team *team = begin_call(tensor, index, CALL_WRITE, index != ROLE_GRAD && index != ROLE_ROWS);
+    return tw_agree(team, write_role(team, tensor, index, values, count));
 }
 
 talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
@@ -200,9 +232,9 @@ talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
     return TALWEG_OK;
 }
 
-talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
+static talweg_status set_steps(tw_team *team, const talweg_tensor *tensor, uint64_t steps)
 {
-    TW_REQUIRE(tensor);
+    TW_TRY(tw_broadcast(team, &steps, sizeof steps));
     TW_TRY(tw_check_allocated(tensor));
     if (steps > INT64_MAX)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": a step count must be below 2^63",
@@ -213,13 +245,26 @@ talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
     return write_progress(tensor, &progress);
 }
 
+talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    tw_team *team = begin_call(tensor, 0, CALL_SET_STEPS, true);
+    return tw_agree(team, set_steps(team, tensor, steps));
+}
+
 talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)
 {
     TW_REQUIRE(out);
     TW_REQUIRE(tensor);
     TW_REQUIRE(role);
     unsigned index;
-    TW_TRY(open_role(&index, tensor, role));
+    TW_TRY(tw_find_role(&index, tensor, role));
+    TW_TRY(check_reachable(tensor, index));
+    if (tensor->sharing != UNSHARED && is_held_in_shares(tensor, index))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" is sharded, so no rank has a view of it; use "
+                       "talweg_read",
+                       tensor->name, role);
     if (tw_is_scalar(rule_of(tensor), index))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "optim/optimizer.h"
+#include "optim/sharded.h"
 #include "optim/workspace.h"
 #include "store/values.h"
 
@@ -35,6 +35,8 @@ talweg_status tw_plan_stages(tw_stage **out, talweg_optimizer *opt, talweg_tenso
 
 static talweg_status plan_new_stages(tw_stage **out, talweg_optimizer *opt)
 {
+    *out = NULL;
+    TW_TRY(tw_divide(opt, opt->allocated_count, opt->tensor_count));
     const size_t count = opt->tensor_count - opt->allocated_count;
     return tw_plan_stages(out, opt, count ? &opt->tensors[opt->allocated_count] : NULL, count);
 }
@@ -181,6 +183,7 @@ talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
     TW_TRY(tw_buffer_enlarge(&opt->partials, opt->device, tiles * sizeof(cl_float4)));
     /* Some drivers allocate at first use, so only now do we know that the memory is there. */
     TW_TRY(TW_CL(clFinish, opt->device->queue));
+    TW_TRY(tw_agree(tw_team_of(opt), TALWEG_OK));
 
     tw_stage **end = &opt->stages;
     while (*end)
@@ -190,19 +193,26 @@ talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
     return TALWEG_OK;
 }
 
+static talweg_status allocate(tw_stage **stages, talweg_optimizer *opt)
+{
+    TW_TRY(tw_check_in_place(opt, "allocate"));
+    TW_TRY(tw_check_alike(opt));
+    TW_TRY(plan_new_stages(stages, opt));
+    TW_TRY(tw_build_stages(opt, *stages));
+    TW_TRY(tw_broadcast_params(opt, opt->allocated_count, true));
+    return tw_attach_stages(opt, *stages);
+}
+
 talweg_status talweg_allocate(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
-    TW_TRY(tw_check_in_place(opt, "allocate"));
-    tw_stage *stages;
-    talweg_status status = plan_new_stages(&stages, opt);
-    if (status == TALWEG_OK)
-        status = tw_build_stages(opt, stages);
-    if (status == TALWEG_OK)
-        status = tw_attach_stages(opt, stages);
-    if (status == TALWEG_OK)
+    tw_begin_call(tw_team_of(opt), CALL_ALLOCATE, 0);
+    tw_stage *stages = NULL;
+    const talweg_status status = allocate(&stages, opt);
+    if (status == TALWEG_OK) {
         opt->allocated_count = opt->tensor_count;
-    else
-        tw_stage_destroy(stages);
-    return status;
+        return TALWEG_OK;
+    }
+    tw_stage_destroy(stages);
+    return tw_agree(tw_team_of(opt), status);
 }

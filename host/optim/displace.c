@@ -1,7 +1,7 @@
 /* Putting the average, or a point uphill, in the parameters' place, and undoing it exactly. */
 #include <float.h>
 
-#include "optim/optimizer.h"
+#include "optim/sharded.h"
 
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
 {
@@ -22,9 +22,10 @@ static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displaceme
         TW_TRY(tw_bank_provide(&stage->bank, ROLE_BIT(ROLE_STASH)));
         TW_TRY(tw_stage_compile(stage, PASS_RESTORE));
     }
+    TW_TRY(tw_commit_round(opt));
     TW_TRY(tw_run_pass(opt, pass));
     opt->displacement = displacement;
-    return TALWEG_OK;
+    return tw_gather_displaced(opt);
 }
 
 talweg_status tw_put_back(talweg_optimizer *opt)
@@ -35,33 +36,51 @@ talweg_status tw_put_back(talweg_optimizer *opt)
     return TALWEG_OK;
 }
 
-talweg_status talweg_swap_in_average(talweg_optimizer *opt)
+static talweg_status ready_to_swap_in(talweg_optimizer *opt)
 {
-    TW_REQUIRE(opt);
     TW_TRY(tw_check_in_place(opt, "swap the average in"));
     uint32_t roles = 0;
     for (size_t i = 0; i < opt->group_count; i++)
         roles |= opt->groups[i].roles;
     if (!(roles & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE))))
         return TW_FAIL(TALWEG_INVALID, "no group keeps an average; give ema=0.999 or mean=true");
-    TW_TRY(tw_catch_up(opt));
-    return displace(opt, PASS_SWAP_IN, SWAPPED);
+    return tw_catch_up(opt);
+}
+
+talweg_status talweg_swap_in_average(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    const talweg_status status = tw_begin_round(opt, CALL_SWAP_IN, ready_to_swap_in(opt));
+    return tw_end_round(opt, status == TALWEG_OK ? displace(opt, PASS_SWAP_IN, SWAPPED) : status);
+}
+
+static talweg_status put_back_and_gather(talweg_optimizer *opt)
+{
+    TW_TRY(tw_commit_round(opt));
+    TW_TRY(tw_put_back(opt));
+    return tw_gather_displaced(opt);
+}
+
+talweg_status tw_put_back_everywhere(talweg_optimizer *opt, talweg_status checked)
+{
+    const talweg_status status = tw_begin_round(opt, CALL_SWAP_OUT, checked);
+    return tw_end_round(opt, status == TALWEG_OK ? put_back_and_gather(opt) : status);
 }
 
 talweg_status talweg_swap_out_average(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
-    if (opt->displacement != SWAPPED)
-        return TW_FAIL(TALWEG_INVALID, "the average is not swapped in");
-    TW_TRY(tw_put_back(opt));
+    TW_TRY(tw_put_back_everywhere(opt,
+                                  opt->displacement == SWAPPED
+                                      ? TALWEG_OK
+                                      : TW_FAIL(TALWEG_INVALID, "the average is not swapped in")));
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         tw_buffer_release(opt->device, &stage->bank.roles[ROLE_STASH]);
     return TALWEG_OK;
 }
 
-talweg_status talweg_ascend(talweg_optimizer *opt, double radius)
+static talweg_status ready_to_ascend(talweg_optimizer *opt, double radius)
 {
-    TW_REQUIRE(opt);
     if (!(radius >= 0 && radius <= FLT_MAX))
         return TW_FAIL(TALWEG_INVALID, "the radius cannot be %s; give a finite number from 0 up",
                        tw_format_number(radius).text);
@@ -72,7 +91,20 @@ talweg_status talweg_ascend(talweg_optimizer *opt, double radius)
                            "row; give the sparse tensors an optimizer of their own");
     TW_TRY(tw_check_in_place(opt, "ascend"));
     TW_TRY(tw_catch_up(opt));
-    TW_TRY(tw_check_bindings(opt));
-    TW_TRY(tw_aim_ascent(opt, (float)radius));
-    return displace(opt, PASS_ASCEND, ASCENDED);
+    return tw_check_bindings(opt);
+}
+
+static talweg_status ascend(talweg_optimizer *opt, float radius)
+{
+    TW_TRY(tw_average_gradients(opt));
+    TW_TRY(tw_aim_ascent(opt, radius));
+    TW_TRY(displace(opt, PASS_ASCEND, ASCENDED));
+    return tw_clear_own_gradients(opt, false);
+}
+
+talweg_status talweg_ascend(talweg_optimizer *opt, double radius)
+{
+    TW_REQUIRE(opt);
+    const talweg_status status = tw_begin_round(opt, CALL_ASCEND, ready_to_ascend(opt, radius));
+    return tw_end_round(opt, status == TALWEG_OK ? ascend(opt, (float)radius) : status);
 }

@@ -1,5 +1,5 @@
 /* The global gradient norm: a pass over each bank, then one work-group that decides. */
-#include "optim/optimizer.h"
+#include "optim/sharded.h"
 #include "talweg_kernels.h"
 
 bool tw_measures_norm(const talweg_optimizer *opt)
@@ -43,10 +43,14 @@ static talweg_status measure(talweg_optimizer *opt, tw_kernel *verdict, const ch
 {
     TW_TRY(compile_verdict(opt, verdict, name));
     TW_TRY(tw_run_pass(opt, PASS_MEASURE));
-    const cl_uint count = opt->partial_count;
+    if (opt->shard)
+        TW_TRY(tw_pool_partials(opt));
+    const cl_uint count = opt->shard ? tw_min(opt->partial_count, 1) : opt->partial_count;
     const tw_argument arguments[] = {TW_ARGUMENT(opt->partials.handle), TW_ARGUMENT(count),
                                      TW_ARGUMENT(opt->ledger.handle), last};
-    return tw_kernel_launch(opt->device, verdict, 1, arguments, TW_COUNT(arguments));
+    TW_TRY(tw_kernel_launch(opt->device, verdict, 1, arguments, TW_COUNT(arguments)));
+    /* Devices of two kinds could round their way to different verdicts. */
+    return opt->shard ? tw_adopt_ledger(opt, offsetof(Ledger, held_low)) : TALWEG_OK;
 }
 
 talweg_status tw_decide_step(talweg_optimizer *opt)

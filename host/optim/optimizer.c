@@ -7,6 +7,7 @@
 
 #include "base/array.h"
 #include "optim/combinations.h"
+#include "optim/sharded.h"
 
 static int compare_names(const void *a, const void *b)
 {
@@ -47,6 +48,7 @@ talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *dev
         return TW_OUT_OF_MEMORY();
     opt->device = tw_device_retain(device);
     opt->profile = device->profile;
+    opt->samples = 1;
     const talweg_status status = set_up(opt, spec);
     if (status == TALWEG_OK)
         *out = opt;
@@ -60,7 +62,9 @@ void talweg_optimizer_destroy(talweg_optimizer *opt)
     if (!opt)
         return;
     /* The caller's buffers outlive us, and should hold the real parameters. */
-    tw_put_back(opt);
+    if (opt->displacement != IN_PLACE)
+        tw_put_back_everywhere(opt, TALWEG_OK);
+    tw_leave(opt);
     /* Queued work may still write the snapshot, or memory that the caller is about to free. */
     clFinish(opt->device->queue);
     if (opt->snapshot.arrival)

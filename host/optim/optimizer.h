@@ -50,6 +50,9 @@ struct talweg_optimizer {
     tw_snapshot snapshot;
     char *spec_text;
 
+    struct tw_shard *shard; /* NULL unless it has joined other ranks */
+    uint64_t samples;       /* behind this rank's gradients */
+
     /* What the next step has to catch up with. */
     bool settings_stale, bindings_unchecked, overlap_unchecked, someone_sits_out;
 };
@@ -62,6 +65,11 @@ static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
 static inline const tw_group *tw_group_of(const talweg_tensor *tensor)
 {
     return &tensor->owner->groups[tensor->group];
+}
+
+static inline uint64_t tw_held_count(const Ledger *ledger)
+{
+    return (uint64_t)ledger->held_high << 32 | ledger->held_low;
 }
 
 /* optimizer.c. A NULL name is "default". */
@@ -108,7 +116,10 @@ void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out);
 
 /* `action` completes "cannot ...". */
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
+/* This process's shares. */
 talweg_status tw_put_back(talweg_optimizer *opt);
+/* The same as a round of its own, unless `checked` is a failure. */
+talweg_status tw_put_back_everywhere(talweg_optimizer *opt, talweg_status checked);
 
 /* binding.c */
 

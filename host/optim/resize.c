@@ -22,6 +22,11 @@ static talweg_status check_tensor(talweg_tensor *const *tensors, size_t index, s
     const talweg_tensor *tensor = tensors[index], *first = tensors[0];
     TW_REQUIRE(tensor);
     TW_TRY(tw_check_allocated(tensor));
+    if (tensor->sharing != UNSHARED)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" is sharded, so talweg_select_rows cannot resize it; give it "
+                       "spare rows and row_mask=true",
+                       tensor->name);
     if (tensor->rank == 0)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is a scalar and has no rows", tensor->name);
     if (tensor->owner != first->owner || tw_row_count(tensor) != tw_row_count(first))

@@ -164,12 +164,17 @@ static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, size_t 
 }
 
 static talweg_status launch_tensors(const tw_stage *stage, tw_pass pass,
-                                    const tw_shared_arguments *shared, size_t first, size_t count)
+                                    const tw_shared_arguments *shared, tw_span tiles, size_t first,
+                                    size_t count)
 {
     const tw_bank *bank = &stage->bank;
+    const TensorRow *last = &bank->rows[first + count - 1];
+    const size_t first_tile = bank->rows[first].first_tile;
+    tiles =
+        tw_overlap(tiles, (tw_span){first_tile, last->first_tile + last->tile_count - first_tile});
     Launch launch = shared->launch;
     launch.first_tensor = first;
-    launch.first_tile = bank->rows[first].first_tile;
+    launch.first_tile = tiles.begin;
     launch.first_partial = stage->first_partial;
     launch.state_capacity = bank->capacity[SPACE_STATE];
 
@@ -191,10 +196,7 @@ static talweg_status launch_tensors(const tw_stage *stage, tw_pass pass,
         *next++ = TW_ARGUMENT(bank->roles[role].handle);
     if (bank->bound)
         next = add_bindings(next, bank, first, count);
-
-    const TensorRow *last = &bank->rows[first + count - 1];
-    return tw_kernel_launch(bank->device, &stage->kernels[pass],
-                            last->first_tile + last->tile_count - launch.first_tile, arguments,
+    return tw_kernel_launch(bank->device, &stage->kernels[pass], tiles.count, arguments,
                             (size_t)(next - arguments));
 }
 
@@ -206,7 +208,8 @@ static talweg_status launch_tally(const tw_stage *stage)
                             stage->bank.tensor_count, arguments, TW_COUNT(arguments));
 }
 
-talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared)
+talweg_status tw_stage_launch_tiles(tw_stage *stage, tw_pass pass,
+                                    const tw_shared_arguments *shared, tw_span tiles)
 {
     if (!source_of(stage, pass))
         return TALWEG_OK;
@@ -216,7 +219,14 @@ talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arg
     const size_t count = stage->bank.tensor_count;
     const size_t per_launch = stage->bank.bound ? BINDINGS_PER_LAUNCH : count;
     for (size_t first = 0; first < count; first += per_launch)
-        TW_TRY(launch_tensors(stage, pass, shared, first, tw_min(per_launch, count - first)));
+        TW_TRY(
+            launch_tensors(stage, pass, shared, tiles, first, tw_min(per_launch, count - first)));
+    return TALWEG_OK;
+}
+
+talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared)
+{
+    TW_TRY(tw_stage_launch_tiles(stage, pass, shared, (tw_span){0, stage->bank.tile_count}));
     if (pass == PASS_UPDATE)
         stage->bank.current = !stage->bank.current;
     return TALWEG_OK;

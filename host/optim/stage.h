@@ -5,6 +5,7 @@
 #include "device/kernel.h"
 #include "optim/group.h"
 #include "store/bank.h"
+#include "store/share.h"
 
 typedef enum {
     PASS_SORT,
@@ -63,6 +64,9 @@ typedef struct {
 
 /* One launch, or one for every BINDINGS_PER_LAUNCH tensors that are in the caller's buffers. */
 talweg_status tw_stage_launch(tw_stage *stage, tw_pass pass, const tw_shared_arguments *shared);
+/* The same for some of the bank's tiles. After updating all of them so, turn the progress over. */
+talweg_status tw_stage_launch_tiles(tw_stage *stage, tw_pass pass,
+                                    const tw_shared_arguments *shared, tw_span tiles);
 /* The update, after whatever its rule needs to know of whole tensors. */
 talweg_status tw_stage_update(tw_stage *stage, const tw_shared_arguments *shared);
 

@@ -5,11 +5,6 @@
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 
-static uint64_t held_count(const Ledger *ledger)
-{
-    return (uint64_t)ledger->held_high << 32 | ledger->held_low;
-}
-
 static talweg_status clear_report(talweg_optimizer *opt, size_t field)
 {
     const uint32_t none = 0;
@@ -32,7 +27,7 @@ talweg_status talweg_wait(talweg_optimizer *opt)
     if (!ledger.held_tensor)
         return TALWEG_OK;
     TW_TRY(clear_report(opt, offsetof(Ledger, held_tensor)));
-    const uint64_t count = held_count(&ledger) - opt->held_reported;
+    const uint64_t count = tw_held_count(&ledger) - opt->held_reported;
     opt->held_reported += count;
     return TW_FAIL(TALWEG_NONFINITE,
                    "%" PRIu64
@@ -104,7 +99,7 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     *out = (talweg_stats){
         .step = step,
         .skipped = ledger->skipped,
-        .held_back = held_count(ledger),
+        .held_back = tw_held_count(ledger),
         .lr = rate.lr * schedule_factor(rate.schedule, tw_max(step, 1) - 1),
         .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
         .loss_scale = ledger->loss_scale,

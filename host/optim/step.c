@@ -1,7 +1,7 @@
 /* The step, as the host enqueues it. Its cost follows the banks, not the tensors. */
 #include <stdlib.h>
 
-#include "optim/optimizer.h"
+#include "optim/sharded.h"
 
 static talweg_status upload_settings(talweg_optimizer *opt)
 {
@@ -83,26 +83,41 @@ talweg_status talweg_sit_out(talweg_tensor *tensor)
     return TALWEG_OK;
 }
 
-static talweg_status enqueue_step(talweg_optimizer *opt)
+static talweg_status get_ready(talweg_optimizer *opt, cl_uint wait_count, const cl_event *wait_list)
 {
+    if (wait_count > 0 && !wait_list)
+        return TW_FAIL(TALWEG_INVALID, "talweg_step_after: wait_list is NULL");
+    if (opt->displacement != ASCENDED)
+        TW_TRY(tw_check_in_place(opt, "step"));
+    TW_TRY(tw_catch_up(opt));
+    TW_TRY(tw_check_bindings(opt));
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         TW_TRY(tw_stage_compile_step(stage));
+    if (wait_count == 0)
+        return TALWEG_OK;
+    return TW_CL(clEnqueueBarrierWithWaitList, opt->device->queue, wait_count, wait_list, NULL);
+}
+
+static talweg_status enqueue_passes(talweg_optimizer *opt)
+{
     TW_TRY(tw_put_back(opt));
     TW_TRY(tw_run_pass(opt, PASS_SORT));
-    const bool measures = tw_measures_norm(opt);
-    if (measures)
+    if (tw_measures_norm(opt))
         TW_TRY(tw_decide_step(opt));
     const tw_shared_arguments shared = tw_shared_arguments_of(opt);
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         TW_TRY(tw_stage_update(stage, &shared));
+    return TALWEG_OK;
+}
 
+static void count_step(talweg_optimizer *opt)
+{
     opt->attempts++;
-    opt->last_step_measured = measures;
+    opt->last_step_measured = tw_measures_norm(opt);
     for (size_t i = 0; opt->someone_sits_out && i < opt->tensor_count; i++)
         if (opt->tensors[i]->sits_out)
             tw_set_resting(opt->tensors[i], opt->tensors[i]->frozen, false);
     opt->someone_sits_out = false;
-    return TALWEG_OK;
 }
 
 talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
@@ -111,21 +126,17 @@ talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
     if (done)
         *done = NULL;
     TW_REQUIRE(opt);
-    if (wait_count > 0)
-        TW_REQUIRE(wait_list);
-    if (opt->displacement != ASCENDED)
-        TW_TRY(tw_check_in_place(opt, "step"));
-    TW_TRY(tw_catch_up(opt));
-    TW_TRY(tw_check_bindings(opt));
+    talweg_status status = tw_begin_round(opt, CALL_STEP, get_ready(opt, wait_count, wait_list));
+    if (status == TALWEG_OK)
+        status = opt->shard ? tw_exchange_and_update(opt) : enqueue_passes(opt);
+    TW_TRY(tw_end_round(opt, status));
+    count_step(opt);
 
     cl_command_queue queue = opt->device->queue;
-    if (wait_count > 0)
-        TW_TRY(TW_CL(clEnqueueBarrierWithWaitList, queue, wait_count, wait_list, NULL));
-    TW_TRY(enqueue_step(opt));
     if (done)
         TW_TRY(TW_CL(clEnqueueMarkerWithWaitList, queue, 0, NULL, done));
     /* A driver may sit on commands, and another queue may be waiting for `done`. */
-    const talweg_status status = TW_CL(clFlush, queue);
+    status = TW_CL(clFlush, queue);
     if (status != TALWEG_OK && done) {
         clReleaseEvent(*done);
         *done = NULL;
@@ -145,5 +156,5 @@ talweg_status talweg_zero_grad(talweg_optimizer *opt)
     for (size_t i = 0; i < opt->tensor_count; i++)
         TW_TRY(tw_check_grad_writable(opt->tensors[i]));
     TW_TRY(tw_catch_up(opt));
-    return tw_run_pass(opt, PASS_ZERO_GRAD);
+    return opt->shard ? tw_clear_own_gradients(opt, true) : tw_run_pass(opt, PASS_ZERO_GRAD);
 }

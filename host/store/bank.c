@@ -9,6 +9,7 @@
 #include "store/format.h"
 
 enum {
+    POOLED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
     SPARSE_TILES_PER_UNIT = 4,
     GPU_ACCESS_BYTES = 16 /* a vector of the narrowest role should fill one */
 };
@@ -21,6 +22,11 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
                       .bound = model->bound,
                       .factored = tw_is_factored(model)};
     memcpy(bank->formats, model->formats, sizeof bank->formats);
+    bank->sharded = model->sharing != UNSHARED;
+    if (bank->sharded) {
+        bank->formats[ROLE_GRAD] = FORMAT_F32;
+        bank->bound &= ~POOLED_ROLES;
+    }
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (role != ROLE_ROWS)
             bank->profile.width = tw_max(bank->profile.width,
@@ -43,8 +49,9 @@ static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    if (tensor->bound != bank->bound || tw_is_factored(tensor) != bank->factored ||
-        memcmp(tensor->formats, bank->formats, sizeof bank->formats) != 0)
+    const talweg_tensor *model = bank->tensors[0];
+    if (tensor->bound != model->bound || tw_is_factored(tensor) != bank->factored ||
+        memcmp(tensor->formats, model->formats, sizeof model->formats) != 0)
         return false;
     /* Leaves room for an fp32 role, which an option may ask for later. */
     const uint64_t limit =
@@ -97,11 +104,34 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank)
     return roles;
 }
 
-uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
+static bool is_pooled(const tw_bank *bank, unsigned role)
+{
+    return bank->sharded && POOLED_ROLES & ROLE_BIT(role);
+}
+
+static unsigned space_in(const tw_bank *bank, unsigned role)
+{
+    return bank->sharded && role == ROLE_GRAD ? SPACE_STATE : SPACE_OF(role);
+}
+
+static uint64_t seen_bytes(const tw_bank *bank, unsigned role)
 {
     if (bank->bound & ROLE_BIT(role))
         return 0;
-    return tw_buffer_size(tw_format_size(bank->formats[role], bank->capacity[SPACE_OF(role)]));
+    return tw_buffer_size(
+        tw_format_size(bank->formats[role], bank->capacity[space_in(bank, role)]));
+}
+
+static uint64_t own_bytes(const tw_bank *bank, unsigned role)
+{
+    if (!is_pooled(bank, role) || bank->tensors[0]->bound & ROLE_BIT(role))
+        return 0;
+    return tw_buffer_size(tw_format_size(bank->tensors[0]->formats[role], bank->capacity[role]));
+}
+
+uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
+{
+    return seen_bytes(bank, role) + own_bytes(bank, role);
 }
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
@@ -115,7 +145,9 @@ talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
 {
     if (tensor->bound & ROLE_BIT(role))
         return tensor->bindings[role].view;
-    return (talweg_view){tensor->bank->roles[role].handle, tensor->offsets[SPACE_OF(role)]};
+    const tw_buffer *buffers =
+        is_pooled(tensor->bank, role) ? tensor->bank->own : tensor->bank->roles;
+    return (talweg_view){buffers[role].handle, tensor->offsets[SPACE_OF(role)]};
 }
 
 static void set_row(tw_bank *bank, size_t index, TensorRow row)
@@ -138,6 +170,11 @@ void tw_bank_refresh(talweg_tensor *tensor)
     row.entries = tensor->entries;
     row.roles = tensor->roles & ~tw_missing_roles(tensor);
     row.rests = tw_rests(tensor);
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        if (is_pooled(tensor->bank, role)) {
+            row.offsets[role] = tensor->offsets[space_in(tensor->bank, role)];
+            row.roles |= tensor->roles & ROLE_BIT(role);
+        }
     set_row(tensor->bank, tensor->index, row);
 }
 
@@ -233,12 +270,20 @@ talweg_status tw_bank_allocate(tw_bank *bank)
     return status;
 }
 
+static talweg_status provide(tw_buffer *buffer, talweg_device *device, uint64_t bytes)
+{
+    return buffer->handle || bytes == 0 ? TALWEG_OK : tw_buffer_create(buffer, device, bytes);
+}
+
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
 {
-    for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (roles & ~bank->bound & ROLE_BIT(role) && !bank->roles[role].handle)
-            TW_TRY(
-                tw_buffer_create(&bank->roles[role], bank->device, tw_bank_role_bytes(bank, role)));
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        if (!(roles & ROLE_BIT(role)))
+            continue;
+        TW_TRY(provide(&bank->roles[role], bank->device, seen_bytes(bank, role)));
+        if (is_pooled(bank, role))
+            TW_TRY(provide(&bank->own[role], bank->device, own_bytes(bank, role)));
+    }
     return TALWEG_OK;
 }
 
@@ -249,6 +294,8 @@ void tw_bank_release(tw_bank *bank)
             bank->tensors[i]->bank = NULL;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         tw_buffer_release(bank->device, &bank->roles[role]);
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        tw_buffer_release(bank->device, &bank->own[role]);
     tw_buffer_release(bank->device, &bank->scratch);
     tw_buffer_release(bank->device, &bank->tiles);
     tw_buffer_release(bank->device, &bank->table);

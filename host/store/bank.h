@@ -4,10 +4,6 @@
 
 #include "store/tensor.h"
 
-enum {
-    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
-};
-
 typedef struct tw_bank {
     talweg_device *device;
     tw_profile profile;
@@ -21,6 +17,10 @@ typedef struct tw_bank {
     size_t tile_count;
 
     tw_buffer roles[ROLE_COUNT];
+    /* The kernels of a sharded bank see the ranks' mean gradient, in fp32 and for its shares alone,
+     * and the union of their masks. This rank's own are here, unless they are bound. */
+    bool sharded;
+    tw_buffer own[BINDABLE_ROLES];
     tw_buffer tiles; /* each tile's tensor */
     tw_buffer table; /* each tensor's TensorRow */
     tw_buffer scratch;
@@ -43,6 +43,7 @@ talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
 /* The roles that some tensor has, and those that all have. */
 uint32_t tw_bank_roles(const tw_bank *bank);
 uint32_t tw_bank_shared_roles(const tw_bank *bank);
+/* With this rank's own, in a sharded bank. */
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
 uint64_t tw_bank_table_bytes(const tw_bank *bank);
 

@@ -46,9 +46,9 @@ static talweg_status keep_columns(const talweg_tensor *to, const talweg_tensor *
     const talweg_view source = tw_view(old, ROLE_COL_VAR), target = tw_view(to, ROLE_COL_VAR);
     if (to->count == 0 || old->count == 0)
         return TALWEG_OK;
-    return TW_CL(clEnqueueCopyBuffer, to->bank->device->queue, source.buffer, target.buffer,
-                 source.offset * sizeof(float), target.offset * sizeof(float),
-                 tw_row_length(to) * sizeof(float), 0, NULL, NULL);
+    return tw_copy_bytes(to->bank->device, target.buffer, target.offset * sizeof(float),
+                         source.buffer, source.offset * sizeof(float),
+                         tw_row_length(to) * sizeof(float));
 }
 
 talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,6 +66,15 @@ void tw_tensor_destroy(talweg_tensor *tensor)
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         tw_binding_release(&tensor->bindings[role]);
     free(tensor);
+}
+
+tw_shape_text tw_format_shape(size_t rank, const size_t *shape)
+{
+    tw_shape_text out = {"a scalar"};
+    for (size_t i = 0, length = 0; i < rank; i++)
+        length +=
+            snprintf(out.text + length, sizeof out.text - length, "%s%zu", i ? "x" : "", shape[i]);
+    return out;
 }
 
 size_t tw_row_length(const talweg_tensor *tensor)

@@ -13,6 +13,24 @@ typedef struct {
     tw_extent extent;
 } tw_binding;
 
+enum {
+    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+};
+
+/* How the ranks of a job divide a tensor's state. */
+typedef enum {
+    UNSHARED,
+    SHARED_EVENLY,
+    SHARED_WHOLE
+} tw_sharing;
+
+/* Whether a tensor takes the step under way, where the ranks have had to settle it. */
+typedef enum {
+    UNDECIDED,
+    CALLED_IN,
+    SENT_OUT
+} tw_verdict;
+
 struct talweg_tensor {
     talweg_optimizer *owner;
     const char *name;
@@ -20,6 +38,11 @@ struct talweg_tensor {
     size_t rank, shape[TALWEG_MAX_RANK];
     size_t count;
     size_t share_begin, share_count; /* the elements that this process updates and has state for */
+    tw_sharing sharing;
+    size_t share_stride; /* the most that one rank has, with padding */
+    int holder;          /* the rank that has the first element */
+    tw_verdict verdict;
+    bool displaced; /* the last swap or ascent sent it to the other ranks */
 
     uint8_t formats[ROLE_COUNT];
     uint32_t roles; /* a ROLE_BIT for each that it has */
@@ -40,6 +63,13 @@ talweg_status tw_check_name(const char *kind, const char *name);
 talweg_status tw_tensor_create(talweg_tensor **out, const char *name, size_t rank,
                                const size_t *shape);
 void tw_tensor_destroy(talweg_tensor *tensor);
+
+typedef struct {
+    char text[TALWEG_MAX_RANK * 21 + 1];
+} tw_shape_text;
+
+/* "256x784" */
+tw_shape_text tw_format_shape(size_t rank, const size_t *shape);
 
 static inline size_t tw_row_count(const talweg_tensor *tensor)
 {
@@ -80,7 +110,8 @@ static inline bool tw_has_role(const talweg_tensor *tensor, unsigned role)
 
 static inline bool tw_rests(const talweg_tensor *tensor)
 {
-    return tensor->frozen || tensor->sits_out;
+    return tensor->frozen ||
+           (tensor->verdict == UNDECIDED ? tensor->sits_out : tensor->verdict == SENT_OUT);
 }
 
 /* The bound roles that are still waiting for a buffer. */

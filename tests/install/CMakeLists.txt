@@ -4,6 +4,12 @@ set_tests_properties(
   install PROPERTIES LABELS outside
                      ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
 
+if(TARGET talweg_mpi)
+  # So that clang-tidy knows its flags.
+  add_library(install_consumer OBJECT consumer/sharded.c)
+  target_link_libraries(install_consumer PRIVATE Talweg::mpi)
+endif()
+
 add_test(NAME quickstart COMMAND talweg-quickstart)
 set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "a = 3\\.000, b = -2\\.000\n$")
 

@@ -33,7 +33,7 @@ cmake --install "$build" --prefix prefix
 exports_only_talweg_symbols --dynamic "$libdir/libtalweg.so"
 exports_only_talweg_symbols --extern-only "$libdir/libtalweg.a"
 
-cp "$source/tests/install/consumer/CMakeLists.txt" "$source/examples/quickstart.c" .
+cp "$source/tests/install/consumer"/* "$source/examples/quickstart.c" .
 cmake -B . -DCMAKE_PREFIX_PATH="$work/prefix"
 cmake --build .
 learns ./cmake-shared
@@ -43,6 +43,16 @@ read -ra shared < <(pkg-config --cflags --libs talweg)
 read -ra static < <(pkg-config --cflags --libs --static talweg)
 "$CC" quickstart.c -o pkg-config-shared "${shared[@]}" -Wl,-rpath,"$libdir"
 learns ./pkg-config-shared
+
+if ldd "$libdir/libtalweg.so" | grep -i mpi; then
+    fail "the core must not link MPI"
+fi
+if [[ -e $build/lib/libtalweg_mpi.so ]]; then
+    read -ra mpi < <(pkg-config --cflags --libs talweg-mpi)
+    "$CC" sharded.c -o pkg-config-mpi "${mpi[@]}" -Wl,-rpath,"$libdir"
+    ./pkg-config-mpi | grep "call MPI_Init first"
+    ./cmake-mpi | grep "call MPI_Init first"
+fi
 
 rm "$libdir"/libtalweg.so*
 "$CC" quickstart.c -o pkg-config-static "${static[@]}"

@@ -97,6 +97,11 @@ static bool fails(const char *name, long *count)
     X(clEnqueueCopyBuffer, copies, false,                                                          \
       (cl_command_queue q, cl_mem a, cl_mem b, size_t c, size_t d, size_t e, WAIT_LIST),           \
       (q, a, b, c, d, e, n, list, event))                                                          \
+    X(clEnqueueFillBuffer, copies, false,                                                          \
+      (cl_command_queue q, cl_mem a, const void *b, size_t c, size_t d, size_t e, WAIT_LIST),      \
+      (q, a, b, c, d, e, n, list, event))                                                          \
+    X(clEnqueueUnmapMemObject, copies, false, (cl_command_queue q, cl_mem a, void *b, WAIT_LIST),  \
+      (q, a, b, n, list, event))                                                                   \
     X(clEnqueueBarrierWithWaitList, others, false, (cl_command_queue q, WAIT_LIST),                \
       (q, n, list, event))                                                                         \
     X(clEnqueueMarkerWithWaitList, others, false, (cl_command_queue q, WAIT_LIST),                 \
@@ -189,6 +194,22 @@ static cl_int on_clFinish(cl_command_queue queue)
     return fails("clFinish", &counts.waits) ? CL_OUT_OF_RESOURCES : code;
 }
 
+static void *on_clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks,
+                                   cl_map_flags flags, size_t offset, size_t size, WAIT_LIST,
+                                   cl_int *code)
+{
+    counts.waits += blocks != 0;
+    if (fails("clEnqueueMapBuffer", &counts.copies)) {
+        if (code)
+            *code = CL_MAP_FAILURE;
+        return NULL;
+    }
+    void *mapped = driver->clEnqueueMapBuffer(queue, buffer, blocks, flags, offset, size, n, list,
+                                              event, code);
+    live_handles += mapped && event;
+    return mapped;
+}
+
 static cl_int on_clGetDeviceInfo(cl_device_id device, cl_device_info key, ANSWER)
 {
     if (fails("clGetDeviceInfo", &counts.others))
@@ -226,6 +247,7 @@ cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch *target_dispatch,
     /* clang-format off */
     static const cl_icd_dispatch hooks = {
         .clFinish = on_clFinish,
+        .clEnqueueMapBuffer = on_clEnqueueMapBuffer,
         .clGetDeviceInfo = on_clGetDeviceInfo,
         EACH_PLAIN_CALL(HOOK) EACH_ENQUEUE(HOOK) EACH_CREATE(HOOK) EACH_HANDLE(HOOK_BOTH)
     };

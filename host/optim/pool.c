@@ -1,0 +1,49 @@
+/* One ledger for all ranks. Every step keeps it so, and any rank can read its statistics alone. */
+#include "optim/sharded.h"
+
+enum {
+    SCALES = 4, /* of a sum of squares */
+    PARTIALS_AT_ONCE = TW_SCRATCH_ELEMENTS / SCALES
+};
+
+talweg_status tw_pool_partials(talweg_optimizer *opt)
+{
+    tw_team *team = tw_team_of(opt);
+    double sums[SCALES] = {0};
+    for (size_t first = 0; first < opt->partial_count; first += PARTIALS_AT_ONCE) {
+        const size_t count = tw_min(opt->partial_count - first, PARTIALS_AT_ONCE);
+        TW_TRY(tw_read_bytes(opt->device, opt->partials.handle, first * sizeof(cl_float4),
+                             team->scratch, count * sizeof(cl_float4)));
+        for (size_t i = 0; i < count * SCALES; i++)
+            sums[i % SCALES] += team->scratch[i];
+    }
+    TW_TRY(tw_all_reduce(team, sums, SCALES, TALWEG_SUM_OF_DOUBLES));
+    const float total[SCALES] = {(float)sums[0], (float)sums[1], (float)sums[2], (float)sums[3]};
+    return tw_write_bytes(opt->device, opt->partials.handle, 0, total,
+                          opt->partial_count ? sizeof total : 0);
+}
+
+talweg_status tw_adopt_ledger(talweg_optimizer *opt, size_t end)
+{
+    Ledger ledger;
+    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, end));
+    TW_TRY(tw_broadcast(tw_team_of(opt), &ledger, end));
+    return tw_write_bytes(opt->device, opt->ledger.handle, 0, &ledger, end);
+}
+
+talweg_status tw_pool_held(talweg_optimizer *opt, const Ledger *before)
+{
+    Ledger ledger;
+    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
+    double held = (double)(tw_held_count(&ledger) - tw_held_count(before));
+    uint64_t tensor = held > 0 ? ledger.held_tensor : 0;
+    TW_TRY(tw_all_reduce(tw_team_of(opt), &held, 1, TALWEG_SUM_OF_DOUBLES));
+    if (held == 0)
+        return TALWEG_OK;
+    TW_TRY(tw_all_reduce(tw_team_of(opt), &tensor, 1, TALWEG_MAX_OF_UINT64S));
+    const uint64_t total = tw_held_count(before) + (uint64_t)held;
+    ledger.held_low = (uint32_t)total;
+    ledger.held_high = total >> 32;
+    ledger.held_tensor = tensor;
+    return tw_write_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger);
+}

@@ -1,0 +1,97 @@
+/* Joining after talweg_allocate. Each stage is built again for its shares, and takes over the
+ * buffers that the caller may have views of. */
+#include <stdlib.h>
+
+#include "optim/sharded.h"
+#include "shard/whole.h"
+
+/* In the order of the tensors, which talweg_select_rows may have upset, and with room for the
+ * places that they have now. */
+static talweg_status plan_again(tw_stage **out, talweg_optimizer *opt, const tw_bank *old)
+{
+    talweg_tensor **tensors = malloc(old->tensor_count * sizeof(talweg_tensor *));
+    if (!tensors)
+        return TW_OUT_OF_MEMORY();
+    size_t count = 0;
+    for (size_t i = 0; i < opt->allocated_count; i++)
+        if (opt->tensors[i]->bank == old)
+            tensors[count++] = opt->tensors[i];
+    const talweg_status status = tw_plan_stages(out, opt, tensors, count);
+    free(tensors);
+    for (unsigned role = 0; *out && role < BINDABLE_ROLES; role++)
+        (*out)->bank.capacity[role] = old->capacity[role];
+    return status;
+}
+
+static talweg_status take_state(tw_team *team, const talweg_tensor *tensor,
+                                const talweg_tensor *old)
+{
+    for (unsigned role = BINDABLE_ROLES; role < ROLE_COUNT; role++)
+        if (tw_has_role(tensor, role))
+            TW_TRY(tw_spread_codes(team, tensor, role, old));
+    Progress progress;
+    TW_TRY(tw_read_progress(old->bank, old->index, 1, &progress));
+    TW_TRY(tw_broadcast(team, &progress, sizeof progress));
+    return tw_write_progress(tensor->bank, tensor->index, 1, &progress);
+}
+
+static talweg_status rebuild(talweg_optimizer *opt, tw_stage **stages, const tw_stage *old_stages,
+                             const talweg_tensor *old)
+{
+    TW_TRY(tw_divide(opt, 0, opt->allocated_count));
+    tw_stage **end = stages;
+    for (const tw_stage *stage = old_stages; stage; stage = stage->next, end = &(*end)->next)
+        TW_TRY(plan_again(end, opt, &stage->bank));
+    TW_TRY(tw_build_stages(opt, *stages));
+    for (size_t i = 0; i < opt->allocated_count; i++)
+        TW_TRY(take_state(tw_team_of(opt), opt->tensors[i], &old[i]));
+    return tw_attach_stages(opt, *stages);
+}
+
+static void swap_buffers(tw_buffer *a, tw_buffer *b)
+{
+    const tw_buffer buffer = *a;
+    *a = *b;
+    *b = buffer;
+}
+
+static void keep_places(talweg_tensor *tensor, const talweg_tensor *old)
+{
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        tensor->offsets[role] = old->offsets[role];
+    tw_bank_refresh(tensor);
+}
+
+static void take_viewed_buffers(tw_stage *stage, tw_stage *old)
+{
+    for (; stage; stage = stage->next, old = old->next) {
+        swap_buffers(&stage->bank.roles[ROLE_PARAM], &old->bank.roles[ROLE_PARAM]);
+        swap_buffers(&stage->bank.own[ROLE_GRAD], &old->bank.roles[ROLE_GRAD]);
+        swap_buffers(&stage->bank.own[ROLE_ROWS], &old->bank.roles[ROLE_ROWS]);
+    }
+}
+
+talweg_status tw_reshard(talweg_optimizer *opt)
+{
+    talweg_tensor *old = calloc(opt->allocated_count + 1, sizeof *old);
+    if (!old)
+        return TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < opt->allocated_count; i++)
+        old[i] = *opt->tensors[i];
+    tw_stage *stages = NULL, *old_stages = opt->stages;
+    opt->stages = NULL;
+    const talweg_status status = rebuild(opt, &stages, old_stages, old);
+    if (status == TALWEG_OK) {
+        take_viewed_buffers(stages, old_stages);
+        for (size_t i = 0; i < opt->allocated_count; i++)
+            keep_places(opt->tensors[i], &old[i]);
+        tw_stage_destroy(old_stages);
+    } else {
+        tw_stage_destroy(stages);
+        opt->stages = old_stages;
+        for (size_t i = 0; i < opt->allocated_count; i++)
+            *opt->tensors[i] = old[i];
+    }
+    free(old);
+    return status;
+}

@@ -1,0 +1,61 @@
+/* Data-parallel training with sharded state, whatever carries the bytes. mpi.h does it over MPI.
+ *
+ * Once an optimizer has joined, some of its calls are collective: every rank makes them, in the
+ * same order, and if one rank fails, all do. They are talweg_allocate, the steps, talweg_ascend,
+ * both swaps, the saves and loads, talweg_set_steps, talweg_optimizer_destroy, talweg_read of a
+ * sharded role, and talweg_write of any role but "grad" and "row_mask", which takes rank 0's
+ * values. */
+#ifndef TALWEG_SHARD_H
+#define TALWEG_SHARD_H
+
+#include <talweg/talweg.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TALWEG_MAX_PROCESSES 16384
+
+/* This rank's gradients are means over `count` samples, from the next step on, and weigh
+ * accordingly. It starts at 1. With 0 they are not read. */
+TALWEG_API talweg_status talweg_set_samples(talweg_optimizer *opt, uint64_t count);
+/* Collective. Gives every rank the parameters of rank 0, which has changed them in its buffers. */
+TALWEG_API talweg_status talweg_broadcast_params(talweg_optimizer *opt);
+
+/* The rest is for a library that brings a transport. */
+
+typedef struct {
+    int rank, size;
+    int node_rank; /* among the ranks on this machine */
+} talweg_place;
+
+typedef enum {
+    TALWEG_MAX_OF_UINT64S,
+    TALWEG_SUM_OF_DOUBLES,
+    TALWEG_OR_OF_BYTES,
+} talweg_reduction;
+
+/* Each works as its namesake in MPI and blocks. It returns NULL, or what went wrong. */
+typedef struct {
+    /* Makes a channel of Talweg's own among the ranks of `source`. */
+    const char *(*open)(uintptr_t *channel, talweg_place *place, void *source);
+    void (*close)(uintptr_t channel);
+    const char *(*broadcast)(uintptr_t channel, void *data, int bytes, int root);
+    const char *(*all_reduce)(uintptr_t channel, void *data, int count, talweg_reduction how);
+    const char *(*reduce_scatter)(uintptr_t channel, const float *all, float *mine,
+                                  const int *counts);
+    const char *(*all_gather)(uintptr_t channel, const void *mine, int my_bytes, void *all,
+                              const int *bytes, const int *offsets);
+} talweg_transport;
+
+/* As talweg_mpi_device_open and talweg_mpi_join. */
+TALWEG_API talweg_status talweg_device_open_among(talweg_device **out, const char *selector,
+                                                  const talweg_transport *transport, void *source);
+TALWEG_API talweg_status talweg_join(talweg_optimizer *opt, const talweg_transport *transport,
+                                     void *source, const char *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,81 @@
+/* Between a tensor and a bucket's lanes. A work-group takes one tile of one lane. */
+
+typedef struct {
+    uint lane;
+    uint begin, end;     /* within the piece */
+    ulong first;         /* the piece's first element in the tensor, which may be past its end */
+    global uchar *bytes; /* the piece in the bucket */
+} Stretch;
+
+INLINE Stretch find_stretch(Piece piece, global uchar *bucket)
+{
+    const uint tiles = (piece.length + TILE_SIZE - 1) / TILE_SIZE;
+    const uint lane = get_group_id(0) / tiles, begin = get_group_id(0) % tiles * TILE_SIZE;
+    return (Stretch){lane, begin, min(begin + TILE_SIZE, piece.length),
+                     piece.first + (ulong)lane * piece.stride,
+                     bucket + piece.at + lane * piece.pitch};
+}
+
+#define FOR_EACH_VECTOR(i, stretch)                                                                \
+    for (uint i = (stretch).begin + get_local_id(0) * WIDTH; i < (stretch).end;                    \
+         i += get_local_size(0) * WIDTH)
+
+/* How much of a vector lies inside the tensor. */
+INLINE uint inside(Piece piece, ulong element)
+{
+    return element + WIDTH <= piece.count ? WIDTH
+           : element < piece.count        ? piece.count - element
+                                          : 0;
+}
+
+INLINE vec load_gradient(Piece piece, global const uchar *grad, ulong element)
+{
+    const ulong at = piece.tensor_offset + element;
+    if (piece.format == FORMAT_F32)
+        return as_vec(load_uint((global const uint *)grad + at, true, inside(piece, element)));
+    const svec bits = load_ushort((global const ushort *)grad + at, true, inside(piece, element));
+    return piece.format == FORMAT_BF16 ? from_bf16(bits) : from_f16(bits);
+}
+
+INLINE ivec unmasked(Piece piece, global const uchar *mask, uint element)
+{
+    uint row = element / piece.row_length;
+    lanes_of_uint live;
+    for (uint i = 0; i < WIDTH; i++) {
+        row += element + i == (row + 1) * piece.row_length;
+        live.lane[i] = i < inside(piece, element) && mask[piece.mask_offset + row] ? ~0U : 0;
+    }
+    return as_ivec(live.whole);
+}
+
+/* What has no weight, or is masked out, may hold anything and is not multiplied. */
+kernel void pack_gradient(Piece piece, global uchar *bucket, global const uchar *grad,
+                          global const uchar *mask)
+{
+    const Stretch stretch = find_stretch(piece, bucket);
+    FOR_EACH_VECTOR (i, stretch) {
+        vec g = 0;
+        if (piece.weight != 0)
+            g = piece.weight * load_gradient(piece, grad, stretch.first + i);
+        if (mask)
+            g = unmasked(piece, mask, stretch.first + i) ? g : (vec)0;
+        *(global vec *)((global float *)stretch.bytes + i) = g;
+    }
+}
+
+kernel void unpack_params(Piece piece, global uchar *bucket, global uchar *param)
+{
+    const Stretch stretch = find_stretch(piece, bucket);
+    if (stretch.lane == piece.own_lane)
+        return;
+    FOR_EACH_VECTOR (i, stretch) {
+        const ulong at = piece.tensor_offset + stretch.first + i;
+        const uint count = inside(piece, stretch.first + i);
+        if (piece.format == FORMAT_F32)
+            store_uint((global uint *)param + at, true, count,
+                       *(global uvec *)((global uint *)stretch.bytes + i));
+        else
+            store_ushort((global ushort *)param + at, true, count,
+                         *(global svec *)((global ushort *)stretch.bytes + i));
+    }
+}
