@@ -193,13 +193,18 @@ talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
     return TALWEG_OK;
 }
 
+static bool is_new_and_bound(const talweg_tensor *tensor)
+{
+    return tensor->id >= tensor->owner->allocated_count && tensor->bound & ROLE_BIT(ROLE_PARAM);
+}
+
 static talweg_status allocate(tw_stage **stages, talweg_optimizer *opt)
 {
     TW_TRY(tw_check_in_place(opt, "allocate"));
     TW_TRY(tw_check_alike(opt));
     TW_TRY(plan_new_stages(stages, opt));
     TW_TRY(tw_build_stages(opt, *stages));
-    TW_TRY(tw_broadcast_params(opt, opt->allocated_count, true));
+    TW_TRY(tw_broadcast_params(opt, is_new_and_bound));
     return tw_attach_stages(opt, *stages);
 }
 

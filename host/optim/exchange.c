@@ -10,17 +10,17 @@ static bool steps(const talweg_tensor *tensor)
 static bool has_average(const talweg_tensor *tensor)
 {
     return tensor->roles & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE)) &&
-           !(tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM));
+           tw_has_params(tensor);
 }
 
 static bool is_displaced(const talweg_tensor *tensor)
 {
-    return tensor->displaced;
+    return tensor->displaced && tw_has_params(tensor);
 }
 
 static bool is_displaced_and_rests(const talweg_tensor *tensor)
 {
-    return tensor->displaced && tw_rests(tensor);
+    return is_displaced(tensor) && tw_rests(tensor);
 }
 
 static talweg_status plan(talweg_optimizer *opt, tw_travels *travels)

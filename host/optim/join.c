@@ -67,7 +67,7 @@ static talweg_status start_from_first_rank(talweg_optimizer *opt)
 {
     TW_TRY(tw_commit_round(opt));
     TW_TRY(adopt_run(opt));
-    return tw_broadcast_params(opt, 0, false);
+    return tw_broadcast_params(opt, NULL);
 }
 
 void tw_leave(talweg_optimizer *opt)

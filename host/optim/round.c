@@ -9,17 +9,14 @@ talweg_status tw_check_untorn(const talweg_optimizer *opt)
                                    "go back to a checkpoint with talweg_load");
 }
 
-talweg_status tw_broadcast_params(talweg_optimizer *opt, size_t first, bool only_bound)
+talweg_status tw_broadcast_params(talweg_optimizer *opt, tw_travels *travels)
 {
     if (!opt->shard)
         return TALWEG_OK;
     talweg_status status = TALWEG_OK;
-    for (size_t i = first; i < opt->tensor_count && status == TALWEG_OK; i++) {
-        const talweg_tensor *tensor = opt->tensors[i];
-        const bool bound = tensor->bound & ROLE_BIT(ROLE_PARAM);
-        if (tensor->bank && (bound ? tw_view(tensor, ROLE_PARAM).buffer != NULL : !only_bound))
-            status = tw_relay_broadcast(&opt->shard->relay, tensor);
-    }
+    for (size_t i = 0; i < opt->tensor_count && status == TALWEG_OK; i++)
+        if (tw_has_params(opt->tensors[i]) && (!travels || travels(opt->tensors[i])))
+            status = tw_relay_broadcast(&opt->shard->relay, opt->tensors[i]);
     tw_relay_abandon(&opt->shard->relay);
     return status;
 }
@@ -28,7 +25,7 @@ static talweg_status broadcast_all(talweg_optimizer *opt)
 {
     TW_TRY(tw_check_in_place(opt, "broadcast the parameters"));
     TW_TRY(tw_check_alike(opt));
-    return tw_broadcast_params(opt, 0, false);
+    return tw_broadcast_params(opt, NULL);
 }
 
 talweg_status talweg_broadcast_params(talweg_optimizer *opt)
@@ -73,6 +70,21 @@ static talweg_status weigh_ranks(talweg_optimizer *opt)
     return sums[1] > 0 ? call_in_sitters(opt) : TALWEG_OK;
 }
 
+static bool is_new(const talweg_tensor *tensor)
+{
+    return !tensor->started;
+}
+
+/* The caller may have filled them through their views. */
+static talweg_status start_new_tensors(talweg_optimizer *opt)
+{
+    TW_TRY(tw_broadcast_params(opt, is_new));
+    TW_TRY(tw_agree(tw_team_of(opt), TALWEG_OK));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->started |= tw_has_params(opt->tensors[i]);
+    return TALWEG_OK;
+}
+
 talweg_status tw_begin_round(talweg_optimizer *opt, tw_call call, talweg_status checked)
 {
     tw_shard *shard = opt->shard;
@@ -84,10 +96,7 @@ talweg_status tw_begin_round(talweg_optimizer *opt, tw_call call, talweg_status 
     TW_TRY(tw_check_alike(opt));
     if (call == CALL_STEP || call == CALL_ASCEND)
         TW_TRY(weigh_ranks(opt));
-    /* The caller may have filled them through their views. */
-    TW_TRY(tw_broadcast_params(opt, shard->started_count, false));
-    shard->started_count = opt->allocated_count;
-    return TALWEG_OK;
+    return start_new_tensors(opt);
 }
 
 talweg_status tw_commit_round(talweg_optimizer *opt)

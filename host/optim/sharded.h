@@ -9,14 +9,18 @@ typedef struct tw_shard {
     tw_team team;
     tw_relay relay;
     tw_plan even, whole;
-    size_t started_count; /* tensors that have been through a round, from rank 0's parameters */
-    bool committed;       /* the round under way has begun to change the tensors */
-    bool torn;            /* a round failed after that */
+    bool committed; /* the round under way has begun to change the tensors */
+    bool torn;      /* a round failed after that */
 } tw_shard;
 
 static inline tw_team *tw_team_of(const talweg_optimizer *opt)
 {
     return opt->shard ? &opt->shard->team : NULL;
+}
+
+static inline bool tw_has_params(const talweg_tensor *tensor)
+{
+    return tensor->bank && !(tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM));
 }
 
 /* These do nothing for an optimizer that is not sharded. */
@@ -40,8 +44,9 @@ talweg_status tw_end_round(talweg_optimizer *opt, talweg_status status);
 /* Before the round's first change. */
 talweg_status tw_commit_round(talweg_optimizer *opt);
 talweg_status tw_check_untorn(const talweg_optimizer *opt);
-/* Collective: rank 0's parameters, for the allocated tensors from `first`. */
-talweg_status tw_broadcast_params(talweg_optimizer *opt, size_t first, bool only_bound);
+/* Collective: rank 0's parameters, for the tensors that have any. A NULL `travels` is all of them.
+ */
+talweg_status tw_broadcast_params(talweg_optimizer *opt, tw_travels *travels);
 
 /* exchange.c */
 

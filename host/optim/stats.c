@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "base/array.h"
-#include "optim/optimizer.h"
 #include "optim/schedule.h"
+#include "optim/sharded.h"
 
 static talweg_status clear_report(talweg_optimizer *opt, size_t field)
 {
@@ -108,10 +108,9 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     return TALWEG_OK;
 }
 
-talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats)
+static talweg_status write_stats(talweg_optimizer *opt, talweg_stats *stats)
 {
-    TW_REQUIRE(opt);
-    TW_REQUIRE(stats);
+    TW_TRY(tw_broadcast(tw_team_of(opt), stats, sizeof *stats));
     if (stats->step > INT64_MAX || stats->skipped > INT64_MAX || stats->streak > INT32_MAX)
         return TW_FAIL(TALWEG_INVALID,
                        "step and skipped must be below 2^63, and streak below 2^31");
@@ -132,6 +131,15 @@ talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stat
     opt->attempts = stats->step + stats->skipped;
     opt->held_reported = stats->held_back;
     return TALWEG_OK;
+}
+
+talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(stats);
+    talweg_stats copy = *stats;
+    tw_begin_call(tw_team_of(opt), CALL_WRITE_STATS, 0);
+    return tw_agree(tw_team_of(opt), write_stats(opt, &copy));
 }
 
 talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt)

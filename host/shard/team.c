@@ -11,6 +11,7 @@ static const char *const call_names[] = {
     [CALL_READ] = "talweg_read",
     [CALL_WRITE] = "talweg_write",
     [CALL_SET_STEPS] = "talweg_set_steps",
+    [CALL_WRITE_STATS] = "talweg_stats_write",
     [CALL_STEP] = "talweg_step",
     [CALL_ASCEND] = "talweg_ascend",
     [CALL_SWAP_IN] = "talweg_swap_in_average",

@@ -20,6 +20,7 @@ typedef enum {
     CALL_READ,
     CALL_WRITE,
     CALL_SET_STEPS,
+    CALL_WRITE_STATS,
     CALL_STEP,
     CALL_ASCEND,
     CALL_SWAP_IN,

@@ -42,6 +42,7 @@ struct talweg_tensor {
     size_t share_stride; /* the most that one rank has, with padding */
     int holder;          /* the rank that has the first element */
     tw_verdict verdict;
+    bool started;   /* from rank 0's parameters */
     bool displaced; /* the last swap or ascent sent it to the other ranks */
 
     uint8_t formats[ROLE_COUNT];

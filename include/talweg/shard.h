@@ -2,9 +2,9 @@
  *
  * Once an optimizer has joined, some of its calls are collective: every rank makes them, in the
  * same order, and if one rank fails, all do. They are talweg_allocate, the steps, talweg_ascend,
- * both swaps, the saves and loads, talweg_set_steps, talweg_optimizer_destroy, talweg_read of a
- * sharded role, and talweg_write of any role but "grad" and "row_mask", which takes rank 0's
- * values. */
+ * both swaps, the saves and loads, talweg_optimizer_destroy, and talweg_read of a sharded role. So
+ * are talweg_set_steps, talweg_stats_write and talweg_write of any role but "grad" and "row_mask",
+ * which take rank 0's values. */
 #ifndef TALWEG_SHARD_H
 #define TALWEG_SHARD_H
 

@@ -2,6 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include <talweg/host.h>
+
 #include "shard/parts.h"
 #include "shard/spy.h"
 
@@ -188,6 +190,7 @@ START_TEST(writes_take_the_values_of_rank_0)
         /* A tie, which bf16 rounds one way with a master and the other way without. */
         fill_role(tensor_named(opt, "wide"), "master", 1.00390625F + rank);
         OK(talweg_set_steps(big, 5 + rank));
+        OK(talweg_stats_write(opt, &(talweg_stats){.step = 5 + rank}));
         free(values);
     }
     ASSERT_TWINS(pair, 0);
@@ -311,6 +314,30 @@ START_TEST(bound_buffers_start_from_rank_0_and_are_not_overrun)
 }
 END_TEST
 
+START_TEST(host_memory_can_be_lent)
+{
+    talweg_optimizer *opt = new_optimizer("adamw weight_decay=0 lr=0.25");
+    OK(talweg_mpi_join(opt, MPI_COMM_WORLD, NULL));
+    float params[100], grad[COUNT(params)];
+    talweg_tensor *w = add_vector(opt, "w", COUNT(params), NULL);
+    OK(talweg_bind(w, "param", NULL, 0));
+    OK(talweg_bind(w, "grad", NULL, 0));
+    OK(talweg_allocate(opt));
+    for (size_t i = 0; i < COUNT(params); i++) {
+        params[i] = (float)(1 + my_rank);
+        grad[i] = 1;
+    }
+    talweg_loan *loan;
+    OK(talweg_lend(&loan, opt, &(talweg_host_tensor){w, params, am_last() ? grad : NULL}, 1));
+    OK(talweg_step(opt));
+    OK(talweg_reclaim(loan));
+    /* Adam's first step is the rate. */
+    for (size_t i = 0; i < COUNT(params); i++)
+        ck_assert_float_eq_tol(params[i], 0.75F, 1e-6F);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 START_TEST(a_communicator_can_be_part_of_the_job_and_is_left_alone)
 {
     MPI_Comm part;
@@ -353,5 +380,6 @@ void add_feature_tests(Suite *suite)
     tcase_add_test(tests, more_tensors_can_be_allocated_later);
     tcase_add_test(tests, a_run_can_join_late_and_keeps_its_views);
     tcase_add_test(tests, bound_buffers_start_from_rank_0_and_are_not_overrun);
+    tcase_add_test(tests, host_memory_can_be_lent);
     tcase_add_test(tests, a_communicator_can_be_part_of_the_job_and_is_left_alone);
 }
