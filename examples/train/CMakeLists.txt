@@ -5,6 +5,10 @@ add_library(example_train STATIC ${sources})
 talweg_embed(example_train train_kernels source_ ${CMAKE_CURRENT_SOURCE_DIR}
              ${CMAKE_CURRENT_SOURCE_DIR}/train.cl)
 target_link_libraries(example_train PUBLIC example_common PkgConfig::Jansson)
+if(TARGET Talweg::mpi)
+  target_link_libraries(example_train PRIVATE Talweg::mpi)
+  target_compile_definitions(example_train PRIVATE WITH_MPI)
+endif()
 
 add_executable(talweg-train main.c)
 target_link_libraries(talweg-train PRIVATE example_train)

@@ -2,6 +2,7 @@
 
 #include <clblast_c.h>
 
+#include "ranks.h"
 #include "train_kernels.h"
 
 bool engine_open(engine *out, const char *selector)
@@ -17,7 +18,7 @@ bool engine_open(engine *out, const char *selector)
         [NARROW_BF16] = "narrow_bf16",
         [NARROW_F16] = "narrow_f16",
     };
-    TRY_TALWEG(talweg_device_open(&out->device, selector));
+    TRY_TALWEG(ranks_open_device(&out->device, selector));
     TRY_TALWEG(talweg_tune_clblast(out->device));
     return create_kernels(out->kernels, out->device, source_train, "", names, KERNEL_COUNT);
 }

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "ranks.h"
+
 /* Atomic, since one of the driver's threads may take the signal. */
 static atomic_int caught;
 
@@ -21,7 +23,7 @@ void interrupt_defer(void)
 
 bool interrupt_pending(void)
 {
-    return caught != 0;
+    return ranks_sum(caught) != 0;
 }
 
 void interrupt_deliver(void)

@@ -4,6 +4,7 @@
 
 #include "checkpoint.h"
 #include "interrupt.h"
+#include "ranks.h"
 #include "report.h"
 
 enum {
@@ -85,21 +86,34 @@ static bool train(const settings *given)
     report out = {0};
     const bool ok =
         trainer_open(&run, given) && begin(&start, &run, &out) && run_epochs(&run, &out, start);
+    if (!ok)
+        ranks_fail();
     report_close(&out);
     trainer_close(&run);
-    if (ok)
-        interrupt_deliver();
     return ok;
 }
 
-int main(int argc, char **argv)
+static int run_command(int argc, char **argv)
 {
     settings given;
-    if (!settings_parse(&given, argc, argv))
+    if (!settings_parse(&given, argc, argv)) {
+        ranks_fail();
         return EXIT_USAGE;
+    }
     if (given.help) {
         print_help();
         return EXIT_SUCCESS;
     }
     return (given.list_devices ? list_devices() : train(&given)) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    if (!ranks_start())
+        return EXIT_FAILURE;
+    const int status = run_command(argc, argv);
+    ranks_stop();
+    if (status == EXIT_SUCCESS)
+        interrupt_deliver();
+    return status;
 }

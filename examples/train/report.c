@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ranks.h"
+
 /* The cursor stays at the start of the line, so that an error message covers the progress. */
 static void show(const report *self, const char *line)
 {
@@ -31,6 +33,8 @@ static bool describe(const trainer *run)
     uint64_t bytes;
     TRY_TALWEG(talweg_memory(&bytes, run->opt, NULL));
     printf("device     %s\n", talweg_device_name(run->engine.device));
+    if (ranks_count() > 1)
+        printf("ranks      %zu, each with a part of every batch and of the state\n", ranks_count());
     printf("data       %zu training and %zu test images, %zu steps an epoch\n", run->train.count,
            run->test.count, run->steps_per_epoch);
     printf("model      %zu", run->train.pixels);
@@ -49,8 +53,10 @@ static void print_position(const trainer *run, const char *label, position at)
 
 bool report_open(report *out, const trainer *run, position start)
 {
-    *out = (report){run, isatty(STDERR_FILENO)};
-    TRY(log_open(&out->log, run->settings->log, start.epoch - !ends_epoch(run, start)));
+    const bool leads = ranks_mine() == 0;
+    *out = (report){run, leads && isatty(STDERR_FILENO)};
+    TRY(log_open(&out->log, leads ? run->settings->log : NULL,
+                 start.epoch - !ends_epoch(run, start)));
     TRY(describe(run));
     if (run->settings->resume)
         print_position(run, "resumed", start);

@@ -6,6 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <talweg/shard.h>
+
+#include "ranks.h"
+
 #define LOWER_THE_RATE "lower lr, or set clip_norm or loss_scale=dynamic"
 
 /* Creates the optimizer from `spec`, or with `group`, adds that to it. */
@@ -55,13 +59,13 @@ static bool read_micro_batches(trainer *self)
 static bool create_optimizer(trainer *self)
 {
     return apply_spec_for_run(self, NULL, self->settings->optimizer) && add_bias_group(self) &&
-           read_micro_batches(self);
+           read_micro_batches(self) && talweg_ok(ranks_join(self->opt));
 }
 
 static bool create_model(trainer *self, size_t classes)
 {
     const settings *given = self->settings;
-    const span largest = samples_batch(&self->train, given->batch, 0);
+    const span largest = span_part(samples_batch(&self->train, given->batch, 0), ranks_count(), 0);
     model_plan plan = {.layer_count = given->hidden_count + 1,
                        .widths = {self->train.pixels},
                        .rows = span_part(largest, self->micro_batches, 0).count,
@@ -116,10 +120,19 @@ double mean_loss(const trainer *self, position at)
            (double)(ends_epoch(self, at) ? self->train.count : at.steps * self->settings->batch);
 }
 
+static span own_part_of_batch(const trainer *self, size_t index)
+{
+    return span_part(samples_batch(&self->train, self->settings->batch, index), ranks_count(),
+                     ranks_mine());
+}
+
 /* The optimizer divides the sum by micro_batches, so this weight gives the mean over the batch
  * even where the micro-batches differ in size. */
 static bool compute_gradient(trainer *self, span batch, bool counted)
 {
+    TRY_TALWEG(talweg_set_samples(self->opt, batch.count));
+    if (batch.count == 0)
+        return true;
     pass how = {.weight = (float)self->micro_batches / (float)batch.count, .counted = counted};
     TRY(model_fetch(&self->model));
     for (size_t i = 0; i < self->micro_batches && i < batch.count; i++) {
@@ -131,13 +144,13 @@ static bool compute_gradient(trainer *self, span batch, bool counted)
 
 bool trainer_warm_up(trainer *self)
 {
-    TRY(compute_gradient(self, samples_batch(&self->train, self->settings->batch, 0), false));
+    TRY(compute_gradient(self, own_part_of_batch(self, 0), false));
     return talweg_ok(talweg_wait(self->opt));
 }
 
 bool trainer_step(trainer *self, size_t batch_index)
 {
-    const span batch = samples_batch(&self->train, self->settings->batch, batch_index);
+    const span batch = own_part_of_batch(self, batch_index);
     TRY(compute_gradient(self, batch, true));
     if (self->settings->sam_radius > 0) {
         TRY_TALWEG(talweg_ascend(self->opt, self->settings->sam_radius));
@@ -148,7 +161,10 @@ bool trainer_step(trainer *self, size_t batch_index)
 
 static bool collect(trainer *self, score *total)
 {
-    TRY(model_collect(&self->model, total));
+    score own = {0};
+    TRY(model_collect(&self->model, &own));
+    total->loss += ranks_sum(own.loss);
+    total->correct += ranks_sum(own.correct);
     return isfinite(total->loss) ||
            FAIL("training diverged: the loss is not finite; " LOWER_THE_RATE);
 }
@@ -180,7 +196,7 @@ bool trainer_test(trainer *self, score *total)
         TRY_TALWEG(talweg_swap_in_average(self->opt));
     TRY(model_fetch(&self->model));
     const size_t rows = self->model.rows;
-    for (size_t i = 0; i < samples_batch_count(&self->test, rows); i++)
+    for (size_t i = ranks_mine(); i < samples_batch_count(&self->test, rows); i += ranks_count())
         TRY(model_judge(&self->model, &self->test, samples_batch(&self->test, rows, i)));
     if (swapped)
         TRY_TALWEG(talweg_swap_out_average(self->opt));

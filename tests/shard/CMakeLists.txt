@@ -31,3 +31,6 @@ add_job(resume COMMAND resume.sh ${program})
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu LABEL check)
 add_job(sweep COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=large LABEL check)
 add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> LABEL check)
+
+talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE)
+set_tests_properties(shard-train PROPERTIES DEPENDS clblast)

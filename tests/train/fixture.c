@@ -10,6 +10,7 @@
 #include <zlib.h>
 
 static char folder[64], output[1 << 16];
+static const char *prefix = "";
 
 uint8_t label_of(size_t sample)
 {
@@ -74,11 +75,17 @@ TCase *add_data_case(Suite *suite, const char *name, const char *tags)
     return tests;
 }
 
+void launch_train_with(const char *launcher)
+{
+    prefix = launcher;
+}
+
 /* Returns the wait status. With NULL `words`, no signal is sent. */
 static int run_until(const char *words, int signal_number, const char *arguments)
 {
     char command[4096];
-    snprintf(command, sizeof command, "echo $$; exec '%s' %s 2>&1", TALWEG_TRAIN, arguments);
+    snprintf(command, sizeof command, "echo $$; exec %s '%s' %s 2>&1", prefix, TALWEG_TRAIN,
+             arguments);
     FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c): users start it from a shell too */
     ck_assert(pipe && fgets(output, sizeof output, pipe));
     const pid_t process = (pid_t)strtol(output, NULL, 10);

@@ -25,6 +25,9 @@ TCase *add_data_case(Suite *suite, const char *name, const char *tags);
  * gzipped if its name says so. */
 void write_idx(const char *path, size_t first, size_t count, size_t side);
 
+/* Puts `launcher` before the command, for the rest of the test. */
+void launch_train_with(const char *launcher);
+
 /* Runs talweg-train with `arguments`, as a shell reads them, and checks its exit status. Returns
  * stdout and stderr together, valid until the next call. */
 const char *run_train(int status, const char *arguments);
