@@ -6,8 +6,9 @@ Both sides call the same C functions, and stop at the same test on the gradient'
 import argparse
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy
@@ -18,7 +19,7 @@ GTOL = 1e-6
 MAX_ITERATIONS = 2000
 LBFGSB = {"gtol": GTOL, "ftol": 0, "maxcor": 10}
 # The trust-region methods test the 2-norm, so the callback stops them instead.
-COUNTERPARTS = {
+COUNTERPARTS: dict[str, tuple[str, dict[str, float]]] = {
     "lbfgs": ("L-BFGS-B", LBFGSB),
     "bfgs": ("BFGS", {"gtol": GTOL}),
     "cg": ("CG", {"gtol": GTOL}),
@@ -32,14 +33,14 @@ Function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p)
 class Head(ctypes.Structure):
     """What mgh_problem and boxed_problem begin with."""
 
-    _fields_ = (("name", ctypes.c_char_p), ("n", ctypes.c_int))
+    _fields_: ClassVar[Any] = (("name", ctypes.c_char_p), ("n", ctypes.c_int))
 
 
 class Boxed(Head):
     _fields_ = (("value", Function),)
 
 
-def problems(at: Callable, kind: type[Head]) -> Iterator[Head]:
+def problems(at: Any, kind: type[Head]) -> Iterator[Any]:
     at.argtypes, at.restype = [ctypes.c_size_t], ctypes.POINTER(kind)
     return (found.contents for found in itertools.takewhile(bool, map(at, itertools.count())))
 
@@ -72,11 +73,11 @@ class Counted:
     def solve(self, method: str, options: dict[str, float]) -> float:
         start = np.empty(self.n)
         self.library.mgh_start(self.problem, start.ctypes)
-        second_order = {
+        second_order: dict[str, dict[str, Any]] = {
             "trust-ncg": {"hessp": lambda x, vector: self.hessian(x) @ vector},
             "trust-exact": {"hess": self.hessian},
         }
-        return minimize(
+        result = minimize(
             self.value,
             start,
             jac=True,
@@ -84,7 +85,8 @@ class Counted:
             callback=self.stop_if_flat,
             options={"maxiter": MAX_ITERATIONS, **options},
             **second_order.get(method, {}),
-        ).fun
+        )
+        return float(result.fun)
 
 
 def mgh_rows(library: ctypes.CDLL) -> Iterator[str]:

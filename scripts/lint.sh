@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Format, shell scripts, the compiler's warnings and static analysis, the quickest first.
+# Format, shell scripts, Python, the compiler's warnings and static analysis, the quickest first.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
@@ -12,6 +12,13 @@ find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' \) \
 
 say "shellcheck"
 find scripts "${folders[@]}" -name '*.sh' -exec shellcheck --external-sources run .ci/run {} +
+
+say "ruff"
+build/venv/bin/python -m ruff format --check --quiet
+build/venv/bin/python -m ruff check --quiet
+
+say "mypy"
+build/venv/bin/python -m mypy --no-error-summary
 
 say "warnings as errors"
 configure build/lint -DCMAKE_C_FLAGS=-Werror

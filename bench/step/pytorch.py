@@ -7,7 +7,8 @@ import json
 import math
 import socket
 import time
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 try:
     import torch
@@ -188,7 +189,7 @@ def main() -> None:
             try:
                 call = getattr(server, request["call"])
                 reply = json.dumps(call(**request["with"]), allow_nan=False)
-            except Exception as error:  # noqa: BLE001 - whatever PyTorch raises, the rest goes on
+            except Exception as error:  # whatever PyTorch raises, the rest goes on
                 reply = json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]})
             wait_until_idle()
             print(reply, file=channel, flush=True)

@@ -147,7 +147,7 @@ def record(recipe):
         for role, values in peer.roles().items():
             peaks[role] = np.maximum(peaks.get(role, 0), abs(values))
             if step == STEPS or (role == "param" and step in (1, 10)):
-                pairs = zip(sample(values), sample(peaks[role]))
+                pairs = zip(sample(values), sample(peaks[role]), strict=True)
                 yield f"  {step} {role} " + " ".join(f"{v:.9g}/{p:.2g}" for v, p in pairs)
 
 

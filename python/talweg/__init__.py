@@ -1,0 +1,44 @@
+"""Fused optimizers on OpenCL devices, for NumPy and PyOpenCL arrays. See also `talweg.torch`."""
+
+from ._c import lib as _lib
+from ._device import Device, devices
+from ._engine import Stats
+from ._errors import (
+    BadFileError,
+    CompileError,
+    DeviceError,
+    Error,
+    FileError,
+    HeldBackWarning,
+    InvalidError,
+    NoDeviceError,
+    NoMemoryError,
+)
+from ._minimize import OptimizeResult, minimize
+from ._optimizer import Optimizer
+from ._placement import Rows
+from ._rules import Option, Rule, rules
+
+__version__: str = _lib.talweg_version().decode()
+
+__all__ = [
+    "BadFileError",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "HeldBackWarning",
+    "InvalidError",
+    "NoDeviceError",
+    "NoMemoryError",
+    "OptimizeResult",
+    "Optimizer",
+    "Option",
+    "Rows",
+    "Rule",
+    "Stats",
+    "devices",
+    "minimize",
+    "rules",
+]

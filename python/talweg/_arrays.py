@@ -1,0 +1,51 @@
+"""Facts about NumPy and PyOpenCL arrays. None of this imports PyOpenCL."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from . import _c
+from ._device import Device, DeviceLike, as_device
+from ._errors import InvalidError
+
+Array: TypeAlias = Any  # a numpy.ndarray or a pyopencl.array.Array
+
+
+def is_on_device(array: object) -> bool:
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(array, module.Array)
+
+
+def device_for(array: Array, device: DeviceLike) -> Device:
+    """The device that was asked for, or else the one behind a PyOpenCL array's queue."""
+    if device is not None or not is_on_device(array):
+        return as_device(device)
+    if array.queue is None:
+        raise InvalidError("the array has no queue; give one as device=queue")
+    return as_device(array.queue)
+
+
+def view_of(array: Array, what: str) -> Any:
+    """The talweg_view of a PyOpenCL array."""
+    if not array.flags.c_contiguous or array.offset % array.dtype.itemsize:
+        raise InvalidError(f"{what} is not C-contiguous and aligned, so it cannot be used in place")
+    if array.size == 0:
+        return _c.View()
+    if not hasattr(array.base_data, "get_info"):
+        raise InvalidError(f"{what} is in shared virtual memory; allocate it as a buffer")
+    return _c.View(array.base_data.int_ptr, array.offset // array.dtype.itemsize)
+
+
+def overlapping_pairs(arrays: Sequence[NDArray[Any]]) -> Iterator[tuple[int, int]]:
+    """The indices of arrays that share an element, the lower first."""
+    open_spans: list[tuple[int, int]] = []
+    for (begin, end), i in sorted((byte_bounds(array), i) for i, array in enumerate(arrays)):
+        open_spans = [(reach, j) for reach, j in open_spans if reach > begin]
+        for _, j in open_spans:
+            if np.shares_memory(arrays[i], arrays[j]):
+                yield min(i, j), max(i, j)
+        open_spans.append((end, i))

@@ -1,0 +1,200 @@
+"""The C API as ctypes sees it. Every call releases the GIL, and a failed one raises."""
+
+import ctypes as ct
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+from . import _errors as errors
+
+pointer, text, size, number, enum = ct.c_void_p, ct.c_char_p, ct.c_size_t, ct.c_double, ct.c_int
+count = ct.c_uint64
+
+
+def struct(name: str, /, **fields: Any) -> Any:
+    return type(name, (ct.Structure,), {"_fields_": list(fields.items())})
+
+
+View = struct("talweg_view", buffer=pointer, offset=size)
+HostTensor = struct(
+    "talweg_host_tensor", tensor=pointer, param=pointer, grad=pointer, rows=pointer, row_count=size
+)
+Stats = struct(
+    "talweg_stats",
+    step=count,
+    skipped=count,
+    held_back=count,
+    lr=number,
+    grad_norm=number,
+    loss_scale=number,
+    streak=count,
+)
+Option = struct(
+    "talweg_option", name=text, kind=enum, initial=number, range=text, help=text, words=text
+)
+Slot = struct("talweg_slot", name=text, kind=enum, needs=text, initial=text)
+Rule = struct(
+    "talweg_rule",
+    name=text,
+    help=text,
+    source=text,
+    options=ct.POINTER(Option),
+    slots=ct.POINTER(Slot),
+    defaults=text,
+    driver=enum,
+)
+Method = struct("talweg_method", name=text, help=text)
+Call = struct("talweg_call", queue=pointer, size=size, x=View, vector=View, out=View, value=number)
+Report = struct(
+    "talweg_report",
+    outcome=enum,
+    iterations=count,
+    evaluations=count,
+    products=count,
+    hessians=count,
+    value=number,
+    gradient_norm=number,
+)
+# The second argument of a talweg_callback, the user's pointer, goes unread.
+Callback = ct.CFUNCTYPE(enum, ct.POINTER(Call))
+
+# The values of the headers' enums, under their names there.
+NUMBER, DECAY, INTEGER, BOOLEAN, CHOICE = range(5)
+SCALAR = 4
+OBJECTIVE, PRODUCT, HESSIAN = range(3)
+CONTINUE, STOP, FAIL = range(3)
+RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range(6)
+INVALID, NO_DEVICE, NO_MEMORY, DEVICE_ERROR, COMPILE_ERROR, NONFINITE, IO_ERROR, BAD_FILE = range(
+    1, 9
+)
+
+EXCEPTIONS: dict[int, type[errors.Error]] = {
+    INVALID: errors.InvalidError,
+    NO_DEVICE: errors.NoDeviceError,
+    NO_MEMORY: errors.NoMemoryError,
+    DEVICE_ERROR: errors.DeviceError,
+    COMPILE_ERROR: errors.CompileError,
+    IO_ERROR: errors.FileError,
+    BAD_FILE: errors.BadFileError,
+}
+
+# The arguments of the functions that return a status.
+FALLIBLE: dict[str, list[Any]] = {
+    "talweg_device_count": [pointer],
+    "talweg_device_describe": [pointer, size, size],
+    "talweg_device_open": [pointer, text],
+    "talweg_device_from_queue": [pointer, pointer],
+    "talweg_device_tune": [pointer, text],
+    "talweg_optimizer_create": [pointer, pointer, text],
+    "talweg_add_group": [pointer, text, text],
+    "talweg_add_tensor": [pointer, pointer, text, size, pointer, text],
+    "talweg_allocate": [pointer],
+    "talweg_bind": [pointer, text, pointer, size],
+    "talweg_set_rows": [pointer, View, View, size],
+    "talweg_lend": [pointer, pointer, pointer, size],
+    "talweg_reclaim": [pointer],
+    "talweg_role_size": [pointer, pointer, text],
+    "talweg_read": [pointer, text, pointer, size],
+    "talweg_write": [pointer, text, pointer, size],
+    "talweg_get_steps": [pointer, pointer],
+    "talweg_set_steps": [pointer, count],
+    "talweg_get": [pointer, pointer, text, text],
+    "talweg_configure": [pointer, text, text],
+    "talweg_get_spec": [pointer, pointer, text],
+    "talweg_step": [pointer],
+    "talweg_step_after": [pointer, ct.c_uint, pointer, pointer],
+    "talweg_wait": [pointer],
+    "talweg_freeze": [pointer, ct.c_bool],
+    "talweg_sit_out": [pointer],
+    "talweg_swap_in_average": [pointer],
+    "talweg_swap_out_average": [pointer],
+    "talweg_stats_read": [pointer, pointer, text],
+    "talweg_stats_write": [pointer, pointer],
+    "talweg_save": [pointer, text],
+    "talweg_load": [pointer, text],
+    "talweg_solver_create": [pointer, pointer, text, size],
+    "talweg_solver_get": [pointer, pointer, text],
+    "talweg_solver_set_callback": [pointer, enum, Callback, pointer],
+    "talweg_solver_write": [pointer, text, pointer, size],
+    "talweg_solver_copy": [pointer, text, View],
+    "talweg_solver_get_view": [pointer, pointer, text],
+    "talweg_solver_iterate": [pointer, pointer],
+}
+
+# The others: the result, then the arguments.
+INFALLIBLE: dict[str, list[Any]] = {
+    "talweg_last_error": [text],
+    "talweg_version": [text],
+    "talweg_device_close": [None, pointer],
+    "talweg_device_name": [text, pointer],
+    "talweg_device_queue": [pointer, pointer],
+    "talweg_device_shares_memory": [ct.c_bool, pointer],
+    "talweg_optimizer_destroy": [None, pointer],
+    "talweg_role_at": [text, pointer, size],
+    "talweg_rule_at": [ct.POINTER(Rule), pointer, size],
+    "talweg_option_at": [ct.c_bool, pointer, pointer, size],
+    "talweg_option_is_global": [ct.c_bool, text],
+    "talweg_solver_destroy": [None, pointer],
+    "talweg_method_at": [ct.POINTER(Method), size],
+    "talweg_method_option_at": [ct.c_bool, pointer, pointer, size],
+    "talweg_outcome_text": [text, enum],
+}
+
+# For a solver's vectors. They are found in the OpenCL loader that the library links.
+OPENCL_TRANSFERS = ["clEnqueueReadBuffer", "clEnqueueWriteBuffer"]
+
+
+def check_status(status: Any, *_: object) -> Any:
+    if status:
+        message = lib.talweg_last_error().decode(errors="replace")
+        if status != NONFINITE:
+            raise EXCEPTIONS.get(status, errors.Error)(message)
+        errors.warn(message, errors.HeldBackWarning)
+
+
+def check_opencl(code: Any, function: Any, _: object) -> Any:
+    if code:
+        raise errors.DeviceError(f"{function.__name__} failed with OpenCL error {code}")
+
+
+def load() -> ct.CDLL:
+    path = os.environ.get("TALWEG_LIBRARY") or resources.files("talweg") / "libtalweg.so"
+    library = ct.CDLL(str(path))
+    for name, arguments in FALLIBLE.items():
+        function = getattr(library, name)
+        function.argtypes, function.errcheck = arguments, check_status
+    for name, (result, *arguments) in INFALLIBLE.items():
+        function = getattr(library, name)
+        function.argtypes, function.restype = arguments, result
+    for name in OPENCL_TRANSFERS:
+        function = getattr(library, name)
+        function.argtypes = [pointer, pointer, ct.c_uint, size, size, pointer, ct.c_uint]
+        function.argtypes += [pointer, pointer]
+        function.errcheck = check_opencl
+    return library
+
+
+lib = load()
+
+
+def output(kind: Any, function: Callable[..., object], *arguments: object) -> Any:
+    """The value that a function leaves in its first argument."""
+    out = kind()
+    function(ct.byref(out), *arguments)
+    return out if isinstance(out, ct.Structure) else out.value
+
+
+def listed(item_at: Callable[[int], Any]) -> Iterator[Any]:
+    """The items of a list that ends at a NULL."""
+    return itertools.takewhile(bool, map(item_at, itertools.count()))
+
+
+def encode(string: str | os.PathLike[str] | None) -> bytes | None:
+    if string is None:
+        return None
+    encoded = os.fsencode(string)
+    if b"\0" in encoded:
+        raise errors.InvalidError(f"{string!r} holds a NUL character; remove it")
+    return encoded

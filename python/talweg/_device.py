@@ -1,0 +1,76 @@
+"""Choosing an OpenCL device."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import TYPE_CHECKING, TypeAlias
+
+from . import _c
+from ._c import lib
+from ._handle import Handle, claim_driver
+
+if TYPE_CHECKING:
+    import pyopencl
+
+Selector: TypeAlias = "str | int | pyopencl.CommandQueue | None"
+DeviceLike: TypeAlias = "Device | Selector"
+
+
+def devices() -> list[str]:
+    """A description of each device, in the order of their indices."""
+    claim_driver()
+    description = ctypes.create_string_buffer(1024)
+
+    def describe(index: int) -> str:
+        lib.talweg_device_describe(description, len(description), index)
+        return description.value.decode(errors="replace")
+
+    return [describe(index) for index in range(_c.output(_c.size, lib.talweg_device_count))]
+
+
+class Device:
+    """An open device: "gpu", "cpu", an index, part of a name, or an in-order PyOpenCL queue.
+
+    None takes TALWEG_DEVICE if it is set, else the best GPU, else a CPU.
+    """
+
+    def __init__(self, selector: Selector = None) -> None:
+        claim_driver()
+        if selector is None or isinstance(selector, str | int):
+            text = _c.encode(None if selector is None else str(selector))
+            pointer = _c.output(_c.pointer, lib.talweg_device_open, text)
+        elif type(selector).__name__ == "CommandQueue":
+            pointer = _c.output(_c.pointer, lib.talweg_device_from_queue, selector.int_ptr)
+        else:
+            raise TypeError(
+                f'{selector!r} names no OpenCL device; give "gpu", "cpu", an index, part of a '
+                "name or a pyopencl.CommandQueue"
+            )
+        self._handle = Handle("device", pointer, lib.talweg_device_close)
+        self._queue: int = lib.talweg_device_queue(pointer)
+        self.name: str = lib.talweg_device_name(pointer).decode(errors="replace")
+        self.shares_memory: bool = lib.talweg_device_shares_memory(pointer)
+
+    def tune(self, tuning: str) -> None:
+        """Sets how the kernels of later optimizers walk memory, as in "gpu vectors=8"."""
+        with self._handle as device:
+            lib.talweg_device_tune(device, _c.encode(tuning))
+
+    def close(self) -> None:
+        """Gives the device up. Its optimizers keep working."""
+        self._handle.close()
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_device, (self.name,)
+
+
+# A device holds its compiled kernels, so those who name the same one share it.
+_open_shared = functools.lru_cache(maxsize=8)(Device)
+
+
+def as_device(device: DeviceLike) -> Device:
+    return device if isinstance(device, Device) else _open_shared(device)

@@ -1,0 +1,194 @@
+"""One C optimizer, with a method for each call. Both front ends drive it."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _c
+from ._c import encode, lib
+from ._device import Device
+from ._handle import Handle
+from ._rules import Value, rule_options, value_of
+
+Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
+
+# The storage formats, by the name that NumPy and PyTorch both give their dtypes.
+FORMATS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+
+
+class Lent(NamedTuple):
+    """A talweg_host_tensor: addresses in the host's memory."""
+
+    tensor: Tensor
+    param: int
+    grad: int = 0
+    rows: int = 0
+    row_count: int = 0
+
+
+@dataclass(frozen=True)
+class Stats:
+    step: int  # steps taken, without the skipped ones
+    skipped: int = 0
+    held_back: int = 0  # elements that kept their values instead of turning non-finite
+    lr: float = float("nan")  # the group's scheduled rate at the last step
+    grad_norm: float = float("nan")  # of the last step before clipping, if it was measured
+    loss_scale: float = 1.0  # for the next backward pass
+    streak: int = 0  # finite steps since a dynamic loss scale last changed
+
+
+class Engine:
+    def __init__(self, device: Device, spec: str) -> None:
+        with device._handle as pointer:
+            optimizer = _c.output(_c.pointer, lib.talweg_optimizer_create, pointer, encode(spec))
+        self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
+
+    # Building
+
+    def add_group(self, name: str, options: str) -> None:
+        with self.handle as opt:
+            lib.talweg_add_group(opt, encode(name), encode(options))
+
+    def add_tensor(self, name: str, shape: Sequence[int], group: str, promised: bool) -> Tensor:
+        """A `promised` tensor keeps its parameters and gradient in the caller's memory."""
+        sizes = (_c.size * len(shape))(*shape)
+        with self.handle as opt:
+            tensor: Tensor = _c.output(
+                _c.pointer,
+                lib.talweg_add_tensor,
+                opt,
+                encode(name),
+                len(sizes),
+                sizes,
+                encode(group),
+            )
+            if promised:
+                self.bind(tensor, "param")
+            if promised and not self.get("sparse", group):
+                self.bind(tensor, "grad")
+        return tensor
+
+    def bind(self, tensor: Tensor, role: str, buffer: int | None = None, offset: int = 0) -> None:
+        with self.handle:
+            lib.talweg_bind(tensor, encode(role), buffer, offset)
+
+    def allocate(self) -> None:
+        with self.handle as opt:
+            lib.talweg_allocate(opt)
+
+    # Options
+
+    def configure(self, group: str | None, options: str) -> None:
+        with self.handle as opt:
+            lib.talweg_configure(opt, encode(group), encode(options))
+
+    def spec(self, group: str | None) -> str:
+        with self.handle as opt:
+            return str(_c.output(_c.text, lib.talweg_get_spec, opt, encode(group)).decode())
+
+    def rule(self, group: str | None) -> str:
+        return self.spec(group).split()[0]
+
+    def get(self, key: str, group: str | None) -> Value:
+        with self.handle as opt:
+            number = _c.output(_c.number, lib.talweg_get, opt, encode(group), encode(key))
+            return value_of(rule_options(self.rule(group))[key.lower()], number)
+
+    # Stepping
+
+    @contextmanager
+    def loan(self, tensors: Sequence[Lent]) -> Iterator[None]:
+        """Lets the device use host memory, which is up to date again when the block ends."""
+        table = np.array(tensors, dtype=np.uintp)
+        loan = _c.pointer()
+        with self.handle as opt:
+            try:
+                lib.talweg_lend(ctypes.byref(loan), opt, table.ctypes.data, len(table))
+                yield
+            finally:
+                lib.talweg_reclaim(loan)
+
+    def step(self) -> None:
+        with self.handle as opt:
+            lib.talweg_step(opt)
+
+    def step_after(self, events: Sequence[int]) -> int:
+        """Returns an event for the caller to release."""
+        done = _c.pointer()
+        with self.handle as opt:
+            wait_list = (_c.pointer * len(events))(*events)
+            lib.talweg_step_after(opt, len(events), wait_list, ctypes.byref(done))
+        return done.value or 0
+
+    def set_rows(self, tensor: Tensor, indices: object, values: object, count: int) -> None:
+        with self.handle:
+            lib.talweg_set_rows(tensor, indices, values, count)
+
+    def wait(self) -> None:
+        with self.handle as opt:
+            lib.talweg_wait(opt)
+
+    def freeze(self, tensor: Tensor, frozen: bool) -> None:
+        with self.handle:
+            lib.talweg_freeze(tensor, frozen)
+
+    def sit_out(self, tensor: Tensor) -> None:
+        with self.handle:
+            lib.talweg_sit_out(tensor)
+
+    def swap_in_average(self) -> None:
+        with self.handle as opt:
+            lib.talweg_swap_in_average(opt)
+
+    def swap_out_average(self) -> None:
+        with self.handle as opt:
+            lib.talweg_swap_out_average(opt)
+
+    # State
+
+    def roles(self, tensor: Tensor) -> list[str]:
+        with self.handle:
+            return [role.decode() for role in _c.listed(lambda i: lib.talweg_role_at(tensor, i))]
+
+    def read(self, tensor: Tensor, role: str) -> NDArray[np.float32]:
+        with self.handle:
+            size = _c.output(_c.size, lib.talweg_role_size, tensor, encode(role))
+            values = np.empty(size, np.float32)
+            lib.talweg_read(tensor, encode(role), values.ctypes.data, size)
+        return values
+
+    def write(self, tensor: Tensor, role: str, values: NDArray[np.generic]) -> None:
+        floats = np.require(values, np.float32, ["C", "A"])
+        with self.handle:
+            lib.talweg_write(tensor, encode(role), floats.ctypes.data, floats.size)
+
+    def steps(self, tensor: Tensor) -> int:
+        with self.handle:
+            return int(_c.output(_c.count, lib.talweg_get_steps, tensor))
+
+    def set_steps(self, tensor: Tensor, steps: int) -> None:
+        with self.handle:
+            lib.talweg_set_steps(tensor, steps)
+
+    def stats(self, group: str | None = None) -> Stats:
+        with self.handle as opt:
+            stats = _c.output(_c.Stats, lib.talweg_stats_read, opt, encode(group))
+        return Stats(**{name: getattr(stats, name) for name, _ in _c.Stats._fields_})
+
+    def set_stats(self, stats: Stats) -> None:
+        with self.handle as opt:
+            lib.talweg_stats_write(opt, ctypes.byref(_c.Stats(**vars(stats))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with self.handle as opt:
+            lib.talweg_save(opt, encode(path))
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        with self.handle as opt:
+            lib.talweg_load(opt, encode(path))

@@ -1,0 +1,50 @@
+"""What the C library's statuses become."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of everything that Talweg raises."""
+
+
+class InvalidError(Error, ValueError):
+    """An argument, a spec or the order of calls is wrong."""
+
+
+class NoDeviceError(Error, RuntimeError):
+    """There is no OpenCL platform, or no device that fits the selector."""
+
+
+class NoMemoryError(Error, MemoryError):
+    """The host or the device is out of memory."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The OpenCL driver failed a call."""
+
+
+class CompileError(Error, RuntimeError):
+    """A kernel did not compile."""
+
+
+class FileError(Error, OSError):
+    """The system could not read or write."""
+
+
+class BadFileError(Error, ValueError):
+    """A file is damaged, or does not fit the optimizer."""
+
+
+class HeldBackWarning(RuntimeWarning):
+    """Elements kept their values rather than become NaN or infinite."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warns at the user's line, past our frames and PyTorch's wrappers."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("talweg", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,55 @@
+"""The life of a C object among threads, forks and the garbage collector."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from ._errors import DeviceError, InvalidError
+
+_driver_process: int | None = None
+
+
+def claim_driver() -> None:
+    """Refuses OpenCL in a fork of the process that started it, where its threads are gone."""
+    global _driver_process
+    _driver_process = _driver_process or os.getpid()
+    if _driver_process != os.getpid():
+        raise DeviceError(
+            "OpenCL was started before this process forked, and would hang here; use Talweg in the "
+            'parent only, or start processes with "spawn"'
+        )
+
+
+def _release(
+    destroy: Callable[[int], None], pointer: int, lock: AbstractContextManager[bool]
+) -> None:
+    if _driver_process == os.getpid():
+        with lock:
+            destroy(pointer)
+
+
+class Handle:
+    """Owns a pointer. `with handle as pointer:` keeps it alive, and other threads out."""
+
+    def __init__(self, what: str, pointer: int, destroy: Callable[[int], None]) -> None:
+        self._what = what
+        self._pointer = pointer
+        self._lock = threading.RLock()
+        self.close = weakref.finalize(self, _release, destroy, pointer, self._lock)
+
+    @property
+    def closed(self) -> bool:
+        return not self.close.alive
+
+    def __enter__(self) -> int:
+        claim_driver()
+        self._lock.acquire()
+        if self.closed:
+            self._lock.release()
+            raise InvalidError(f"the {self._what} is closed")
+        return self._pointer
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()

@@ -1,0 +1,234 @@
+"""An optimizer over NumPy or PyOpenCL arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._arrays import Array, device_for, is_on_device
+from ._device import DeviceLike
+from ._engine import FORMATS, Engine, Stats
+from ._errors import InvalidError
+from ._placement import OnDevice, OnHost, Parameter, Rows
+from ._rules import Value, rules, spec_text
+
+Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
+
+
+def _is_one(arrays: Arrays) -> bool:
+    return isinstance(arrays, np.ndarray | np.generic | Rows) or is_on_device(arrays)
+
+
+def _by_name(arrays: Arrays, first: int = 0) -> dict[str, Array]:
+    """Arrays without names are named by their place in the optimizer."""
+    if isinstance(arrays, Mapping):
+        return {str(name): array for name, array in arrays.items()}
+    return {str(i): array for i, array in enumerate([arrays] if _is_one(arrays) else arrays, first)}
+
+
+def _format_of(arrays: Mapping[str, Array]) -> str:
+    for name, array in arrays.items():
+        if array.dtype.name not in FORMATS or not array.dtype.isnative:
+            raise InvalidError(
+                f'tensor "{name}" is {array.dtype}; convert it to float32, float16 or bfloat16'
+            )
+    formats = {FORMATS[array.dtype.name] for array in arrays.values()}
+    if len(formats) != 1:
+        raise InvalidError("a group needs one or more arrays, all of one dtype; see add_group")
+    return formats.pop()
+
+
+class Optimizer:
+    """Updates NumPy or PyOpenCL arrays in place, by a rule such as "adamw lr=3e-4".
+
+    `params` is an array, a sequence of arrays or a dict of them by name, and becomes the group
+    "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue.
+    NumPy arrays are used in place where the device shares the host's memory, and streamed through
+    it elsewhere; `in_place` forces either.
+    """
+
+    def __init__(
+        self,
+        spec: str,
+        params: Arrays,
+        *,
+        device: DeviceLike = None,
+        in_place: bool | None = None,
+        **options: Value,
+    ) -> None:
+        arrays = _by_name(params)
+        first = next(iter(arrays.values()), None)
+        opened = device_for(first, device)
+        spec = spec_text(spec, options)
+        self._engine = Engine(opened, spec)
+        self._placement = (
+            OnDevice(self._engine, opened)
+            if is_on_device(first)
+            else OnHost(self._engine, opened.shares_memory if in_place is None else in_place)
+        )
+        self._parameters: dict[str, Parameter] = {}
+        self._swapped = False
+        self._add("default", arrays, self._formats(arrays, spec))
+
+    def add_group(self, name: str, params: Arrays, spec: str = "", **options: Value) -> None:
+        """Adds arrays with options of their own. `spec` may begin with another rule."""
+        with self._engine.handle:
+            self._check_not_swapped("add a group")
+            arrays = _by_name(params, len(self._parameters))
+            spec = spec_text(spec, options)
+            formats = self._formats(arrays, spec)
+            self._engine.add_group(name, spec)
+            self._add(name, arrays, formats)
+
+    def _formats(self, arrays: Mapping[str, Array], spec: str) -> dict[str, str]:
+        """Checks new arrays, and gives the options that their dtype calls for."""
+        for name in arrays.keys() & self._parameters.keys():
+            raise InvalidError(f'there is a tensor "{name}" already; each needs its own name')
+        self._placement.check({**self.params, **arrays})
+        stored = _format_of(arrays)
+        keys = ["param_dtype"] if "grad_dtype" in spec.lower() else ["param_dtype", "grad_dtype"]
+        return dict.fromkeys(keys, stored)
+
+    def _add(self, group: str, arrays: Mapping[str, Array], formats: Mapping[str, str]) -> None:
+        engine = self._engine
+        changes = {key: value for key, value in formats.items() if engine.get(key, group) != value}
+        engine.configure(group, spec_text("", changes))
+        grad_format, sparse = (
+            str(engine.get("grad_dtype", group)),
+            bool(engine.get("sparse", group)),
+        )
+        try:
+            for name, array in arrays.items():
+                tensor = engine.add_tensor(name, array.shape, group, self._placement.promises)
+                self._parameters[name] = Parameter(name, array, tensor, group, grad_format, sparse)
+                self._placement.attach(self._parameters[name])
+        finally:
+            engine.allocate()
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """The arrays, by name."""
+        return {name: parameter.array for name, parameter in self._parameters.items()}
+
+    def _find(self, name: str | int) -> Parameter:
+        if str(name) not in self._parameters:
+            raise InvalidError(f'there is no tensor "{name}"')
+        return self._parameters[str(name)]
+
+    def _all(self) -> list[Parameter]:
+        return list(self._parameters.values())
+
+    def _check_not_swapped(self, action: str) -> None:
+        if self._swapped:
+            raise InvalidError(f"cannot {action} inside averaged()")
+
+    # Stepping
+
+    def step(self, grads: Arrays) -> None:
+        """Takes gradients by name, or one for each array in order. None sits an array out.
+
+        With NumPy arrays it waits for the step. With PyOpenCL arrays it only enqueues it.
+        """
+        with self._engine.handle:
+            self._check_not_swapped("step")
+            if not isinstance(grads, Mapping):
+                listed = [grads] if _is_one(grads) else list(grads)
+                if len(listed) != len(self._parameters):
+                    raise InvalidError(
+                        f"there are {len(listed)} gradients for {len(self._parameters)} arrays"
+                    )
+                grads = dict(zip(self._parameters, listed, strict=True))
+            given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
+            self._placement.step(self._all(), given)
+
+    def wait(self) -> None:
+        """Waits for the queue, and warns if steps since the last wait held elements back."""
+        self._engine.wait()
+
+    def freeze(self, name: str | int, frozen: bool = True) -> None:
+        """Leaves an array, its state and its count alone, whatever gradient it is given."""
+        self._engine.freeze(self._find(name).tensor, frozen)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The arrays hold their average inside the block, and the same bits as before after it."""
+        self._check_not_swapped("call averaged()")
+        with self._placement.reach(self._all()):
+            self._engine.swap_in_average()
+        self._swapped = True
+        try:
+            yield
+        finally:
+            self._swap_out()
+
+    def _swap_out(self) -> None:
+        if self._swapped:
+            with self._placement.reach(self._all()):
+                self._engine.swap_out_average()
+            self._swapped = False
+
+    def stats(self, group: str = "default") -> Stats:
+        """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
+        return self._engine.stats(group)
+
+    # Options
+
+    def set(self, group: str | None = None, **options: Value) -> None:
+        """Changes options between steps, in one group or in all."""
+        self._engine.configure(group, spec_text("", options))
+
+    def get(self, key: str, group: str = "default") -> Value:
+        """An option's value, as a boolean, a number or a word."""
+        return self._engine.get(key, group)
+
+    def spec(self, group: str = "default") -> str:
+        """A spec that recreates the group."""
+        return self._engine.spec(group)
+
+    # State
+
+    def roles(self, name: str | int) -> list[str]:
+        """What `read` and `write` reach for an array, such as "exp_avg"."""
+        return [role for role in self._engine.roles(self._find(name).tensor) if role != "grad"]
+
+    def read(self, name: str | int, role: str) -> NDArray[np.float32]:
+        """A copy of a role, in the array's shape if it has a value for each element."""
+        parameter = self._find(name)
+        with self._placement.reach([parameter]):
+            values = self._engine.read(parameter.tensor, role)
+        if role in rules()[self._engine.rule(parameter.group)].scalars:
+            return values.reshape(())
+        shape = parameter.array.shape
+        return values.reshape(shape) if values.size == parameter.array.size else values
+
+    def write(self, name: str | int, role: str, values: ArrayLike) -> None:
+        """Replaces all the values of a role."""
+        parameter = self._find(name)
+        with self._placement.reach([parameter]):
+            self._engine.write(parameter.tensor, role, np.asarray(values))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes parameters, state and options to a safetensors file, replacing it in one move."""
+        with self._placement.reach(self._all()):
+            self._engine.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resumes a saved run. The arrays get its parameters."""
+        with self._placement.reach(self._all()):
+            self._engine.load(path)
+
+    def close(self) -> None:
+        """Waits for queued steps, and frees the state."""
+        self._swap_out()
+        self._engine.handle.close()
+
+    def __enter__(self) -> Optimizer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,201 @@
+"""How arrays reach the engine: NumPy's on loan for each call, PyOpenCL's bound where they lie."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _c
+from ._arrays import Array, is_on_device, overlapping_pairs, view_of
+from ._device import Device
+from ._engine import FORMATS, Engine, Lent, Tensor
+from ._errors import InvalidError
+
+
+class Rows(NamedTuple):
+    """The gradient of a tensor in a sparse group: row indices, which may repeat, and their rows."""
+
+    indices: Array
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    name: str
+    array: Array
+    tensor: Tensor
+    group: str
+    grad_format: str
+    sparse: bool
+
+    def check_gradient(self, grad: Array) -> None:
+        if isinstance(grad, Rows) != self.sparse:
+            raise InvalidError(
+                f'tensor "{self.name}": a sparse group takes talweg.Rows, and no other does'
+            )
+        shape, expected = grad.shape if not self.sparse else grad.values.shape, self.array.shape
+        if self.sparse:
+            expected = (grad.indices.size, *expected[1:])
+        if shape != expected:
+            raise InvalidError(
+                f'the gradient of "{self.name}" has the shape {shape}, and needs {expected}'
+            )
+
+
+Gradients = Mapping[Parameter, Array]  # or Rows
+
+
+class OnHost:
+    """NumPy arrays. Only those that are not contiguous, or of another dtype, are copied."""
+
+    def __init__(self, engine: Engine, in_place: bool) -> None:
+        self.engine = engine
+        self.promises = in_place
+
+    def check(self, arrays: Mapping[str, Array]) -> None:
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray) or not array.flags.writeable:
+                raise InvalidError(f'tensor "{name}" must be a NumPy array that can be written to')
+        names = list(arrays)
+        for i, j in overlapping_pairs(list(arrays.values())):
+            raise InvalidError(f'"{names[i]}" and "{names[j]}" share memory; add tied weights once')
+
+    def attach(self, parameter: Parameter) -> None:
+        """The memory is lent at each use instead."""
+
+    @contextmanager
+    def reach(
+        self, parameters: Sequence[Parameter], grads: Mapping[Parameter, list[Array]] = {}
+    ) -> Iterator[None]:
+        """Lets the engine use the parameters, and each one's values and rows in `grads`."""
+        arrays = [np.require(parameter.array, requirements="C") for parameter in parameters]
+        lent = []
+        for parameter, array in zip(parameters, arrays, strict=True):
+            parts = grads.get(parameter, [])
+            addresses = [part.ctypes.data for part in (array, *parts)]
+            lent.append(Lent(parameter.tensor, *addresses, *(rows.size for rows in parts[1:])))
+        with self.engine.loan(lent):
+            yield
+        for parameter, array in zip(parameters, arrays, strict=True):
+            if not parameter.array.flags.c_contiguous:
+                parameter.array[...] = array
+
+    def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
+        staged = {parameter: self._stage(parameter, grad) for parameter, grad in grads.items()}
+        groups = {parameter.group for parameter in grads}
+        zeroing = {group for group in groups if self.engine.get("zero_grad", group)}
+        zeroed = {
+            parameter: grad.values if parameter.sparse else grad
+            for parameter, grad in grads.items()
+            if parameter.group in zeroing
+        }
+        for parameter, grad in zeroed.items():
+            if not (isinstance(grad, np.ndarray) and grad.flags.writeable):
+                raise InvalidError(
+                    f'zero_grad=true cannot write to the gradient of "{parameter.name}"'
+                )
+        with self.reach(parameters, staged):
+            self.engine.step()
+        for parameter, grad in zeroed.items():
+            if grad is not staged[parameter][0]:
+                grad.fill(0)
+        self.engine.wait()
+
+    @staticmethod
+    def _stage(parameter: Parameter, grad: Array | Rows) -> list[Array]:
+        parts = [grad.values, grad.indices] if isinstance(grad, Rows) else [grad]
+        if any(map(is_on_device, parts)):
+            raise InvalidError(f'"{parameter.name}" is a NumPy array, so its gradient must be one')
+        values, *rows = map(np.asarray, parts)
+        parameter.check_gradient(Rows(rows[0], values) if rows else values)
+        dtype = next(name for name, stored in FORMATS.items() if stored == parameter.grad_format)
+        staged = [values.astype(dtype, "C", "same_kind", copy=False)]
+        for indices in rows:
+            length = len(parameter.array)
+            if indices.size and (
+                indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= length
+            ):
+                raise InvalidError(f'the rows of "{parameter.name}" are integers in [0, {length})')
+            staged.append(indices.astype(np.int32, "C", copy=False))
+        return staged
+
+
+class OnDevice:
+    """PyOpenCL arrays. Nothing is copied, and a step does not wait."""
+
+    promises = True
+
+    def __init__(self, engine: Engine, device: Device) -> None:
+        import pyopencl
+
+        self.engine = engine
+        self._cl = pyopencl
+        self._queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
+        self._bound: dict[Parameter, Any] = {}  # a memory pool must not hand these out again
+
+    def check(self, arrays: Mapping[str, Array]) -> None:
+        for name, array in arrays.items():
+            self._view(array, f'tensor "{name}"')
+
+    def _view(self, array: Array, what: str) -> Any:
+        if not is_on_device(array):
+            raise InvalidError(f"{what} must be a PyOpenCL array, as the first parameter is")
+        if array.context != self._queue.context:
+            raise InvalidError(f"{what} is from another OpenCL context than the optimizer's queue")
+        return view_of(array, what)
+
+    def attach(self, parameter: Parameter) -> None:
+        view = view_of(parameter.array, parameter.name)
+        self.engine.bind(parameter.tensor, "param", view.buffer, view.offset)
+
+    def _pending(self, arrays: Sequence[Array]) -> list[Any]:
+        return [event for array in arrays for event in array.events]
+
+    @contextmanager
+    def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
+        arrays = [parameter.array for parameter in parameters]
+        self._cl.enqueue_barrier(self._queue, self._pending(arrays))
+        yield
+        done = self._cl.enqueue_marker(self._queue)
+        self._queue.flush()
+        for array in arrays:
+            array.add_event(done)
+
+    def _bind_gradient(self, parameter: Parameter, grad: Array | Rows) -> list[Array]:
+        what = f'the gradient of "{parameter.name}"'
+        values, *rows = [grad.values, grad.indices] if isinstance(grad, Rows) else [grad]
+        view, *row_views = (self._view(part, what) for part in (values, *rows))
+        parameter.check_gradient(grad)
+        if FORMATS.get(values.dtype.name) != parameter.grad_format:
+            raise InvalidError(f"{what} is {values.dtype}, but grad_dtype={parameter.grad_format}")
+        if not rows:
+            self.engine.bind(parameter.tensor, "grad", view.buffer, view.offset)
+        elif rows[0].dtype == np.int32:
+            self.engine.set_rows(parameter.tensor, row_views[0], view, rows[0].size)
+        else:
+            raise InvalidError(f"the indices of {what} are {rows[0].dtype}; give int32")
+        self._bound[parameter] = grad
+        return [values, *rows]
+
+    def _rest(self, parameter: Parameter) -> None:
+        """Unbinds an earlier gradient, which zero_grad=true would clear again."""
+        if self._bound.pop(parameter, None) is not None:
+            if parameter.sparse:
+                self.engine.set_rows(parameter.tensor, _c.View(), _c.View(), 0)
+            else:
+                self.engine.bind(parameter.tensor, "grad")
+        self.engine.sit_out(parameter.tensor)
+
+    def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
+        arrays = []
+        for parameter, grad in grads.items():
+            arrays += [parameter.array, *self._bind_gradient(parameter, grad)]
+        for parameter in parameters:
+            if parameter not in grads:
+                self._rest(parameter)
+        pending = {event.int_ptr for event in self._pending(arrays)}
+        done = self._cl.Event.from_int_ptr(self.engine.step_after(list(pending)), retain=False)
+        for array in arrays:
+            array.add_event(done)

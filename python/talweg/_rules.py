@@ -1,0 +1,119 @@
+"""The C library's tables of rules and options, and options as the text that it reads."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _c
+from ._c import lib
+from ._errors import InvalidError
+
+Value: TypeAlias = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    default: Value
+    help: str
+    is_global: bool  # it holds for the whole optimizer, not for a group
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    help: str
+    options: Mapping[str, Option]  # all that it takes, its own first
+    own_options: tuple[str, ...]
+    scalars: frozenset[str]  # the roles that hold one value for a whole tensor
+
+
+def value_of(option: Any, number: float) -> Value:
+    """A number of the C API, as what it stands for in a talweg_option."""
+    words: list[str] = (option.words or b"").decode().split()
+    if option.kind == _c.BOOLEAN:
+        return bool(number)
+    if option.kind == _c.CHOICE:
+        return words[int(number)]
+    if -len(words) <= number < 0:
+        return words[-1 - int(number)]
+    return int(number) if option.kind == _c.INTEGER else number
+
+
+def _options_of(owner: object, option_at: Callable[..., bool]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    while option_at(ctypes.byref(option := _c.Option()), owner, len(options)):
+        options[option.name.decode()] = option
+    return options
+
+
+@functools.cache
+def _rows() -> dict[str, Any]:
+    rows = _c.listed(lambda index: lib.talweg_rule_at(None, index))
+    return {row.contents.name.decode(): row for row in rows}
+
+
+@functools.cache
+def rule_options(rule: str) -> dict[str, Any]:
+    return _options_of(_rows()[rule], lib.talweg_option_at)
+
+
+@functools.cache
+def method_options() -> dict[str, dict[str, Any]]:
+    return {
+        row.contents.name.decode(): _options_of(row, lib.talweg_method_option_at)
+        for row in _c.listed(lib.talweg_method_at)
+    }
+
+
+def _named(table: Any) -> list[Any]:
+    """The entries of a table that ends at a NULL name, or is NULL itself."""
+    return list(_c.listed(lambda index: table and table[index].name and table[index]))
+
+
+def _describe(name: str, row: Any) -> Rule:
+    options = {
+        key: Option(
+            key,
+            value_of(option, option.initial),
+            option.help.decode(),
+            lib.talweg_option_is_global(option.name),
+        )
+        for key, option in rule_options(name).items()
+    }
+    return Rule(
+        name,
+        row.help.decode(),
+        MappingProxyType(options),
+        tuple(option.name.decode() for option in _named(row.options)),
+        frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
+    )
+
+
+@functools.cache
+def rules() -> Mapping[str, Rule]:
+    """The built-in rules, by name."""
+    return MappingProxyType({name: _describe(name, row.contents) for name, row in _rows().items()})
+
+
+def _word(key: str, value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    try:
+        word = value if isinstance(value, str) else repr(float(value))
+    except (TypeError, ValueError):
+        word = ""
+    if not re.fullmatch(r"\s*[^\s,=]+\s*", word):
+        raise InvalidError(f"{key} cannot be {value!r}; give one number, boolean or word")
+    return word
+
+
+def spec_text(spec: str, options: Mapping[str, object]) -> str:
+    """A spec, with more options after it."""
+    return " ".join([spec, *(f"{key}={_word(key, value)}" for key, value in options.items())])

@@ -1,0 +1,166 @@
+"""One C solver, whose callbacks are Python functions of NumPy or PyOpenCL arrays."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from . import _c
+from ._arrays import Array, is_on_device, view_of
+from ._c import encode, lib
+from ._device import Device
+from ._errors import Error, InvalidError
+from ._handle import Handle
+
+Shape = tuple[int, ...]
+
+
+class HostVectors:
+    """Copies a solver's vectors to and from NumPy arrays."""
+
+    def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.queue, self.shape, self.dtype = device._queue, shape, dtype
+
+    def _transfer(self, function: Callable[..., None], view: Any, array: Array) -> None:
+        offset, address = view.offset * array.itemsize, array.ctypes.data
+        function(self.queue, view.buffer, True, offset, array.nbytes, address, 0, None, None)
+
+    def copy(self, view: Any) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        self._transfer(lib.clEnqueueReadBuffer, view, array)
+        return array
+
+    borrow = copy
+
+    def prepare(self, values: Array, what: str) -> Array:
+        dense = values.toarray() if hasattr(values, "toarray") else values
+        return np.ascontiguousarray(dense, self.dtype)
+
+    def store(self, view: Any, array: Array) -> None:
+        self._transfer(lib.clEnqueueWriteBuffer, view, array)
+
+
+class DeviceVectors:
+    """Shows a solver's vectors as PyOpenCL arrays, which never leave the device."""
+
+    def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
+        import pyopencl.array
+
+        self.cl, self.shape, self.dtype = pyopencl, shape, dtype
+        self.queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
+
+    def borrow(self, view: Any) -> Array:
+        buffer = self.cl.Buffer.from_int_ptr(view.buffer)
+        return self.cl.array.Array(self.queue, self.shape, self.dtype, data=buffer)
+
+    def copy(self, view: Any) -> Array:
+        return self.borrow(view).copy()
+
+    def prepare(self, values: Array, what: str) -> Array:
+        if not is_on_device(values):
+            return self.cl.array.to_device(self.queue, np.ascontiguousarray(values, self.dtype))
+        if values.context != self.queue.context:
+            raise InvalidError(f"{what} is from another OpenCL context than the solver's queue")
+        view_of(values, what)
+        self.cl.enqueue_barrier(self.queue, values.events)
+        return values if values.dtype == self.dtype else values.astype(self.dtype, self.queue)
+
+    def store(self, view: Any, array: Array) -> None:
+        buffer = self.cl.Buffer.from_int_ptr(view.buffer)
+        self.cl.enqueue_copy(
+            self.queue, buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset
+        )
+
+
+class Solver:
+    def __init__(self, device: Device, spec: str, start: Array) -> None:
+        self.size: int = start.size
+        with device._handle as pointer:
+            solver = _c.output(
+                _c.pointer, lib.talweg_solver_create, pointer, encode(spec), self.size
+            )
+        self.handle = Handle("solver", solver, lib.talweg_solver_destroy)
+        fp64 = _c.output(_c.number, lib.talweg_solver_get, solver, b"dtype")
+        vectors = DeviceVectors if is_on_device(start) else HostVectors
+        self.vectors = vectors(device, start.shape, np.dtype(np.float64 if fp64 else np.float32))
+        self._callbacks: list[object] = []
+        self._raised: BaseException | None = None
+        self.write("x", start)
+
+    def write(self, role: str, values: Array) -> None:
+        with self.handle as solver:
+            if is_on_device(values):
+                array = self.vectors.prepare(values, role)
+                self._check_size(array, self.size, role)
+                lib.talweg_solver_copy(solver, encode(role), view_of(array, role))
+            else:
+                array = np.ascontiguousarray(values, np.float64)
+                lib.talweg_solver_write(solver, encode(role), array.ctypes.data, array.size)
+
+    def read(self, role: str) -> Array:
+        with self.handle as solver:
+            view = _c.output(_c.View, lib.talweg_solver_get_view, solver, encode(role))
+            return self.vectors.copy(view)
+
+    @staticmethod
+    def _check_size(array: Array, size: int, what: str) -> None:
+        if array.size != size:
+            raise InvalidError(f"{what} has {array.size} elements, and needs {size}")
+
+    def _answer(self, call: Any, values: Array, size: int, what: str) -> None:
+        array = self.vectors.prepare(values, what)
+        self._check_size(array, size, what)
+        self.vectors.store(call.out, array)
+
+    def set_objective(self, function: Callable[[Array], tuple[float, Array]]) -> None:
+        def serve(call: Any) -> None:
+            call.value, gradient = function(self.vectors.borrow(call.x))
+            self._answer(call, gradient, self.size, "the gradient")
+
+        self._set_callback(_c.OBJECTIVE, serve)
+
+    def set_product(self, function: Callable[[Array, Array], Array]) -> None:
+        def serve(call: Any) -> None:
+            product = function(self.vectors.borrow(call.x), self.vectors.borrow(call.vector))
+            self._answer(call, product, self.size, "the Hessian's product")
+
+        self._set_callback(_c.PRODUCT, serve)
+
+    def set_hessian(self, function: Callable[[Array], Array]) -> None:
+        def serve(call: Any) -> None:
+            self._answer(call, function(self.vectors.borrow(call.x)), self.size**2, "the Hessian")
+
+        self._set_callback(_c.HESSIAN, serve)
+
+    def _set_callback(self, kind: int, serve: Callable[[Any], None]) -> None:
+        replies = self._replies(serve)
+        next(replies)
+        self._callbacks.append(callback := _c.Callback(replies.send))
+        with self.handle as solver:
+            lib.talweg_solver_set_callback(solver, kind, callback, None)
+
+    def _replies(self, serve: Callable[[Any], None]) -> Generator[int, Any, None]:
+        """Answers each call that is sent in.
+
+        ctypes drops an exception that leaves a callback. Ctrl-C raises one as soon as Python
+        runs again, before a function could enter a `try`; a generator resumes inside its own.
+        """
+        try:
+            while True:
+                serve((yield _c.CONTINUE).contents)
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            self._raised = raised
+        while True:
+            yield _c.FAIL
+
+    def iterate(self) -> Any:
+        """Returns a talweg_report, or raises what a callback did."""
+        try:
+            with self.handle as solver:
+                return _c.output(_c.Report, lib.talweg_solver_iterate, solver)
+        except Error:
+            if self._raised is None:
+                raise
+        raise self._raised

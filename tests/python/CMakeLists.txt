@@ -1,0 +1,17 @@
+# ./run makes this environment. A build without one leaves the Python tests out.
+set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
+if(NOT EXISTS ${python})
+  return()
+endif()
+
+add_test(NAME python COMMAND ${python} -m pytest)
+add_test(NAME python.exhaustive COMMAND ${python} -m pytest -m exhaustive)
+set_tests_properties(python python.exhaustive PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     ENVIRONMENT TALWEG_LIBRARY=$<TARGET_FILE:talweg>)
+
+foreach(source wheel git)
+  add_test(NAME python.${source}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${python} ${PROJECT_SOURCE_DIR} ${source})
+endforeach()
+set_tests_properties(python PROPERTIES LABELS outside)
+set_tests_properties(python.exhaustive python.wheel python.git PROPERTIES LABELS check)

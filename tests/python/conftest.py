@@ -1,0 +1,58 @@
+"""Each kernel configuration costs a compile, so the quick tests keep to a few of them."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+os.environ.setdefault("TALWEG_LIBRARY", str(ROOT / "build/lib/libtalweg.so"))
+
+if importlib.util.find_spec("torch") is None:
+    collect_ignore_glob = ["test_torch_*"]
+
+
+def pytest_report_header():
+    if "collect_ignore_glob" in globals():
+        return "PyTorch is not installed, so its tests are left out"
+
+
+@pytest.fixture(params=[True, False], ids=["in_place", "streamed"])
+def in_place(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def queue():
+    """A queue on the device that Talweg would choose."""
+    import pyopencl
+
+    import talweg
+
+    name = talweg.Device().name
+    devices = [device for platform in pyopencl.get_platforms() for device in platform.get_devices()]
+    device = next(device for device in devices if device.name.strip() == name)
+    return pyopencl.CommandQueue(pyopencl.Context([device]))
+
+
+@pytest.fixture
+def run_script():
+    """Runs Python in a process of its own, where a crash or a hang is a failure."""
+
+    def run(script):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env={**os.environ, "PYTHONPATH": str(ROOT / "python")},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Exception ignored" not in done.stderr
+        return done.stdout.split()
+
+    return run

@@ -1,0 +1,176 @@
+"""talweg.Optimizer on NumPy arrays."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import talweg
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def adamw_by_the_book(w, grads, lr, decay):
+    w, m, v = w.astype(np.float64), 0, 0
+    for t, g in enumerate(grads, 1):
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+        w = w * (1 - lr * decay) - lr * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+    return w, m
+
+
+def test_adamw_follows_its_formula(in_place):
+    random = np.random.default_rng(0)
+    w, grads = random.normal(size=(5, 7)).astype(np.float32), random.normal(size=(6, 5, 7))
+    expected, exp_avg = adamw_by_the_book(w, grads, 0.1, 0.2)
+    opt = talweg.Optimizer("adamw lr=0.1", {"w": w}, weight_decay=0.2, in_place=in_place)
+    for grad in grads:
+        opt.step({"w": grad})
+    assert_allclose(w, expected, atol=1e-6)
+    assert_allclose(opt.read("w", "exp_avg"), exp_avg, atol=1e-6)
+    assert opt.stats().step == 6
+    assert opt.roles("w") == ["param", "exp_avg", "exp_avg_sq"]
+
+
+def test_any_layout_is_updated_where_it_lies(in_place):
+    table, odd = np.zeros((3, 4), np.float32), np.zeros(4 * 40 + 1, np.uint8)[1:].view(np.float32)
+    params = [table[:, ::2], table[:, 1], np.zeros((3, 2), np.float32).T, odd]
+    params += [np.zeros((), np.float32), np.zeros((0, 3), np.float32)]
+    grads = [np.arange(p.size, dtype=np.float32).reshape(p.shape[::-1]).T + 1 for p in params]
+    talweg.Optimizer("sgd lr=1", params, in_place=in_place).step(grads)
+    for param, grad in zip(params, grads, strict=True):
+        assert_array_equal(param, -grad)
+    assert not table[:, 3].any()
+
+
+def test_contiguous_arrays_are_not_copied():
+    w, grad = np.zeros(2**20, np.float32), np.ones(2**20, np.float32)
+    opt = talweg.Optimizer("sgd lr=1", w)
+    tracemalloc.start()
+    opt.step(grad)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < w.nbytes / 10 and (w == -1).all()
+
+
+def test_groups_options_and_rests(in_place):
+    a, b, c = floats(0), floats(0), floats(0)
+    opt = talweg.Optimizer("sgd lr=1", [a, b], in_place=in_place)
+    opt.add_group("slow", {"c": c}, lr=0.25)
+    opt.step([floats(1), None, floats(1)])
+    opt.set(lr=2, maximize=True)
+    opt.set("slow", lr=8)
+    opt.freeze(0)
+    opt.step({0: floats(1), 1: floats(1), "c": floats(1)})
+    assert (a, b, c) == (-1, 2, 7.75)
+    assert (opt.get("lr", "slow"), opt.get("maximize"), opt.get("ema")) == (8, True, "off")
+    assert opt.spec().startswith("sgd ")
+
+
+def test_zero_grad_reaches_the_callers_gradients(in_place):
+    w, grads = [floats(0, 0), floats(0, 0)], [floats(1, 2), np.array([3.0, 4.0])]
+    opt = talweg.Optimizer("sgd lr=1 zero_grad=true", w, in_place=in_place)
+    opt.step(grads)
+    assert_array_equal(w, [[-1, -2], [-3, -4]])
+    assert not np.any(grads)
+    with pytest.raises(talweg.InvalidError, match="cannot write"):
+        opt.step([np.broadcast_to(floats(1), 2), None])
+
+
+def test_half_precision_keeps_small_updates():
+    w = np.ones(3, np.float16)
+    opt = talweg.Optimizer("sgd", w, lr=2**-13)
+    for _ in range(8):
+        opt.step(np.ones(3))
+    assert_array_equal(w, 1 - 2**-10)
+
+
+def test_sparse_rows_add_up():
+    table = np.zeros((4, 2), np.float32)
+    opt = talweg.Optimizer("sgd lr=1 sparse=true", table)
+    opt.step(talweg.Rows([3, 0, 3], [[1, 2], [3, 4], [5, 6]]))
+    assert_array_equal(table, [[-3, -4], [0, 0], [0, 0], [-6, -8]])
+    with pytest.raises(talweg.InvalidError, match=r"integers in \[0, 4\)"):
+        opt.step(talweg.Rows([2**32], [[1, 2]]))
+    with pytest.raises(talweg.InvalidError, match=r"takes talweg\.Rows"):
+        opt.step(table.copy())
+
+
+def test_the_average_is_shown_and_put_back():
+    w = floats(4)
+    with talweg.Optimizer("sgd lr=1 mean=true", w) as opt:
+        opt.step(floats(1))
+        opt.step(floats(1))
+        with opt.averaged():
+            assert w == 2.5
+            with pytest.raises(talweg.InvalidError, match="inside averaged"):
+                opt.step(floats(1))
+        assert w == 2
+        with opt.averaged():
+            opt.close()
+    assert w == 2
+
+
+def test_a_checkpoint_resumes_the_run(tmp_path, in_place):
+    w, resumed, grad = floats(1, 2), floats(0, 0), floats(3, -1)
+    first = talweg.Optimizer("adamw lr=0.1", w)
+    first.step(grad)
+    first.save(tmp_path / "run.safetensors")
+    second = talweg.Optimizer("adamw lr=0.1", resumed, in_place=in_place)
+    second.load(tmp_path / "run.safetensors")
+    for opt in (first, second):
+        opt.step(-grad)
+    assert_array_equal(resumed, w)
+    with pytest.raises(OSError, match="missing"):
+        second.load(tmp_path / "missing")
+
+
+def test_held_back_elements_warn_at_the_callers_line():
+    w = floats(1, 1)
+    with pytest.warns(talweg.HeldBackWarning, match='1 element .* "w"') as caught:
+        talweg.Optimizer("sgd lr=1", {"w": w}).step([floats(np.nan, 1)])
+    assert_array_equal(w, [1, 0])
+    assert caught[0].filename == __file__
+
+
+W = floats(1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("spec", "params", "options", "words"),
+    [
+        ("adamw beta_1=0.5", W, {}, 'unknown option "beta_1"'),
+        ("sgd", W, {"lr": -1}, "lr cannot be"),
+        ("sgd", W, {"lr": None}, "lr cannot be None"),
+        ("sgd", W, {"schedule": "constant lr=5"}, "give one number"),
+        ("sgd\0 lr=5", W, {}, "NUL"),
+        ("sgd", W.astype(np.float64), {}, "convert it to float32"),
+        ("sgd", W.astype(">f4"), {}, "convert it to float32"),
+        ("sgd", [W, W.astype(np.float16)], {}, "all of one dtype"),
+        ("sgd", [], {}, "one or more arrays"),
+        ("sgd", [[1.0, 2.0]], {}, "must be a NumPy array"),
+        ("sgd", np.broadcast_to(W, 3), {}, "can be written to"),
+        ("sgd", [W, W[::2]], {}, "share memory"),
+    ],
+)
+def test_mistaken_optimizers_are_refused(spec, params, options, words):
+    with pytest.raises(ValueError, match=words):
+        talweg.Optimizer(spec, params, **options)
+
+
+@pytest.mark.parametrize(
+    ("grads", "words"),
+    [
+        ([W], "1 gradients for 2 arrays"),
+        ([W, W[:2]], r"shape \(2,\), and needs \(3,\)"),
+        ({"a": W, "c": W}, 'no tensor "c"'),
+    ],
+)
+def test_a_refused_step_changes_nothing(grads, words):
+    opt = talweg.Optimizer("sgd lr=1", {"a": W.copy(), "b": W.copy()})
+    with pytest.raises(talweg.InvalidError, match=words):
+        opt.step(grads)
+    opt.step([W, W])
+    assert not np.any(list(opt.params.values()))

@@ -1,0 +1,172 @@
+"""optimizer.state, state_dict, copies and the average."""
+
+import copy
+import gc
+import io
+import pickle
+import weakref
+from collections import defaultdict
+
+import pytest
+import torch
+from torch import nn
+from twins import assert_alike, assert_same, new_model, train
+
+import talweg.torch
+
+
+def through_a_file(saved):
+    file = io.BytesIO()
+    torch.save(saved, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def test_the_state_dict_is_pytorchs():
+    saved = []
+    for kind in (talweg.torch.AdamW, torch.optim.AdamW):
+        model = new_model()
+        train(model, opt := kind(model.named_parameters()), range(3))
+        saved.append(through_a_file(opt.state_dict()))
+    assert saved[0].keys() == saved[1].keys()
+    assert saved[0]["param_groups"] == saved[1]["param_groups"]
+    torch.testing.assert_close(saved[0]["state"], saved[1]["state"])
+
+
+def scale_a_moment(model, opt):
+    opt.state[model[0].weight]["exp_avg"].mul_(-3)
+    opt.state[model[0].bias]["exp_avg_sq"] = torch.ones(19)
+
+
+def forget_one(model, opt):
+    del opt.state[model[0].weight]
+
+
+def forget_all(model, opt):
+    opt.state = defaultdict(dict)
+
+
+def prune_rows(model, opt):
+    """As Gaussian splatting does: a new Parameter takes the old one's place and state."""
+    for layer, name, kept in ((0, "weight", 0), (0, "bias", 0), (2, "weight", 1)):
+        old = getattr(model[layer], name)
+        new, entry = nn.Parameter(old.detach().narrow(kept, 0, 7).clone()), opt.state.pop(old)
+        for key in ("exp_avg", "exp_avg_sq"):
+            entry[key] = entry[key].narrow(kept, 0, 7).clone()
+        params = opt.param_groups[0]["params"]
+        params[[p is old for p in params].index(True)] = new
+        opt.state[new] = entry
+        setattr(model[layer], name, new)
+
+
+def drop_an_option(model, opt):
+    opt.param_groups[0].pop("clip_value", None)
+
+
+@pytest.mark.parametrize(
+    "edit", [scale_a_moment, forget_one, forget_all, prune_rows, drop_an_option]
+)
+def test_edits_to_the_state_take_effect(edit):
+    def scenario(model, kind):
+        opt = kind([{"params": model.parameters(), "clip_value": 100}], lr=0.01)
+        train(model, opt, range(3))
+        edit(model, opt)
+        train(model, opt, range(3, 6))
+
+    assert_alike(scenario)
+
+
+def test_the_users_own_keys_stay_in_the_state():
+    model = new_model()
+    opt = talweg.torch.AdamW(model.parameters())
+    opt.state[model[0].weight]["mine"] = 5
+    train(model, opt, range(2))
+    assert opt.state[model[0].weight].keys() == {"mine", "step", "exp_avg", "exp_avg_sq"}
+
+
+def resume_from_a_file(model, opt, options):
+    twin = copy.deepcopy(model)
+    resumed = type(opt)(twin.parameters(), **options)
+    resumed.load_state_dict(through_a_file(opt.state_dict()))
+    return twin, resumed
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        resume_from_a_file,
+        lambda model, opt, _: copy.deepcopy((model, opt)),
+        lambda model, opt, _: pickle.loads(pickle.dumps((model, opt))),
+    ],
+    ids=["state_dict", "deepcopy", "pickle"],
+)
+def test_a_copy_goes_on_bit_for_bit_with_its_schedule_and_loss_scale(duplicate):
+    options = {"schedule": "cosine", "total_steps": 8, "loss_scale": "dynamic"}
+    options |= {"growth_interval": 3, "initial_scale": 4}
+    model = new_model()
+    opt = talweg.torch.AdamW(model.parameters(), **options)
+    model[2].bias.grad = torch.full((3,), torch.inf)
+    opt.step()
+    train(model, opt, range(2))
+    twin, other = duplicate(model, opt, options)
+    train(model, opt, range(2, 6))
+    train(twin, other, range(2, 6))
+    assert_same(model, twin, tolerance=0)
+    assert other.stats() == opt.stats() and (opt.stats().skipped, opt.stats().loss_scale) == (1, 8)
+
+
+def test_our_options_and_the_schedules_place_survive_a_load_from_pytorch():
+    model = new_model()
+    train(model, theirs := torch.optim.AdamW(model.parameters(), lr=0.01), range(3))
+    opt = talweg.torch.AdamW(model.parameters(), warmup_steps=10)
+    opt.load_state_dict(theirs.state_dict())
+    train(model, opt, [3])
+    assert opt.stats().lr == pytest.approx(0.004)
+
+
+def test_a_refused_state_dict_changes_nothing():
+    def scenario(model, kind):
+        train(model, opt := kind(model.parameters(), lr=0.01), range(2))
+        saved = copy.deepcopy(opt.state_dict())
+        saved["param_groups"][0]["lr"] = 1
+        saved["state"][2]["exp_avg"] = torch.zeros(19, 3)
+        if kind is talweg.torch.AdamW:
+            with pytest.raises(ValueError, match=r"shape \(19, 3\), and needs \(3, 19\)"):
+                opt.load_state_dict(saved)
+        train(model, opt, range(2, 4))
+
+    assert_alike(scenario)
+
+
+def test_eval_shows_the_average_and_train_undoes_it_even_after_a_resume():
+    model, iterates = new_model(), []
+    opt = talweg.torch.SGD(model.parameters(), lr=0.1, mean=True)
+    for step in range(3):
+        train(model, opt, [step])
+        iterates.append(copy.deepcopy(model))
+    opt.eval()
+    opt.eval()
+    mean = sum(iterate[0].weight for iterate in iterates) / 3
+    torch.testing.assert_close(model[0].weight, mean)
+    with pytest.raises(talweg.InvalidError, match=r"call train\(\)"):
+        opt.step()
+    twin, resumed = resume_from_a_file(model, opt, {})
+    for each_model, each in ((model, opt), (twin, resumed)):
+        each.train()
+        assert_same(each_model, iterates[-1], tolerance=0)
+        train(each_model, each, [3])
+    assert_same(model, twin, tolerance=0)
+
+
+def test_closing_and_collecting_free_the_engine():
+    model = new_model()
+    closed, dropped = (talweg.torch.AdamW(model.parameters()) for _ in range(2))
+    train(model, closed, [0])
+    closed.close()
+    for use in (closed.step, closed.state_dict, closed.stats, closed.eval):
+        with pytest.raises(talweg.InvalidError, match="closed"):
+            use()
+    handle = weakref.ref(dropped._runner._engine.handle)
+    del dropped
+    gc.collect()
+    assert handle() is None
