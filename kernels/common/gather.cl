@@ -25,15 +25,16 @@ kernel void gather(ROLE_ARGUMENTS(to), ROLE_ARGUMENTS(old), ROLE_ARGUMENTS(fresh
     const ulong first = get_global_id(0) * Q8_BLOCK;
     if (first >= count)
         return;
-    lanes_of_uint block = {(uvec)0};
+    vec block = 0;
     for (uint i = first; i < first + Q8_BLOCK && i < count; i++) {
         const long source = source_of(rows, row_length, i);
         global uchar *from = source < 0 ? fresh : old;
         const ulong codes = source < 0 ? fresh_codes : old_codes;
         const ulong element = source < 0 ? ~source : source;
+        const ulong bases = source < 0 ? fresh_bases : old_bases;
         if (is_q8)
-            block.lane[i - first] = as_uint(
-                decode_one(from, codes, source < 0 ? fresh_bases : old_bases, element, format));
+            block = LANES == (int)(i - first) ? (vec)decode_one(from, codes, bases, element, format)
+                                              : block;
         else if (size == 4)
             ((global uint *)to)[to_codes + i] = ((global uint *)from)[codes + element];
         else if (size == 2)
@@ -43,7 +44,7 @@ kernel void gather(ROLE_ARGUMENTS(to), ROLE_ARGUMENTS(old), ROLE_ARGUMENTS(fresh
     }
     if (is_q8) {
         ushort base;
-        *(global uchar16 *)(to + to_codes + first) = to_q8(as_vec(block.whole), &base, format, 0);
+        *(global uchar16 *)(to + to_codes + first) = to_q8(block, &base, format, 0);
         ((global ushort *)to)[to_bases + first / Q8_BLOCK] = base;
     }
 }

@@ -46,13 +46,14 @@ kernel void factor_block(global real *matrix, uint n, uint corner, uint width)
 // Solves L v = b in place for the factored block `l`, or L' v = b.
 void substitute(global real *b, global const real *l, uint n, uint width, bool transposed)
 {
-    real v[BLOCK];
     for (uint done = 0; done < width; done++) {
         const uint i = transposed ? width - 1 - done : done;
         real rest = b[i];
-        for (uint k = 0; k < done; k++)
-            rest -= v[k] * (transposed ? l[(width - 1 - k) * n + i] : l[i * n + k]);
-        b[i] = v[done] = rest / l[i * n + i];
+        for (uint k = 0; k < done; k++) {
+            const uint j = transposed ? width - 1 - k : k;
+            rest -= b[j] * l[transposed ? j * n + i : i * n + j];
+        }
+        b[i] = rest / l[i * n + i];
     }
 }
 

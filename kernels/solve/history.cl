@@ -27,10 +27,18 @@ void fetch_pair(global const vec *pair)
     fetch(pair + TILE);
 }
 
-// The trip count is fixed so that a GPU unrolls the loop and keeps its arrays in registers.
+// Unrolled, the loop leaves its arrays in a GPU's registers.
+#if VECTORS <= 4
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED
+#endif
+// clang-format off
 #define FOR_EACH_OF_MINE(k, start, count)                                                          \
+    UNROLLED                                                                                       \
     for (uint k = 0; k < VECTORS; k++)                                                             \
         if (start + k * GROUP_SIZE < count)
+// clang-format on
 
 // Stores the newest pair, and reports a row for each pair: s and y times the new y and gradient.
 // Unknowns that stayed on a bound are left out, so the pairs describe the free ones alone.
