@@ -33,7 +33,8 @@ static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles, bool ma
     fprintf(out, "#define ROLE_FORMATS 0x%" PRIx64 "UL\n", formats);
     fprintf(out, "#define BANK_ROLES 0x%x\n", roles & tw_bank_roles(bank));
     fprintf(out, "#define SHARED_ROLES 0x%x\n", roles & tw_bank_shared_roles(bank));
-    fprintf(out, "#define PAIRED %d\n", may_pair && is_all_bf16(bank, roles & tw_bank_roles(bank)));
+    fprintf(out, "#define PAIRED %d\n",
+            may_pair && bank->profile.width > 4 && is_all_bf16(bank, roles & tw_bank_roles(bank)));
     fprintf(out, "#define BOUND_ROLES 0x%x\n", bank->bound);
 }
 

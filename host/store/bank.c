@@ -10,8 +10,7 @@
 
 enum {
     POOLED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
-    SPARSE_TILES_PER_UNIT = 4,
-    GPU_ACCESS_BYTES = 16 /* a vector of the narrowest role should fill one */
+    SPARSE_TILES_PER_UNIT = 4
 };
 
 void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
@@ -28,9 +27,8 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
         bank->bound &= ~POOLED_ROLES;
     }
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (role != ROLE_ROWS)
-            bank->profile.width = tw_max(bank->profile.width,
-                                         GPU_ACCESS_BYTES / tw_element_size(bank->formats[role]));
+        if (tw_is_q8(bank->formats[role]))
+            bank->profile.width = Q8_BLOCK;
 }
 
 static size_t padded_size(const talweg_tensor *tensor, unsigned space)

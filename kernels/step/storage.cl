@@ -40,6 +40,28 @@ INLINE global WIDE(uchar) * q8_codes(const Tile *tile, uint role, uint i)
     return (global WIDE(uchar) *)(tile->roles[role] + place(tile, role, i));
 }
 
+/* A compiler for NVIDIA moves at most four lanes at once, and sees through a mere cast. */
+INLINE WIDE(uchar) load_codes(const Tile *tile, uint role, uint i)
+{
+#if GPU && WIDTH == 16
+    const uint4 words = *(global uint4 *)q8_codes(tile, role, i);
+    return convert_uchar16(words.xxxxyyyyzzzzwwww >> as_uvec(IN_ORDER % 4 * 8));
+#else
+    return *q8_codes(tile, role, i);
+#endif
+}
+
+INLINE void store_codes(const Tile *tile, uint role, uint i, WIDE(uchar) codes)
+{
+#if GPU && WIDTH == 16
+    const uvec placed = convert_uint16(codes) << as_uvec(IN_ORDER % 4 * 8);
+    *(global uint4 *)q8_codes(tile, role, i) =
+        placed.s048c | placed.s159d | placed.s26ae | placed.s37bf;
+#else
+    *q8_codes(tile, role, i) = codes;
+#endif
+}
+
 INLINE global ushort *q8_base(const Tile *tile, uint role, uint i)
 {
     return (global ushort *)(tile->roles[role] + tile->state_capacity) +
@@ -60,7 +82,7 @@ INLINE vec load(const Tile *tile, uint role, uint i)
 {
     const uint format = FORMAT_OF(role);
     if (IS_Q8(format))
-        return from_q8(*q8_codes(tile, role, i), *q8_base(tile, role, i), format);
+        return from_q8(load_codes(tile, role, i), *q8_base(tile, role, i), format);
     if (format == FORMAT_BF16)
         return from_bf16(load_16(tile, role, i));
     if (format == FORMAT_F16)
@@ -83,7 +105,7 @@ INLINE void store(const Tile *tile, uint role, uint i, vec x, Noise noise)
     const uvec bits = random_bits(noise, role);
     if (IS_Q8(format)) {
         ushort base;
-        *q8_codes(tile, role, i) = to_q8(x, &base, format, bits);
+        store_codes(tile, role, i, to_q8(x, &base, format, bits));
         *q8_base(tile, role, i) = base;
     } else if (format == FORMAT_BF16) {
         store_16(tile, role, i, to_bf16_randomly(x, bits));
