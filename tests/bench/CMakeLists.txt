@@ -1,0 +1,13 @@
+talweg_test(bench SOURCES bench.c ONCE LIBRARIES PkgConfig::Jansson)
+target_compile_definitions(test-bench PRIVATE TALWEG_BENCH="$<TARGET_FILE:talweg-bench>")
+add_dependencies(test-bench talweg-bench)
+
+add_library(lost_launches MODULE lost_launches.c)
+set_target_properties(lost_launches PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_compile_definitions(lost_launches PRIVATE _GNU_SOURCE)
+target_link_libraries(lost_launches PRIVATE OpenCL::OpenCL ${CMAKE_DL_LIBS})
+target_compile_definitions(test-bench PRIVATE LOST_LAUNCHES="$<TARGET_FILE:lost_launches>")
+add_dependencies(test-bench lost_launches)
+
+add_test(NAME bench.all COMMAND test-bench)
+set_tests_properties(bench.all PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
