@@ -73,8 +73,9 @@ INLINE void fetch_ahead(const Tile *tile, uint role, uint i)
 {
 #if CAN_PREFETCH
     const uint format = FORMAT_OF(role), size = format == FORMAT_F32 ? 4 : IS_Q8(format) ? 1 : 2;
+    const uint ahead = tile->is_row ? 0 : PREFETCH_BYTES; /* a row's caller looks ahead itself */
     if (has(tile, role))
-        __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + PREFETCH_BYTES);
+        __builtin_prefetch(tile->roles[role] + place(tile, role, i) * size + ahead);
 #endif
 }
 
