@@ -114,13 +114,16 @@ static void drop_every_eps(talweg_optimizer *opt)
 static void run_ordinary_gradient(float gradient, bool with_eps)
 {
     talweg_optimizer *opt = new_recipe_optimizer();
+    OK(talweg_set(opt, NULL, "ns_steps", 1)); /* the later ones see a matrix of norm about 1 */
     if (!with_eps)
         drop_every_eps(opt);
     for (int phase = 0; phase < 2; phase++) {
         for (size_t i = 0; recipe_at(i); i++)
             fill_role(talweg_tensor_at(opt, i), "grad", phase == 0 ? gradient : 0);
-        for (int step = 0; step < (phase == 0 ? 160 : 10); step++) {
-            OK(talweg_step(opt));
+        /* PoCL slows down with the length of its queue. */
+        for (int round = 0; round < (phase == 0 ? 16 : 1); round++) {
+            for (int step = 0; step < 10; step++)
+                OK(talweg_step(opt));
             ck_assert_msg(talweg_wait(opt) == TALWEG_OK, "gradient %g, %s eps: %s", gradient,
                           with_eps ? "with" : "without", talweg_last_error());
         }
