@@ -34,9 +34,6 @@ foreach(name IN LISTS pkg_config_files)
   install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
 
-configure_file(cmake/talweg.pc.in talweg.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/talweg.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-
 # What pip puts beside the Python package. A wheel cannot hold the library's symbolic links.
 install(FILES $<TARGET_FILE:talweg> DESTINATION talweg RENAME libtalweg.so
         COMPONENT python EXCLUDE_FROM_ALL)

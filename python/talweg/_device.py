@@ -38,10 +38,11 @@ class Device:
     def __init__(self, selector: Selector = None) -> None:
         claim_driver()
         if selector is None or isinstance(selector, str | int):
-            text = _c.encode(None if selector is None else str(selector))
-            pointer = _c.output(_c.pointer, lib.talweg_device_open, text)
+            self._selector = None if selector is None else str(selector)
+            pointer = _c.output(_c.pointer, lib.talweg_device_open, _c.encode(self._selector))
         elif type(selector).__name__ == "CommandQueue":
             pointer = _c.output(_c.pointer, lib.talweg_device_from_queue, selector.int_ptr)
+            self._selector = lib.talweg_device_name(pointer).decode(errors="replace")
         else:
             raise TypeError(
                 f'{selector!r} names no OpenCL device; give "gpu", "cpu", an index, part of a '
@@ -65,7 +66,7 @@ class Device:
         return f"Device({self.name!r})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return as_device, (self.name,)
+        return as_device, (self._selector,)
 
 
 # A device holds its compiled kernels, so those who name the same one share it.

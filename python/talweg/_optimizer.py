@@ -63,7 +63,7 @@ class Optimizer:
     ) -> None:
         arrays = _by_name(params)
         first = next(iter(arrays.values()), None)
-        opened = device_for(first, device)
+        self._device = opened = device_for(first, device)
         spec = spec_text(spec, options)
         self._engine = Engine(opened, spec)
         self._placement = (
@@ -82,8 +82,16 @@ class Optimizer:
             arrays = _by_name(params, len(self._parameters))
             spec = spec_text(spec, options)
             formats = self._formats(arrays, spec)
+            self._rehearse(name, spec, arrays)
             self._engine.add_group(name, spec)
             self._add(name, arrays, formats)
+
+    def _rehearse(self, group: str, spec: str, arrays: Mapping[str, Array]) -> None:
+        """A tensor cannot be removed, so a group is tried on a spare engine that allocates none."""
+        spare = Engine(self._device, self.spec())
+        spare.add_group(group, spec)
+        for name, array in arrays.items():
+            spare.add_tensor(name, array.shape, group, promised=False)
 
     def _formats(self, arrays: Mapping[str, Array], spec: str) -> dict[str, str]:
         """Checks new arrays, and gives the options that their dtype calls for."""

@@ -31,6 +31,7 @@ class Rule:
     help: str
     options: Mapping[str, Option]  # all that it takes, its own first
     own_options: tuple[str, ...]
+    slots: frozenset[str]  # the state that it keeps whatever its options
     scalars: frozenset[str]  # the roles that hold one value for a whole tensor
 
 
@@ -92,6 +93,7 @@ def _describe(name: str, row: Any) -> Rule:
         row.help.decode(),
         MappingProxyType(options),
         tuple(option.name.decode() for option in _named(row.options)),
+        frozenset(slot.name.decode() for slot in _named(row.slots) if not slot.needs),
         frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
     )
 

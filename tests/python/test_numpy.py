@@ -69,6 +69,14 @@ def test_groups_options_and_rests(in_place):
     assert opt.spec().startswith("sgd ")
 
 
+def test_a_refused_group_is_not_added_in_part():
+    opt = talweg.Optimizer("sgd", floats(0))
+    with pytest.raises(talweg.InvalidError, match="bias"):
+        opt.add_group("more", {"weight": np.eye(2, dtype=np.float32), "bias": floats(0)}, "muon")
+    opt.add_group("more", {"weight": floats(0)})
+    assert list(opt.params) == ["0", "weight"]
+
+
 def test_zero_grad_reaches_the_callers_gradients(in_place):
     w, grads = [floats(0, 0), floats(0, 0)], [floats(1, 2), np.array([3.0, 4.0])]
     opt = talweg.Optimizer("sgd lr=1 zero_grad=true", w, in_place=in_place)

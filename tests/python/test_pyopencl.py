@@ -48,6 +48,19 @@ def test_an_old_gradient_is_not_zeroed_again(queue):
     assert (w.get(), grad.get()) == (-1, 1)
 
 
+def test_averages_and_checkpoints(queue, tmp_path):
+    w = put(queue, [4])
+    opt = talweg.Optimizer("sgd lr=1 mean=true", w)
+    opt.step(put(queue, [1]))
+    opt.save(tmp_path / "run")
+    opt.step(put(queue, [1]))
+    with opt.averaged():
+        assert w.get() == 2.5
+    assert w.get() == 2
+    opt.load(tmp_path / "run")
+    assert w.get() == 3
+
+
 def test_sparse_rows(queue):
     table = put(queue, np.zeros((3, 2)))
     opt = talweg.Optimizer("sgd lr=1 sparse=true", table)

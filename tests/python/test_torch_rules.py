@@ -35,7 +35,7 @@ RECIPES = [
     ("ASGD", {"lr": 0.1, "t0": 2, "lambd": 0.01}),
     ("Rprop", {"etas": (0.4, 1.3), "step_sizes": (1e-3, 0.02)}),
     ("Adafactor", {"eps": (1e-6, 0.5), "weight_decay": 0.1}),
-    ("Muon", {"lr": 0.01, "adjust_lr_fn": "match_rms_adamw", "ns_coefficients": (3, -4, 2)}),
+    ("Muon", {"lr": 0.01, "adjust_lr_fn": "match_rms_adamw", "ns_coefficients": (3.2, -4.4, 1.9)}),
 ]
 # PyTorch's Muon orthogonalises in bfloat16.
 TOLERANCES = {"Muon": 2e-3}

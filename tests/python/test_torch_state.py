@@ -138,6 +138,23 @@ def test_a_refused_state_dict_changes_nothing():
     assert_alike(scenario)
 
 
+def test_the_state_of_another_rule_is_refused():
+    model = new_model()
+    train(model, other := torch.optim.RMSprop(model.parameters()), [0])
+    with pytest.raises(ValueError, match='no "exp_avg", which adamw needs'):
+        talweg.torch.AdamW(model.parameters()).load_state_dict(other.state_dict())
+
+
+def test_eval_does_nothing_without_an_average():
+    def scenario(model, kind):
+        opt = kind(model.parameters())
+        for step in range(2):
+            getattr(opt, "eval", list)()
+            train(model, opt, [step])
+
+    assert_alike(scenario)
+
+
 def test_eval_shows_the_average_and_train_undoes_it_even_after_a_resume():
     model, iterates = new_model(), []
     opt = talweg.torch.SGD(model.parameters(), lr=0.1, mean=True)

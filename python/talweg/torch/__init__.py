@@ -7,6 +7,7 @@ from typing import Any
 
 from .._rules import rules as _rules
 from ._optimizer import Optimizer
+from ._tensors import DTYPES as _DTYPES
 
 
 # fmt: off
@@ -44,7 +45,7 @@ class Adagrad(Optimizer, rule="adagrad"):
         """PyTorch's Adagrad cannot start a parameter's state later, so all get theirs now."""
         for group in self.param_groups:
             for param in group["params"]:
-                if not self.state.get(param):
+                if param.dtype in _DTYPES and not self.state.get(param):
                     start = (
                         param.detach()
                         .float()

@@ -54,11 +54,15 @@ def steps_of(entry: Mapping[str, Any]) -> int:
 def write(
     engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, entry: Entry, name: str
 ) -> None:
-    """Leaves `entry` as it is. A role that it lacks keeps its values."""
+    """Leaves `entry` as it is. An optional role that it lacks keeps its values."""
     values = _stand_in(param, entry)
     with engine.loan([Lent(tensor, values.data_ptr())]):
         for role in state_roles(engine, tensor):
             if entry.get(role) is None:
+                if role in rule.slots and steps_of(entry):
+                    raise InvalidError(
+                        f'the state of {name} has no "{role}", which {rule.name} needs'
+                    )
                 continue
             given = torch.as_tensor(entry[role]).detach().to("cpu", torch.float32).to_dense()
             shape = _shape(rule, role, tuple(param.shape))

@@ -145,7 +145,10 @@ class Optimizer(torch.optim.Optimizer):
         return self._runner.stats(group) or Stats(0)
 
     def eval(self) -> None:
-        """Puts the average of `ema`, `mean` or a schedule-free rule in the parameters' place."""
+        """Puts the average of `ema`, `mean` or a schedule-free rule in the parameters' place.
+
+        Without one it does nothing, since training loops call it on any optimizer that has it.
+        """
         with torch.no_grad():
             self._runner.show_average(self.param_groups)
 

@@ -281,6 +281,9 @@ class Runner:
         if any(STASH in entry for entry in self.entries.values()):
             return
         engine = self.prepare(groups)
+        roles = {role for member in self.members.values() for role in engine.roles(member.tensor)}
+        if roles.isdisjoint({"average", "iterate"}):
+            return
         copies = {
             param: param.clone(memory_format=torch.contiguous_format) for param in self.members
         }
