@@ -5,9 +5,12 @@ talweg_test(interop SOURCES interop.c queue.c binding.c growth.c guard.c)
 
 set(locales ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(test-api PRIVATE LOCALE_DIR="${locales}")
-add_test(NAME api.locale COMMAND localedef -i de_DE -f ISO-8859-1 ${locales}/comma)
-set_tests_properties(api.locale PROPERTIES FIXTURES_SETUP comma_locale)
-set_tests_properties(api PROPERTIES FIXTURES_REQUIRED comma_locale)
+if(EXISTS /usr/share/i18n/locales/de_DE)
+  target_compile_definitions(test-api PRIVATE HAS_COMMA_LOCALE)
+  add_test(NAME api.locale COMMAND localedef -i de_DE -f ISO-8859-1 ${locales}/comma)
+  set_tests_properties(api.locale PROPERTIES FIXTURES_SETUP comma_locale)
+  set_tests_properties(api PROPERTIES FIXTURES_REQUIRED comma_locale)
+endif()
 
 # The manual's example is cut out of its page and compiled into the test.
 set(page ${PROJECT_SOURCE_DIR}/docs/custom-rules.md)

@@ -89,7 +89,7 @@ END_TEST
 
 void add_capacity_tests(Suite *suite)
 {
-    TCase *capacity = add_case(suite, "capacity", "");
+    TCase *capacity = add_case(suite, "capacity", "pocl");
     tcase_add_checked_fixture(capacity, limit_memory, NULL);
     tcase_add_test(capacity, a_model_larger_than_one_buffer_has_one_norm_and_one_step);
     tcase_add_test(capacity, a_tensor_larger_than_one_buffer_is_refused_by_name);

@@ -31,6 +31,7 @@ START_TEST(case_commas_and_spaces_make_no_difference)
 }
 END_TEST
 
+#ifdef HAS_COMMA_LOCALE
 START_TEST(a_locale_with_a_decimal_comma_makes_no_difference)
 {
     test_device();
@@ -47,6 +48,7 @@ START_TEST(a_locale_with_a_decimal_comma_makes_no_difference)
     ck_assert_str_eq(localeconv()->decimal_point, ",");
 }
 END_TEST
+#endif
 
 START_TEST(a_bad_spec_is_refused_with_its_cause_and_remedy)
 {
@@ -141,7 +143,9 @@ void add_spec_tests(Suite *suite)
 {
     TCase *specs = add_case(suite, "specs", "");
     tcase_add_test(specs, case_commas_and_spaces_make_no_difference);
+#ifdef HAS_COMMA_LOCALE
     tcase_add_test(specs, a_locale_with_a_decimal_comma_makes_no_difference);
+#endif
     tcase_add_test(specs, a_bad_spec_is_refused_with_its_cause_and_remedy);
     tcase_add_test(specs, an_endless_spec_is_refused);
     tcase_add_test(specs, numbers_survive_a_spec_exactly);

@@ -163,7 +163,7 @@ END_TEST
 
 void add_tests(Suite *suite)
 {
-    TCase *choice = add_case(suite, "choice", "");
+    TCase *choice = add_case(suite, "choice", "pocl");
     tcase_add_checked_fixture(choice, see_only_pocl, NULL);
     tcase_add_test(choice, an_unknown_selector_lists_the_devices);
     tcase_add_test(choice, no_platform_names_the_remedy);
@@ -174,7 +174,7 @@ void add_tests(Suite *suite)
     tcase_add_test(choice, threads_that_start_together_all_see_the_devices);
     tcase_add_test(choice, two_devices_train_side_by_side);
 
-    TCase *tuning = add_case(suite, "tuning", "");
+    TCase *tuning = add_case(suite, "tuning", "pocl");
     tcase_add_checked_fixture(tuning, see_only_pocl, NULL);
     tcase_add_test(tuning, tuning_changes_only_what_it_names);
     tcase_add_test(tuning, a_forced_profile_keeps_within_the_devices_group_size);

@@ -232,5 +232,8 @@ void add_tests(Suite *suite)
     tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
     tcase_add_test(calls, statistics_wait_for_no_later_step);
-    tcase_add_test(calls, a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu);
+
+    TCase *choice = add_case(suite, "choice", "pocl");
+    tcase_add_checked_fixture(choice, layer_install, NULL);
+    tcase_add_test(choice, a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu);
 }

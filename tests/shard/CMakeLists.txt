@@ -24,8 +24,10 @@ set(program $<TARGET_FILE:mpi-test-shard>)
 add_job(3 COMMAND job.sh 3 ${program})
 add_job(2.gpu COMMAND job.sh 2 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic)
 add_job(1 COMMAND job.sh 1 ${program} ENVIRONMENT CK_INCLUDE_TAGS=basic)
-add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=stage CK_RUN_CASE=devices
-        TALWEG_DEVICE=portable "POCL_DEVICES=pthread pthread")
+if(EXISTS /etc/OpenCL/vendors/pocl.icd)
+  add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=stage CK_RUN_CASE=devices
+          TALWEG_DEVICE=portable "POCL_DEVICES=pthread pthread")
+endif()
 add_job(resume COMMAND resume.sh ${program})
 
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu LABEL check)

@@ -1,6 +1,7 @@
 #include "support/harness.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     TIMEOUT_SECONDS = 300 /* a cold kernel cache on a busy machine */
@@ -38,8 +39,9 @@ int main(int argc, char **argv)
     (void)argc;
     /* PoCL would otherwise swallow the host's integer divisions by zero. */
     setenv("POCL_SIGFPE_HANDLER", "0", 0);
+    const bool has_pocl = access("/etc/OpenCL/vendors/pocl.icd", R_OK) == 0;
     if (!getenv("CK_INCLUDE_TAGS"))
-        setenv("CK_EXCLUDE_TAGS", "large", 0);
+        setenv("CK_EXCLUDE_TAGS", has_pocl ? "large" : "large pocl", 0);
     Suite *suite = suite_create(argv[0]);
     add_tests(suite);
     SRunner *runner = srunner_create(suite);

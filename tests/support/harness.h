@@ -23,7 +23,8 @@
 /* Each test program defines this, and adds its tests to the cases that it asks add_case for. */
 void add_tests(Suite *suite);
 
-/* Cases tagged "small" also run under Oclgrind; those tagged "large" only when asked for. */
+/* Cases tagged "small" also run under Oclgrind; those tagged "large" only when asked for, and
+ * those tagged "pocl" only where it is installed. */
 TCase *add_case(Suite *suite, const char *name, const char *tags);
 
 /* Opened on first use, inside the test's own process, and closed when the test ends. */
