@@ -6,11 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/targets.h"
 #include "pictures/pictures.h"
 #include "pictures/svg.h"
 #include "step/python.h"
 #include "step/tune.h"
 #include "workloads.h"
+
+enum {
+    QUICK_ELEMENTS = 1 << 22,
+    FULL_ELEMENTS = 1 << 26
+};
 
 static void (*const families[])(bench_session *) = {
     race_steps, race_host_time, race_zero_gradients, race_sparse_rows, race_lbfgs,
@@ -108,7 +114,7 @@ static bool parse(bench_settings *out, bench_session *session, int argc, char **
     if (session->pattern_count > 0 && (out->tune || out->valley))
         return FAIL("--tune and --valley take no workload; leave out \"%s\"", argv[optind]);
     if (session->elements == 0)
-        session->elements = (size_t)1 << (session->quick ? 22 : 26);
+        session->elements = session->quick ? QUICK_ELEMENTS : FULL_ELEMENTS;
     if (!out->chart && session->pattern_count == 0 && !out->tune)
         out->chart = "talweg-bench.svg";
     session->table = out->json ? stderr : stdout;
@@ -160,6 +166,9 @@ static bool benchmark(const bench_settings *settings, bench_session *session)
     else
         offer_workloads(session, TIMING);
 
+    /* The targets are for the full sizes. */
+    if (!session->quick && session->elements == FULL_ELEMENTS)
+        print_targets(session);
     if (torch_version())
         fprintf(session->table, "\nPyTorch is version %s.\n", torch_version());
     TRY(!settings->json || print_json(session));

@@ -25,6 +25,26 @@ bool is_named(const char *name, const char *wanted)
     return strcasecmp(name, wanted) == 0;
 }
 
+bool is_listed(const char *name, const char *list)
+{
+    while (*list) {
+        const size_t length = strcspn(list, ", ");
+        if (length == strlen(name) && strncasecmp(list, name, length) == 0)
+            return true;
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}
+
+const talweg_rule *find_rule(const char *name)
+{
+    const talweg_rule *rule;
+    size_t i = 0;
+    while ((rule = talweg_rule_at(NULL, i)) && !is_named(rule->name, name))
+        i++;
+    return rule;
+}
+
 bool wants_workload(bench_session *session, const char *name, const char *about)
 {
     bool wanted = session->pattern_count == 0;
@@ -38,13 +58,7 @@ bool wants_workload(bench_session *session, const char *name, const char *about)
 
 bool wants_contender(const bench_session *session, const char *name)
 {
-    for (const char *word = session->with; word && *word;) {
-        const size_t length = strcspn(word, ", ");
-        if (length == strlen(name) && strncasecmp(word, name, length) == 0)
-            return true;
-        word += length + (word[length] != '\0');
-    }
-    return !session->with;
+    return !session->with || is_listed(name, session->with);
 }
 
 void remark(const char *format, ...)

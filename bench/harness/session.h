@@ -38,6 +38,11 @@ typedef struct {
 bool open_device(bench_session *session, const char *selector);
 
 bool is_named(const char *name, const char *wanted);
+/* The names in `list` have commas or spaces between them. */
+bool is_listed(const char *name, const char *list);
+/* NULL unless it is one of the library's. */
+const talweg_rule *find_rule(const char *name);
+
 bool wants_workload(bench_session *session, const char *name, const char *about);
 bool wants_contender(const bench_session *session, const char *name);
 

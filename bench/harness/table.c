@@ -20,7 +20,7 @@ static label format_number(double value, int decimals, const char *unit)
     return out;
 }
 
-static label format_digits(double value, const char *unit)
+label format_digits(double value, const char *unit)
 {
     return format_number(value, value < 9.995 ? 2 : value < 99.95, unit);
 }

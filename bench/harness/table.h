@@ -8,6 +8,8 @@ typedef struct {
     char text[24];
 } label;
 
+/* Three digits and a unit; nothing for 0. */
+label format_digits(double value, const char *unit);
 /* Three digits, in s, ms or us. */
 label format_seconds(double seconds);
 

@@ -63,15 +63,6 @@ static bool measure_roles(bench_job *job, talweg_optimizer *opt)
     return true;
 }
 
-static talweg_driver driver_of(const char *name)
-{
-    const talweg_rule *rule;
-    for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++)
-        if (is_named(rule->name, name))
-            return rule->driver;
-    return TALWEG_ELEMENTWISE;
-}
-
 static bool find_traffic(bench_job *job, talweg_device *device)
 {
     talweg_optimizer *opt;
@@ -126,7 +117,7 @@ bool job_create(bench_job **out, const bench_session *session, bench_workload wo
     job->rule = find_known_rule(workload.rule);
     if (!job->rule)
         return FAIL("%s cannot be checked; add it to bench/step/rules.c", workload.rule);
-    job->driver = driver_of(workload.rule);
+    job->driver = find_rule(workload.rule)->driver;
     if (job->driver == TALWEG_ORTHOGONAL)
         TRY_TALWEG(talweg_tune_clblast(session->device));
     snprintf(job->spec, sizeof job->spec, "%s %s %s", workload.rule,
