@@ -73,15 +73,16 @@ talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, b
     return TALWEG_OK;
 }
 
-static talweg_status create_kernels(tw_space *space)
+/* `limit` becomes the largest group size, up to `group_size`, that every pass over tiles allows. */
+static talweg_status compile(unsigned *limit, tw_space *space, unsigned group_size)
 {
-    const tw_profile profile = space->device->profile;
+    const size_t tile = space->tile_bytes / (space->width * space->element_bytes);
     char defines[256];
     snprintf(defines, sizeof defines,
              "#define FP64 %d\n#define WIDTH %zu\n#define GROUP_SIZE %u\n#define VECTORS %zu\n"
              "#define FINISH_GROUP_SIZE %d\n#define BLOCK %d",
-             space->fp64, space->width, profile.group_size, vectors_per_item(profile, space->width),
-             FINISH_GROUP_SIZE, TW_DENSE_BLOCK);
+             space->fp64, space->width, group_size, tile / group_size, FINISH_GROUP_SIZE,
+             TW_DENSE_BLOCK);
     const char *const fragments[] = {defines,
                                      tw_source_solve_tile,
                                      tw_source_solve_algebra,
@@ -89,15 +90,24 @@ static talweg_status create_kernels(tw_space *space)
                                      tw_source_solve_history,
                                      tw_source_solve_dense,
                                      NULL};
+    *limit = group_size;
     for (size_t i = 0; i < TW_PASS_COUNT; i++) {
         tw_kernel *kernel = &space->kernels[i];
+        tw_kernel_release(kernel);
         TW_TRY(tw_kernel_create(kernel, space->device, fragments, passes[i].name,
-                                passes[i].group_size ? passes[i].group_size : profile.group_size));
-        if (!passes[i].group_size && kernel->group_size != profile.group_size)
-            return TW_FAIL(TALWEG_DEVICE_ERROR,
-                           "%s cannot run the solvers in work-groups of %u; tune it with "
-                           "group_size=%zu",
-                           space->device->info.name, profile.group_size, kernel->group_size);
+                                passes[i].group_size ? passes[i].group_size : group_size));
+        if (!passes[i].group_size)
+            *limit = tw_min(*limit, kernel->group_size);
+    }
+    return TALWEG_OK;
+}
+
+/* Where a kernel allows a smaller work-group than its device, fewer items share the same tile. */
+static talweg_status create_kernels(tw_space *space)
+{
+    for (unsigned built = 0, limit = space->device->profile.group_size; limit != built;) {
+        built = limit;
+        TW_TRY(compile(&limit, space, built));
     }
     return TALWEG_OK;
 }

@@ -135,7 +135,13 @@ void open_solver(host_problem *problem, const double *start, const char *spec, .
     vsnprintf(text, sizeof text, spec, arguments);
     va_end(arguments);
     talweg_device *device = problem->device ? problem->device : test_device();
-    OK(talweg_solver_create(&problem->solver, device, text, problem->size));
+    const talweg_status status =
+        talweg_solver_create(&problem->solver, device, text, problem->size);
+    if (status == TALWEG_INVALID && strstr(talweg_last_error(), "has no fp64")) {
+        printf("the rest of %s is skipped: the device has no fp64\n", tcase_name());
+        exit(EXIT_SUCCESS);
+    }
+    OK(status);
 
     talweg_solver *solver = problem->solver;
     double dtype;
