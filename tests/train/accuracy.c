@@ -9,26 +9,47 @@ START_TEST(the_defaults_reach_86_percent)
 }
 END_TEST
 
-static const char *const classics[] = {
-    "sgd lr=0.1",
-    "sgd lr=0.05 momentum=0.9",
-    "sgd lr=0.05 momentum=0.9 nesterov=true",
-    "sgdm lr=0.3",
-    "nag lr=0.05",
-    "adagrad lr=0.03",
-    "adadelta lr=0.5",
-    "rmsprop lr=5e-4",
-    "rmsprop lr=2e-4 momentum=0.9",
-    "adamw lr=1e-3",
-    "amsgrad lr=1e-3",
-    "nadam lr=2e-3",
-};
-
-START_TEST(each_classic_rule_reaches_83_percent)
+/* Reads on to the manual's next row "| `SPEC` | `FLAGS` | ..." for `rule`. FLAGS may be absent. */
+static bool next_recipe(char *arguments, size_t size, FILE *page, const char *rule)
 {
-    char arguments[256];
-    snprintf(arguments, sizeof arguments, "--json --optimizer '%s'", classics[_i]);
-    ck_assert_double_ge(train_result(arguments, "test_accuracy"), 0.83);
+    for (char line[512]; fgets(line, sizeof line, page);) {
+        char spec[128], flags[128] = "";
+        if (sscanf(line, "| `%127[^`]` | `%127[^`]`", spec, flags) > 0 &&
+            strcspn(spec, " ") == strlen(rule) && strncmp(spec, rule, strlen(rule)) == 0)
+            return snprintf(arguments, size, "--json --optimizer '%s' %s", spec, flags) > 0;
+    }
+    return false;
+}
+
+static FILE *open_manual(void)
+{
+    FILE *page = fopen(TESTS_DIR "/../docs/training-example.md", "r");
+    ck_assert_ptr_nonnull(page);
+    return page;
+}
+
+START_TEST(the_manual_has_a_recipe_for_each_rule)
+{
+    for (int i = 0; i < rule_count(); i++) {
+        const char *rule = talweg_rule_at(NULL, i)->name;
+        FILE *page = open_manual();
+        char arguments[512];
+        ck_assert_msg(next_recipe(arguments, sizeof arguments, page, rule), "none for %s", rule);
+        fclose(page);
+    }
+}
+END_TEST
+
+START_TEST(each_recipe_reaches_83_percent)
+{
+    FILE *page = open_manual();
+    char arguments[512];
+    while (next_recipe(arguments, sizeof arguments, page, talweg_rule_at(NULL, _i)->name)) {
+        const double accuracy = train_result(arguments, "test_accuracy");
+        printf("%.2f%%  %s\n", 100 * accuracy, arguments);
+        ck_assert_double_ge(accuracy, 0.83);
+    }
+    fclose(page);
 }
 END_TEST
 
@@ -38,10 +59,10 @@ static double mean_accuracy(const char *formats)
     for (int seed = 1; seed <= 3; seed++) {
         char arguments[256];
         snprintf(arguments, sizeof arguments,
-                 "--json --epochs 2 --seed %d --optimizer 'adamw schedule=cosine %s'", seed,
-                 formats);
+                 "--json --seed %d --optimizer 'adamw schedule=cosine %s'", seed, formats);
         sum += train_result(arguments, "test_accuracy");
     }
+    printf("%.2f%%  %s\n", 100 * sum / 3, formats);
     return sum / 3;
 }
 
@@ -65,8 +86,10 @@ END_TEST
 
 void add_tests(Suite *suite)
 {
-    tcase_add_test(add_case(suite, "defaults", ""), the_defaults_reach_86_percent);
+    TCase *defaults = add_case(suite, "defaults", "");
+    tcase_add_test(defaults, the_defaults_reach_86_percent);
+    tcase_add_test(defaults, the_manual_has_a_recipe_for_each_rule);
     TCase *sweeps = add_case(suite, "sweeps", "large");
-    tcase_add_loop_test(sweeps, each_classic_rule_reaches_83_percent, 0, COUNT(classics));
+    tcase_add_loop_test(sweeps, each_recipe_reaches_83_percent, 0, rule_count());
     tcase_add_test(sweeps, narrow_formats_stay_within_half_a_point_of_fp32);
 }

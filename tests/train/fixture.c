@@ -121,6 +121,14 @@ void train_says(int status, const char *arguments, const char *words)
     HOLDS(output, words);
 }
 
+int rule_count(void)
+{
+    int count = 0;
+    while (talweg_rule_at(NULL, count))
+        count++;
+    return count;
+}
+
 bool same_bytes(const char *path, const char *other_path)
 {
     FILE *file = fopen(path, "rb"), *other = fopen(other_path, "rb");

@@ -41,6 +41,8 @@ const char *stop_train(int signal_number, const char *words, const char *argumen
 /* talweg-train must exit with `status`, and say `words`. */
 void train_says(int status, const char *arguments, const char *words);
 
+int rule_count(void);
+
 /* Whether the two files hold the same bytes. */
 bool same_bytes(const char *path, const char *other_path);
 

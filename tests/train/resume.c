@@ -113,6 +113,20 @@ START_TEST(a_refused_run_leaves_the_checkpoint_and_the_log)
 }
 END_TEST
 
+START_TEST(each_rule_ends_with_the_same_bits)
+{
+    const char *const runs[] = {WHOLE "--epochs 2", PARTS "--epochs 1",
+                                PARTS "--epochs 2 --resume"};
+    for (size_t i = 0; i < COUNT(runs); i++) {
+        char arguments[256];
+        snprintf(arguments, sizeof arguments, MODEL "--optimizer '%s lr=0.01' %s",
+                 talweg_rule_at(NULL, _i)->name, runs[i]);
+        run_train(0, arguments);
+    }
+    check_same_ending();
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *tests = add_data_case(suite, "resume", "");
@@ -122,4 +136,6 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, options_come_back_and_rows_past_the_checkpoint_go);
     tcase_add_test(tests, resuming_a_finished_run_gives_its_result_again);
     tcase_add_test(tests, a_refused_run_leaves_the_checkpoint_and_the_log);
+    tcase_add_loop_test(add_data_case(suite, "rules", "large"), each_rule_ends_with_the_same_bits,
+                        0, rule_count());
 }
