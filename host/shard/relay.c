@@ -51,7 +51,10 @@ static talweg_status hand_back(const tw_relay *relay, tw_bay *bay)
 talweg_status tw_relay_create(tw_relay *out, talweg_device *device, tw_profile profile,
                               tw_team *team, size_t lane_length)
 {
-    *out = (tw_relay){.device = device, .team = team, .lane_bytes = lane_length * sizeof(float)};
+    *out = (tw_relay){.device = device,
+                      .team = team,
+                      .lane_bytes = lane_length * sizeof(float),
+                      .overlaps = profile.gpu};
     for (tw_bay *bay = out->bays; bay < out->bays + TW_COUNT(out->bays); bay++) {
         TW_TRY(pin(&bay->all, device, team->place.size * out->lane_bytes));
         TW_TRY(pin(&bay->mine, device, out->lane_bytes));
@@ -123,6 +126,8 @@ talweg_status tw_relay_send(tw_relay *relay, tw_bucket bucket, tw_cargo cargo)
         TW_TRY(map(relay, &bay->mine, cargo == GRADIENTS ? in : out,
                    bay->counts[relay->team->place.rank], &bay->loaded));
     }
+    if (!relay->overlaps)
+        return deliver(relay, bay);
     TW_TRY(tw_relay_flush(relay));
     relay->next = !relay->next;
     return TALWEG_OK;

@@ -32,6 +32,7 @@ typedef struct {
     size_t tile_size, lane_bytes;
     tw_kernel pack, unpack;
     tw_bay bays[2];
+    bool overlaps; /* a CPU does not: its kernels would take cores from the collective */
     unsigned next;
     float weight; /* of this rank's gradients */
 } tw_relay;
@@ -41,7 +42,7 @@ talweg_status tw_relay_create(tw_relay *out, talweg_device *device, tw_profile p
                               tw_team *team, size_t lane_length);
 void tw_relay_release(tw_relay *relay);
 
-/* Starts loading a bucket, and then delivers the one before. */
+/* Starts loading a bucket, and then delivers the one before, or without overlap this one. */
 talweg_status tw_relay_send(tw_relay *relay, tw_bucket bucket, tw_cargo cargo);
 /* Delivers the last bucket. What is enqueued after a delivery sees its result. */
 talweg_status tw_relay_flush(tw_relay *relay);

@@ -1,5 +1,7 @@
 /* Between a tensor and a bucket's lanes. A work-group takes one tile of one lane. */
 
+#define PREFETCH_BYTES 2048
+
 typedef struct {
     uint lane;
     uint begin, end;     /* within the piece */
@@ -31,6 +33,9 @@ INLINE uint inside(Piece piece, ulong element)
 INLINE vec load_gradient(Piece piece, global const uchar *grad, ulong element)
 {
     const ulong at = piece.tensor_offset + element;
+#if CAN_PREFETCH
+    __builtin_prefetch(grad + at * (piece.format == FORMAT_F32 ? 4 : 2) + PREFETCH_BYTES);
+#endif
     if (piece.format == FORMAT_F32)
         return as_vec(load_uint((global const uint *)grad + at, true, inside(piece, element)));
     const svec bits = load_ushort((global const ushort *)grad + at, true, inside(piece, element));
