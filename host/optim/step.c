@@ -120,6 +120,16 @@ static void count_step(talweg_optimizer *opt)
     opt->someone_sits_out = false;
 }
 
+static talweg_status take_step(talweg_optimizer *opt, cl_event *done)
+{
+    TW_TRY(opt->shard ? tw_exchange_and_update(opt) : enqueue_passes(opt));
+    count_step(opt);
+    if (done)
+        TW_TRY(TW_CL(clEnqueueMarkerWithWaitList, opt->device->queue, 0, NULL, done));
+    /* A driver may sit on commands, and another queue may be waiting for `done`. */
+    return TW_CL(clFlush, opt->device->queue);
+}
+
 talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
                                 const cl_event *wait_list, cl_event *done)
 {
@@ -127,17 +137,8 @@ talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
         *done = NULL;
     TW_REQUIRE(opt);
     talweg_status status = tw_begin_round(opt, CALL_STEP, get_ready(opt, wait_count, wait_list));
-    if (status == TALWEG_OK)
-        status = opt->shard ? tw_exchange_and_update(opt) : enqueue_passes(opt);
-    TW_TRY(tw_end_round(opt, status));
-    count_step(opt);
-
-    cl_command_queue queue = opt->device->queue;
-    if (done)
-        TW_TRY(TW_CL(clEnqueueMarkerWithWaitList, queue, 0, NULL, done));
-    /* A driver may sit on commands, and another queue may be waiting for `done`. */
-    status = TW_CL(clFlush, queue);
-    if (status != TALWEG_OK && done) {
+    status = tw_end_round(opt, status == TALWEG_OK ? take_step(opt, done) : status);
+    if (status != TALWEG_OK && done && *done) {
         clReleaseEvent(*done);
         *done = NULL;
     }

@@ -21,8 +21,8 @@ function(add_job name)
 endfunction()
 
 set(program $<TARGET_FILE:mpi-test-shard>)
-add_job(3 COMMAND job.sh 3 ${program})
-add_job(2.gpu COMMAND job.sh 2 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic)
+add_job(2 COMMAND job.sh 2 ${program})
+add_job(3.gpu COMMAND job.sh 3 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic)
 add_job(1 COMMAND job.sh 1 ${program} ENVIRONMENT CK_INCLUDE_TAGS=basic)
 if(EXISTS /etc/OpenCL/vendors/pocl.icd)
   add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=stage CK_RUN_CASE=devices
@@ -30,9 +30,11 @@ if(EXISTS /etc/OpenCL/vendors/pocl.icd)
 endif()
 add_job(resume COMMAND resume.sh ${program})
 
+add_job(3 COMMAND job.sh 3 ${program} LABEL check)
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu LABEL check)
 add_job(sweep COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=large LABEL check)
-add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> LABEL check)
+add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> ENVIRONMENT TALWEG_PROFILE=gpu
+        LABEL check)
 
 talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE)
 set_tests_properties(shard-train PROPERTIES DEPENDS clblast)

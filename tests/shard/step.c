@@ -81,6 +81,27 @@ START_TEST(a_step_leaves_each_rank_its_own_gradient)
 }
 END_TEST
 
+/* Small enough for Oclgrind, with ragged ends in both sizes of element. */
+START_TEST(pieces_stay_inside_their_tensors)
+{
+    twins pair = begin_twins("adamw row_mask=true");
+    OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, SMALL_BUCKETS));
+    FOR_BOTH (pair) {
+        OK(talweg_add_group(opt, "narrow", "param_dtype=f16"));
+        if (opt == pair.sharded)
+            OK(talweg_configure(opt, "narrow", "grad_dtype=f16"));
+        OK(talweg_add_tensor(NULL, opt, "rows", 2, (size_t[]){19, 7}, NULL));
+        add_vector(opt, "short", 3, "narrow");
+        add_vector(opt, "halves", 77, "narrow");
+        OK(talweg_allocate(opt));
+        write_params(opt, opt == pair.alone);
+    }
+    take_steps(&pair, 2);
+    ASSERT_TWINS(pair, 0);
+    destroy_twins(pair);
+}
+END_TEST
+
 static void check_rule(const talweg_rule *rule, const char *options)
 {
     char spec[256];
@@ -157,6 +178,7 @@ void add_step_tests(Suite *suite)
                    rules_that_need_whole_tensors_are_sharded_by_tensor);
     tcase_add_test(add_case(suite, "devices", "stage"),
                    the_ranks_on_a_machine_take_its_devices_in_turn);
+    tcase_add_test(add_case(suite, "ragged", "small large"), pieces_stay_inside_their_tensors);
 
     TCase *sweep = add_case(suite, "sweep", "large");
     const talweg_rule *rule;
