@@ -17,10 +17,13 @@ check_sanitizers() {
 check_oclgrind() {
     configure build
     build build
-    local program
+    local program profile
     for program in build/tests/bin/test-*; do
         printf '%s\0' "$program" cpu "$program" gpu
     done | xargs -0 -n 2 -P "$(nproc)" scripts/oclgrind.sh
+    for profile in cpu gpu; do
+        scripts/mpirun.sh 2 scripts/oclgrind.sh build/tests/bin/mpi-test-shard "$profile"
+    done
 }
 
 check_faults() {
