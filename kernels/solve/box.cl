@@ -97,6 +97,6 @@ PASS void keep_inside(global real4 *partials, ulong count, global vec *v, global
 {
     FOR_EACH_VECTOR (i, count) {
         const bounds in = BOUNDS_AT(i);
-        v[i] = (point[i] - margin > in.low) & (point[i] + margin < in.high) ? v[i] : 0;
+        v[i] = ((point[i] - margin > in.low) & (point[i] + margin < in.high)) ? v[i] : 0;
     }
 }
