@@ -39,7 +39,7 @@ class Contender:
     model: torch.nn.Module
     optimizer: torch.optim.Optimizer
     clips_first: bool
-    seconds: list[float] = field(default_factory=list)
+    rounds: list[tuple[float, float]] = field(default_factory=list)
 
     def run_round(self, tokens: torch.Tensor) -> None:
         self.model(tokens, labels=tokens).loss.backward()
@@ -47,11 +47,14 @@ class Contender:
         if self.clips_first:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_NORM, foreach=True)
         self.optimizer.step()
+        stepped = time.perf_counter()
         self.optimizer.zero_grad()
-        self.seconds.append(time.perf_counter() - start)
+        self.rounds.append((time.perf_counter() - start, stepped - start))
 
-    def milliseconds(self) -> float:
-        return 1e3 * statistics.median(self.seconds[WARM_UP_ROUNDS:])
+    def milliseconds(self) -> list[float]:
+        """The medians with zero_grad, and without."""
+        columns = zip(*self.rounds[WARM_UP_ROUNDS:], strict=True)
+        return [1e3 * statistics.median(column) for column in columns]
 
 
 def enter(form: str, case: Case, args: argparse.Namespace) -> Contender:
@@ -77,8 +80,9 @@ def race(name: str, args: argparse.Namespace) -> None:
             contender.run_round(tokens)
     ours = contenders.pop("talweg").milliseconds()
     for form, peer in contenders.items():
-        theirs = peer.milliseconds()
-        print(f"| {name} | {ours:.1f} | {form} | {theirs:.1f} | {theirs / ours:.2f} |", flush=True)
+        pairs = zip(ours, peer.milliseconds(), strict=True)
+        cells = [f"{our:.0f} / {their:.0f} ms | {their / our:.2f}" for our, their in pairs]
+        print(f"| {name} | {form} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -92,7 +96,10 @@ def main() -> None:
         parser.error("give at least one round")
 
     print(f"{talweg.Device().name}; PyTorch {torch.__version__}\n")
-    print("| Case | Talweg, ms | PyTorch's form | PyTorch, ms | Speed-up |\n|---|---|---|---|---|")
+    print(
+        "| Case | PyTorch's form | Talweg / PyTorch | Speed-up | Without `zero_grad` | Speed-up |"
+    )
+    print("|---" * 6 + "|")
     for name in args.cases:
         race(name, args)
 
