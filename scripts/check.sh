@@ -32,7 +32,46 @@ check_faults() {
     run_tests build --label-regex '^check$'
 }
 
-parts=(sanitizers oclgrind faults)
+check_assembly() {
+    need clang-15 libclc-15 rocm-device-libs python3
+    configure build
+    build build --target gpu-variants
+    rm -rf build/gpu
+    mkdir build/gpu
+    TALWEG_PROFILE=gpu env -u TALWEG_DEVICE oclgrind build/tests/gpu-variants build/gpu >/dev/null
+    python3 -B tests/gpu/compile.py build/gpu/*.cl
+}
+
+# Oclgrind counts the tables for each work-item, where a GPU reads them once for a work-group. So two
+# work-items take a GPU's whole tile.
+check_traffic() {
+    need python3
+    configure build
+    build build --target gpu-variants
+    TALWEG_PROFILE="gpu group_size=2 vectors=512" env -u TALWEG_DEVICE \
+        oclgrind --inst-counts build/tests/gpu-variants | python3 tests/gpu/traffic.py
+}
+
+# The quick suite as a GPU runs it, without the tests that force the CPU's profile.
+run_as_gpu() {
+    configure build
+    build build
+    TALWEG_PROFILE=gpu run_tests build --label-exclude '^check$' --exclude-regex '\.cpu$' "$@"
+}
+
+check_limits() {
+    POCL_MEMORY_LIMIT=1 POCL_MAX_WORK_GROUP_SIZE=256 run_as_gpu
+}
+
+# Mesa takes seconds over each kernel and caches none, so this is the "small" cases of some programs.
+check_rusticl() {
+    need mesa-opencl-icd
+    unset TALWEG_DEVICE
+    OCL_ICD_VENDORS=libRusticlOpenCL.so.1 RUSTICL_ENABLE=llvmpipe CK_INCLUDE_TAGS=small \
+        run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes)\.gpu$'
+}
+
+parts=(sanitizers oclgrind faults assembly traffic limits rusticl)
 for part in "${@:-${parts[@]}}"; do
     if [[ $(type -t "check_$part") != function ]]; then
         say "there is no check \"$part\" (checks: ${parts[*]})"

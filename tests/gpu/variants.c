@@ -1,0 +1,224 @@
+/* gpu-variants brackets on stdout one steady step of each rule and format, for traffic.py. Given a
+ * folder, it has the library build every other kind of kernel too, and saves the texts there. */
+#define _GNU_SOURCE /* RTLD_NEXT */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <talweg/solve.h>
+
+#include "common/compute.h"
+
+enum {
+    SIDE = 64, /* of a matrix that fills a GPU's tile */
+    ELEMENTS = SIDE * SIDE
+};
+
+typedef struct {
+    const char *name, *spec;
+    double least_bytes; /* that a step can move for each element; 0 asks the roles */
+    bool bound;
+    double excess; /* bytes that it is known to move beyond the least */
+} step_variant;
+
+#define BF16 "param_dtype=bf16 grad_dtype=bf16 "
+
+/* A gradient is read, and all else is read and written. A q8 value takes 1.125 bytes. */
+static const step_variant variants[] = {
+    {"momentum", "sgd momentum=0.9 nesterov=true", 4 + 8 + 8},
+    {"centered", "rmsprop momentum=0.9 centered=true", 4 + 8 + 3 * 8},
+    {"bf16", "adamw " BF16 "state_dtype=bf16 master=none", 2 + 4 + 2 * 4},
+    {"bf16-split", "adamw " BF16, 2 + 4 + 4 + 2 * 8},
+    {"f16", "adamw param_dtype=f16 grad_dtype=f16", 2 + 4 + 8 + 2 * 8},
+    {"f16-random", "sgd param_dtype=f16 grad_dtype=f16 master=none", 2 + 4},
+    {"q8", "adamw state_dtype=q8", 4 + 8 + 2 * 2.25},
+    {"bf16-q8", "adamw " BF16 "state_dtype=q8 master=none", 2 + 4 + 2 * 2.25},
+    {"recipe", "adamw loss_scale=dynamic clip_norm=1 ema=0.9 zero_grad=true", 4 + 8 + 8 + 3 * 8},
+    {"bound", "adamw", 4 + 8 + 2 * 8, true},
+    {"bound-bf16", "adamw " BF16 "state_dtype=bf16 master=none clip_norm=1", 2 + 2 + 4 + 2 * 4,
+     true},
+};
+
+/* The rules whose least traffic does not follow from their roles. */
+static const step_variant special_rules[] = {
+    /* These also store their average, so that it can be read and swapped in at any time. */
+    {"schedule_free_sgd", "schedule_free_sgd", 4 + 8 + 8, .excess = 4},
+    {"schedule_free_adamw", "schedule_free_adamw", 4 + 8 + 2 * 8, .excess = 4},
+    /* The first pass stores nothing, so that the guard can keep an element's state. */
+    {"lamb", "lamb", (4 + 4 + 2 * 8) + (8 + 2 * 4), .excess = 4},
+    /* The first pass loads the momentum and drops it, which only an optimiser sees. */
+    {"lars", "lars", (4 + 4) + (4 + 8 + 8), .excess = 4},
+    /* The factors and a second reading of each band, which a cache serves. */
+    {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 16},
+    {"muon", "muon ns_steps=0", -1}, /* its products are CLBlast's */
+};
+
+static const char *folder, *current;
+
+/* The dynamic linker prefers this definition to the OpenCL loader's. */
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
+                                     const size_t *lengths, cl_int *errcode_ret)
+{
+    static unsigned programs;
+    if (folder) {
+        char path[4096];
+        snprintf(path, sizeof path, "%s/%02u-%s.cl", folder, programs++, current);
+        FILE *file = fopen(path, "w");
+        if (!file || fputs(strings[0], file) < 0 || fclose(file) != 0) {
+            perror(path);
+            exit(EXIT_FAILURE);
+        }
+    }
+    __typeof__(clCreateProgramWithSource) *create;
+    *(void **)&create = dlsym(RTLD_NEXT, "clCreateProgramWithSource");
+    return create(context, count, strings, lengths, errcode_ret);
+}
+
+/* Saving the texts needs no kernel to run, and Oclgrind is slow. */
+cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
+                              const size_t *global_work_offset, const size_t *global_work_size,
+                              const size_t *local_work_size, cl_uint num_events_in_wait_list,
+                              const cl_event *event_wait_list, cl_event *event)
+{
+    __typeof__(clEnqueueNDRangeKernel) *enqueue;
+    *(void **)&enqueue = dlsym(RTLD_NEXT, "clEnqueueNDRangeKernel");
+    return folder ? CL_SUCCESS
+                  : enqueue(command_queue, kernel, work_dim, global_work_offset, global_work_size,
+                            local_work_size, num_events_in_wait_list, event_wait_list, event);
+}
+
+static bool bind_zeros(talweg_device *device, talweg_tensor *tensor, const char *role)
+{
+    static const float zeros[ELEMENTS];
+    cl_mem buffer;
+    TRY(create_buffer(&buffer, device, sizeof zeros, zeros));
+    const bool ok = talweg_ok(talweg_bind(tensor, role, buffer, 0));
+    release_buffer(buffer);
+    return ok;
+}
+
+static bool set_up(talweg_tensor **out, talweg_optimizer *opt, talweg_device *device, bool bound)
+{
+    TRY_TALWEG(talweg_add_tensor(out, opt, "w", 2, (const size_t[]){SIDE, SIDE}, NULL));
+    TRY(!bound || (bind_zeros(device, *out, "param") && bind_zeros(device, *out, "grad")));
+    TRY_TALWEG(talweg_allocate(opt));
+    static float values[ELEMENTS];
+    for (size_t i = 0; i < ELEMENTS; i++)
+        values[i] = (float)(i % 7) - 2.5F;
+    TRY_TALWEG(talweg_write(*out, "param", values, ELEMENTS));
+    return talweg_ok(talweg_write(*out, "grad", values, ELEMENTS));
+}
+
+/* In fp32. Under look-ahead, the parameters are written but not read. */
+static double least_bytes_of(const talweg_tensor *tensor)
+{
+    double bytes = 0;
+    const char *role;
+    for (size_t i = 0; (role = talweg_role_at(tensor, i)); i++) {
+        size_t size = 0;
+        talweg_role_size(&size, tensor, role);
+        if (size == ELEMENTS)
+            bytes += strcmp(role, "grad") == 0 || strcmp(role, "iterate") == 0 ? 4 : 8;
+    }
+    return bytes;
+}
+
+static bool step_twice(talweg_optimizer *opt, talweg_device *device, step_variant variant)
+{
+    talweg_tensor *tensor;
+    TRY(set_up(&tensor, opt, device, variant.bound));
+    TRY_TALWEG(talweg_step(opt));
+    TRY_TALWEG(talweg_wait(opt));
+    printf("begin %s %d %g %g\n", variant.name, ELEMENTS,
+           variant.least_bytes != 0 ? variant.least_bytes : least_bytes_of(tensor), variant.excess);
+    TRY_TALWEG(talweg_step(opt));
+    TRY_TALWEG(talweg_wait(opt));
+    puts("end");
+    return true;
+}
+
+/* The passes that a step does not make. */
+static bool displace(talweg_optimizer *opt, talweg_device *device, step_variant variant)
+{
+    talweg_tensor *tensor;
+    TRY(set_up(&tensor, opt, device, variant.bound));
+    TRY_TALWEG(talweg_ascend(opt, 0.1));
+    return talweg_ok(talweg_step(opt));
+}
+
+static bool prune(talweg_optimizer *opt, talweg_device *device, step_variant variant)
+{
+    talweg_tensor *tensor;
+    TRY(set_up(&tensor, opt, device, variant.bound));
+    return talweg_ok(talweg_select_rows(&tensor, 1, (const int32_t[]){1, 0}, 2, NULL));
+}
+
+static bool step_rows(talweg_optimizer *opt, talweg_device *device, step_variant variant)
+{
+    (void)device, (void)variant;
+    talweg_tensor *tensor;
+    TRY_TALWEG(talweg_add_tensor(&tensor, opt, "w", 2, (const size_t[]){SIDE, SIDE}, NULL));
+    TRY_TALWEG(talweg_allocate(opt));
+    TRY_TALWEG(talweg_set_rows(tensor, (talweg_view){0}, (talweg_view){0}, 0));
+    return talweg_ok(talweg_step(opt));
+}
+
+static step_variant variant_of(const talweg_rule *rule)
+{
+    for (size_t i = 0; i < COUNT(special_rules); i++)
+        if (strcmp(special_rules[i].name, rule->name) == 0)
+            return special_rules[i];
+    return (step_variant){rule->name, rule->name};
+}
+
+static bool use(talweg_device *device, step_variant variant,
+                bool (*work)(talweg_optimizer *, talweg_device *, step_variant))
+{
+    current = variant.name;
+    talweg_optimizer *opt;
+    TRY_TALWEG(talweg_optimizer_create(&opt, device, variant.spec));
+    const bool ok = work(opt, device, variant);
+    talweg_optimizer_destroy(opt);
+    return ok;
+}
+
+static bool create_solver(talweg_device *device, const char *name, const char *spec)
+{
+    current = name;
+    talweg_solver *solver;
+    TRY_TALWEG(talweg_solver_create(&solver, device, spec, SIDE));
+    talweg_solver_destroy(solver);
+    return true;
+}
+
+static bool step_each(talweg_device *device)
+{
+    const talweg_rule *rule;
+    for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++)
+        TRY(use(device, variant_of(rule), step_twice));
+    for (size_t i = 0; i < COUNT(variants); i++)
+        TRY(use(device, variants[i], step_twice));
+    return true;
+}
+
+static bool build_the_rest(talweg_device *device)
+{
+    TRY(use(device, (step_variant){"displace", "sgd ema=0.9"}, displace));
+    TRY(use(device, (step_variant){"masked", "adamw row_mask=true"}, displace));
+    TRY(use(device, (step_variant){"sparse", "adam sparse=true clip_norm=1"}, step_rows));
+    TRY(use(device, (step_variant){"gather", "adamw"}, prune));
+
+    return create_solver(device, "solve", "lbfgs") &&
+           create_solver(device, "solve-fp64", "lbfgs dtype=fp64");
+}
+
+int main(int argc, char **argv)
+{
+    folder = argc > 1 ? argv[1] : NULL;
+    talweg_device *device = NULL;
+    const bool ok = talweg_ok(talweg_device_open(&device, NULL)) && step_each(device) &&
+                    (!folder || build_the_rest(device));
+    talweg_device_close(device);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
