@@ -6,8 +6,10 @@
 /* Constant arguments must fold. Forced inlining leaves markers that Oclgrind cannot run. */
 #ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#define FLATTENED __attribute__((flatten)) /* what it calls is inlined too */
 #else
 #define INLINE static
+#define FLATTENED
 #endif
 
 #if !GPU && (defined __x86_64__ || defined __aarch64__)

@@ -35,15 +35,16 @@ kernel void ascend(BANK_ARGUMENTS)
     OPEN_TILE()
     global const Settings *settings = &groups[tile.tensor.group];
     const float uphill = settings->maximize ? -ledger->factors[0] : ledger->factors[0];
+    const float scale = ledger->factors[1], low = settings->lower_bound,
+                high = settings->upper_bound;
     if (is_present(&tile, ROLE_PARAM))
         FOR_EACH_VECTOR (i, &tile) {
             copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
             if (tile.tensor.rests)
                 continue;
-            const vec move = load(&tile, ROLE_GRAD, i) * uphill * ledger->factors[1];
-            replace_param(
-                &tile, i, live_lanes(&tile, i),
-                confine(load_param(&tile, i) + move, settings->lower_bound, settings->upper_bound));
+            const vec move = load(&tile, ROLE_GRAD, i) * uphill * scale;
+            replace_param(&tile, i, live_lanes(&tile, i),
+                          confine(load_param(&tile, i) + move, low, high));
         }
     if (settings->zero_grad)
         clear_gradient(&tile);

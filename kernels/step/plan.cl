@@ -32,7 +32,8 @@ INLINE Options load_options(const Tile *tile, global const Settings *settings, f
     };
 }
 
-INLINE void prepare_rule(Plan *plan)
+/* Were a long rule_prepare left as a call, a GPU would keep the whole plan in memory. */
+INLINE FLATTENED void prepare_rule(Plan *plan)
 {
     Scalars scalars;
 #define LOAD_SCALAR(name, slot) scalars.name = plan->next.scalars[slot];
