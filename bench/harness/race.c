@@ -8,7 +8,7 @@
 #include "harness/table.h"
 
 enum {
-    ROUNDS = 21,
+    ROUNDS = 31,
     QUICK_ROUNDS = 5,
     LEAST_TURNS = 3,
     MOST_STEPS = 2000 /* in a turn */
@@ -17,7 +17,7 @@ enum {
 /* A turn is long beside the wait that ends it, and short beside changes in the machine's load. */
 static const double turn_seconds = 0.01;
 /* A contender that would take longer over a race sits out some of its rounds. */
-static const double contender_seconds = 0.7;
+static const double contender_seconds = 1;
 
 typedef struct {
     size_t steps;
@@ -89,9 +89,21 @@ static bool warm_up(bench_timing *timing, const bench_contender *contender)
     return true;
 }
 
-static double seconds_at(bench_timing *timing, double share)
+static double seconds_at(const bench_timing *timing, double share)
 {
-    return quantile(timing->seconds, timing->turns, share);
+    bench_timing sorted = *timing;
+    return quantile(sorted.seconds, sorted.turns, share);
+}
+
+/* The median over turns that were taken at about the same time, which cancels slow drift. */
+static double time_ratio(const bench_timing *timing, const bench_timing *other)
+{
+    const size_t pairs = timing->turns < other->turns ? timing->turns : other->turns;
+    double ratios[ROUNDS];
+    for (size_t i = 0; i < pairs; i++)
+        ratios[i] =
+            timing->seconds[i * timing->turns / pairs] / other->seconds[i * other->turns / pairs];
+    return quantile(ratios, pairs, 0.5);
 }
 
 bool time_alone(double *seconds, const bench_contender *contender)
@@ -109,15 +121,16 @@ static json_t *known(double value)
     return value > 0 && isfinite(value) ? json_real(value) : json_null();
 }
 
-static json_t *summarise(const bench_race *race, bench_timing *timings, size_t index)
+static json_t *summarise(const bench_race *race, const bench_timing *timings, size_t index)
 {
-    double limit = NAN;
+    const bench_contender *contender = &race->contenders[index];
+    const bench_timing *timing = &timings[index];
+    double share = NAN;
     for (size_t i = 0; i < race->count; i++)
         if (is_named(race->contenders[i].name, "stream"))
-            limit = race->contenders[i].traffic / seconds_at(&timings[i], 0.5);
+            share =
+                contender->traffic / race->contenders[i].traffic * time_ratio(&timings[i], timing);
 
-    const bench_contender *contender = &race->contenders[index];
-    bench_timing *timing = &timings[index];
     const double median = seconds_at(timing, 0.5);
     const double spread = seconds_at(timing, 0.75) - seconds_at(timing, 0.25);
     /* clang-format off */
@@ -128,14 +141,14 @@ static json_t *summarise(const bench_race *race, bench_timing *timings, size_t i
         "seconds", median,
         "spread", spread / median,
         "gb_per_second", known(contender->traffic / median / 1e9),
-        "share_of_stream", known(contender->traffic / median / limit),
+        "share_of_stream", known(share),
         "launches", known(timing->launches),
         "bytes_per_parameter", known(contender->memory / (double)race->elements),
-        "time_over_talweg", median / seconds_at(&timings[0], 0.5));
+        "time_over_talweg", time_ratio(timing, &timings[0]));
     /* clang-format on */
 }
 
-static bool record(bench_session *session, const bench_race *race, bench_timing *timings)
+static bool record(bench_session *session, const bench_race *race, const bench_timing *timings)
 {
     json_t *contenders = json_array();
     json_t *result = json_pack("{ss ss sI so}", "name", race->name, "about", race->about,

@@ -5,10 +5,14 @@ from __future__ import annotations
 import gc
 import json
 import math
+import os
 import socket
 import time
 from collections.abc import Callable
 from typing import Any
+
+# LLVM's and Intel's OpenMP threads spin for 200 ms after their work, and each turn waits for that.
+os.environ.setdefault("KMP_BLOCKTIME", "10")
 
 try:
     import torch
@@ -74,6 +78,7 @@ class Server:
             torch.cuda.set_device(self.device)
         self.numbers = torch.tensor([weights, gradients], device=self.device)
         self.steps: dict[str, Step] = {}
+        gc.freeze()  # so that collecting a model is quick
         return {"version": torch.__version__}
 
     def open(self, name: str, checked_steps: int, sample: int, **job: Any) -> Reply:
@@ -120,14 +125,18 @@ class Server:
     def _tensors(self, shapes: list[list[int]], dtype: str) -> list[torch.Tensor]:
         """Parameters and gradients whose numbers repeat from the first tensor to the last."""
         period = self.numbers.shape[1]
-        longest = max(map(math.prod, shapes))
-        weights, gradients = self.numbers.to(getattr(torch, dtype)).repeat(1, longest // period + 2)
+        weights, gradients = self.numbers.to(getattr(torch, dtype)).repeat(1, 2)
+
+        def repeated(numbers: torch.Tensor, first: int, shape: list[int]) -> torch.Tensor:
+            count = math.prod(shape)
+            once = numbers[first : first + min(count, period)]
+            return once.repeat(math.ceil(count / period))[:count].view(shape)
+
         params, first = [], 0
         for shape in shapes:
-            share = slice(first, first + math.prod(shape))
-            params.append(weights[share].clone().view(shape))
-            params[-1].grad = gradients[share].clone().view(shape)
-            first = share.stop % period
+            params.append(repeated(weights, first, shape))
+            params[-1].grad = repeated(gradients, first, shape)
+            first = (first + math.prod(shape)) % period
         return params
 
     def _build(
