@@ -6,7 +6,7 @@
 
 /* The library prefetches on a CPU, so its limit must too. */
 #if defined __x86_64__ || defined __aarch64__
-#define FETCH(name, type, reads, writes) __builtin_prefetch((global char *)(name + i) + 1024);
+#define FETCH(name, type, reads, writes) __builtin_prefetch((global char *)(name + i) + 2048);
 #else
 #define FETCH(name, type, reads, writes)
 #endif

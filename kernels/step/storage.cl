@@ -1,7 +1,7 @@
 /* A tile's roles as fp32 vectors, whatever their storage format. `role` is always a constant, so
  * each call compiles to the code of one format. */
 
-#define PREFETCH_BYTES 1024
+#define PREFETCH_BYTES 2048
 #define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> FORMAT_BITS * (role)) % FORMAT_COUNT)
 #define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
 
