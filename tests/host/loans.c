@@ -212,7 +212,7 @@ START_TEST(options_say_whether_they_hold_for_the_whole_optimizer)
 void add_tests(Suite *suite)
 {
     /* Not "small": Oclgrind takes memory that is used in place for uninitialised. */
-    TCase *loans = add_case(suite, "loans", NULL);
+    TCase *loans = add_case(suite, "loans", "in_place");
     tcase_add_loop_test(loans, a_step_updates_memory_at_any_address_and_nothing_around_it, 0, 2);
     tcase_add_test(loans, a_promised_role_takes_no_device_memory_and_ends_with_the_loan);
     tcase_add_loop_test(loans, zeroed_gradients_come_back, 0, 2);

@@ -79,7 +79,8 @@ def test_edits_to_the_state_take_effect(edit):
 def test_the_users_own_keys_stay_in_the_state():
     model = new_model()
     opt = talweg.torch.AdamW(model.parameters())
-    opt.state[model[0].weight]["mine"] = 5
+    assert opt.state.pop(model[0].weight, None) is None
+    opt.state.setdefault(model[0].weight, {"mine": 5})
     train(model, opt, range(2))
     assert opt.state[model[0].weight].keys() == {"mine", "step", "exp_avg", "exp_avg_sq"}
 
@@ -183,7 +184,7 @@ def test_closing_and_collecting_free_the_engine():
     for use in (closed.step, closed.state_dict, closed.stats, closed.eval):
         with pytest.raises(talweg.InvalidError, match="closed"):
             use()
-    handle = weakref.ref(dropped._runner._engine.handle)
+    handle = weakref.ref(dropped._runner._live.engine.handle)
     del dropped
     gc.collect()
     assert handle() is None

@@ -16,7 +16,7 @@ STASH = "stash"
 
 
 def state_roles(engine: Engine, tensor: Tensor) -> list[str]:
-    return [role for role in engine.roles(tensor) if role not in ("param", "grad", "rows")]
+    return [role for role in engine.roles(tensor) if role not in ("param", "grad")]
 
 
 def _shape(rule: Rule, role: str, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -46,6 +46,14 @@ class State(MutableMapping[torch.Tensor, Entry]):
     def get(self, param: torch.Tensor, default: Any = None) -> Any:
         return self._runner.fetch(param) if param in self else default
 
+    def setdefault(self, param: torch.Tensor, default: Any = None) -> Any:
+        if param not in self:
+            self[param] = default
+        return self[param]
+
+    def pop(self, param: torch.Tensor, *default: Any) -> Any:
+        return default[0] if default and param not in self else super().pop(param)
+
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter(list(self._runner.entries))
 
@@ -141,8 +149,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def stats(self, group: int = 0) -> Stats:
         """The counts, the group's scheduled rate, the gradient norm and the loss scale."""
-        self._runner.configure(self.param_groups)
-        return self._runner.stats(group) or Stats(0)
+        live = self._runner.configure(self.param_groups)
+        return live.engine.stats(live.name(range(len(self.param_groups))[group]))
 
     def eval(self) -> None:
         """Puts the average of `ema`, `mean` or a schedule-free rule in the parameters' place.

@@ -1,6 +1,6 @@
 """Keeps an engine in step with a PyTorch optimizer's groups, which may change at any time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,13 +9,12 @@ import torch
 from .._device import Device
 from .._engine import Engine, Lent, Stats, Tensor
 from .._errors import InvalidError
-from .._rules import Value, spec_text
+from .._rules import spec_text
 from . import _entries as entries
 from . import _tensors as tensors
 from ._entries import STASH, Entry
+from ._groups import EngineGroups, ParamGroups, Settings, settings_of
 from ._options import Translator
-
-Groups = Sequence[Mapping[str, Any]]
 
 
 class Layout(NamedTuple):
@@ -38,12 +37,6 @@ class Member:
     fetched: bool = False  # its entry has been handed out, and is the truth until the next step
 
 
-def _group_name(
-    index: int, dtype: torch.dtype = torch.float32, grad: torch.dtype | None = None
-) -> str:
-    return f"{index} {tensors.DTYPES[dtype]} {tensors.DTYPES[grad or dtype]}"
-
-
 class Runner:
     """A parameter joins the engine at its first gradient, as it gets its state in PyTorch.
 
@@ -56,11 +49,8 @@ class Runner:
         self.entries: dict[torch.Tensor, Entry] = {}
         self.members: dict[torch.Tensor, Member] = {}
         self.kept_stats: Stats | None = None  # for the next engine
-        self._engine: Engine | None = None
+        self._live: EngineGroups | None = None
         self._closed = False
-        self._shared: dict[str, Value] = {}
-        self._options: list[dict[str, Value]] = []
-        self._engine_groups: list[set[str]] = []  # one for each dtype in a group
         self._waves: tuple[list[int], list[list[int]]] = ([], [])
 
     # State
@@ -69,10 +59,10 @@ class Runner:
         self._check_open()
         entry = self.entries.setdefault(param, {})
         member = self.members.get(param)
-        if member and not member.fetched and self._engine:
+        if member and not member.fetched and self._live:
             resized = param.shape != member.layout.shape or param.dtype != member.layout.dtype
             like = torch.zeros(member.layout.shape, dtype=member.layout.dtype) if resized else param
-            entries.read(self._engine, self.translate.rule, member.tensor, like, entry)
+            entries.read(self._live.engine, self.translate.rule, member.tensor, like, entry)
             member.fetched = True
         return entry
 
@@ -83,23 +73,20 @@ class Runner:
         if param in self.members:
             self.members[param].fetched = True
 
-    def stats(self, group: int = 0) -> Stats | None:
-        return self._engine.stats(_group_name(group)) if self._engine else self.kept_stats
-
     def retire(self) -> None:
-        if self._engine is None:
+        if self._live is None:
             return
         for param, member in self.members.items():
             if not member.fetched:
                 self.fetch(param)
-        self.kept_stats = self._engine.stats()
-        self._engine.handle.close()
-        self._engine, self.members, self._options, self._engine_groups = None, {}, [], []
+        self.kept_stats = self._live.engine.stats()
+        self._live.engine.handle.close()
+        self._live, self.members = None, {}
 
     def close(self) -> None:
         self._closed = True
-        if self._engine:
-            self._engine.handle.close()
+        if self._live:
+            self._live.engine.handle.close()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -122,48 +109,18 @@ class Runner:
 
     # Options
 
-    def _split(self, groups: Groups) -> tuple[dict[str, Value], list[dict[str, Value]]]:
-        """The options of the whole optimizer, and each group's own."""
-        known = self.translate.rule.options
-        options = [self.translate(group) for group in groups]
-        shared = {
-            key: value for own in options for key, value in own.items() if known[key].is_global
-        }
-        for own in options:
-            for key, value in shared.items():
-                if own.pop(key, known[key].default) != value:
-                    raise InvalidError(
-                        f"{key} holds for the whole optimizer; give every group the same value"
-                    )
-        return shared, options
-
-    def configure(self, groups: Groups) -> Engine:
+    def configure(self, groups: ParamGroups) -> EngineGroups:
         """Brings the groups' options to the engine, which checks them."""
         self._check_open()
-        shared, options = self._split(groups)
-        pairs = zip([self._shared, *self._options], [shared, *options], strict=False)
-        if len(options) < len(self._options) or any(old.keys() - new.keys() for old, new in pairs):
+        settings = settings_of(groups, self.translate)
+        if self._live and not self._live.settings.can_become(settings):
             self.retire()
-        if self._engine is None:
-            engine = Engine(self.device, spec_text(self.translate.rule.name, shared))
-            self._engine, self._shared = engine, shared
+        if self._live is None:
+            engine = Engine(self.device, spec_text(self.translate.rule.name, settings.shared))
             self._resume(engine)
-        engine = self._engine
-        if shared != self._shared:
-            engine.configure(None, spec_text("", shared))
-            self._shared = shared
-        for index, own in enumerate(options):
-            if index == len(self._options):
-                engine.add_group(_group_name(index), spec_text("", own))
-                self._options.append(own)
-                self._engine_groups.append({_group_name(index)})
-            elif own != self._options[index]:
-                old = self._options[index]
-                changes = spec_text("", {k: v for k, v in own.items() if old.get(k) != v})
-                for name in self._engine_groups[index]:
-                    engine.configure(name, changes)
-                self._options[index] = own
-        return engine
+            self._live = EngineGroups(engine, settings.shared)
+        self._live.update(settings)
+        return self._live
 
     def _resume(self, engine: Engine) -> None:
         """Without statistics of ours, the run is as old as its oldest tensor."""
@@ -172,34 +129,30 @@ class Runner:
 
     # Parameters
 
-    def _taking_part(self, groups: Groups) -> Iterator[tuple[torch.Tensor, Layout, int]]:
+    def _taking_part(self, groups: ParamGroups) -> Iterator[tuple[torch.Tensor, Layout, int]]:
         """The parameters that have a gradient or state, each with its place in its group."""
         for index, group in enumerate(groups):
             for place, param in enumerate(group["params"]):
                 grad, member = param.grad, self.members.get(param)
                 if grad is not None:
-                    yield param, Layout(index, param.dtype, grad.dtype, param.shape), place
-                elif member:
-                    yield (
-                        param,
-                        Layout(index, param.dtype, member.layout.grad_dtype, param.shape),
-                        place,
-                    )
-                elif self.entries.get(param):
-                    yield param, Layout(index, param.dtype, param.dtype, param.shape), place
+                    grad_dtype = grad.dtype
+                elif member or self.entries.get(param):
+                    grad_dtype = member.layout.grad_dtype if member else param.dtype
+                else:
+                    continue
+                yield param, Layout(index, param.dtype, grad_dtype, param.shape), place
 
-    def _add(self, engine: Engine, name: str, layout: Layout) -> Member:
-        group = _group_name(layout.group, layout.dtype, layout.grad_dtype)
-        if group not in self._engine_groups[layout.group]:
-            _, param_dtype, grad_dtype = group.split()
-            formats = {"param_dtype": param_dtype, "grad_dtype": grad_dtype}
-            engine.add_group(group, spec_text("", self._options[layout.group] | formats))
-            self._engine_groups[layout.group].add(group)
+    def _add(self, live: EngineGroups, name: str, layout: Layout) -> Member:
+        formats = (tensors.DTYPES[dtype] for dtype in (layout.dtype, layout.grad_dtype))
         in_place = self.device.shares_memory if self.in_place is None else self.in_place
-        tensor = engine.add_tensor(name, layout.shape, group, in_place)
+        tensor = live.engine.add_tensor(
+            name, layout.shape, live.name(layout.group, *formats), in_place
+        )
         return Member(tensor, name, layout, fetched=True)
 
-    def _admit(self, engine: Engine, groups: Groups, joining: Mapping[torch.Tensor, Any]) -> None:
+    def _admit(
+        self, live: EngineGroups, groups: ParamGroups, joining: Mapping[torch.Tensor, Any]
+    ) -> None:
         taken = {member.name for member in self.members.values()}
         try:
             for param, (layout, place) in joining.items():
@@ -211,13 +164,13 @@ class Runner:
                 tensors.check(param, name)
                 if param.grad is not None:
                     tensors.check(param.grad, f"the gradient of {name}")
-                self.members[param] = self._add(engine, name, layout)
-            engine.allocate()
+                self.members[param] = self._add(live, name, layout)
+            live.engine.allocate()
         except BaseException:
             self.retire()
             raise
 
-    def prepare(self, groups: Groups) -> Engine:
+    def prepare(self, groups: ParamGroups) -> EngineGroups:
         """Returns an engine that holds the options and all the state."""
         self._check_open()
         present = list(self._taking_part(groups))
@@ -226,28 +179,29 @@ class Runner:
             for param, layout, _ in present
         )
         fetched = [(param, member) for param, member in self.members.items() if member.fetched]
-        if moved or (self._engine and any(self._was_cut(self._engine, *pair) for pair in fetched)):
+        if moved or (
+            self._live and any(self._was_cut(self._live.engine, *pair) for pair in fetched)
+        ):
             self.retire()
-        engine = self.configure(groups)
+        live = self.configure(groups)
         joining = {param: rest for param, *rest in present if param not in self.members}
         if joining:
-            self._admit(engine, groups, joining)
+            self._admit(live, groups, joining)
         for param, member in self.members.items():
             if member.fetched:
-                self._write_back(engine, param, member)
-        return engine
+                self._write_back(live.engine, param, member)
+        return live
 
     # Stepping
 
-    def _waves_of(self, params: list[torch.Tensor]) -> list[list[int]]:
+    def _waves_of(self, params: list[torch.Tensor], settings: Settings) -> list[list[int]]:
         addresses = [param.data_ptr() for param in params]
         if addresses != self._waves[0]:
             for param in params:
                 tensors.check(param, self.members[param].name)
             self._waves = addresses, tensors.waves(params)
         waves = self._waves[1]
-        scheduled = any("schedule" in own or "warmup_steps" in own for own in self._options)
-        if len(waves) > 1 and (scheduled or self._shared.keys() - {"seed", "micro_batches"}):
+        if len(waves) > 1 and settings.spans_the_step():
             name = self.members[params[waves[1][0]]].name
             raise InvalidError(
                 f"{name} shares memory with another parameter, so the two take a step each, which "
@@ -255,16 +209,17 @@ class Runner:
             )
         return waves
 
-    def step(self, groups: Groups) -> None:
+    def step(self, groups: ParamGroups) -> None:
         if any(STASH in entry for entry in self.entries.values()):
             raise InvalidError("the parameters hold their average; call train() before a step")
-        engine = self.prepare(groups)
+        live = self.prepare(groups)
+        engine = live.engine
         params = [param for group in groups for param in group["params"] if param.grad is not None]
-        for wave in self._waves_of(params) if params else []:
+        for wave in self._waves_of(params, live.settings) if params else []:
             batch, stepping = tensors.Batch(), set()
             for index in wave:
                 member = self.members[params[index]]
-                own = self._options[member.layout.group]
+                own = live.settings.own[member.layout.group]
                 sparse, zero_grad = bool(own.get("sparse")), bool(own.get("zero_grad"))
                 batch.add(member.tensor, params[index], sparse, zero_grad)
                 stepping.add(member.tensor)
@@ -276,11 +231,11 @@ class Runner:
         torch.autograd.graph.increment_version(params)
         engine.wait()
 
-    def show_average(self, groups: Groups) -> None:
+    def show_average(self, groups: ParamGroups) -> None:
         """The engine is never left swapped: the way back lies in the entries."""
         if any(STASH in entry for entry in self.entries.values()):
             return
-        engine = self.prepare(groups)
+        engine = self.prepare(groups).engine
         roles = {role for member in self.members.values() for role in engine.roles(member.tensor)}
         if roles.isdisjoint({"average", "iterate"}):
             return
