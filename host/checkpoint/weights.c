@@ -18,9 +18,9 @@ talweg_status tw_compare_names(talweg_checkpoint *file, const talweg_optimizer *
     for (size_t i = 0; i < opt->tensor_count; i++) {
         if (tw_find_weights(file, opt->tensors[i]->name))
             continue;
-        char *copy = strdup(opt->tensors[i]->name);
-        if (!copy || tw_add_name(&file->missing, copy) != TALWEG_OK) {
-            free(copy);
+        TW_TRY(tw_add_name(&file->missing, NULL));
+        if (!(file->missing.at[file->missing.count - 1] = strdup(opt->tensors[i]->name))) {
+            file->missing.count--;
             return TW_OUT_OF_MEMORY();
         }
     }

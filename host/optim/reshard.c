@@ -40,8 +40,11 @@ static talweg_status rebuild(talweg_optimizer *opt, tw_stage **stages, const tw_
 {
     TW_TRY(tw_divide(opt, 0, opt->allocated_count));
     tw_stage **end = stages;
-    for (const tw_stage *stage = old_stages; stage; stage = stage->next, end = &(*end)->next)
+    for (const tw_stage *stage = old_stages; stage; stage = stage->next) {
         TW_TRY(plan_again(end, opt, &stage->bank));
+        while (*end)
+            end = &(*end)->next;
+    }
     TW_TRY(tw_build_stages(opt, *stages));
     for (size_t i = 0; i < opt->allocated_count; i++)
         TW_TRY(take_state(tw_team_of(opt), opt->tensors[i], &old[i]));

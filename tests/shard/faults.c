@@ -62,7 +62,7 @@ static bool play(scene *s)
     TOGETHER(talweg_swap_in_average(s->opt));
     TOGETHER(talweg_swap_out_average(s->opt));
     TOGETHER(talweg_read(s->w, "exp_avg", s->values, COUNT_OF_W));
-    TOGETHER(talweg_save(s->opt, path_to("run")));
+    TOGETHER(talweg_save_with(s->opt, path_to("run"), &(talweg_entry){"key", "data", 4}, 1));
     TOGETHER(talweg_load(s->opt, path_to("run")));
     return true;
 }
@@ -116,6 +116,7 @@ END_TEST
 void add_tests(Suite *suite)
 {
     layer_install();
-    tcase_add_loop_test(add_case(suite, "faults", ""), a_failure_on_one_rank_is_an_error_on_all, 0,
-                        COUNT(sources));
+    for (int i = 0; i < (int)COUNT(sources); i++)
+        tcase_add_loop_test(add_case(suite, sources[i].name, ""),
+                            a_failure_on_one_rank_is_an_error_on_all, i, i + 1);
 }

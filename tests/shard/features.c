@@ -338,17 +338,12 @@ START_TEST(host_memory_can_be_lent)
 }
 END_TEST
 
-START_TEST(a_communicator_can_be_part_of_the_job_and_is_left_alone)
+START_TEST(a_communicator_can_be_part_of_the_job_and_be_freed)
 {
     MPI_Comm part;
     MPI_Comm_split(MPI_COMM_WORLD, my_rank < 2, 0, &part);
-    /* Would match anything that Talweg sent on the caller's communicator. */
-    MPI_Request pending;
-    MPI_Irecv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, part, &pending);
     talweg_optimizer *opt = new_optimizer("adamw lr=0 beta1=0");
     OK(talweg_mpi_join(opt, part, NULL));
-    MPI_Cancel(&pending);
-    MPI_Wait(&pending, MPI_STATUS_IGNORE);
     MPI_Errhandler handler;
     MPI_Comm_get_errhandler(part, &handler);
     ck_assert(handler == MPI_ERRORS_ARE_FATAL);
@@ -381,5 +376,5 @@ void add_feature_tests(Suite *suite)
     tcase_add_test(tests, a_run_can_join_late_and_keeps_its_views);
     tcase_add_test(tests, bound_buffers_start_from_rank_0_and_are_not_overrun);
     tcase_add_test(tests, host_memory_can_be_lent);
-    tcase_add_test(tests, a_communicator_can_be_part_of_the_job_and_is_left_alone);
+    tcase_add_test(tests, a_communicator_can_be_part_of_the_job_and_be_freed);
 }

@@ -8,6 +8,7 @@
 enum {
     WIDTH = 768,
     VOCABULARY = 50257,
+    GPT2_TENSORS = 148,
     GPT2_PARAMETERS = 124439808
 };
 
@@ -74,11 +75,12 @@ START_TEST(a_rank_holds_its_share_of_the_state_of_gpt2)
     } rows[] = {{"adamw", 8}, {"adamw ema=0.9 param_dtype=bf16 state_dtype=q8", 8.25}};
     for (size_t i = 0; i < COUNT(rows); i++) {
         twins pair = plan_gpt2(rows[i].spec, NULL);
-        const double share = GPT2_PARAMETERS * rows[i].bytes / rank_count;
-        ck_assert_double_eq_tol(state_of(pair.sharded) / share, 1, 1e-4);
+        /* Shares are rounded up to 32 elements, and the last rank gets what is left. */
+        const double share = (double)GPT2_PARAMETERS / rank_count;
+        const double slack = 32.0 * rank_count * GPT2_TENSORS;
+        ck_assert_double_eq_tol(state_of(pair.sharded) / rows[i].bytes, share, slack);
         /* The mean gradient of its share comes on top of its own. */
-        ck_assert_double_eq_tol(bytes_of(pair.sharded, "grad") / (4.0 * GPT2_PARAMETERS),
-                                1 + 1.0 / rank_count, 1e-4);
+        ck_assert_double_eq_tol(bytes_of(pair.sharded, "grad") / 4, GPT2_PARAMETERS + share, slack);
         destroy_twins(pair);
     }
 }
