@@ -80,10 +80,11 @@ static bool take_turn(bench_timing *timing, const bench_contender *contender)
 /* Its check has compiled it and faulted its pages in. These turns find the steps for a turn. */
 static bool warm_up(bench_timing *timing, const bench_contender *contender)
 {
+    const double most = contender->most_steps ? (double)contender->most_steps : MOST_STEPS;
     *timing = (bench_timing){.steps = 1};
     for (int i = 0; i < 3 && timing->seconds[0] < contender_seconds / LEAST_TURNS; i++) {
         TRY(take_turn(timing, contender));
-        timing->steps = (size_t)fmin(ceil(turn_seconds / timing->seconds[0]), MOST_STEPS);
+        timing->steps = (size_t)fmin(ceil(turn_seconds / timing->seconds[0]), most);
         timing->turns = 0;
     }
     return true;

@@ -24,6 +24,7 @@ typedef struct {
     void (*close)(void *state); /* may be NULL */
     double traffic;             /* bytes that a step must move; 0 if not known */
     double memory;              /* bytes held; 0 if not known */
+    size_t most_steps; /* in a turn, where `run` counts only a part of their time; 0 is any */
 } bench_contender;
 
 typedef struct {

@@ -32,6 +32,7 @@ typedef struct {
     bool bound;                   /* parameters and gradients are in buffers of the caller's */
     bool by_hand;                 /* CLBlast and a kernel for each tensor run too */
     bool compiled;                /* and so does torch.compile */
+    const char *spared; /* a contender that a full run meets in this rule's other workload */
 } bench_workload;
 
 typedef struct {

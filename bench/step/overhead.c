@@ -11,18 +11,14 @@ enum {
 /* The median call, since a CPU device's threads take the core away during some. */
 static bool time_calls(double *seconds, void *opt, size_t steps)
 {
-    *seconds = 0;
-    for (size_t done = 0; done < steps; done += CALLS) {
-        const size_t count = steps - done < CALLS ? steps - done : CALLS;
-        double calls[CALLS];
-        for (size_t i = 0; i < count; i++) {
-            const double start = now();
-            TRY_TALWEG(talweg_step(opt));
-            calls[i] = now() - start;
-        }
-        TRY_TALWEG(talweg_wait(opt));
-        *seconds += (double)count * quantile(calls, count, 0.5);
+    double calls[CALLS];
+    for (size_t i = 0; i < steps; i++) {
+        const double start = now();
+        TRY_TALWEG(talweg_step(opt));
+        calls[i] = now() - start;
     }
+    TRY_TALWEG(talweg_wait(opt));
+    *seconds = (double)steps * quantile(calls, steps, 0.5);
     return true;
 }
 
@@ -49,6 +45,7 @@ void race_host_time(bench_session *session)
             open_adamw(&race, session, (model_recipe){EQUAL_TENSORS, 64, tensors}, "talweg");
         race.contenders[0].run = time_calls;
         race.contenders[0].traffic = 0;
+        race.contenders[0].most_steps = CALLS;
         run_race(session, &race, opened);
     }
 }

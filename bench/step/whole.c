@@ -28,10 +28,11 @@ static bool direct_adafactor(float *g, const model_tensor *tensor)
     double *by_row = calloc(rows + columns, sizeof *by_row), total = 0;
     TRY(by_row || FAIL("out of memory"));
     double *by_column = by_row + rows;
-    for (size_t row = 0, i = 0; row < rows; total += by_row[row++])
+    for (size_t row = 0, i = 0; row < rows; row++)
         for (size_t column = 0; column < columns; column++, i++) {
             by_row[row] += g[i] * g[i];
             by_column[column] += g[i] * g[i];
+            total += g[i] * g[i];
         }
     for (size_t row = 0, i = 0; row < rows; row++)
         for (size_t column = 0; column < columns; column++, i++)

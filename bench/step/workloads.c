@@ -52,16 +52,25 @@ static bool open_fp32(bench_race *race, const bench_session *session, bench_work
     return ok;
 }
 
+static bool is_spared(const bench_session *session, bench_workload workload, const char *name)
+{
+    return workload.spared && is_named(name, workload.spared) && !session->quick &&
+           !session->with && session->pattern_count == 0;
+}
+
 static bool open_contenders(bench_race *race, const bench_session *session, bench_workload workload,
                             const bench_job *job)
 {
     race->elements = job->model.elements;
     TRY(open_talweg(race, session, job, "talweg"));
-    return race->count == 0 ||
-           (open_stream(race, session, &job->traffic, race->elements) &&
-            open_fp32(race, session, workload) && open_torch(race, session, job) &&
-            open_compiled_torch(race, session, job) && open_per_tensor(race, session, job) &&
-            open_clblast(race, session, job));
+    if (race->count == 0)
+        return true;
+    TRY(is_spared(session, workload, "stream") ||
+        open_stream(race, session, &job->traffic, race->elements));
+    TRY(open_fp32(race, session, workload));
+    TRY(is_spared(session, workload, "torch") || open_torch(race, session, job));
+    return open_compiled_torch(race, session, job) && open_per_tensor(race, session, job) &&
+           open_clblast(race, session, job);
 }
 
 static void offer(bench_session *session, bench_workload workload)
@@ -89,6 +98,9 @@ static void race_rules(bench_session *session)
             workload.model = (model_recipe){MATRICES, .side = MATRIX_SIDE};
         workload.by_hand = is_named(rule->name, "adamw");
         workload.compiled = workload.by_hand || is_named(rule->name, "rmsprop");
+        for (size_t k = 0; k < COUNT(gpt2_rules) && !workload.compiled; k++)
+            if (is_named(rule->name, gpt2_rules[k]))
+                workload.spared = "torch";
         offer(session, workload);
     }
 }
@@ -108,7 +120,7 @@ static void race_gpt2_rules(bench_session *session)
         char name[32], about[64];
         snprintf(name, sizeof name, "gpt2-%s", gpt2_rules[i]);
         snprintf(about, sizeof about, "%s on GPT-2's tensors", gpt2_rules[i]);
-        offer(session, (bench_workload){name, about, gpt2_rules[i], {GPT_2}});
+        offer(session, (bench_workload){name, about, gpt2_rules[i], {GPT_2}, .spared = "stream"});
     }
 }
 
