@@ -22,6 +22,7 @@ static const legend headlines[] = {
     {"adamw", "AdamW"},
     {"rmsprop", "RMSProp"},
     {"adamw-bf16", "AdamW in bf16"},
+    {"gpt2-adamw", "AdamW, GPT-2"},
     {"gpt2-clip", "Clip and AdamW, GPT-2"},
     {"gpt2-adafactor", "Adafactor, GPT-2"},
     {"recipe", "The full recipe"},
