@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from ._errors import DeviceError, InvalidError
 
@@ -37,16 +37,17 @@ class Handle:
         self._what = what
         self._pointer = pointer
         self._lock = threading.RLock()
-        self.close = weakref.finalize(self, _release, destroy, pointer, self._lock)
+        self._finalizer = weakref.finalize(self, _release, destroy, pointer, self._lock)
 
-    @property
-    def closed(self) -> bool:
-        return not self.close.alive
+    def close(self) -> None:
+        """Lets a block in another thread finish first. A fork has no such thread to wait for."""
+        with self._lock if _driver_process == os.getpid() else nullcontext():
+            self._finalizer()
 
     def __enter__(self) -> int:
         claim_driver()
         self._lock.acquire()
-        if self.closed:
+        if not self._finalizer.alive:
             self._lock.release()
             raise InvalidError(f"the {self._what} is closed")
         return self._pointer

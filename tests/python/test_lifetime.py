@@ -86,6 +86,21 @@ def test_threads_take_turns_and_one_may_close():
     assert (w == -len(steps)).all()
 
 
+def test_close_lets_a_step_in_another_thread_finish():
+    w = ONE.copy()
+    opt = talweg.Optimizer("sgd lr=1", w)
+    closer = threading.Thread(target=opt.close)
+
+    def gradients():
+        closer.start()
+        closer.join(0.1)
+        yield ONE
+
+    opt.step(gradients())
+    closer.join()
+    assert w == 0
+
+
 def test_other_threads_run_while_one_waits(run_script):
     """The wait ends only when a second thread gets the GIL."""
     script = """
@@ -115,6 +130,7 @@ def test_a_fork_neither_hangs_nor_disturbs_its_parent(run_script):
                     use()
                 except talweg.DeviceError as error:
                     print("forked" in str(error))
+            spare.close()
             del opt
             gc.collect()
             sys.exit(0)
