@@ -68,7 +68,7 @@ check_rusticl() {
     need mesa-opencl-icd
     unset TALWEG_DEVICE
     OCL_ICD_VENDORS=libRusticlOpenCL.so.1 RUSTICL_ENABLE=llvmpipe CK_INCLUDE_TAGS="small in_place" \
-        run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes)\.gpu$'
+        run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes|shard\.3)\.gpu$'
 }
 
 parts=(sanitizers oclgrind faults assembly traffic limits rusticl)

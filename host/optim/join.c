@@ -13,7 +13,7 @@ static const talweg_option join_options[] = {
 };
 
 /* A CPU wants a bucket to stay in its cache, and a GPU wants few, long transfers. From 32 MiB on,
- * Open MPI's temporaries are fresh pages in every call, which is four times slower. */
+ * Open MPI's temporaries are fresh pages in every call, which is several times slower. */
 static size_t usual_bucket_bytes(const talweg_device *device)
 {
     return device->info.type & CL_DEVICE_TYPE_CPU ? 1 << 20 : 16 << 20;

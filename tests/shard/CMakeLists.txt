@@ -21,7 +21,7 @@ function(add_job name)
 endfunction()
 
 set(program $<TARGET_FILE:mpi-test-shard>)
-add_job(2 COMMAND job.sh 2 ${program})
+add_job(2 COMMAND job.sh 2 ${program} ENVIRONMENT "CK_EXCLUDE_TAGS=large stage slow")
 add_job(3.gpu COMMAND job.sh 3 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic)
 add_job(1 COMMAND job.sh 1 ${program} ENVIRONMENT CK_INCLUDE_TAGS=basic)
 if(EXISTS /etc/OpenCL/vendors/pocl.icd)
@@ -29,6 +29,8 @@ if(EXISTS /etc/OpenCL/vendors/pocl.icd)
           TALWEG_DEVICE=portable "POCL_DEVICES=pthread pthread")
 endif()
 add_job(resume COMMAND resume.sh ${program})
+# Every rank of a job would compile the kernels that these leave in the cache.
+set_tests_properties(shard.2 shard.3.gpu shard.resume PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
 
 add_job(3 COMMAND job.sh 3 ${program} LABEL check)
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu LABEL check)

@@ -81,7 +81,7 @@ static void advance(talweg_optimizer *opt, uint64_t first, uint64_t end)
         talweg_tensor *tensor;
         for (size_t t = 0; (tensor = talweg_tensor_at(opt, t)); t++) {
             float *grad = read_role(tensor, "grad");
-            for (size_t i = 0; i < role_size(tensor, "grad"); i++)
+            for (size_t i = 0, count = role_size(tensor, "grad"); i < count; i++)
                 grad[i] = gradient_at(&keys, 0, tensor, i);
             write_role(tensor, "grad", grad);
             free(grad);
@@ -125,7 +125,8 @@ void add_checkpoint_tests(Suite *suite)
 {
     TCase *tests = add_case(suite, "checkpoints", "");
     tcase_add_test(tests, ranks_save_the_file_that_one_process_would);
-    tcase_add_test(tests, whole_tensors_are_saved_and_loaded_with_their_factors);
+    tcase_add_test(add_case(suite, "factors", "slow"),
+                   whole_tensors_are_saved_and_loaded_with_their_factors);
     tcase_add_test(tests, a_load_converts_formats_as_in_one_process);
     tcase_add_test(add_case(suite, "save", "stage"), a_run_is_saved);
     tcase_add_test(add_case(suite, "killed", "stage"), a_rank_is_killed_in_a_later_save);

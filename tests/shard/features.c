@@ -15,7 +15,7 @@ static void expect_only_the_last(twins *pair, const char *name, size_t first)
 {
     talweg_tensor *tensor = tensor_named(pair->alone, name);
     float *mean = read_role(tensor, "grad");
-    for (size_t i = first; i < role_size(tensor, "grad"); i++)
+    for (size_t i = first, count = role_size(tensor, "grad"); i < count; i++)
         mean[i] = gradient_at(pair, rank_count - 1, tensor, i) * pair->samples[rank_count - 1] / 32;
     write_role(tensor, "grad", mean);
     free(mean);
@@ -365,16 +365,19 @@ void add_feature_tests(Suite *suite)
     tcase_add_test(tests, a_rank_without_samples_is_left_out);
     tcase_add_test(tests, resting_tensors_stay_home);
     tcase_add_test(tests, a_tensor_steps_if_any_rank_has_a_gradient_for_it);
-    tcase_add_test(tests, a_row_steps_if_any_rank_lets_it_through);
     tcase_add_test(tests, zeroing_clears_a_ranks_whole_gradient);
     tcase_add_test(tests, every_rank_hears_of_elements_held_back);
-    tcase_add_test(tests, averages_are_swapped_in_on_every_rank);
-    tcase_add_test(tests, an_ascent_follows_the_mean_gradient_and_is_undone);
     tcase_add_test(tests, writes_take_the_values_of_rank_0);
     tcase_add_test(tests, parameters_filled_through_views_become_those_of_rank_0);
     tcase_add_test(tests, more_tensors_can_be_allocated_later);
     tcase_add_test(tests, a_run_can_join_late_and_keeps_its_views);
+    tcase_add_test(tests, a_communicator_can_be_part_of_the_job_and_be_freed);
+
+    /* Each of these compiles kernels of its own. */
+    tests = add_case(suite, "more features", "slow");
+    tcase_add_test(tests, a_row_steps_if_any_rank_lets_it_through);
+    tcase_add_test(tests, averages_are_swapped_in_on_every_rank);
+    tcase_add_test(tests, an_ascent_follows_the_mean_gradient_and_is_undone);
     tcase_add_test(tests, bound_buffers_start_from_rank_0_and_are_not_overrun);
     tcase_add_test(tests, host_memory_can_be_lent);
-    tcase_add_test(tests, a_communicator_can_be_part_of_the_job_and_be_freed);
 }

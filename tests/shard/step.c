@@ -174,7 +174,7 @@ void add_step_tests(Suite *suite)
     tcase_add_test(tests, the_norm_and_the_loss_scale_are_those_of_the_mean_gradient);
     tcase_add_test(tests, a_step_leaves_each_rank_its_own_gradient);
     tcase_add_test(add_case(suite, "narrow", ""), narrow_formats_round_as_in_one_process);
-    tcase_add_test(add_case(suite, "whole", ""),
+    tcase_add_test(add_case(suite, "whole", "slow"),
                    rules_that_need_whole_tensors_are_sharded_by_tensor);
     tcase_add_test(add_case(suite, "devices", "stage"),
                    the_ranks_on_a_machine_take_its_devices_in_turn);
