@@ -4,6 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
+# Mesa, which one of the checks installs, leaks as soon as the loader finds it.
+export OCL_ICD_VENDORS=${OCL_ICD_VENDORS:-pocl.icd}
+
 check_sanitizers() {
     local flags="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
     configure build/sanitize -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="-O1 $flags"
