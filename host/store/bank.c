@@ -98,7 +98,8 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank)
 {
     uint32_t roles = ROLE_BIT(ROLE_COUNT) - 1;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        roles &= bank->tensors[i]->roles;
+        if (bank->tensors[i]->roles) /* a vacant place has none */
+            roles &= bank->tensors[i]->roles;
     return roles;
 }
 

@@ -259,6 +259,23 @@ START_TEST(selected_rows_keep_their_factors)
 }
 END_TEST
 
+START_TEST(a_matrix_that_stays_behind_can_get_a_new_role)
+{
+    const single model = new_matrix("adafactor", "", 2, 2);
+    single pair = {new_optimizer("adafactor")};
+    talweg_tensor *leaving = add_matrix(pair.opt, "leaving", 2, 2, NULL);
+    pair.w = add_matrix(pair.opt, "w", 2, 2, NULL);
+    OK(talweg_allocate(pair.opt));
+    write_random(pair.w, "param", 1, 1);
+    OK(talweg_select_rows(&leaving, 1, (int32_t[]){1}, 1, NULL));
+    OK(talweg_configure(pair.opt, NULL, "ema=0.9"));
+    step_randomly(model, 2, 1);
+    step_randomly(pair, 2, 1);
+    assert_same_state(pair.w, model.w, 0);
+    destroy_both(model, pair);
+}
+END_TEST
+
 START_TEST(masked_rows_stay_out_of_a_tensors_norms)
 {
     const single model = new_matrix("lars", "row_mask=true momentum=0 trust_coefficient=0.1", 2, 2);
@@ -378,6 +395,7 @@ void add_whole_tensor_tests(Suite *suite)
     tcase_add_test(tests, muon_gives_a_matrix_the_same_step_in_a_batch_as_alone);
     tcase_add_test(tests, muon_and_adamw_share_one_norm);
     tcase_add_test(tests, adafactor_keeps_a_row_and_a_column_for_a_matrix);
+    tcase_add_test(tests, a_matrix_that_stays_behind_can_get_a_new_role);
     tcase_add_test(tests, masked_rows_stay_out_of_a_tensors_norms);
     tcase_add_loop_test(tests, a_trust_ratio_is_right_for_gradients_whose_squares_leave_fp32, 0, 2);
     tcase_add_test(tests, a_schedule_free_run_starts_again_from_parameters_that_are_written);
