@@ -152,6 +152,9 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     TW_REQUIRE(name);
     if (rank > 0)
         TW_REQUIRE(shape);
+    /* Only a step ends an ascent, and a step needs every tensor allocated. */
+    if (opt->displacement == ASCENDED)
+        return tw_check_in_place(opt, "add a tensor");
     if (opt->tensor_count == TALWEG_MAX_TENSORS)
         return TW_FAIL(TALWEG_INVALID, "an optimizer can have at most %d tensors",
                        TALWEG_MAX_TENSORS);

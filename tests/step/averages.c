@@ -143,6 +143,7 @@ START_TEST(the_step_after_an_ascent_starts_from_where_it_began)
     ASSERT_ROLE_IS(model.w, "grad", 0, 0);
     ASSERT_ROLE_IS(frozen, "param", 0, 0);
     REFUSED(talweg_ascend(opt, 0.5), TALWEG_INVALID, "talweg_step");
+    REFUSED(talweg_add_tensor(NULL, opt, "late", 0, NULL, NULL), TALWEG_INVALID, "talweg_step");
     step_with(model, FLOATS(0, 0.25F));
     ASSERT_ROLE(model.w, "param", FLOATS(1e-9F, 0.75F), 0);
     ck_assert_uint_eq(steps_of(model.w), 1);
