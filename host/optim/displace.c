@@ -13,6 +13,25 @@ talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
                        : "talweg_ascend has moved the parameters; call talweg_step first");
 }
 
+static bool can_stash(const talweg_tensor *tensor)
+{
+    return tw_has_params(tensor) && !tw_is_sparse(tensor->formats);
+}
+
+/* A loan can begin or end while the parameters are displaced. */
+talweg_status tw_check_way_back(const talweg_optimizer *opt)
+{
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        const talweg_tensor *tensor = opt->tensors[i];
+        if (tensor->stashed != can_stash(tensor))
+            return TW_FAIL(TALWEG_INVALID,
+                           "cannot put the parameters back: tensor \"%s\" was %s when they were "
+                           "moved; lend the same tensors as then",
+                           tensor->name, tensor->stashed ? "on loan" : "not on loan");
+    }
+    return TALWEG_OK;
+}
+
 /* The way back is made ready before anything moves. */
 static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displacement displacement)
 {
@@ -25,6 +44,8 @@ static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displaceme
     TW_TRY(tw_commit_round(opt));
     TW_TRY(tw_run_pass(opt, pass));
     opt->displacement = displacement;
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->stashed = can_stash(opt->tensors[i]);
     return tw_gather_displaced(opt);
 }
 
@@ -39,11 +60,15 @@ talweg_status tw_put_back(talweg_optimizer *opt)
 static talweg_status ready_to_swap_in(talweg_optimizer *opt)
 {
     TW_TRY(tw_check_in_place(opt, "swap the average in"));
+    const uint32_t shown = ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE);
     uint32_t roles = 0;
     for (size_t i = 0; i < opt->group_count; i++)
         roles |= opt->groups[i].roles;
-    if (!(roles & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE))))
+    if (!(roles & shown))
         return TW_FAIL(TALWEG_INVALID, "no group keeps an average; give ema=0.999 or mean=true");
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (opt->tensors[i]->roles & shown && !tw_rests(opt->tensors[i]))
+            TW_TRY(tw_check_present(opt->tensors[i], ROLE_BIT(ROLE_PARAM)));
     return tw_catch_up(opt);
 }
 
@@ -72,7 +97,7 @@ talweg_status talweg_swap_out_average(talweg_optimizer *opt)
     TW_REQUIRE(opt);
     TW_TRY(tw_put_back_everywhere(opt,
                                   opt->displacement == SWAPPED
-                                      ? TALWEG_OK
+                                      ? tw_check_way_back(opt)
                                       : TW_FAIL(TALWEG_INVALID, "the average is not swapped in")));
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         tw_buffer_release(opt->device, &stage->bank.roles[ROLE_STASH]);

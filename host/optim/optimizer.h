@@ -116,6 +116,8 @@ void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out);
 
 /* `action` completes "cannot ...". */
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
+/* Refuses unless the parameters that can be reached are those that were stashed. */
+talweg_status tw_check_way_back(const talweg_optimizer *opt);
 /* This process's shares. */
 talweg_status tw_put_back(talweg_optimizer *opt);
 /* The same as a round of its own, unless `checked` is a failure. */

@@ -87,8 +87,7 @@ static talweg_status get_ready(talweg_optimizer *opt, cl_uint wait_count, const 
 {
     if (wait_count > 0 && !wait_list)
         return TW_FAIL(TALWEG_INVALID, "talweg_step_after: wait_list is NULL");
-    if (opt->displacement != ASCENDED)
-        TW_TRY(tw_check_in_place(opt, "step"));
+    TW_TRY(opt->displacement == ASCENDED ? tw_check_way_back(opt) : tw_check_in_place(opt, "step"));
     TW_TRY(tw_catch_up(opt));
     TW_TRY(tw_check_bindings(opt));
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)

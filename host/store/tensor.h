@@ -44,6 +44,7 @@ struct talweg_tensor {
     tw_verdict verdict;
     bool started;   /* from rank 0's parameters */
     bool displaced; /* the last swap or ascent sent it to the other ranks */
+    bool stashed;   /* it had a buffer for its parameters then */
 
     uint8_t formats[ROLE_COUNT];
     uint32_t roles; /* a ROLE_BIT for each that it has */

@@ -124,6 +124,41 @@ START_TEST(the_average_stays_swapped_in_between_loans)
     ck_assert_float_eq(param, 2.5F);
 }
 
+START_TEST(a_swap_without_the_loan_is_refused_and_loses_nothing)
+{
+    const single model = new_model("sgd lr=0.5 mean=true", 1, true);
+    float param = 4, grad = 2;
+    const talweg_host_tensor lent = {model.w, &param, &grad};
+    on_loan(talweg_step, model.opt, &lent, 1);
+    on_loan(talweg_step, model.opt, &lent, 1);
+    REFUSED(talweg_swap_in_average(model.opt), TALWEG_INVALID, "no buffer for \"param\"");
+    on_loan(talweg_swap_in_average, model.opt, &lent, 1);
+    REFUSED(talweg_swap_out_average(model.opt), TALWEG_INVALID, "\"w\" was on loan");
+    on_loan(talweg_swap_out_average, model.opt, &lent, 1);
+    ck_assert_float_eq(param, 2);
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(the_step_after_an_ascent_overwrites_no_tensor_that_missed_it)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5 mean=true");
+    talweg_tensor *w = add(opt, "w", 1, true), *frozen = add(opt, "frozen", 1, true);
+    OK(talweg_allocate(opt));
+    OK(talweg_freeze(frozen, true));
+    float params[] = {4, 7}, grad = 2;
+    const talweg_host_tensor both[] = {{w, &params[0], &grad}, {frozen, &params[1]}};
+    talweg_loan *loan;
+    OK(talweg_lend(&loan, opt, both, 1));
+    OK(talweg_ascend(opt, 1));
+    OK(talweg_reclaim(loan));
+    OK(talweg_lend(&loan, opt, both, 2));
+    REFUSED(talweg_step(opt), TALWEG_INVALID, "\"frozen\" was not on loan");
+    OK(talweg_reclaim(loan));
+    on_loan(talweg_step, opt, both, 1);
+    ASSERT_SAME_BITS(params, FLOATS(3, 7), 2);
+    talweg_optimizer_destroy(opt);
+}
+
 START_TEST(a_sparse_gradient_is_lent_with_its_rows)
 {
     talweg_optimizer *opt = new_optimizer("sgd lr=0.5 sparse=true");
@@ -220,6 +255,8 @@ void add_tests(Suite *suite)
                         2);
     tcase_add_loop_test(loans, a_tensor_without_a_gradient_rests_only_during_the_loan, 0, 2);
     tcase_add_loop_test(loans, the_average_stays_swapped_in_between_loans, 0, 2);
+    tcase_add_test(loans, a_swap_without_the_loan_is_refused_and_loses_nothing);
+    tcase_add_test(loans, the_step_after_an_ascent_overwrites_no_tensor_that_missed_it);
     tcase_add_test(loans, a_sparse_gradient_is_lent_with_its_rows);
     tcase_add_loop_test(loans, mistaken_loans_are_refused_and_leave_the_optimizer_usable, 0, 2);
     tcase_add_test(loans, memory_in_place_cannot_be_lent_again);
