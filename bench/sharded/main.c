@@ -64,7 +64,7 @@ int MPI_Reduce_scatter(const void *sendbuf, void *recvbuf, const int recvcounts[
 }
 
 /* On data that is in host memory, and already lies as MPI wants it. */
-static void exchange(const arena *at, size_t bucket_bytes, bool in_place)
+static bool run_collectives(const arena *at, size_t bucket_bytes)
 {
     const size_t most = bucket_bytes / sizeof(float) / at->size;
     for (size_t first = 0; first < at->share_count; first += most) {
@@ -73,20 +73,9 @@ static void exchange(const arena *at, size_t bucket_bytes, bool in_place)
             at->counts[rank] = count;
         PMPI_Reduce_scatter(at->gradients + first * at->size, at->sums + first, at->counts,
                             MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-        MPI_Allgather(in_place ? MPI_IN_PLACE : at->sums + first, count, MPI_FLOAT,
-                      at->params + first * at->size, count, MPI_FLOAT, MPI_COMM_WORLD);
+        MPI_Allgather(MPI_IN_PLACE, count, MPI_FLOAT, at->params + first * at->size, count,
+                      MPI_FLOAT, MPI_COMM_WORLD);
     }
-}
-
-static bool run_collectives(const arena *at, size_t bucket_bytes)
-{
-    exchange(at, bucket_bytes, false);
-    return true;
-}
-
-static bool run_in_place(const arena *at, size_t bucket_bytes)
-{
-    exchange(at, bucket_bytes, true);
     return true;
 }
 
@@ -210,9 +199,8 @@ static bool race(const arena *at)
     contender field[] = {
         {"sharded step", run_sharded},
         {"kernel on one share", run_kernel},
-        {"the step's collectives", run_collectives, step_bucket_bytes},
-        {"the same, gathering in place", run_in_place, step_bucket_bytes},
-        {"in place, 16 MiB at a time", run_in_place, 16 << 20},
+        {"collectives, in the step's buckets", run_collectives, step_bucket_bytes},
+        {"collectives, 16 MiB at a time", run_collectives, 16 << 20},
     };
     /* An extra round warms up, and is overwritten. */
     for (size_t round = 0; round <= ROUNDS; round++)

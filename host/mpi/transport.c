@@ -97,8 +97,8 @@ static const char *reduce_scatter(uintptr_t channel, const float *all, float *mi
 static const char *all_gather(uintptr_t channel, const void *mine, int my_bytes, void *all,
                               const int *bytes, const int *offsets)
 {
-    return CALL(
-        MPI_Allgatherv(mine, my_bytes, MPI_BYTE, all, bytes, offsets, MPI_BYTE, comm_of(channel)));
+    return CALL(MPI_Allgatherv(mine ? mine : MPI_IN_PLACE, my_bytes, MPI_BYTE, all, bytes, offsets,
+                               MPI_BYTE, comm_of(channel)));
 }
 
 static const talweg_transport transport = {open_channel, close_channel,  broadcast,

@@ -1,5 +1,6 @@
 #include "shard/relay.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,12 +114,47 @@ talweg_status tw_relay_flush(tw_relay *relay)
     return deliver(relay, &relay->bays[!relay->next]);
 }
 
+/* Where the host reaches the bank for free, a bucket that is one unpadded piece needs no bay. The
+ * other ranks see the same collective either way. */
+static bool gathers_in_place(const tw_relay *relay, const tw_bay *bay)
+{
+    const tw_piece *piece = bay->bucket.pieces;
+    const talweg_tensor *tensor = piece->tensor;
+    const size_t last_lane = (relay->team->place.size - 1) * tensor->share_stride;
+    return !relay->overlaps && relay->device->info.shares_host_memory && bay->cargo == PARAMS &&
+           bay->bucket.count == 1 && tensor->sharing == SHARED_EVENLY &&
+           !(tensor->bound & ROLE_BIT(ROLE_PARAM)) && tensor->count <= INT_MAX / sizeof(float) &&
+           last_lane + piece->first + piece->length <= tensor->count;
+}
+
+static talweg_status gather_in_place(const tw_relay *relay, const tw_bay *bay)
+{
+    const talweg_tensor *tensor = bay->bucket.pieces->tensor;
+    const talweg_view view = tw_view(tensor, ROLE_PARAM);
+    const size_t size = tw_element_size(tensor->formats[ROLE_PARAM]);
+    for (int lane = 0; lane < relay->team->place.size; lane++)
+        bay->offsets[lane] =
+            (int)((lane * tensor->share_stride + bay->bucket.pieces->first) * size);
+    cl_int code;
+    tw_pinned params = {view.buffer};
+    params.mapped =
+        clEnqueueMapBuffer(relay->device->queue, view.buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
+                           view.offset * size, tensor->count * size, 0, NULL, NULL, &code);
+    TW_TRY(tw_cl_status(code, "clEnqueueMapBuffer"));
+    const talweg_status status =
+        tw_all_gather(relay->team, NULL, params.mapped, bay->counts, bay->offsets);
+    TW_TRY(unmap(relay, &params));
+    return status;
+}
+
 talweg_status tw_relay_send(tw_relay *relay, tw_bucket bucket, tw_cargo cargo)
 {
     tw_bay *bay = &relay->bays[relay->next];
     bay->bucket = bucket;
     bay->cargo = cargo;
     const size_t bytes = tw_stow(relay, bay);
+    if (bytes > 0 && gathers_in_place(relay, bay))
+        return gather_in_place(relay, bay);
     if (bytes > 0) {
         const cl_map_flags out = CL_MAP_READ, in = CL_MAP_WRITE_INVALIDATE_REGION;
         TW_TRY(tw_load(relay, bay));

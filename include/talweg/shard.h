@@ -44,6 +44,7 @@ typedef struct {
     const char *(*all_reduce)(uintptr_t channel, void *data, int count, talweg_reduction how);
     const char *(*reduce_scatter)(uintptr_t channel, const float *all, float *mine,
                                   const int *counts);
+    /* With a NULL `mine`, this rank's bytes are in `all` already. */
     const char *(*all_gather)(uintptr_t channel, const void *mine, int my_bytes, void *all,
                               const int *bytes, const int *offsets);
 } talweg_transport;
