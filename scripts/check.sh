@@ -55,11 +55,11 @@ check_traffic() {
         oclgrind --inst-counts build/tests/gpu-variants | python3 tests/gpu/traffic.py
 }
 
-# The quick suite as a GPU runs it, without the tests that force the CPU's profile.
+# The quick suite as a GPU runs it, without Python or the tests that force the CPU's profile.
 run_as_gpu() {
     configure build
     build build
-    TALWEG_PROFILE=gpu run_tests build --label-exclude '^check$' --exclude-regex '\.cpu$' "$@"
+    TALWEG_PROFILE=gpu run_tests build --label-exclude '^check$' --exclude-regex '\.cpu$|^python' "$@"
 }
 
 check_limits() {

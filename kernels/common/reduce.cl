@@ -41,9 +41,9 @@ typedef struct {
 INLINE void add_squares(Squares *sum, vec x)
 {
     const vec magnified = x * SQUARES_SCALE, shrunk = x * (1 / SQUARES_SCALE);
-    sum->magnified += magnified * magnified;
-    sum->plain += x * x;
-    sum->shrunk += shrunk * shrunk;
+    sum->magnified = fma(magnified, magnified, sum->magnified);
+    sum->plain = fma(x, x, sum->plain);
+    sum->shrunk = fma(shrunk, shrunk, sum->shrunk);
 }
 
 INLINE float4 total_squares(Squares sum)

@@ -13,7 +13,7 @@
 #endif
 
 #if !GPU && (defined __x86_64__ || defined __aarch64__)
-#define CAN_PREFETCH 1
+#define HAS_CACHE_HINTS 1
 #if __has_builtin(__builtin_reduce_or)
 #define CAN_REDUCE 1
 #endif

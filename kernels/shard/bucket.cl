@@ -33,7 +33,7 @@ INLINE uint inside(Piece piece, ulong element)
 INLINE vec load_gradient(Piece piece, global const uchar *grad, ulong element)
 {
     const ulong at = piece.tensor_offset + element;
-#if CAN_PREFETCH
+#if HAS_CACHE_HINTS
     __builtin_prefetch(grad + at * (piece.format == FORMAT_F32 ? 4 : 2) + PREFETCH_BYTES);
 #endif
     if (piece.format == FORMAT_F32)

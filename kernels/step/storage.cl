@@ -71,7 +71,7 @@ INLINE global ushort *q8_base(const Tile *tile, uint role, uint i)
 /* A CPU's window of instructions spans too few turns of a step's loop to keep memory busy. */
 INLINE void fetch_ahead(const Tile *tile, uint role, uint i)
 {
-#if CAN_PREFETCH
+#if HAS_CACHE_HINTS
     const uint format = FORMAT_OF(role), size = format == FORMAT_F32 ? 4 : IS_Q8(format) ? 1 : 2;
     const uint ahead = tile->is_row ? 0 : PREFETCH_BYTES; /* a row's caller looks ahead itself */
     if (has(tile, role))
@@ -97,6 +97,17 @@ INLINE void store_nearest(const Tile *tile, uint role, uint i, vec x)
         store_32(tile, role, i, as_uvec(x));
     else
         store_16(tile, role, i, FORMAT_OF(role) == FORMAT_BF16 ? to_bf16(x) : to_f16(x));
+}
+
+/* For an fp32 role that is only written: a CPU would first read each line into its cache. */
+INLINE void store_past_cache(const Tile *tile, uint role, uint i, vec x)
+{
+#if HAS_CACHE_HINTS
+    __builtin_nontemporal_store(
+        x, (global vec *)((global float *)tile->roles[role] + place(tile, role, i)));
+#else
+    store_nearest(tile, role, i, x);
+#endif
 }
 
 /* Rounds at random, so that changes below the format's precision still add up. */

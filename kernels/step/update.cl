@@ -22,7 +22,8 @@ kernel void update_bank(BANK_ARGUMENTS)
     uint held = 0;
     FOR_EACH_VECTOR (i, &tile) {
         fetch_inputs_ahead(&tile, i);
-        fetch_ahead(&tile, ROLE_AVERAGE, i);
+        if (!SCHEDULE_FREE)
+            fetch_ahead(&tile, ROLE_AVERAGE, i);
         if (!is_masked_out(&tile, &plan, i))
             held += update_vector(&tile, &plan, i, load(&tile, ROLE_GRAD, i));
         if (zero_grad)

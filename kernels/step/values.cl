@@ -52,7 +52,9 @@ INLINE void store_values(const Tile *tile, const Plan *plan, uint i, Values next
     store_param(tile, i, next.param, noise);
     if (has(tile, ROLE_ITERATE))
         store_nearest(tile, ROLE_ITERATE, i, next.iterate);
-    if (has(tile, ROLE_AVERAGE))
+    if (SCHEDULE_FREE)
+        store_past_cache(tile, ROLE_AVERAGE, i, next.average);
+    else if (has(tile, ROLE_AVERAGE))
         store_nearest(tile, ROLE_AVERAGE, i, next.average);
 #define STORE_SLOT(name, role, seeds)                                                              \
     if (has(tile, role))                                                                           \
