@@ -16,7 +16,7 @@ static size_t scratch_size(const tw_stage *stage, const talweg_tensor *tensor)
         return 0;
     const size_t rows = tw_matrix_rows(tensor), columns = tw_matrix_columns(tensor);
     const size_t matrices = tensor->count / (rows * columns);
-    return tw_round_up(matrices * (tw_divide_up(rows, BAND_ROWS) * (columns + 1) + 1),
+    return tw_round_up(matrices * (tw_divide_up(rows, BAND_ROWS) * (columns + 1) + rows),
                        TW_ALIGNMENT);
 }
 

@@ -3,17 +3,19 @@
 
 typedef struct {
     float intake, least_mean; /* for the factors too */
-    float size;
+    float largest_scale, size;
 } Step;
 
 Step rule_prepare(Options o, Scalars *k)
 {
-    return (Step){pow(o.t, o.beta2_decay), o.eps1};
+    return (Step){pow(o.t, o.beta2_decay), o.eps1, fmin(1 / o.eps1, FLT_MAX)};
 }
 
 vec direction(vec g, State *s, Options o, Step step)
 {
-    s->variance = FACTORED ? s->supplied : blend(s->variance, g * g, step.intake);
+    if (FACTORED)
+        return g * confine(s->supplied, 0, step.largest_scale);
+    s->variance = blend(s->variance, g * g, step.intake);
     return ratio(g, sqrt(larger(o.eps1 * o.eps1, s->variance)));
 }
 

@@ -1,13 +1,15 @@
 /* The factored driver. A tensor is a stack of matrices in its last two sizes. Each keeps a moving
- * mean square of the gradient for each row and each column, and an element is supplied with
- * row * column / (the mean of the rows). */
+ * mean square of the gradient for each row and each column, which make an element's
+ * row * column / (the mean of the rows). It is supplied with 1 over the root of that, as a product
+ * of three scales, which spares it a root and a division. */
 
 typedef struct {
     uint rows, columns, bands; /* of one matrix */
     uint matrices;
     global float *row_var, *col_var;
-    /* In the scratch: each band's part of the columns' and the rows' means, and their results. */
-    global float *column_parts, *row_parts, *inverse_means;
+    /* In the scratch. Each band has its part of the columns' and the rows' means. Once summed, a
+     * matrix's first parts make way for its columns' scales and its own. */
+    global float *column_parts, *row_parts, *row_scales;
 } Factors;
 
 INLINE Factors factors_of(const Tile *tile)
@@ -21,7 +23,7 @@ INLINE Factors factors_of(const Tile *tile)
     f.col_var = (global float *)tile->roles[ROLE_COL_VAR] + place(tile, ROLE_COL_VAR, 0);
     f.column_parts = (global float *)tile->scratch + tile->tensor.scratch;
     f.row_parts = f.column_parts + f.matrices * f.bands * f.columns;
-    f.inverse_means = f.row_parts + f.matrices * f.bands;
+    f.row_scales = f.row_parts + f.matrices * f.bands;
     return f;
 }
 
@@ -35,24 +37,24 @@ INLINE void store_floats(global float *at, uint count, vec x)
     store_uint((global uint *)at, true, min(count, (uint)WIDTH), as_uvec(x));
 }
 
-INLINE vec estimate_at(const Tile *tile, uint i)
+INLINE vec scales_at(const Tile *tile, uint i)
 {
     const Factors f = factors_of(tile);
     uint row = i / f.columns, column = i % f.columns, matrix = row / f.rows;
     if (USUALLY(column + WIDTH <= f.columns))
-        return f.row_var[row] * f.inverse_means[matrix] *
-               load_floats(f.col_var + matrix * f.columns + column, WIDTH);
+        return f.row_scales[row] * f.row_parts[matrix * f.bands] *
+               load_floats(f.column_parts + matrix * f.bands * f.columns + column, WIDTH);
 
-    lanes_of_uint estimate = {(uvec)0};
+    lanes_of_uint scales = {(uvec)0};
     for (uint lane = 0; lane < WIDTH; lane++) {
         if (lane < lanes_at(tile, i))
-            estimate.lane[lane] = as_uint(f.row_var[row] * f.inverse_means[matrix] *
-                                          f.col_var[matrix * f.columns + column]);
+            scales.lane[lane] = as_uint(f.row_scales[row] * f.row_parts[matrix * f.bands] *
+                                        f.column_parts[matrix * f.bands * f.columns + column]);
         column = column + 1 < f.columns ? column + 1 : 0;
         row += column == 0;
         matrix += row == (matrix + 1) * f.rows;
     }
-    return as_vec(estimate.whole);
+    return as_vec(scales.whole);
 }
 
 /* An element whose square overflows is left out of the factors, and so has to be held back. */
@@ -60,7 +62,7 @@ INLINE vec supply(const Tile *tile, uint i, vec g)
 {
     if (!FACTORED)
         return 0;
-    return g * g <= FLT_MAX ? estimate_at(tile, i) : (vec)NAN;
+    return g * g <= FLT_MAX ? scales_at(tile, i) : (vec)NAN;
 }
 
 #if FACTORED
@@ -95,6 +97,11 @@ INLINE vec next_factor(const Plan *plan, vec factor, vec mean)
     return min(blend(factor, min(mean, FLT_MAX), plan->step.intake), FLT_MAX);
 }
 
+INLINE vec scale_of(vec factor)
+{
+    return 1 / sqrt(larger(factor, FLT_MIN));
+}
+
 /* A lone work-item sums a band's columns on its way along the rows. A group sums them afterwards,
  * from the cache. */
 #define IN_ONE_SWEEP (GROUP_SIZE == 1)
@@ -115,7 +122,9 @@ INLINE void update_row(const Tile *tile, const Plan *plan, const Factors *f, uin
             store_floats(parts + column, left, fma(1.0F / f->rows, squares, part));
         }
     }
-    f->row_var[row] = next_factor(plan, f->row_var[row], sum_lanes(mean)).s0;
+    const vec factor = next_factor(plan, f->row_var[row], sum_lanes(mean));
+    f->row_var[row] = factor.s0;
+    f->row_scales[row] = scale_of(factor).s0;
 }
 
 INLINE void sum_columns(const Tile *tile, const Plan *plan, const Factors *f, uint band,
@@ -160,15 +169,17 @@ INLINE void update_columns(const Plan *plan, const Factors *f, uint matrix, uint
     for (uint band = matrix * f->bands; band < (matrix + 1) * f->bands; band++)
         mean += load_floats(f->column_parts + band * f->columns + column, left);
     global float *factors = f->col_var + matrix * f->columns + column;
-    store_floats(factors, left, next_factor(plan, load_floats(factors, left), mean));
+    const vec factor = next_factor(plan, load_floats(factors, left), mean);
+    store_floats(factors, left, factor);
+    store_floats(f->column_parts + matrix * f->bands * f->columns + column, left, scale_of(factor));
 }
 
-INLINE void invert_mean(const Plan *plan, const Factors *f, uint matrix)
+INLINE void scale_matrix(const Plan *plan, const Factors *f, uint matrix)
 {
     float mean = 0;
     for (uint band = matrix * f->bands; band < (matrix + 1) * f->bands; band++)
         mean += f->row_parts[band];
-    f->inverse_means[matrix] = fmin(1 / fmax(mean, plan->step.least_mean), FLT_MAX);
+    f->row_parts[matrix * f->bands] = sqrt(clamp(mean, plan->step.least_mean, FLT_MAX));
 }
 
 kernel void finish_factors(BANK_ARGUMENTS)
@@ -181,6 +192,6 @@ kernel void finish_factors(BANK_ARGUMENTS)
     FOR_EACH_JOB (job, &tile, f.matrices * across)
         update_columns(&plan, &f, job / across, job % across * WIDTH);
     FOR_EACH_JOB (matrix, &tile, f.matrices)
-        invert_mean(&plan, &f, matrix);
+        scale_matrix(&plan, &f, matrix);
 }
 #endif
