@@ -46,9 +46,23 @@ INLINE void add_squares(Squares *sum, vec x)
     sum->shrunk = fma(shrunk, shrunk, sum->shrunk);
 }
 
+/* In the order of the elements, so that a norm rounds alike in every storage format. */
+INLINE float sum_elements(vec x)
+{
+#if PAIRED
+    const lanes_of_uint paired = {as_uvec(x)};
+    lanes_of_uint ordered;
+    for (uint element = 0; element < WIDTH; element++)
+        ordered.lane[element] = paired.lane[LANE_OF(element)];
+    x = as_vec(ordered.whole);
+#endif
+    return sum_lanes(x);
+}
+
 INLINE float4 total_squares(Squares sum)
 {
-    return (float4)(sum_lanes(sum.magnified), sum_lanes(sum.plain), sum_lanes(sum.shrunk), 0);
+    return (float4)(sum_elements(sum.magnified), sum_elements(sum.plain), sum_elements(sum.shrunk),
+                    0);
 }
 
 /* The norm is the result times 2^exponent. It is finite if every element was. */

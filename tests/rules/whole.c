@@ -135,6 +135,22 @@ START_TEST(bound_and_narrow_tensors_follow_the_plain_one)
 }
 END_TEST
 
+START_TEST(norms_have_the_same_bits_with_a_master_as_in_fp32)
+{
+    const char *const spec = "lars lr=100 momentum=0 grad_dtype=bf16";
+    const single plain = new_matrix(spec, "", ROWS, COLUMNS);
+    const single split = new_matrix(spec, "param_dtype=bf16", ROWS, COLUMNS);
+    for (uint64_t seed = 2; seed < 20; seed++) {
+        step_randomly(plain, seed, 1);
+        step_randomly(split, seed, 1);
+    }
+    float *expected = read_role(plain.w, "param");
+    ASSERT_ROLE(split.w, "master", expected, 0);
+    free(expected);
+    destroy_both(plain, split);
+}
+END_TEST
+
 START_TEST(empty_matrices_take_a_step_beside_the_others)
 {
     const single alone = new_matrix(rules[_i], "", 1, 1);
@@ -394,6 +410,7 @@ void add_whole_tensor_tests(Suite *suite)
     tcase_add_loop_test(tests, bound_and_narrow_tensors_follow_the_plain_one, 0, COUNT(rules));
     tcase_add_test(tests, muon_gives_a_matrix_the_same_step_in_a_batch_as_alone);
     tcase_add_test(tests, muon_and_adamw_share_one_norm);
+    tcase_add_test(tests, norms_have_the_same_bits_with_a_master_as_in_fp32);
     tcase_add_test(tests, adafactor_keeps_a_row_and_a_column_for_a_matrix);
     tcase_add_test(tests, a_matrix_that_stays_behind_can_get_a_new_role);
     tcase_add_test(tests, masked_rows_stay_out_of_a_tensors_norms);
