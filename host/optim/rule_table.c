@@ -93,7 +93,7 @@ const talweg_rule tw_builtin_rules[] = {
      OPTIONS({"lambd", TALWEG_NUMBER, 1e-4, "[0, inf)", "Shrinks the weights, and slows the rate"},
              {"alpha", TALWEG_NUMBER, 0.75, "[0, inf)", "The power with which the rate falls"},
              {"t0", TALWEG_NUMBER, 1e6, "[0, inf)", "The step after which the mean starts"}),
-     SLOTS({"ax", TALWEG_PRECISE}, {"eta", TALWEG_SCALAR, NULL, "lr"},
+     SLOTS({"ax", TALWEG_WEIGHTS}, {"eta", TALWEG_SCALAR, NULL, "lr"},
            {"mu", TALWEG_SCALAR, NULL, "1"}),
      "lr=0.01"},
     {"rprop", "Steps sized by the signs of full-batch gradients", tw_source_rules_rprop,

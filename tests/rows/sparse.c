@@ -151,6 +151,7 @@ START_TEST(what_needs_every_row_is_refused_by_name)
         {"adamw sparse=true", "weight_decay"},  {"sgd l1=0.1 sparse=true", "l1"},
         {"nag sparse=true", "lookahead"},       {"adam ema=0.9 sparse=true", "ema"},
         {"adam mean=true sparse=true", "mean"}, {"sgd row_mask=true sparse=true", "row_mask"},
+        {"asgd sparse=true", "\"ax\""},
     };
     talweg_optimizer *opt;
     for (size_t i = 0; i < COUNT(cases); i++)

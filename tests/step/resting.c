@@ -125,12 +125,23 @@ START_TEST(bounds_pull_a_start_inside_and_do_not_hide_a_nan)
 }
 END_TEST
 
+START_TEST(the_mean_of_a_row_that_was_always_masked_is_its_weights)
+{
+    const single model = new_single("asgd lr=1 lambd=0 row_mask=true", FLOATS(3, 4), 2);
+    write_role(model.w, "row_mask", FLOATS(1, 0));
+    step_with(model, FLOATS(1, 1));
+    ASSERT_ROLE(model.w, "ax", FLOATS(2, 4), 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "small", "small");
     tcase_add_test(small, a_tensor_that_sits_out_keeps_its_own_count);
     tcase_add_test(small, a_frozen_tensor_is_unchanged_and_out_of_the_norm);
     tcase_add_test(small, masked_rows_keep_parameter_and_state_and_stay_out_of_the_norm);
+    tcase_add_test(small, the_mean_of_a_row_that_was_always_masked_is_its_weights);
     tcase_add_test(small, bounds_hold_for_the_iterate_and_the_point_ahead);
     tcase_add_test(small, bounds_pull_a_start_inside_and_do_not_hide_a_nan);
 }
