@@ -2,6 +2,8 @@
 # oclgrind.sh PROGRAM PROFILE runs a test program's "small" cases under Oclgrind.
 set -euo pipefail
 program=$1 profile=$2
+# A quarter of a GPU's work-group meets the same barriers, in a quarter of the time.
+[[ $profile != gpu ]] || profile="gpu group_size=64"
 
 # Ahead of the runtime that Oclgrind preloads; tests/oclgrind/whole_writes.c says why.
 # shellcheck disable=SC2016

@@ -24,6 +24,9 @@ function(talweg_test name)
   endforeach()
 endfunction()
 
+# ./run makes this environment. A build without one leaves the Python tests out.
+set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)

@@ -33,7 +33,7 @@ kernel void factor_block(global real *matrix, uint n, uint corner, uint width)
         for (uint column = item; column <= row; column += items)
             block[row][column] = l[row * n + column];
     for (uint column = 0; column < width; column++) {
-        barrier(CLK_LOCAL_MEM_FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         const real square = block[column][column], pivot = square > 0 ? sqrt(square) : NAN;
         for (uint row = column + item; row < width; row += items) {
             l[row * n + column] = row == column ? pivot : block[row][column] / pivot;

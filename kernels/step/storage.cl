@@ -54,9 +54,10 @@ INLINE WIDE(uchar) load_codes(const Tile *tile, uint role, uint i)
 INLINE void store_codes(const Tile *tile, uint role, uint i, WIDE(uchar) codes)
 {
 #if GPU && WIDTH == 16
-    const uvec placed = convert_uint16(codes) << as_uvec(IN_ORDER % 4 * 8);
-    *(global uint4 *)q8_codes(tile, role, i) =
-        placed.s048c | placed.s159d | placed.s26ae | placed.s37bf;
+    const lanes_of_uint placed = {convert_uint16(codes) << as_uvec(IN_ORDER % 4 * 8)};
+#define WORD(k) (placed.lane[k] | placed.lane[k + 1] | placed.lane[k + 2] | placed.lane[k + 3])
+    *(global uint4 *)q8_codes(tile, role, i) = (uint4)(WORD(0), WORD(4), WORD(8), WORD(12));
+#undef WORD
 #else
     *q8_codes(tile, role, i) = codes;
 #endif

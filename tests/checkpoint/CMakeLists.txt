@@ -17,10 +17,8 @@ add_test(NAME checkpoint-saving.large COMMAND test-checkpoint-saving)
 set_tests_properties(checkpoint-saving.large PROPERTIES ENVIRONMENT CK_INCLUDE_TAGS=large)
 set_tests_properties(checkpoint-saving.large checkpoint-every_rule PROPERTIES LABELS check)
 
-find_package(Python3 QUIET COMPONENTS Interpreter)
-if(Python3_FOUND)
+if(EXISTS ${python})
   add_test(NAME checkpoint-python
-           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python_reads.py
-                   $<TARGET_FILE:talweg>)
-  set_tests_properties(checkpoint-python PROPERTIES SKIP_RETURN_CODE 77 LABELS outside)
+           COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/python_reads.py $<TARGET_FILE:talweg>)
+  set_tests_properties(checkpoint-python PROPERTIES LABELS outside)
 endif()

@@ -14,8 +14,7 @@ static talweg_optimizer *new_run(int index)
 {
     const talweg_rule *rule = talweg_rule_at(NULL, index / COUNT(formats));
     char spec[256];
-    snprintf(spec, sizeof spec, "%s %s", rule->name,
-             formats[index % COUNT(formats)]);
+    snprintf(spec, sizeof spec, "%s %s", rule->name, formats[index % COUNT(formats)]);
     talweg_optimizer *opt = new_optimizer(spec);
     OK(talweg_add_tensor(NULL, opt, "matrix", 2, (const size_t[]){9, 21}, NULL));
     OK(talweg_add_tensor(NULL, opt, "stack", 3, (const size_t[]){2, 1, 5}, NULL));

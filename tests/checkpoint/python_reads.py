@@ -7,11 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-try:
-    import safetensors
-except ImportError:
-    print("skipped: this Python has no safetensors")
-    sys.exit(77)
+import safetensors
 
 
 def arrays_of(path):

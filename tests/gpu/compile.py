@@ -27,7 +27,7 @@ NOT_STREAMING = {
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
 RAGGED = {"bound", "bound-bf16", "adafactor"}
 # And these look up each row as well.
-BY_ROWS = {"masked", "sparse"}
+BY_ROWS = {"masked", "sparse", "sharded"}
 
 CLANG = "clang-15 -x cl -cl-std=CL1.2 -cl-denorms-are-zero -D__OPENCL_VERSION__=120 -O3 -w -S"
 NVIDIA = (

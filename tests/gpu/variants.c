@@ -9,6 +9,7 @@
 #include <talweg/solve.h>
 
 #include "common/compute.h"
+#include "pair.h"
 
 enum {
     SIDE = 64, /* of a matrix that fills a GPU's tile */
@@ -164,6 +165,14 @@ static bool step_rows(talweg_optimizer *opt, talweg_device *device, step_variant
     return talweg_ok(talweg_step(opt));
 }
 
+static bool join_pair(talweg_optimizer *opt, talweg_device *device, step_variant variant)
+{
+    (void)device, (void)variant;
+    TRY_TALWEG(talweg_join(opt, &silent_pair, NULL, NULL));
+    TRY_TALWEG(talweg_add_tensor(NULL, opt, "w", 2, (const size_t[]){SIDE, SIDE}, NULL));
+    return talweg_ok(talweg_allocate(opt));
+}
+
 static step_variant variant_of(const talweg_rule *rule)
 {
     for (size_t i = 0; i < COUNT(special_rules); i++)
@@ -208,6 +217,7 @@ static bool build_the_rest(talweg_device *device)
     TRY(use(device, (step_variant){"masked", "adamw row_mask=true"}, displace));
     TRY(use(device, (step_variant){"sparse", "adam sparse=true clip_norm=1"}, step_rows));
     TRY(use(device, (step_variant){"gather", "adamw"}, prune));
+    TRY(use(device, (step_variant){"sharded", "sgd"}, join_pair));
 
     return create_solver(device, "solve", "lbfgs") &&
            create_solver(device, "solve-fp64", "lbfgs dtype=fp64");

@@ -5,6 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The check also hands a freed buffer's shadow to the next one at its address, whatever its size.
+ * So none is ever freed. */
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host_ptr,
+                      cl_int *errcode_ret)
+{
+    __typeof__(clCreateBuffer) *real_create;
+    *(void **)&real_create = dlsym(RTLD_NEXT, "clCreateBuffer");
+    cl_mem buffer = real_create(context, flags, size, host_ptr, errcode_ret);
+    if (buffer)
+        clRetainMemObject(buffer);
+    return buffer;
+}
+
 cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write,
                             size_t offset, size_t size, const void *ptr,
                             cl_uint num_events_in_wait_list, const cl_event *event_wait_list,

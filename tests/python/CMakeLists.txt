@@ -1,5 +1,3 @@
-# ./run makes this environment. A build without one leaves the Python tests out.
-set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
 if(NOT EXISTS ${python})
   return()
 endif()
