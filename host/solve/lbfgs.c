@@ -155,8 +155,8 @@ static pair_products *claim_slot(lbfgs_state *lbfgs, bool afresh)
 {
     pair_ring *ring = &lbfgs->ring;
     if (afresh)
-        ring->pairs = 0;
-    if (ring->pairs == ring->slots)
+        ring->pairs = 1;
+    else if (ring->pairs == ring->slots)
         ring->oldest = (ring->oldest + 1) % ring->slots;
     else
         ring->pairs++;

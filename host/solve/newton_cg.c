@@ -164,8 +164,9 @@ static talweg_status escape(bool *moved, talweg_solver *solver)
 
     /* Only a fall beyond rounding counts: the curvature may be rounding too. Sides alternate. */
     double step = first_radius(solver) / length;
-    for (int trials = 0; trials < MAX_TRIALS / 2 && !*moved; trials++, step /= -2) {
+    for (int trials = 0; trials < MAX_TRIALS / 2 && !*moved; trials++) {
         TW_TRY(tw_place(solver, solver->direction, step));
+        step /= -2;
         TW_TRY(tw_evaluate(&solver->trial, solver, solver->direction));
         *moved = trial->value < solver->lowest_value - tw_noise(solver, current->value);
     }

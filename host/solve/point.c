@@ -82,7 +82,7 @@ talweg_status tw_note_placement(talweg_solver *solver, double step)
 talweg_status tw_measure(tw_point *point, talweg_solver *solver, tw_buffer direction)
 {
     const tw_space *space = &solver->space;
-    const cl_mem along = direction.handle ? direction.handle : point->gradient.handle;
+    cl_mem along = direction.handle ? direction.handle : point->gradient.handle;
     TW_TRY(TW_LAUNCH(space, TW_MEASURE, space->tiles, TW_TILES(space), TW_BUFFER(point->x),
                      TW_ARGUMENT(space->bounded), TW_BUFFER(point->gradient), TW_ARGUMENT(along),
                      TW_REAL(space, direction.handle ? 1 : 0), TW_BOX(space)));

@@ -175,8 +175,8 @@ const char *talweg_outcome_text(talweg_outcome outcome)
         [TALWEG_RUNNING] = "running",
         [TALWEG_CONVERGED] = "converged",
         [TALWEG_ITERATION_LIMIT] = "iteration limit: raise max_iterations to go on",
-        [TALWEG_PRECISION_LIMIT] = "precision limit: no lower point can be found; if the gradient "
-                                   "is still large, check it or use dtype=fp64",
+        [TALWEG_PRECISION_LIMIT] = ("precision limit: no lower point can be found; if the gradient "
+                                    "is still large, check it or use dtype=fp64"),
         [TALWEG_STOPPED] = "stopped by a callback",
         [TALWEG_UNBOUNDED] = "unbounded: the function falls without end",
     };

@@ -57,7 +57,8 @@ char *draw_globals(reference *model, uint64_t *seed)
 {
     char *text;
     size_t size;
-    const drawing d = {open_memstream(&text, &size), seed};
+    drawing d = {open_memstream(&text, &size)};
+    d.seed = seed;
     fputs("sgd", d.spec);
     model->clip_norm = sometimes(d, "clip_norm", 1, 20, INFINITY);
     model->skip_norm = sometimes(d, "skip_norm", 10, 30, INFINITY);
@@ -122,7 +123,8 @@ char *draw_group(reference_group *group, structure has, uint64_t *seed)
 {
     char *text;
     size_t size;
-    const drawing d = {open_memstream(&text, &size), seed};
+    drawing d = {open_memstream(&text, &size)};
+    d.seed = seed;
     *group = (reference_group){has};
     draw_rule(group, d);
     draw_schedule(group, d);
