@@ -63,6 +63,13 @@ static journey travel(const talweg_rule *rule, bool every_slot, const char *stat
     return j;
 }
 
+/* An orthogonal matrix mixes its columns, so the tiny ones take on the others' rounding. */
+static size_t yardstick_of(const talweg_rule *rule, size_t i)
+{
+    const bool is_mixed = rule->driver == TALWEG_ORTHOGONAL && i % COLUMNS >= NEAR_COLUMNS;
+    return is_mixed ? i - i % COLUMNS + NEAR_COLUMNS - 1 : i;
+}
+
 static void compare(const talweg_rule *rule, bool every_slot)
 {
     const char *const states[] = {"state_dtype=bf16", "state_dtype=q8"};
@@ -70,7 +77,7 @@ static void compare(const talweg_rule *rule, bool every_slot)
     for (size_t k = 0; k < COUNT(states); k++) {
         const journey narrow = travel(rule, every_slot, states[k]);
         for (size_t i = 0; i < ELEMENTS; i++)
-            ck_assert_msg(narrow.longest_step[i] <= 3 * wide.longest_step[i],
+            ck_assert_msg(narrow.longest_step[i] <= 3 * wide.longest_step[yardstick_of(rule, i)],
                           "%s %s blows up: element %zu took a step of %g, and in fp32 %g",
                           rule->name, states[k], i, narrow.longest_step[i], wide.longest_step[i]);
         for (size_t i = 0; i < NEAR_COLUMNS; i++)

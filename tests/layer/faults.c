@@ -90,6 +90,7 @@ static bool play(scene *s, talweg_device *device, long nth, bool retries)
     run.scenario->play(s);
     release(s);
     const bool reached = run.source->failed_call();
+    run.source->fail_call(0); /* the number of calls varies with timing, so one may be left over */
     clReleaseMemObject(s->buffer);
     return reached;
 }
@@ -122,7 +123,6 @@ static void fail_each_call(const scenario *chosen, const fault_source *source)
         require(run.stopped_halfway || same_results(&faulty, &clean), "trying again",
                 "gave other results");
     }
-    source->fail_call(0);
     talweg_device_close(device);
     CLBlastClearCache();
     ck_assert_int_eq(remove(run.path), 0);
