@@ -12,9 +12,11 @@ check_sanitizers() {
     configure build/sanitize -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="-O1 $flags"
     build build/sanitize
     # Tests labelled "outside" load the library into programs that have no sanitizer runtime.
-    LSAN_OPTIONS="suppressions='$PWD/scripts/lsan.supp':print_suppressions=0" \
+    # The sanitizers do not see into kernels, which is all that the .gpu twins left out here add.
+    LSAN_OPTIONS="suppressions='$PWD/scripts/lsan.supp':print_suppressions=0:intercept_tls_get_addr=0" \
         UBSAN_OPTIONS=print_stacktrace=1 \
-        run_tests build/sanitize --label-exclude '^(check|outside)$'
+        run_tests build/sanitize --label-exclude '^(check|outside)$' \
+        --exclude-regex '^(rules|formats-.*|step-.*|checkpoint-rows|sparse)\.gpu$'
 }
 
 check_oclgrind() {

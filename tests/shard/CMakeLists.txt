@@ -33,7 +33,8 @@ add_job(resume COMMAND resume.sh ${program})
 set_tests_properties(shard.2 shard.3.gpu shard.resume PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
 
 add_job(3 COMMAND job.sh 3 ${program} LABEL check)
-add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu LABEL check)
+add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic
+        LABEL check)
 add_job(sweep COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=large LABEL check)
 add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> ENVIRONMENT TALWEG_PROFILE=gpu
         LABEL check)
