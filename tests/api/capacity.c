@@ -63,7 +63,10 @@ START_TEST(a_model_larger_than_the_device_is_refused_and_what_was_there_stays)
     single model = new_single("adam", FLOATS(7), 1);
     add_vector(model.opt, "a", FLOATS_IN_A_BUFFER, NULL);
     add_vector(model.opt, "b", FLOATS_IN_A_BUFFER, NULL);
-    REFUSED(talweg_allocate(model.opt), TALWEG_NO_MEMORY, "the model needs 2 GiB");
+    /* A GPU's tiles are smaller, and their tables show. */
+    const bool gpu = strncmp(talweg_device_tuning(test_device()), "gpu", 3) == 0;
+    REFUSED(talweg_allocate(model.opt), TALWEG_NO_MEMORY,
+            gpu ? "the model needs 2.001 GiB" : "the model needs 2 GiB");
     ck_assert_ptr_nonnull(strstr(talweg_last_error(), "store less with state_dtype"));
     ASSERT_ROLE_IS(model.w, "param", 7, 0);
     talweg_optimizer_destroy(model.opt);
