@@ -24,7 +24,6 @@ extern "C" {
 typedef struct talweg_device talweg_device;
 typedef struct talweg_optimizer talweg_optimizer;
 typedef struct talweg_tensor talweg_tensor;
-typedef struct talweg_checkpoint talweg_checkpoint;
 
 /* Errors */
 
@@ -39,6 +38,7 @@ typedef enum {
     TALWEG_IO_ERROR,       /* the system could not read, write or send */
     TALWEG_BAD_FILE,       /* a file is damaged, or does not fit this optimizer */
     TALWEG_CALLBACK_ERROR, /* a solver's callback reported a failure */
+    TALWEG_STALLED,        /* steps go by, and the run has stopped learning */
 } talweg_status;
 
 /* The message of this thread's last failure. Never NULL. */
@@ -165,57 +165,6 @@ TALWEG_API talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *
  */
 TALWEG_API talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats);
 
-/* Checkpoints are safetensors files. These calls wait for the device and the disk. */
-
-/* Something of the caller's own to save with a run, such as its data position. */
-typedef struct {
-    const char *key;
-    const void *data;
-    size_t size; /* in bytes */
-} talweg_entry;
-
-/* Both replace `path` in one move: a kill or a failure leaves the previous file whole. */
-TALWEG_API talweg_status talweg_save(talweg_optimizer *opt, const char *path);
-TALWEG_API talweg_status talweg_save_with(talweg_optimizer *opt, const char *path,
-                                          const talweg_entry *entries, size_t count);
-
-/* Resumes a run in an allocated optimizer with the same tensors and rules. Options come back too,
- * except storage formats, and those that were set up differently from the saved run's. */
-TALWEG_API talweg_status talweg_load(talweg_optimizer *opt, const char *path);
-
-/* Opens a checkpoint, or any safetensors file, and reads its header. It needs no device. Later
- * saves to `path` do not disturb it. Text that it hands out is valid until it is closed. */
-TALWEG_API talweg_status talweg_checkpoint_open(talweg_checkpoint **out, const char *path);
-TALWEG_API void talweg_checkpoint_close(talweg_checkpoint *file);
-/* talweg_load, from an open file. */
-TALWEG_API talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file);
-/* Writes the parameters alone, by name. Tensors that the file lacks are refused, unless `partial`.
- */
-TALWEG_API talweg_status talweg_load_weights(talweg_optimizer *opt, talweg_checkpoint *file,
-                                             bool partial);
-/* After talweg_load_weights: the names that only the optimizer has, and that only the file has. */
-TALWEG_API const char *talweg_checkpoint_missing_at(const talweg_checkpoint *file, size_t index);
-TALWEG_API const char *talweg_checkpoint_unused_at(const talweg_checkpoint *file, size_t index);
-
-/* The version of the checkpoint format, or 0 for a file that holds only weights. */
-TALWEG_API unsigned talweg_checkpoint_format(const talweg_checkpoint *file);
-/* Names, and NULL past the last. */
-TALWEG_API const char *talweg_checkpoint_tensor_at(const talweg_checkpoint *file, size_t index);
-TALWEG_API const char *talweg_checkpoint_group_at(const talweg_checkpoint *file, size_t index);
-TALWEG_API const char *talweg_checkpoint_entry_at(const talweg_checkpoint *file, size_t index);
-/* `shape` has room for TALWEG_MAX_RANK sizes. */
-TALWEG_API talweg_status talweg_checkpoint_shape(size_t *rank, size_t *shape,
-                                                 const talweg_checkpoint *file, const char *tensor);
-/* Both are NULL if the file has no such record. A NULL `group` is "default". */
-TALWEG_API const char *talweg_checkpoint_tensor_group(const talweg_checkpoint *file,
-                                                      const char *tensor);
-TALWEG_API const char *talweg_checkpoint_spec(const talweg_checkpoint *file, const char *group);
-TALWEG_API talweg_status talweg_checkpoint_entry_size(size_t *out, const talweg_checkpoint *file,
-                                                      const char *key);
-/* `size` must be the entry's. */
-TALWEG_API talweg_status talweg_checkpoint_read_entry(const talweg_checkpoint *file,
-                                                      const char *key, void *data, size_t size);
-
 /* Looking inside. A function that takes an index returns NULL past the end of its list. */
 
 TALWEG_API const char *talweg_group_at(const talweg_optimizer *opt, size_t index);
@@ -296,5 +245,7 @@ TALWEG_API bool talweg_option_is_global(const char *key);
 #ifdef __cplusplus
 }
 #endif
+
+#include <talweg/checkpoint.h>
 
 #endif
