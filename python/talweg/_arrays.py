@@ -1,8 +1,9 @@
 """Facts about NumPy and PyOpenCL arrays. None of this imports PyOpenCL."""
 
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -49,3 +50,33 @@ def overlapping_pairs(arrays: Sequence[NDArray[Any]]) -> Iterator[tuple[int, int
             if np.shares_memory(arrays[i], arrays[j]):
                 yield min(i, j), max(i, j)
         open_spans.append((end, i))
+
+
+class Span(NamedTuple):
+    begin: int
+    end: int
+    arrays: dict[str, NDArray[Any]]
+
+
+class AddressMap:
+    """Arrays by where they lie, so that a new one need only be compared with its neighbours."""
+
+    def __init__(self) -> None:
+        self._spans: list[Span] = []  # disjoint, and in order
+
+    def _touching(self, begin: int, end: int) -> slice:
+        first = bisect_right(self._spans, begin, key=lambda span: span.end)
+        return slice(first, bisect_left(self._spans, end, first, key=lambda span: span.begin))
+
+    def near(self, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Includes every array that shares an element with this one."""
+        spans = self._spans[self._touching(*byte_bounds(array))]
+        return {name: other for span in spans for name, other in span.arrays.items()}
+
+    def add(self, name: str, array: NDArray[Any]) -> None:
+        if array.size:
+            begin, end = byte_bounds(array)
+            touching = self._touching(begin, end)
+            for span in self._spans[touching]:
+                begin, end = min(begin, span.begin), max(end, span.end)
+            self._spans[touching] = [Span(begin, end, {**self.near(array), name: array})]

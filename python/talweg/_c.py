@@ -148,7 +148,7 @@ OPENCL_TRANSFERS = ["clEnqueueReadBuffer", "clEnqueueWriteBuffer"]
 
 def check_status(status: Any, *_: object) -> Any:
     if status:
-        message = lib.talweg_last_error().decode(errors="replace")
+        message = errors.in_python_terms(lib.talweg_last_error().decode(errors="replace"))
         if status != NONFINITE:
             raise EXCEPTIONS.get(status, errors.Error)(message)
         errors.warn(message, errors.HeldBackWarning)

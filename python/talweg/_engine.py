@@ -48,6 +48,7 @@ class Engine:
         with device._handle as pointer:
             optimizer = _c.output(_c.pointer, lib.talweg_optimizer_create, pointer, encode(spec))
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
+        self._allocated = True
 
     # Building
 
@@ -68,6 +69,7 @@ class Engine:
                 sizes,
                 encode(group),
             )
+            self._allocated = False
             if promised:
                 self.bind(tensor, "param")
             if promised and not self.get("sparse", group):
@@ -79,8 +81,11 @@ class Engine:
             lib.talweg_bind(tensor, encode(role), buffer, offset)
 
     def allocate(self) -> None:
+        """Free unless there are new tensors. Those allocated together share their launches."""
         with self.handle as opt:
-            lib.talweg_allocate(opt)
+            if not self._allocated:
+                lib.talweg_allocate(opt)
+                self._allocated = True
 
     # Options
 

@@ -1,5 +1,6 @@
-"""What the C library's statuses become."""
+"""What the C library's statuses and messages become."""
 
+import re
 import sys
 import warnings
 from types import FrameType
@@ -41,10 +42,30 @@ class HeldBackWarning(RuntimeWarning):
     """Elements kept their values rather than become NaN or infinite."""
 
 
+# The advice in the library's messages, and what it is in Python. Each pattern spans several words,
+# so that a name or a path of the user's is left alone.
+ADVICE = {
+    r"talweg_set or talweg_configure": "set()",
+    r"call talweg_swap_out_average first": "leave averaged() first",
+    r", which talweg_checkpoint_shape reads": "",
+    r"ask for a partial load": "give partial=True",
+    r"\b(with|use|call) talweg_(add_group|export|load|load_weights|save)\b": r"\1 \2()",
+}
+
+# A warning is never the fault of a line in these.
+WRAPPERS = ("talweg", "torch", "contextlib", "weakref")
+
+
+def in_python_terms(message: str) -> str:
+    for pattern, advice in ADVICE.items():
+        message = re.sub(pattern, advice, message)
+    return message
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warns at the user's line, past our frames and PyTorch's wrappers."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("talweg", "torch"):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in WRAPPERS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -43,6 +43,10 @@ def _format_of(arrays: Mapping[str, Array]) -> str:
     return formats.pop()
 
 
+def _gives_grad_dtype(spec: str) -> bool:
+    return "grad_dtype" in spec.lower()
+
+
 class Optimizer:
     """Updates NumPy or PyOpenCL arrays in place, by a rule such as "adamw lr=3e-4".
 
@@ -73,7 +77,9 @@ class Optimizer:
         )
         self._parameters: dict[str, Parameter] = {}
         self._swapped = False
+        self._grad_dtype_given = _gives_grad_dtype(spec)
         self._add("default", arrays, self._formats(arrays, spec))
+        self._engine.allocate()
 
     def add_group(self, name: str, params: Arrays, spec: str = "", **options: Value) -> None:
         """Adds arrays with options of their own. `spec` may begin with another rule."""
@@ -97,12 +103,14 @@ class Optimizer:
         """Checks new arrays, and gives the options that their dtype calls for."""
         for name in arrays.keys() & self._parameters.keys():
             raise InvalidError(f'there is a tensor "{name}" already; each needs its own name')
-        self._placement.check({**self.params, **arrays})
+        self._placement.check(arrays)
         stored = _format_of(arrays)
-        keys = ["param_dtype"] if "grad_dtype" in spec.lower() else ["param_dtype", "grad_dtype"]
-        return dict.fromkeys(keys, stored)
+        if self._grad_dtype_given or _gives_grad_dtype(spec):
+            return {"param_dtype": stored}
+        return {"param_dtype": stored, "grad_dtype": self._placement.grad_format(stored)}
 
     def _add(self, group: str, arrays: Mapping[str, Array], formats: Mapping[str, str]) -> None:
+        """The state is allocated at its first use, so that many groups can share a launch."""
         engine = self._engine
         changes = {key: value for key, value in formats.items() if engine.get(key, group) != value}
         engine.configure(group, spec_text("", changes))
@@ -110,13 +118,12 @@ class Optimizer:
             str(engine.get("grad_dtype", group)),
             bool(engine.get("sparse", group)),
         )
-        try:
-            for name, array in arrays.items():
-                tensor = engine.add_tensor(name, array.shape, group, self._placement.promises)
-                self._parameters[name] = Parameter(name, array, tensor, group, grad_format, sparse)
-                self._placement.attach(self._parameters[name])
-        finally:
-            engine.allocate()
+        for name, array in arrays.items():
+            tensor = engine.add_tensor(name, array.shape, group, self._placement.promises)
+            layout = array.shape, array.dtype
+            parameter = Parameter(name, array, tensor, group, grad_format, sparse, layout)
+            self._parameters[name] = parameter
+            self._placement.attach(parameter)
 
     @property
     def params(self) -> dict[str, Array]:
@@ -128,8 +135,16 @@ class Optimizer:
             raise InvalidError(f'there is no tensor "{name}"')
         return self._parameters[str(name)]
 
-    def _all(self) -> list[Parameter]:
-        return list(self._parameters.values())
+    def _all(self) -> ValuesView[Parameter]:
+        return self._parameters.values()
+
+    @contextmanager
+    def _reach(self, parameters: Iterable[Parameter]) -> Iterator[None]:
+        """Lets the engine use the arrays. Other threads wait, or a copy could undo their steps."""
+        with self._engine.handle:
+            self._engine.allocate()
+            with self._placement.reach(list(parameters)):
+                yield
 
     def _check_not_swapped(self, action: str) -> None:
         if self._swapped:
@@ -152,7 +167,8 @@ class Optimizer:
                     )
                 grads = dict(zip(self._parameters, listed, strict=True))
             given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
-            self._placement.step(self._all(), given)
+            self._engine.allocate()
+            self._placement.step(list(self._all()), given)
 
     def wait(self) -> None:
         """Waits for the queue, and warns if steps since the last wait held elements back."""
@@ -165,10 +181,10 @@ class Optimizer:
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """The arrays hold their average inside the block, and the same bits as before after it."""
-        self._check_not_swapped("call averaged()")
-        with self._placement.reach(self._all()):
+        with self._reach(self._all()):
+            self._check_not_swapped("call averaged()")
             self._engine.swap_in_average()
-        self._swapped = True
+            self._swapped = True
         try:
             yield
         finally:
@@ -176,9 +192,9 @@ class Optimizer:
 
     def _swap_out(self) -> None:
         if self._swapped:
-            with self._placement.reach(self._all()):
+            with self._reach(self._all()):
                 self._engine.swap_out_average()
-            self._swapped = False
+                self._swapped = False
 
     def stats(self, group: str = "default") -> Stats:
         """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
@@ -207,7 +223,7 @@ class Optimizer:
     def read(self, name: str | int, role: str) -> NDArray[np.float32]:
         """A copy of a role, in the array's shape if it has a value for each element."""
         parameter = self._find(name)
-        with self._placement.reach([parameter]):
+        with self._reach([parameter]):
             values = self._engine.read(parameter.tensor, role)
         if role in rules()[self._engine.rule(parameter.group)].scalars:
             return values.reshape(())
@@ -217,17 +233,17 @@ class Optimizer:
     def write(self, name: str | int, role: str, values: ArrayLike) -> None:
         """Replaces all the values of a role."""
         parameter = self._find(name)
-        with self._placement.reach([parameter]):
+        with self._reach([parameter]):
             self._engine.write(parameter.tensor, role, np.asarray(values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes parameters, state and options to a safetensors file, replacing it in one move."""
-        with self._placement.reach(self._all()):
+        with self._reach(self._all()):
             self._engine.save(path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Resumes a saved run. The arrays get its parameters."""
-        with self._placement.reach(self._all()):
+        with self._reach(self._all()):
             self._engine.load(path)
 
     def close(self) -> None:

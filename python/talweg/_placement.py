@@ -1,5 +1,6 @@
 """How arrays reach the engine: NumPy's on loan for each call, PyOpenCL's bound where they lie."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _c
-from ._arrays import Array, is_on_device, overlapping_pairs, view_of
+from ._arrays import AddressMap, Array, is_on_device, overlapping_pairs, view_of
 from ._device import Device
 from ._engine import FORMATS, Engine, Lent, Tensor
 from ._errors import InvalidError
@@ -29,6 +30,16 @@ class Parameter:
     group: str
     grad_format: str
     sparse: bool
+    layout: tuple[tuple[int, ...], np.dtype[Any]]  # the array's shape and dtype when it was added
+
+    def check_array(self) -> None:
+        """NumPy can give an array another size or dtype in place."""
+        shape, dtype = self.layout
+        if self.array.size != math.prod(shape) or self.array.dtype != dtype:
+            raise InvalidError(
+                f'tensor "{self.name}" was {dtype} of the shape {shape}, and has changed; '
+                "create another optimizer"
+            )
 
     def check_gradient(self, grad: Array) -> None:
         if isinstance(grad, Rows) != self.sparse:
@@ -53,23 +64,34 @@ class OnHost:
     def __init__(self, engine: Engine, in_place: bool) -> None:
         self.engine = engine
         self.promises = in_place
+        self._attached = AddressMap()
+
+    @staticmethod
+    def grad_format(param_format: str) -> str:
+        """Gradients are converted, and fp16 would turn a small one into 0."""
+        return "f32" if param_format == "f16" else param_format
 
     def check(self, arrays: Mapping[str, Array]) -> None:
+        nearby: dict[str, Array] = {}
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray) or not array.flags.writeable:
                 raise InvalidError(f'tensor "{name}" must be a NumPy array that can be written to')
-        names = list(arrays)
-        for i, j in overlapping_pairs(list(arrays.values())):
+            nearby |= self._attached.near(array)
+        nearby.update(arrays)
+        names = list(nearby)
+        for i, j in overlapping_pairs(list(nearby.values())):
             raise InvalidError(f'"{names[i]}" and "{names[j]}" share memory; add tied weights once')
 
     def attach(self, parameter: Parameter) -> None:
-        """The memory is lent at each use instead."""
+        self._attached.add(parameter.name, parameter.array)
 
     @contextmanager
     def reach(
         self, parameters: Sequence[Parameter], grads: Mapping[Parameter, list[Array]] = {}
     ) -> Iterator[None]:
         """Lets the engine use the parameters, and each one's values and rows in `grads`."""
+        for parameter in parameters:
+            parameter.check_array()
         arrays = [np.require(parameter.array, requirements="C") for parameter in parameters]
         lent = []
         for parameter, array in zip(parameters, arrays, strict=True):
@@ -135,6 +157,10 @@ class OnDevice:
         self._queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
         self._bound: dict[Parameter, Any] = {}  # a memory pool must not hand these out again
 
+    @staticmethod
+    def grad_format(param_format: str) -> str:
+        return param_format
+
     def check(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             self._view(array, f'tensor "{name}"')
@@ -151,7 +177,15 @@ class OnDevice:
         self.engine.bind(parameter.tensor, "param", view.buffer, view.offset)
 
     def _pending(self, arrays: Sequence[Array]) -> list[Any]:
-        return [event for array in arrays for event in array.events]
+        """The events to wait for. One on another queue may not start until that is flushed."""
+        events = list({event.int_ptr: event for array in arrays for event in array.events}.values())
+        complete = self._cl.command_execution_status.COMPLETE
+        queues = {
+            event.command_queue for event in events if event.command_execution_status > complete
+        }
+        for queue in queues - {self._queue, None}:  # a user's event has no queue
+            queue.flush()
+        return events
 
     @contextmanager
     def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
@@ -195,7 +229,7 @@ class OnDevice:
         for parameter in parameters:
             if parameter not in grads:
                 self._rest(parameter)
-        pending = {event.int_ptr for event in self._pending(arrays)}
-        done = self._cl.Event.from_int_ptr(self.engine.step_after(list(pending)), retain=False)
+        pending = [event.int_ptr for event in self._pending(arrays)]
+        done = self._cl.Event.from_int_ptr(self.engine.step_after(pending), retain=False)
         for array in arrays:
             array.add_event(done)

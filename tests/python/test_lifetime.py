@@ -86,6 +86,28 @@ def test_threads_take_turns_and_one_may_close():
     assert (w == -len(steps)).all()
 
 
+def test_a_save_in_another_thread_undoes_no_step(tmp_path, in_place):
+    """An array in Fortran order is saved from a copy, which then goes back into it."""
+
+    class SlowCopy(np.ndarray):
+        def __setitem__(self, key, values):
+            if threading.current_thread() is saver:
+                copying.set()
+                stepped.wait(0.2)
+            super().__setitem__(key, values)
+
+    w = np.zeros((2, 3), np.float32, order="F").view(SlowCopy)
+    opt = talweg.Optimizer("sgd lr=1", w, in_place=in_place)
+    copying, stepped = threading.Event(), threading.Event()
+    saver = threading.Thread(target=opt.save, args=[tmp_path / "run"])
+    saver.start()
+    assert copying.wait(60)
+    opt.step(np.ones((2, 3)))
+    stepped.set()
+    saver.join()
+    assert (w == -1).all()
+
+
 def test_close_lets_a_step_in_another_thread_finish():
     w = ONE.copy()
     opt = talweg.Optimizer("sgd lr=1", w)

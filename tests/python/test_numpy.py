@@ -1,5 +1,7 @@
 """talweg.Optimizer on NumPy arrays."""
 
+import cProfile
+import pstats
 import tracemalloc
 
 import numpy as np
@@ -93,6 +95,47 @@ def test_half_precision_keeps_small_updates():
     for _ in range(8):
         opt.step(np.ones(3))
     assert_array_equal(w, 1 - 2**-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"grad_dtype": "f32"}])
+def test_a_small_gradient_of_half_precision_arrays_does_not_vanish(options):
+    a, b = np.zeros(1, np.float16), np.zeros(1, np.float16)
+    opt = talweg.Optimizer("sgd lr=1e8", a, **options)
+    opt.add_group("more", b)
+    opt.step([floats(1e-8), floats(1e-8)])
+    assert (a, b) == (-1, -1)
+
+
+def test_a_later_group_may_lie_between_the_elements_of_others_but_not_on_them():
+    memory = np.zeros(12, np.float32)
+    opt = talweg.Optimizer("sgd", {"even": memory[0:6:2], "end": memory[9:]})
+    opt.add_group("between", {"odd": memory[1:8:2], "none": memory[4:4]})
+    for at, owner in [(0, "even"), (4, "even"), (7, "odd"), (9, "end"), (11, "end")]:
+        with pytest.raises(talweg.InvalidError, match=f'"{owner}" and "new" share memory'):
+            opt.add_group("more", {"new": memory[at : at + 1]})
+    opt.add_group("more", {"new": memory[6:9:2]})
+
+
+def test_adding_a_group_costs_the_same_however_many_there_are():
+    def calls_to_add_one_to(count):
+        opt = talweg.Optimizer("sgd lr=1", floats(0))
+        for i in range(count):
+            opt.add_group(str(i), floats(0))
+        with cProfile.Profile() as profile:
+            opt.add_group("last", floats(0))
+        opt.step([floats(1)] * (count + 2))
+        assert_array_equal(list(opt.params.values()), -1)
+        return pstats.Stats(profile).total_calls
+
+    assert calls_to_add_one_to(200) < 1.1 * calls_to_add_one_to(20)
+
+
+def test_an_array_that_has_shrunk_is_refused():
+    w = np.zeros(64, np.float32)
+    opt = talweg.Optimizer("sgd", w)
+    w.resize(32, refcheck=False)
+    with pytest.raises(talweg.InvalidError, match=r"shape \(64,\), and has changed"):
+        opt.step(np.ones(32))
 
 
 def test_sparse_rows_add_up():

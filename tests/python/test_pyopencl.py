@@ -1,6 +1,7 @@
 """talweg.Optimizer and talweg.minimize on PyOpenCL arrays."""
 
 import gc
+import threading
 
 import numpy as np
 import pyopencl as cl
@@ -35,6 +36,36 @@ def test_a_step_waits_for_its_gradient_without_blocking_the_host(queue):
     assert w.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
     gate.set_status(cl.command_execution_status.COMPLETE)
     assert_array_equal(w.get(other), [-1, -2])
+
+
+@pytest.mark.parametrize("use", ["step", "read"])
+def test_the_queue_of_a_pending_array_is_flushed(queue, monkeypatch, use):
+    """Some drivers start nothing until a flush, so the step would wait for ever."""
+    other, flushed = cl.CommandQueue(queue.context), []
+    w, grad = put(queue, [0]), put(queue, [1])
+    opt = talweg.Optimizer("sgd lr=1", w)
+    gate = cl.UserEvent(queue.context)
+    w.add_event(gate)
+    w.add_event(cl.enqueue_marker(other, [gate]))
+
+    def flush(queue, flush=cl.CommandQueue.flush):
+        flushed.append(queue)
+        flush(queue)
+
+    monkeypatch.setattr(cl.CommandQueue, "flush", flush)
+    opener = threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE])
+    opener.start()
+    opt.step(grad) if use == "step" else opt.read(0, "param")
+    opener.join()
+    assert other in flushed
+
+
+def test_a_later_group_inherits_the_dtype_of_gradients(queue):
+    a, b = put(queue, [0], np.float16), put(queue, [0], np.float16)
+    opt = talweg.Optimizer("sgd lr=1e8 grad_dtype=f32", a)
+    opt.add_group("more", b)
+    opt.step([put(queue, [1e-8]), put(queue, [1e-8])])
+    assert (a.get(), b.get()) == (-1, -1)
 
 
 def test_an_old_gradient_is_not_zeroed_again(queue):
