@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "checkpoint/defaults.h"
+#include "checkpoint/index.h"
 #include "checkpoint/system.h"
 
 talweg_status tw_add_name(tw_names *names, const char *name)
@@ -10,6 +12,23 @@ talweg_status tw_add_name(tw_names *names, const char *name)
     TW_TRY(TW_MAKE_ROOM(names->at, names->count));
     names->at[names->count++] = name;
     return TALWEG_OK;
+}
+
+talweg_status tw_add_copy(tw_names *names, const char *text)
+{
+    TW_TRY(TW_MAKE_ROOM(names->at, names->count));
+    if (!(names->at[names->count] = strdup(text)))
+        return TW_OUT_OF_MEMORY();
+    names->count++;
+    return TALWEG_OK;
+}
+
+void tw_free_copies(tw_names *names)
+{
+    for (size_t i = 0; i < names->count; i++)
+        free((char *)names->at[i]);
+    free(names->at);
+    *names = (tw_names){0};
 }
 
 static const char *text_in(const json_t *object, const char *key)
@@ -115,6 +134,8 @@ static talweg_status read_records(talweg_checkpoint *file)
     for (size_t i = 0; i < file->tensors.count; i++)
         if (!tw_find_weights(file, file->tensors.at[i]))
             return TW_DAMAGED("tensor \"%s\" has no weights", file->tensors.at[i]);
+    for (size_t i = 0; i < file->groups.count; i++)
+        TW_TRY(tw_update_group_record(tw_find_record(file, "group", file->groups.at[i])));
     for (size_t i = 0; i < file->entries.count; i++)
         if (!find_entry(file, file->entries.at[i]))
             return TW_DAMAGED("entry \"%s\" has no data", file->entries.at[i]);
@@ -127,7 +148,12 @@ static talweg_status read_header(talweg_checkpoint *file)
     TW_TRY(read_format(file));
     if (file->format)
         TW_TRY(verify_header(file));
-    TW_TRY(tw_safetensors_index(&file->contents));
+    return tw_safetensors_index(&file->contents);
+}
+
+static talweg_status read_contents(talweg_checkpoint *file)
+{
+    TW_TRY(tw_is_index(file->path) ? tw_open_index(file) : read_header(file));
     if (file->format)
         return read_records(file);
     for (size_t i = 0; i < file->contents.array_count; i++)
@@ -140,12 +166,13 @@ talweg_status talweg_checkpoint_open(talweg_checkpoint **out, const char *path)
     TW_REQUIRE(out);
     *out = NULL;
     TW_REQUIRE(path);
-    const size_t path_size = strlen(path) + 1;
-    talweg_checkpoint *file = calloc(1, sizeof *file + path_size);
+    talweg_checkpoint *file = calloc(1, sizeof *file);
     if (!file)
         return TW_OUT_OF_MEMORY();
-    memcpy(file->path, path, path_size);
-    const talweg_status status = tw_about_file(path, read_header(file));
+    file->contents.descriptor = -1;
+    talweg_status status = tw_locate_weights(&file->path, path);
+    if (status == TALWEG_OK)
+        status = tw_about_file(file->path, read_contents(file));
     if (status == TALWEG_OK)
         *out = file;
     else
@@ -155,11 +182,10 @@ talweg_status talweg_checkpoint_open(talweg_checkpoint **out, const char *path)
 
 void tw_forget_comparison(talweg_checkpoint *file)
 {
-    for (size_t i = 0; i < file->missing.count; i++)
-        free((char *)file->missing.at[i]);
-    free(file->missing.at);
+    tw_free_copies(&file->missing);
+    tw_free_copies(&file->changes);
     free(file->unused.at);
-    file->missing = file->unused = (tw_names){0};
+    file->unused = (tw_names){0};
 }
 
 void talweg_checkpoint_close(talweg_checkpoint *file)
@@ -170,7 +196,13 @@ void talweg_checkpoint_close(talweg_checkpoint *file)
     free(file->tensors.at);
     free(file->groups.at);
     free(file->entries.at);
+    for (size_t i = 0; i < file->part_count; i++) {
+        tw_safetensors_close(&file->parts[i]->contents);
+        free(file->parts[i]);
+    }
+    free(file->parts);
     tw_safetensors_close(&file->contents);
+    free(file->path);
     free(file);
 }
 
@@ -222,6 +254,11 @@ const char *talweg_checkpoint_missing_at(const talweg_checkpoint *file, size_t i
 const char *talweg_checkpoint_unused_at(const talweg_checkpoint *file, size_t index)
 {
     return file ? name_at(&file->unused, index) : NULL;
+}
+
+const char *talweg_checkpoint_change_at(const talweg_checkpoint *file, size_t index)
+{
+    return file ? name_at(&file->changes, index) : NULL;
 }
 
 talweg_status talweg_checkpoint_shape(size_t *rank, size_t *shape, const talweg_checkpoint *file,

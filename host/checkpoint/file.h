@@ -10,17 +10,30 @@ typedef struct {
     size_t count;
 } tw_names;
 
+/* One of the files that an index names. */
+typedef struct {
+    const char *name;
+    tw_safetensors contents;
+} tw_part;
+
 struct talweg_checkpoint {
     tw_safetensors contents; /* with its records parsed, in the metadata's place */
+    tw_part **parts;
+    size_t part_count;
     unsigned format;
     uint64_t data_checksum;
     tw_names tensors, groups, entries;
     tw_names missing; /* copies, since the optimizer may go first */
     tw_names unused;
-    char path[];
+    tw_names changes; /* its own lines of text */
+    char *path;
 };
 
 talweg_status tw_add_name(tw_names *names, const char *name);
+/* For the lists that own their text, and are emptied by tw_free_copies. */
+talweg_status tw_add_copy(tw_names *names, const char *text);
+void tw_free_copies(tw_names *names);
+/* Empties the lists that a load fills. */
 void tw_forget_comparison(talweg_checkpoint *file);
 
 /* Both are NULL if there is none. */

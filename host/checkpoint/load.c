@@ -1,6 +1,7 @@
 /* Resuming a run: everything is checked and rehearsed, and only then changed. */
 #include <stdlib.h>
 
+#include "checkpoint/changes.h"
 #include "checkpoint/merge.h"
 #include "checkpoint/source.h"
 #include "checkpoint/system.h"
@@ -15,21 +16,24 @@
 typedef struct {
     talweg_optimizer *opt;
     tw_run run;
-    tw_group *saved;  /* the file's, for each group here; the rule is NULL if the file lacks it */
-    tw_group *drafts; /* the groups to come, and once adopted the ones that went */
+    tw_merger *mergers; /* for each group here */
+    tw_group *drafts;   /* the groups to come, and once adopted the ones that went */
+    tw_names *changes;
     tw_copier copier;
 } loader;
 
 static talweg_status draft_group(loader *job, size_t index)
 {
-    tw_group *draft = &job->drafts[index], *saved = &job->saved[index];
-    *draft = job->opt->groups[index];
+    tw_group *draft = &job->drafts[index];
+    tw_merger *merger = &job->mergers[index];
+    merger->live = &job->opt->groups[index];
+    *draft = *merger->live;
     const json_t *record = tw_find_record(job->copier.file, "group", draft->name);
     if (!record && index == 0)
         return TW_DAMAGED("there is no record of this group");
     if (record)
-        TW_TRY(tw_read_group_record(saved, record, draft->rule));
-    return tw_merge_group(draft, record ? saved : NULL);
+        TW_TRY(tw_read_group_record(&merger->saved, record, draft->rule));
+    return tw_merge_group(draft, merger, job->mergers);
 }
 
 static talweg_status read_saved_tensor(tw_saved_tensor *out, const talweg_checkpoint *file,
@@ -52,20 +56,35 @@ static uint32_t leftover_roles(const tw_group *before, const tw_saved_tensor *sa
     return roles;
 }
 
+/* The mean in the file is of the iterates from the file's start on, so a start that has passed
+ * cannot move. */
+static talweg_status keep_mean_start(tw_spec *spec, const tw_spec *saved, uint64_t steps)
+{
+    const double wanted = tw_option(spec, OPTION_MEAN_START);
+    const double start = fmin(tw_option(saved, OPTION_MEAN_START), (double)steps + 1);
+    return tw_is_on(spec, OPTION_MEAN) && wanted <= (double)steps && wanted != start
+               ? tw_spec_set(spec, "mean_start", start)
+               : TALWEG_OK;
+}
+
 /* Adds what a tensor's history asks of its group. */
 static talweg_status amend_draft(loader *job, const talweg_tensor *tensor)
 {
     tw_saved_tensor saved;
     TW_TRY(read_saved_tensor(&saved, job->copier.file, tensor));
     tw_group *draft = &job->drafts[tensor->group];
-    const tw_group *before = &job->saved[tensor->group];
+    const tw_group *before = &job->mergers[tensor->group].saved;
     const bool same_group = strcmp(saved.group, draft->name) == 0;
     if (same_group)
         draft->roles |= leftover_roles(before, &saved);
     const bool had_mean = same_group ? tw_is_on(&before->spec, OPTION_MEAN)
                                      : (saved.roles & ROLE_BIT(ROLE_AVERAGE)) != 0;
-    return had_mean || tw_postpone_mean(&draft->spec, saved.steps) == TALWEG_OK ? TALWEG_OK
-                                                                                : TALWEG_BAD_FILE;
+    talweg_status status = TALWEG_OK;
+    if (!had_mean)
+        status = tw_postpone_mean(&draft->spec, saved.steps);
+    else if (same_group)
+        status = keep_mean_start(&draft->spec, &before->spec, saved.steps);
+    return status == TALWEG_OK ? TALWEG_OK : TALWEG_BAD_FILE;
 }
 
 static talweg_status draft_groups(loader *job)
@@ -81,18 +100,19 @@ static talweg_status draft_groups(loader *job)
     return TALWEG_OK;
 }
 
+/* The parameters come first, since the device may hold other roles as offsets from them. */
 static talweg_status restore_weights(tw_copier *copier, const talweg_tensor *tensor,
                                      Progress *progress)
 {
-    tw_source source;
-    TW_TRY(tw_weights_source(&source, copier->file, tensor));
+    tw_source weights, param;
+    TW_TRY(tw_weights_source(&weights, copier->file, tensor));
     progress->seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
-    if (tw_has_role(tensor, ROLE_ITERATE) && tw_saved_looking_ahead(copier->file, tensor)) {
-        TW_TRY(tw_copy_role(copier, tensor, ROLE_ITERATE, &source));
-        progress->seeded |= ROLE_BIT(ROLE_ITERATE);
-        TW_TRY(tw_param_source(&source, copier->file, tensor));
-    }
-    return tw_copy_role(copier, tensor, ROLE_PARAM, &source);
+    if (!tw_has_role(tensor, ROLE_ITERATE) || !tw_saved_looking_ahead(copier->file, tensor))
+        return tw_copy_role(copier, tensor, ROLE_PARAM, &weights);
+    TW_TRY(tw_param_source(&param, copier->file, tensor));
+    TW_TRY(tw_copy_role(copier, tensor, ROLE_PARAM, &param));
+    progress->seeded |= ROLE_BIT(ROLE_ITERATE);
+    return tw_copy_role(copier, tensor, ROLE_ITERATE, &weights);
 }
 
 /* A role that the saved run never had starts as it would if its option were switched on now. */
@@ -121,13 +141,13 @@ static talweg_status restore_role(tw_copier *copier, const talweg_tensor *tensor
     if (!source.codes)
         return start_afresh(copier, tensor, role, progress);
     if (tw_is_scalar(rule, role))
-        return tw_read_array(&copier->file->contents, source.codes, 0,
-                             &progress->scalars[role - ROLE_SLOT], sizeof(float));
+        return tw_read_array(source.codes, 0, &progress->scalars[role - ROLE_SLOT], sizeof(float));
     return tw_copy_role(copier, tensor, role, &source);
 }
 
-static talweg_status restore_tensor(tw_copier *copier, talweg_tensor *tensor)
+static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
 {
+    tw_copier *copier = &job->copier;
     tw_saved_tensor saved;
     TW_TRY(read_saved_tensor(&saved, copier->file, tensor));
     const uint32_t roles = tw_listed_roles(tensor);
@@ -137,10 +157,11 @@ static talweg_status restore_tensor(tw_copier *copier, talweg_tensor *tensor)
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (roles & ~weights & ~tw_missing_roles(tensor) & ROLE_BIT(role))
             TW_TRY(restore_role(copier, tensor, role, &saved, &progress));
+    const bool takes_frozen = tw_takes_frozen(tensor, &saved, &job->mergers[tensor->group]);
     if (copier->rehearsal)
-        return TALWEG_OK;
+        return takes_frozen ? tw_list_freezing(job->changes, tensor, saved.frozen) : TALWEG_OK;
     TW_TRY(tw_write_progress(tensor->bank, tensor->index, 1, &progress));
-    return tw_merge_frozen(tensor, &saved);
+    return takes_frozen ? tw_take_frozen(tensor, &saved) : TALWEG_OK;
 }
 
 /* On copies of the tensors that have the roles to come. */
@@ -150,7 +171,7 @@ static talweg_status rehearse(loader *job)
     for (size_t i = 0; i < job->opt->tensor_count; i++) {
         talweg_tensor stand_in = *job->opt->tensors[i];
         tw_group_outfit(&job->drafts[stand_in.group], &stand_in);
-        TW_TRY(tw_about_tensor(&stand_in, restore_tensor(&job->copier, &stand_in)));
+        TW_TRY(tw_about_tensor(&stand_in, restore_tensor(job, &stand_in)));
     }
     return TALWEG_OK;
 }
@@ -174,8 +195,9 @@ static talweg_status restore_run(const loader *job)
     opt->attempts = job->run.attempts;
     opt->last_step_measured = job->run.measured;
     opt->held_reported = tw_held_count(ledger);
-    return tw_continues_loss_scale(tw_globals(opt), &job->saved[0].spec) ? TALWEG_OK
-                                                                         : tw_reset_loss_scale(opt);
+    return tw_continues_loss_scale(tw_globals(opt), &job->mergers[0].saved.spec)
+               ? TALWEG_OK
+               : tw_reset_loss_scale(opt);
 }
 
 static talweg_status restore(loader *job)
@@ -184,7 +206,7 @@ static talweg_status restore(loader *job)
     for (size_t i = 0; i < job->opt->tensor_count; i++) {
         talweg_tensor *tensor = job->opt->tensors[i];
         TW_TRY(clear_dropped_roles(tensor, &job->drafts[tensor->group]));
-        TW_TRY(tw_about_tensor(tensor, restore_tensor(&job->copier, tensor)));
+        TW_TRY(tw_about_tensor(tensor, restore_tensor(job, tensor)));
     }
     return restore_run(job);
 }
@@ -200,6 +222,7 @@ static talweg_status load(loader *job, talweg_checkpoint *file)
     TW_TRY(tw_check_shapes(file, job->opt));
     TW_TRY(tw_read_run_record(&job->run, json_object_get(file->contents.metadata, TW_RUN_KEY)));
     TW_TRY(draft_groups(job));
+    TW_TRY(tw_list_option_changes(job->changes, job->opt, job->drafts));
     TW_TRY(tw_verify_data(file));
     TW_TRY(rehearse(job));
     TW_TRY(tw_check_same_file(job->opt, file));
@@ -212,18 +235,23 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file)
 {
     if (!file)
         return TW_FAIL(TALWEG_INVALID, "talweg_load_from: file is NULL");
+    TW_TRY(tw_check_in_place(opt, "load"));
     TW_TRY(tw_check_reachable(opt, "load"));
     loader *job = malloc(sizeof *job);
-    tw_group *groups = calloc(2 * opt->group_count, sizeof *groups);
-    talweg_status status = job && groups ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    tw_merger *mergers = calloc(opt->group_count, sizeof *mergers);
+    tw_group *drafts = calloc(opt->group_count, sizeof *drafts);
+    talweg_status status = job && mergers && drafts ? TALWEG_OK : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK) {
         job->opt = opt;
-        job->saved = groups;
-        job->drafts = groups + opt->group_count;
+        job->mergers = mergers;
+        job->drafts = drafts;
+        job->changes = &file->changes;
         job->copier.file = file;
+        job->copier.finite_only = false;
         status = load(job, file);
     }
-    free(groups);
+    free(drafts);
+    free(mergers);
     free(job);
     return tw_about_shared_file(opt, file->path, status);
 }
@@ -233,11 +261,13 @@ static talweg_status load_together(talweg_optimizer *opt, talweg_checkpoint *fil
                                    talweg_status opened)
 {
     tw_begin_call(tw_team_of(opt), CALL_LOAD, 0);
-    const talweg_status status = opened == TALWEG_OK ? load_from(opt, file) : opened;
-    TW_TRY(tw_end_round(opt, status));
-    if (opt->shard)
+    const talweg_status status =
+        tw_end_round(opt, opened == TALWEG_OK ? load_from(opt, file) : opened);
+    if (status != TALWEG_OK && file)
+        tw_free_copies(&file->changes);
+    if (status == TALWEG_OK && opt->shard)
         opt->shard->torn = false;
-    return TALWEG_OK;
+    return status;
 }
 
 talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file)

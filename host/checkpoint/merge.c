@@ -1,12 +1,60 @@
 #include "checkpoint/merge.h"
 
-/* A program sets options up both before talweg_allocate and after, and may load in between. */
-static bool differs_on_purpose(const tw_group *live, const tw_group *saved, size_t option)
+#include "checkpoint/defaults.h"
+
+static bool is_bare(const tw_group *group)
 {
-    const tw_spec *setup = &live->setup[SETUP_STARTED];
-    return setup->given[option] &&
-           setup->values[option] != saved->setup[SETUP_ALLOCATED].values[option] &&
-           setup->values[option] != saved->setup[SETUP_STARTED].values[option];
+    const tw_spec *spec = &group->setup[SETUP_ALLOCATED];
+    for (size_t option = 0; option < spec->count; option++)
+        if (spec->given[option])
+            return false;
+    return true;
+}
+
+/* The values that an option which the caller left out may have had in the saved run's setup. */
+typedef struct {
+    bool any;
+    tw_spec defaults;    /* the file's, which an older release may have had */
+    tw_spec handed_down; /* by a "default" that takes all of the file's; else the same again */
+} unspoken;
+
+static talweg_status find_unspoken(unspoken *out, const tw_merger *group, const tw_merger *parent)
+{
+    const talweg_rule *rule = group->live->rule;
+    TW_TRY(tw_saved_defaults(&out->defaults, rule));
+    out->handed_down = out->defaults;
+    out->any = is_bare(parent->live) && is_bare(group->live);
+    if (!is_bare(parent->live))
+        return TALWEG_OK;
+    tw_group at_start = parent->saved;
+    at_start.spec = at_start.setup[SETUP_ALLOCATED];
+    return tw_inherit(&out->handed_down, rule, &at_start);
+}
+
+/* A program sets options up both before talweg_allocate and after, and may load in between. */
+static bool is_set_up_alike(const tw_merger *group, const unspoken *left_out, size_t option)
+{
+    const tw_spec *setup = &group->live->setup[SETUP_STARTED];
+    for (unsigned moment = 0; moment < SETUP_COUNT; moment++) {
+        const double saved = group->saved.setup[moment].values[option];
+        if (saved == setup->values[option])
+            return true;
+        if (!setup->given[option] && (left_out->any || saved == left_out->defaults.values[option] ||
+                                      saved == left_out->handed_down.values[option]))
+            return true;
+    }
+    return false;
+}
+
+/* Some options only qualify another, and go to the caller when that one does. */
+static size_t qualified_option(const tw_spec *spec, size_t option)
+{
+    if (option == tw_common_index(spec, OPTION_DECOUPLED_WEIGHT_DECAY))
+        return tw_common_index(spec, OPTION_WEIGHT_DECAY);
+    if (option >= tw_common_index(spec, OPTION_TOTAL_STEPS) &&
+        option < tw_common_index(spec, FIRST_STORAGE_OPTION))
+        return tw_common_index(spec, OPTION_SCHEDULE);
+    return option;
 }
 
 static bool is_storage(const tw_spec *spec, size_t option)
@@ -18,21 +66,39 @@ static bool is_storage(const tw_spec *spec, size_t option)
 /* The setup comes along, so that the next resumption compares with the same history. */
 static void take_option(tw_group *draft, const tw_group *saved, size_t option)
 {
-    draft->spec.values[option] = saved->spec.values[option];
-    draft->spec.given[option] = saved->spec.given[option];
+    tw_spec *spec = &draft->spec;
+    const bool kept = spec->values[option] == saved->spec.values[option];
+    spec->given[option] =
+        saved->spec.given[option] || (kept && draft->setup[SETUP_STARTED].given[option]);
+    spec->values[option] = saved->spec.values[option];
     for (unsigned moment = 0; moment < SETUP_COUNT; moment++)
         draft->setup[moment].values[option] = saved->setup[moment].values[option];
 }
 
-talweg_status tw_merge_group(tw_group *draft, const tw_group *saved)
+static talweg_status take_options(tw_group *draft, tw_merger *group, const tw_merger *parent)
 {
-    tw_spec *spec = &draft->spec;
-    for (size_t option = 0; saved && option < spec->count; option++)
-        if (!is_storage(spec, option) && !differs_on_purpose(draft, saved, option))
-            take_option(draft, saved, option);
+    unspoken left_out;
+    TW_TRY(find_unspoken(&left_out, group, parent));
+    group->resumes = true;
+    for (size_t option = 0; option < draft->spec.count; option++) {
+        if (is_storage(&draft->spec, option))
+            continue;
+        const size_t qualified = left_out.any ? option : qualified_option(&draft->spec, option);
+        if (is_set_up_alike(group, &left_out, option) &&
+            is_set_up_alike(group, &left_out, qualified))
+            take_option(draft, &group->saved, option);
+        group->resumes &= draft->spec.values[option] == group->saved.spec.values[option];
+    }
+    return TALWEG_OK;
+}
+
+talweg_status tw_merge_group(tw_group *draft, tw_merger *group, const tw_merger *parent)
+{
+    if (group->saved.rule)
+        TW_TRY(take_options(draft, group, parent));
 
     /* Compared with itself, it quietly drops the details of a schedule that was replaced. */
-    const tw_spec merged = *spec;
+    const tw_spec merged = draft->spec;
     draft->roles = 0;
     if (tw_group_settle(draft, &merged) == TALWEG_OK)
         return TALWEG_OK;
@@ -47,10 +113,17 @@ bool tw_continues_loss_scale(const tw_spec *merged, const tw_spec *saved)
            tw_option(merged, OPTION_INITIAL_SCALE) == tw_option(saved, OPTION_INITIAL_SCALE);
 }
 
-talweg_status tw_merge_frozen(talweg_tensor *tensor, const tw_saved_tensor *saved)
+/* The same program may freeze a tensor in its first round alone, and so not again when it resumes.
+ * Another program, such as a later stage of fine-tuning, freezes what it wants frozen. */
+bool tw_takes_frozen(const talweg_tensor *tensor, const tw_saved_tensor *saved,
+                     const tw_merger *group)
 {
-    if (tensor->freeze_given && tensor->frozen_at_start != saved->frozen_at_start)
-        return TALWEG_OK;
+    return tensor->frozen_at_start == saved->frozen_at_start ||
+           (!tensor->freeze_given && group->resumes);
+}
+
+talweg_status tw_take_frozen(talweg_tensor *tensor, const tw_saved_tensor *saved)
+{
     const bool given = tensor->freeze_given;
     TW_TRY(talweg_freeze(tensor, saved->frozen));
     tensor->freeze_given = given;

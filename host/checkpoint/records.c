@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "checkpoint/defaults.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/system.h"
 
@@ -114,7 +115,7 @@ static talweg_status print_spec(FILE *out, const talweg_rule *rule, const tw_spe
                                 const tw_spec *parent)
 {
     tw_spec defaults;
-    TW_TRY(tw_rule_spec(&defaults, rule));
+    TW_TRY(tw_saved_defaults(&defaults, rule));
     fputs(rule->name, out);
     const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
     for (size_t i = 0; i < end; i++) {
@@ -185,10 +186,10 @@ static talweg_status read_group(tw_group *out, const json_t *record, const talwe
     const char *options;
     TW_TRY(read_options(&options, record, "spec", rule));
     TW_TRY(tw_group_init(out, rule, NULL, options));
+    TW_TRY(tw_parse_saved_spec(&out->spec, rule, options));
     for (unsigned moment = 0; moment < SETUP_COUNT; moment++) {
         TW_TRY(read_options(&options, record, setup_keys[moment], rule));
-        TW_TRY(tw_rule_spec(&out->setup[moment], rule));
-        TW_TRY(tw_spec_parse(&out->setup[moment], options));
+        TW_TRY(tw_parse_saved_spec(&out->setup[moment], rule, options));
     }
     return TALWEG_OK;
 }

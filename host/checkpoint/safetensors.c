@@ -33,10 +33,9 @@ talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *dat
     return read_at(file->descriptor, LENGTH_BYTES + begin, data, bytes);
 }
 
-talweg_status tw_read_array(const tw_safetensors *file, const tw_array *array, uint64_t offset,
-                            void *data, size_t bytes)
+talweg_status tw_read_array(const tw_array *array, uint64_t offset, void *data, size_t bytes)
 {
-    return tw_read_file(file, file->header_size + array->begin + offset, data, bytes);
+    return tw_read_file(array->file, array->file->header_size + array->begin + offset, data, bytes);
 }
 
 talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t begin,
@@ -105,15 +104,24 @@ static talweg_status refuse_other_kind(const char *start)
     return TW_FAIL(TALWEG_BAD_FILE, "this is not a safetensors file%s", advice);
 }
 
-static talweg_status measure(tw_safetensors *file)
+static talweg_status open_regular(uint64_t *size, tw_safetensors *file, const char *path)
 {
+    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
+    *file = (tw_safetensors){.descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    if (file->descriptor < 0)
+        return tw_system_failure("open");
     struct stat about;
     if (fstat(file->descriptor, &about) != 0)
         return tw_system_failure("look it up");
     if (!S_ISREG(about.st_mode))
         return TW_FAIL(TALWEG_IO_ERROR, "this is a %s; give the name of a file",
                        S_ISDIR(about.st_mode) ? "folder" : "device, pipe or socket");
-    const uint64_t size = about.st_size;
+    *size = about.st_size;
+    return TALWEG_OK;
+}
+
+static talweg_status measure(tw_safetensors *file, uint64_t size)
+{
     char start[LENGTH_BYTES + 1];
     if (size < sizeof start)
         return TW_FAIL(TALWEG_BAD_FILE, "the file is truncated: it has %" PRIu64 " bytes", size);
@@ -130,21 +138,34 @@ static talweg_status measure(tw_safetensors *file)
     return TALWEG_OK;
 }
 
-talweg_status tw_safetensors_open(tw_safetensors *file, const char *path)
+static talweg_status parse_header(tw_safetensors *file, uint64_t offset, const char *what)
 {
-    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
-    *file = (tw_safetensors){.descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
-    if (file->descriptor < 0)
-        return tw_system_failure("open");
-    TW_TRY(measure(file));
     char *text = malloc(file->header_size + 1);
     talweg_status status =
-        text ? tw_read_file(file, 0, text, file->header_size) : TW_OUT_OF_MEMORY();
+        text ? read_at(file->descriptor, offset, text, file->header_size) : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK)
-        status = tw_parse_object(&file->header, text, file->header_size, "its header");
+        status = tw_parse_object(&file->header, text, file->header_size, what);
     free(text);
-    file->metadata = json_object_get(file->header, "__metadata__");
     return status;
+}
+
+talweg_status tw_safetensors_open(tw_safetensors *file, const char *path)
+{
+    uint64_t size = 0;
+    TW_TRY(open_regular(&size, file, path));
+    TW_TRY(measure(file, size));
+    TW_TRY(parse_header(file, LENGTH_BYTES, "its header"));
+    file->metadata = json_object_get(file->header, "__metadata__");
+    return TALWEG_OK;
+}
+
+talweg_status tw_open_json(tw_safetensors *file, const char *path)
+{
+    TW_TRY(open_regular(&file->header_size, file, path));
+    if (file->header_size > TW_MAX_HEADER)
+        return TW_FAIL(TALWEG_BAD_FILE, "the file has %" PRIu64 " bytes; the limit for JSON is %d",
+                       file->header_size, TW_MAX_HEADER);
+    return parse_header(file, 0, "its text");
 }
 
 /* 0 for a dtype that is unknown here, whose array is never read. */
@@ -242,12 +263,18 @@ talweg_status tw_safetensors_index(tw_safetensors *file)
         if (strcmp(json_object_iter_key(at), "__metadata__") == 0)
             continue;
         tw_array *array = &file->arrays[file->array_count++];
+        array->file = file;
         array->key = json_object_iter_key(at);
         TW_TRY(read_description(array, json_object_iter_value(at)));
     }
     TW_TRY(check_arrays_fill_data(file));
-    qsort(file->arrays, file->array_count, sizeof *file->arrays, compare_keys);
+    tw_sort_arrays(file);
     return TALWEG_OK;
+}
+
+void tw_sort_arrays(tw_safetensors *file)
+{
+    qsort(file->arrays, file->array_count, sizeof *file->arrays, compare_keys);
 }
 
 void tw_safetensors_close(tw_safetensors *file)

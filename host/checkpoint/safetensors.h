@@ -11,33 +11,38 @@ enum {
     TW_MAX_ARRAYS = TALWEG_MAX_TENSORS
 };
 
+typedef struct tw_safetensors tw_safetensors;
+
 /* The format calls these tensors. One of ours takes several: its weights, and its state. */
 typedef struct {
+    const tw_safetensors *file;
     const char *key, *dtype;
     size_t rank, shape[TALWEG_MAX_RANK];
     uint64_t count;
     uint64_t begin, end; /* bytes into the data */
 } tw_array;
 
-typedef struct {
+struct tw_safetensors {
     int descriptor;
     uint64_t header_size, data_size;
     json_t *header;
     json_t *metadata; /* may be NULL */
     tw_array *arrays; /* sorted by key */
     size_t array_count;
-} tw_safetensors;
+};
 
 /* Both steps leave `file` ready to close, even if they fail. Between them, the metadata can say
  * that the arrays are not worth reading. */
 talweg_status tw_safetensors_open(tw_safetensors *file, const char *path);
 talweg_status tw_safetensors_index(tw_safetensors *file);
+/* Opens a file that is all header: JSON, with no length before it and no arrays. */
+talweg_status tw_open_json(tw_safetensors *file, const char *path);
+void tw_sort_arrays(tw_safetensors *file);
 void tw_safetensors_close(tw_safetensors *file);
 
 /* NULL if there is none. */
 const tw_array *tw_find_array(const tw_safetensors *file, const char *key);
-talweg_status tw_read_array(const tw_safetensors *file, const tw_array *array, uint64_t offset,
-                            void *data, size_t bytes);
+talweg_status tw_read_array(const tw_array *array, uint64_t offset, void *data, size_t bytes);
 
 /* XXH3 of a stretch of the file, counted from the start of the header. */
 talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t begin,

@@ -62,6 +62,10 @@ talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
 {
     const tw_array *weights = tw_find_weights(file, tensor->name);
     *out = (tw_source){.codes = weights};
+    if (!file->format && holds(weights, "F64", tensor->count)) {
+        *out = (tw_source){.codes = weights, .format = FORMAT_F32, .is_double = true};
+        return TALWEG_OK;
+    }
     if (!find_float_format(out, tensor->count))
         return TW_FAIL(TALWEG_BAD_FILE, "it is %s in the file; convert it to F32, F16 or BF16",
                        weights->dtype);
@@ -115,17 +119,23 @@ talweg_status tw_state_source(tw_source *out, const talweg_checkpoint *file,
 static talweg_status read_chunk(tw_copier *copier, const tw_source *source, size_t first,
                                 size_t count)
 {
-    const tw_safetensors *contents = &copier->file->contents;
+    if (source->is_double) {
+        TW_TRY(tw_read_array(source->codes, first * sizeof(double), copier->doubles,
+                             count * sizeof(double)));
+        for (size_t i = 0; i < count; i++)
+            copier->values[i] = (float)copier->doubles[i];
+        memcpy(copier->codes, copier->values, count * sizeof(float));
+        return TALWEG_OK;
+    }
     const size_t size = tw_element_size(source->format);
-    TW_TRY(tw_read_array(contents, source->codes, first * size, copier->codes, count * size));
+    TW_TRY(tw_read_array(source->codes, first * size, copier->codes, count * size));
     if (source->bases)
-        TW_TRY(tw_read_array(contents, source->bases, first / Q8_BLOCK * sizeof(uint16_t),
-                             copier->bases, tw_divide_up(count, Q8_BLOCK) * sizeof(uint16_t)));
+        TW_TRY(tw_read_array(source->bases, first / Q8_BLOCK * sizeof(uint16_t), copier->bases,
+                             tw_divide_up(count, Q8_BLOCK) * sizeof(uint16_t)));
     if (!source->master)
         return TALWEG_OK;
     const size_t master_size = tw_element_size(source->master_format);
-    return tw_read_array(contents, source->master, first * master_size, copier->master,
-                         count * master_size);
+    return tw_read_array(source->master, first * master_size, copier->master, count * master_size);
 }
 
 static bool has_master(const talweg_tensor *tensor, unsigned role)
@@ -142,6 +152,16 @@ static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, 
                : TALWEG_OK;
 }
 
+static talweg_status check_finite(const float *values, size_t first, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return TW_FAIL(TALWEG_BAD_FILE,
+                           "element %zu is %s; use weights from before the run diverged", first + i,
+                           isnan(values[i]) ? "NaN" : "infinite, or too large for fp32");
+    return TALWEG_OK;
+}
+
 static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
                                    const tw_source *source, size_t first, size_t count)
 {
@@ -151,6 +171,8 @@ static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tenso
     if (!copier->rehearsal)
         return tw_keep_values(tensor, has_master(tensor, role) ? ROLE_MASTER : role, first, count,
                               copier->values);
+    if (copier->finite_only)
+        TW_TRY(check_finite(copier->values, first, count));
     const size_t index = tw_find_unstorable(tensor->formats[role], copier->values, count);
     if (index == count)
         return TALWEG_OK;
@@ -166,7 +188,7 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
 {
     const unsigned format = tensor->formats[role];
     const bool same = source->format == format && has_master(tensor, role) == !!source->master;
-    if (copier->rehearsal && (same || format == FORMAT_F32))
+    if (copier->rehearsal && !copier->finite_only && (same || format == FORMAT_F32))
         return TALWEG_OK;
     const size_t total = tw_whole_size(tensor, role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
@@ -174,8 +196,9 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
         if (tw_overlap((tw_span){first, count}, tw_own_share(tensor, role)).count == 0)
             continue;
         TW_TRY(read_chunk(copier, source, first, count));
-        TW_TRY(same ? copy_chunk(copier, tensor, role, first, count)
-                    : convert_chunk(copier, tensor, role, source, first, count));
+        TW_TRY(same && !copier->rehearsal
+                   ? copy_chunk(copier, tensor, role, first, count)
+                   : convert_chunk(copier, tensor, role, source, first, count));
     }
     return TALWEG_OK;
 }

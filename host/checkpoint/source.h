@@ -9,6 +9,7 @@ typedef struct {
     const tw_array *bases;
     const tw_array *master; /* completes 16-bit parameters */
     unsigned format, master_format;
+    bool is_double; /* F64, which is rounded to fp32 as it is read */
 } tw_source;
 
 /* Each checks the size and the dtype. The weights are the iterate, or else the parameters. */
@@ -26,9 +27,11 @@ bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *
 typedef struct {
     const talweg_checkpoint *file;
     bool rehearsal;
+    bool finite_only;
     uint32_t codes[TW_CHUNK], master[TW_CHUNK];
     uint16_t bases[TW_CHUNK / Q8_BLOCK];
     float values[TW_CHUNK];
+    double doubles[TW_CHUNK];
 } tw_copier;
 
 /* Bit for bit where the formats agree. ROLE_PARAM brings its master along. */

@@ -1,5 +1,7 @@
 #include "checkpoint/transfer.h"
 
+#include <xxhash.h>
+
 #include "checkpoint/system.h"
 #include "shard/whole.h"
 
@@ -22,7 +24,6 @@ static talweg_status check_host_access(const talweg_tensor *tensor, unsigned rol
 
 talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action)
 {
-    TW_TRY(tw_check_in_place(opt, action));
     for (size_t i = 0; i < opt->tensor_count; i++) {
         const talweg_tensor *tensor = opt->tensors[i];
         TW_TRY(tw_check_allocated(tensor));
@@ -72,11 +73,15 @@ talweg_status tw_check_same_file(const talweg_optimizer *opt, const talweg_check
 {
     if (!opt->shard)
         return TALWEG_OK;
-    /* A checkpoint's header holds the checksum of its data. */
-    const tw_safetensors *contents = &file->contents;
-    uint64_t checksum;
-    TW_TRY(tw_checksum_of(&checksum, contents, 0,
-                          contents->header_size + (file->format ? 0 : contents->data_size)));
+    uint64_t checksum = 0;
+    for (size_t i = 0; i < (file->parts ? file->part_count : 1); i++) {
+        const tw_safetensors *contents = file->parts ? &file->parts[i]->contents : &file->contents;
+        /* A checkpoint's header holds the checksum of its data. */
+        const uint64_t end = contents->header_size + (file->format ? 0 : contents->data_size);
+        uint64_t own;
+        TW_TRY(tw_checksum_of(&own, contents, 0, end));
+        checksum = XXH3_64bits_withSeed(&own, sizeof own, checksum);
+    }
     bool same;
     TW_TRY(tw_compare(&same, tw_team_of(opt), checksum));
     return same ? TALWEG_OK

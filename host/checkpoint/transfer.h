@@ -6,8 +6,7 @@
 #include "checkpoint/file.h"
 #include "optim/sharded.h"
 
-/* Refuses unless the host can get at every tensor's true parameters. `action` completes "cannot".
- */
+/* Refuses unless the host can get at every tensor's parameters. `action` completes "cannot". */
 talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action);
 
 /* For rank 0. `first` counts from the start of the whole role, and is a multiple of TW_CHUNK.

@@ -15,15 +15,9 @@ enum {
 talweg_status tw_compare_names(talweg_checkpoint *file, const talweg_optimizer *opt)
 {
     tw_forget_comparison(file);
-    for (size_t i = 0; i < opt->tensor_count; i++) {
-        if (tw_find_weights(file, opt->tensors[i]->name))
-            continue;
-        TW_TRY(tw_add_name(&file->missing, NULL));
-        if (!(file->missing.at[file->missing.count - 1] = strdup(opt->tensors[i]->name))) {
-            file->missing.count--;
-            return TW_OUT_OF_MEMORY();
-        }
-    }
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (!tw_find_weights(file, opt->tensors[i]->name))
+            TW_TRY(tw_add_copy(&file->missing, opt->tensors[i]->name));
     for (size_t i = 0; i < file->tensors.count; i++) {
         talweg_tensor *tensor;
         if (talweg_find_tensor(&tensor, opt, file->tensors.at[i]) != TALWEG_OK)
@@ -95,6 +89,7 @@ static talweg_status load_weights(tw_copier *copier, talweg_optimizer *opt, talw
     TW_TRY(tw_check_shapes(file, opt));
     TW_TRY(tw_verify_data(file));
     copier->file = file;
+    copier->finite_only = true;
     TW_TRY(copy_all(copier, opt, true));
     TW_TRY(tw_check_same_file(opt, file));
     TW_TRY(tw_commit_round(opt));
@@ -105,6 +100,7 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file, b
 {
     if (!file)
         return TW_FAIL(TALWEG_INVALID, "talweg_load_weights: file is NULL");
+    TW_TRY(tw_check_in_place(opt, "load weights"));
     TW_TRY(tw_check_reachable(opt, "load weights"));
     tw_copier *copier = malloc(sizeof *copier);
     const talweg_status status =

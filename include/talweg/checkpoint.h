@@ -23,18 +23,29 @@ TALWEG_API talweg_status talweg_save(talweg_optimizer *opt, const char *path);
 TALWEG_API talweg_status talweg_save_with(talweg_optimizer *opt, const char *path,
                                           const talweg_entry *entries, size_t count);
 
-/* Resumes a run in an allocated optimizer with the same tensors and rules. Options come back too,
- * except storage formats, and those that were set up differently from the saved run's. */
+/* Writes the weights that one would evaluate to a plain safetensors file, each in its param_dtype:
+ * the average under ema, mean or a schedule-free rule, else the iterate under look-ahead, else the
+ * parameters. It replaces `path` as a save does, and changes nothing in the optimizer. */
+TALWEG_API talweg_status talweg_export(talweg_optimizer *opt, const char *path);
+
+/* Resumes a run in an allocated optimizer with the same tensors and rules. Your options hold, with
+ * defaults for those you leave out. The file adds what its run changed while running, for options
+ * that both set up alike. A spec that is only a rule's name takes all but the storage formats. */
 TALWEG_API talweg_status talweg_load(talweg_optimizer *opt, const char *path);
 
-/* Opens a checkpoint, or any safetensors file, and reads its header. It needs no device. Later
- * saves to `path` do not disturb it. Text that it hands out is valid until it is closed. */
+/* Opens a checkpoint, any safetensors file, a model.safetensors.index.json, or a folder that holds
+ * that or a model.safetensors, and reads the header. It needs no device. Later saves to `path` do
+ * not disturb it. Text that it hands out is valid until it is closed, or for the lists that a load
+ * fills, until the next load from it. */
 TALWEG_API talweg_status talweg_checkpoint_open(talweg_checkpoint **out, const char *path);
 TALWEG_API void talweg_checkpoint_close(talweg_checkpoint *file);
 /* talweg_load, from an open file. */
 TALWEG_API talweg_status talweg_load_from(talweg_optimizer *opt, talweg_checkpoint *file);
-/* Writes the parameters alone, by name. Tensors that the file lacks are refused, unless `partial`.
- */
+/* After talweg_load_from: a line of text for each option that it changed, and for each tensor that
+ * it froze or thawed. NULL past the last. */
+TALWEG_API const char *talweg_checkpoint_change_at(const talweg_checkpoint *file, size_t index);
+/* Writes the parameters alone, by name. NaN and infinite weights are refused, and so are tensors
+ * that the file lacks, unless `partial`. */
 TALWEG_API talweg_status talweg_load_weights(talweg_optimizer *opt, talweg_checkpoint *file,
                                              bool partial);
 /* After talweg_load_weights: the names that only the optimizer has, and that only the file has. */

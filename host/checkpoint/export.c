@@ -1,0 +1,89 @@
+/* Exporting the weights that one would evaluate, as a plain safetensors file. */
+#include <string.h>
+
+#include "checkpoint/transfer.h"
+#include "checkpoint/writer.h"
+#include "store/format.h"
+
+/* An average that was turned off keeps its values, but training has since left them behind. */
+static bool is_averaging(const tw_group *group)
+{
+    return group->rule->driver == TALWEG_SCHEDULE_FREE || tw_is_on(&group->spec, OPTION_MEAN) ||
+           tw_option(&group->spec, OPTION_EMA) != EMA_OFF;
+}
+
+static unsigned evaluated_role(const talweg_tensor *tensor, const Progress *progress)
+{
+    if (tensor->owner->displacement == SWAPPED)
+        return ROLE_PARAM;
+    const unsigned wanted = is_averaging(tw_group_of(tensor)) ? ROLE_AVERAGE : ROLE_ITERATE;
+    const unsigned role = tw_source_role(tensor, wanted, progress);
+    return role != ROLE_MASTER && tw_has_role(tensor, role) ? role : ROLE_PARAM;
+}
+
+static talweg_status describe(tw_writer *out, size_t index)
+{
+    const talweg_tensor *tensor = out->opt->tensors[index];
+    const unsigned format = tensor->formats[ROLE_PARAM];
+    return tw_put_description(out, tensor->name, tw_dtype_of(format), tensor->rank, tensor->shape,
+                              tw_format_size(format, tensor->count));
+}
+
+static talweg_status put_weights(tw_writer *out, size_t index)
+{
+    const talweg_tensor *tensor = out->opt->tensors[index];
+    const unsigned role = evaluated_role(tensor, &out->progress[index]);
+    const unsigned format = tensor->formats[ROLE_PARAM];
+    for (size_t first = 0; first < tensor->count; first += TW_CHUNK) {
+        const size_t count = tw_min(tensor->count - first, TW_CHUNK);
+        TW_TRY(tw_fetch_codes(tensor, role, first, count, out->codes, out->bases));
+        if (tensor->formats[role] != format) {
+            tw_decode(tensor->formats[role], out->values, out->codes, out->bases, count);
+            tw_encode(format, out->codes, out->bases, out->values, count);
+        }
+        TW_TRY(tw_put(out, out->codes, tw_format_size(format, count)));
+    }
+    return TALWEG_OK;
+}
+
+/* The format allows no padding, so wide elements go first: then a mapped array is aligned. */
+static talweg_status visit_tensors(tw_writer *out, talweg_status (*visit)(tw_writer *, size_t))
+{
+    for (size_t width = sizeof(float); width > 1; width /= 2)
+        for (size_t i = 0; i < out->opt->tensor_count; i++)
+            if (tw_element_size(out->opt->tensors[i]->formats[ROLE_PARAM]) == width)
+                TW_TRY(visit(out, i));
+    return TALWEG_OK;
+}
+
+static talweg_status fill(tw_writer *out)
+{
+    uint64_t header_size = 0;
+    TW_TRY(tw_put_header_size(out, header_size));
+    TW_TRY(tw_put_text(out, "{\"__metadata__\":{\"format\":\"pt\"}"));
+    TW_TRY(visit_tensors(out, describe));
+    TW_TRY(tw_end_header(&header_size, out));
+    TW_TRY(visit_tensors(out, put_weights));
+    return tw_put_header_size(out, header_size);
+}
+
+static talweg_status export_weights(talweg_optimizer *opt, const char *path)
+{
+    if (!path)
+        return TW_FAIL(TALWEG_INVALID, "cannot export: path is NULL");
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (strcmp(opt->tensors[i]->name, "__metadata__") == 0)
+            return TW_FAIL(TALWEG_INVALID, "cannot export tensor \"__metadata__\", since "
+                                           "safetensors reserves that name; give it another");
+    if (opt->displacement != SWAPPED)
+        TW_TRY(tw_check_in_place(opt, "export"));
+    TW_TRY(tw_check_reachable(opt, "export"));
+    return tw_write_file(opt, path, fill, NULL);
+}
+
+talweg_status talweg_export(talweg_optimizer *opt, const char *path)
+{
+    TW_REQUIRE(opt);
+    tw_begin_call(tw_team_of(opt), CALL_SAVE, 1);
+    return tw_agree(tw_team_of(opt), export_weights(opt, path));
+}
