@@ -2,7 +2,7 @@
 
 from ._c import lib as _lib
 from ._device import Device, devices
-from ._engine import Stats
+from ._engine import Stats, Unmatched
 from ._errors import (
     BadFileError,
     CompileError,
@@ -38,6 +38,7 @@ __all__ = [
     "Rows",
     "Rule",
     "Stats",
+    "Unmatched",
     "devices",
     "minimize",
     "rules",

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -17,6 +17,7 @@ from ._handle import Handle
 from ._rules import Value, rule_options, value_of
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
+Path: TypeAlias = str | os.PathLike[str]
 
 # The storage formats, by the name that NumPy and PyTorch both give their dtypes.
 FORMATS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
@@ -41,6 +42,30 @@ class Stats:
     grad_norm: float = float("nan")  # of the last step before clipping, if it was measured
     loss_scale: float = 1.0  # for the next backward pass
     streak: int = 0  # finite steps since a dynamic loss scale last changed
+
+
+class Unmatched(NamedTuple):
+    """The names that a file of weights and an optimizer do not share."""
+
+    missing: list[str]  # from the file
+    unused: list[str]  # only in the file
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    file = _c.output(_c.pointer, lib.talweg_checkpoint_open, encode(path))
+    try:
+        yield file
+    finally:
+        lib.talweg_checkpoint_close(file)
+
+
+def _texts(text_at: Callable[[int, int], bytes | None], owner: int) -> list[str]:
+    """A list that ends at a NULL. A name in a file may be empty."""
+    texts: list[str] = []
+    while (text := text_at(owner, len(texts))) is not None:
+        texts.append(os.fsdecode(text))
+    return texts
 
 
 class Engine:
@@ -159,7 +184,7 @@ class Engine:
 
     def roles(self, tensor: Tensor) -> list[str]:
         with self.handle:
-            return [role.decode() for role in _c.listed(lambda i: lib.talweg_role_at(tensor, i))]
+            return _texts(lib.talweg_role_at, tensor)
 
     def read(self, tensor: Tensor, role: str) -> NDArray[np.float32]:
         with self.handle:
@@ -190,10 +215,25 @@ class Engine:
         with self.handle as opt:
             lib.talweg_stats_write(opt, ctypes.byref(_c.Stats(**vars(stats))))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    # Files
+
+    def save(self, path: Path) -> None:
         with self.handle as opt:
             lib.talweg_save(opt, encode(path))
 
-    def load(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: Path) -> None:
         with self.handle as opt:
-            lib.talweg_load(opt, encode(path))
+            lib.talweg_export(opt, encode(path))
+
+    def load(self, path: Path) -> list[str]:
+        with self.handle as opt, _opened(path) as file:
+            lib.talweg_load_from(opt, file)
+            return _texts(lib.talweg_checkpoint_change_at, file)
+
+    def load_weights(self, path: Path, partial: bool) -> Unmatched:
+        with self.handle as opt, _opened(path) as file:
+            lib.talweg_load_weights(opt, file, partial)
+            return Unmatched(
+                _texts(lib.talweg_checkpoint_missing_at, file),
+                _texts(lib.talweg_checkpoint_unused_at, file),
+            )

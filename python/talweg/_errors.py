@@ -49,7 +49,7 @@ ADVICE = {
     r"call talweg_swap_out_average first": "leave averaged() first",
     r", which talweg_checkpoint_shape reads": "",
     r"ask for a partial load": "give partial=True",
-    r"\b(with|use|call) talweg_(add_group|export|load|load_weights|save)\b": r"\1 \2()",
+    r"\b(with|use|call|or) talweg_(add_group|export|load|load_weights|save)\b": r"\1 \2()",
 }
 
 # A warning is never the fault of a line in these.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import Array, device_for, is_on_device
 from ._device import DeviceLike
-from ._engine import FORMATS, Engine, Stats
+from ._engine import FORMATS, Engine, Path, Stats, Unmatched
 from ._errors import InvalidError
 from ._placement import OnDevice, OnHost, Parameter, Rows
 from ._rules import Value, rules, spec_text
@@ -236,15 +235,30 @@ class Optimizer:
         with self._reach([parameter]):
             self._engine.write(parameter.tensor, role, np.asarray(values))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    # Files
+
+    def save(self, path: Path) -> None:
         """Writes parameters, state and options to a safetensors file, replacing it in one move."""
         with self._reach(self._all()):
             self._engine.save(path)
 
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Resumes a saved run. The arrays get its parameters."""
+    def export(self, path: Path) -> None:
+        """Writes the weights to evaluate, the average if one is kept, to a safetensors file."""
         with self._reach(self._all()):
-            self._engine.load(path)
+            self._engine.export(path)
+
+    def load(self, path: Path) -> list[str]:
+        """Resumes a saved run. Returns a line for each option that changed and array that froze."""
+        with self._reach(self._all()):
+            return self._engine.load(path)
+
+    def load_weights(self, path: Path, partial: bool = False) -> Unmatched:
+        """Fills the arrays, by name, from a safetensors file, an index of several, or their folder.
+
+        An array that the file lacks is refused, or with `partial` left as it is.
+        """
+        with self._reach(self._all()):
+            return self._engine.load_weights(path, partial)
 
     def close(self) -> None:
         """Waits for queued steps, and frees the state."""

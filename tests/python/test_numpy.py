@@ -178,6 +178,61 @@ def test_a_checkpoint_resumes_the_run(tmp_path, in_place):
         second.load(tmp_path / "missing")
 
 
+def test_a_load_lists_what_it_changed(tmp_path):
+    first = talweg.Optimizer("sgd lr=1", {"w": floats(0)})
+    first.step(floats(1))
+    first.save(tmp_path / "plain")
+    first.set(lr=0.5)
+    first.freeze("w")
+    first.save(tmp_path / "changed")
+    second = talweg.Optimizer("sgd lr=1", {"w": floats(0)})
+    assert second.load(tmp_path / "plain") == []
+    rate, frozen = second.load(tmp_path / "changed")
+    assert "lr" in rate and "0.5" in rate and '"w"' in frozen
+
+
+def test_an_export_holds_the_average_and_loads_as_weights(tmp_path, in_place):
+    w = np.full((2, 3), 4, np.float32, order="F")
+    opt = talweg.Optimizer("sgd lr=1 mean=true", {"w": w, "b": floats(1)}, in_place=in_place)
+    opt.step({"w": np.ones((2, 3))})
+    opt.step({"w": np.ones((2, 3))})
+    opt.export(tmp_path / "model")
+    assert_array_equal(w, 2)
+
+    head = floats(9)
+    other = talweg.Optimizer("sgd lr=1", {"w": w, "head": head}, in_place=in_place)
+    with pytest.raises(talweg.BadFileError, match=r'"head".*partial=True'):
+        other.load_weights(tmp_path / "model")
+    assert other.load_weights(tmp_path / "model", partial=True) == (["head"], ["b"])
+    other.step({"w": np.ones((2, 3))})
+    assert (w == 1.5).all() and head == 9
+
+
+def test_errors_name_the_methods_of_python(tmp_path):
+    opt = talweg.Optimizer("sgd mean=true", {"w": floats(1)})
+    run, weights = tmp_path / "talweg_save", tmp_path / "weights"
+    opt.save(run)
+    opt.export(weights)
+
+    def save_the_average():
+        with opt.averaged():
+            opt.save(run)
+
+    mistakes = {
+        r"load_weights\(\)$": lambda: opt.load(weights),
+        r"talweg_save: .* load_weights\(\)$": lambda: talweg.Optimizer("sgd", floats(1)).load(run),
+        r"load_weights\(\)": lambda: talweg.Optimizer("lion", {"w": floats(1)}).load(run),
+        "the file's shape$": lambda: talweg.Optimizer("sgd", {"w": floats(1, 2)}).load(run),
+        r"add_group\(\)": lambda: opt.set("unknown", lr=1),
+        r"with set\(\)$": lambda: opt.add_group("default", floats(1)),
+        r"leave averaged\(\)": save_the_average,
+    }
+    for words, mistake in mistakes.items():
+        with pytest.raises(talweg.Error, match=words) as caught:
+            mistake()
+        assert "talweg_" not in str(caught.value).replace(str(run), "")
+
+
 def test_held_back_elements_warn_at_the_callers_line():
     w = floats(1, 1)
     with pytest.warns(talweg.HeldBackWarning, match='1 element .* "w"') as caught:
