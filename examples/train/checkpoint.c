@@ -1,9 +1,11 @@
 #include "checkpoint.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define ENTRY_KEY "talweg-train"
+#define ENDS_KEY "talweg-train/ends_with_run"
 
 /* The shuffles follow from the seed and the epoch, so there is no random state to save. */
 typedef struct {
@@ -22,8 +24,9 @@ bool checkpoint_save(const trainer *run, position at)
 {
     const char *path = run->settings->checkpoint;
     const bookmark mark = bookmark_of(run, at);
-    const talweg_entry entry = {ENTRY_KEY, &mark, sizeof mark};
-    return !path || talweg_ok(talweg_save_with(run->opt, path, &entry, 1));
+    const talweg_entry entries[] = {{ENTRY_KEY, &mark, sizeof mark},
+                                    {ENDS_KEY, run->ends_with_run, sizeof run->ends_with_run}};
+    return !path || talweg_ok(talweg_save_with(run->opt, path, entries, COUNT(entries)));
 }
 
 static bool check_same_run(const trainer *run, const bookmark *saved)
@@ -49,7 +52,22 @@ static bool resume_from(position *out, trainer *run, talweg_checkpoint *file)
     if (talweg_checkpoint_read_entry(file, ENTRY_KEY, &saved, sizeof saved) != TALWEG_OK)
         return FAIL("%s; --resume takes a file that talweg-train saved", talweg_last_error());
     *out = saved.at;
-    return check_same_run(run, &saved) && trainer_load(run, file);
+    TRY(check_same_run(run, &saved));
+    const char *biases = talweg_checkpoint_spec(file, "bias");
+    if (biases && !run->bias_group)
+        return FAIL(
+            "%s is a run whose biases have \"%s\"; give its --optimizer and --bias-optimizer",
+            run->settings->checkpoint, biases);
+
+    uint8_t ended_with_run[GROUP_COUNT] = {0};
+    if (talweg_checkpoint_entry_at(file, 1))
+        TRY_TALWEG(
+            talweg_checkpoint_read_entry(file, ENDS_KEY, ended_with_run, sizeof ended_with_run));
+    TRY(trainer_load(run, file, ended_with_run));
+    const char *change;
+    for (size_t i = 0; (change = talweg_checkpoint_change_at(file, i)); i++)
+        printf("loaded     %s\n", change);
+    return true;
 }
 
 static bool resume(position *out, trainer *run)

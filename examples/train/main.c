@@ -38,6 +38,11 @@ static bool train_epoch(double *seconds_per_epoch, trainer *run, const report *o
     return true;
 }
 
+static bool ends_run(const trainer *run, position at)
+{
+    return ends_epoch(run, at) && at.epoch == run->settings->epochs;
+}
+
 static bool test_epoch(epoch_result *result, trainer *run, position at)
 {
     score total = {0};
@@ -46,12 +51,13 @@ static bool test_epoch(epoch_result *result, trainer *run, position at)
     result->train_loss = mean_loss(run, at);
     result->test_loss = total.loss / (double)run->test.count;
     result->test_accuracy = total.correct / (double)run->test.count;
-    return talweg_ok(talweg_stats_read(&result->stats, run->opt, NULL));
-}
-
-static bool ends_run(const trainer *run, position at)
-{
-    return ends_epoch(run, at) && at.epoch == run->settings->epochs;
+    TRY_TALWEG(talweg_stats_read(&result->stats, run->opt, NULL));
+    /* A short run ends before the library would report this. */
+    if (ends_run(run, at) && result->stats.step == 0)
+        return FAIL("every step was skipped, since its gradient norm was not finite or above "
+                    "skip_norm; the last was %.3g",
+                    result->stats.grad_norm);
+    return check_converging(run, result->train_loss, result->test_loss, ends_run(run, at));
 }
 
 static bool run_epochs(trainer *run, report *out, position at)

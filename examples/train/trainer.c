@@ -19,6 +19,11 @@ static talweg_status apply_spec(trainer *self, const char *group, const char *sp
                  : talweg_optimizer_create(&self->opt, self->engine.device, spec);
 }
 
+static uint64_t run_steps(const trainer *self)
+{
+    return self->settings->epochs * self->steps_per_epoch;
+}
+
 /* A schedule that needs an end, and was given none, ends with the run. */
 static bool apply_spec_for_run(trainer *self, const char *group, const char *spec)
 {
@@ -28,8 +33,8 @@ static bool apply_spec_for_run(trainer *self, const char *group, const char *spe
     const size_t size = strlen(spec) + sizeof " total_steps=18446744073709551615";
     char *completed = malloc(size);
     TRY(completed || FAIL("the host is out of memory"));
-    snprintf(completed, size, "%s total_steps=%" PRIu64, spec,
-             self->settings->epochs * self->steps_per_epoch);
+    snprintf(completed, size, "%s total_steps=%" PRIu64, spec, run_steps(self));
+    self->ends_with_run[group != NULL] = true;
     const bool ok = talweg_ok(apply_spec(self, group, completed));
     free(completed);
     return ok;
@@ -45,7 +50,12 @@ static bool add_bias_group(trainer *self)
     if (!spec)
         return true;
     self->bias_group = "bias";
-    return apply_spec_for_run(self, self->bias_group, spec);
+    TRY(apply_spec_for_run(self, self->bias_group, spec));
+    double total_steps;
+    TRY_TALWEG(talweg_get(&total_steps, self->opt, self->bias_group, "total_steps"));
+    const bool inherits_end = self->ends_with_run[0] && total_steps == (double)run_steps(self);
+    self->ends_with_run[1] |= inherits_end;
+    return true;
 }
 
 static bool read_micro_batches(trainer *self)
@@ -103,10 +113,21 @@ void trainer_close(trainer *self)
     engine_close(&self->engine);
 }
 
-/* Options that the command leaves out come back from the file. */
-bool trainer_load(trainer *self, talweg_checkpoint *file)
+/* A bare rule's name takes the file's schedule, which still ends with the run if it did then. */
+bool trainer_load(trainer *self, talweg_checkpoint *file, const uint8_t *ended_with_run)
 {
-    return talweg_ok(talweg_load_from(self->opt, file)) && read_micro_batches(self);
+    const char *const groups[GROUP_COUNT] = {"default", self->bias_group};
+    double before[GROUP_COUNT], after;
+    for (size_t i = 0; i < GROUP_COUNT && groups[i]; i++)
+        TRY_TALWEG(talweg_get(&before[i], self->opt, groups[i], "total_steps"));
+    TRY_TALWEG(talweg_load_from(self->opt, file));
+    for (size_t i = 0; i < GROUP_COUNT && groups[i]; i++) {
+        TRY_TALWEG(talweg_get(&after, self->opt, groups[i], "total_steps"));
+        self->ends_with_run[i] |= ended_with_run[i] && before[i] == 0 && after > 0;
+        if (self->ends_with_run[i])
+            TRY_TALWEG(talweg_set(self->opt, groups[i], "total_steps", (double)run_steps(self)));
+    }
+    return read_micro_batches(self);
 }
 
 bool ends_epoch(const trainer *self, position at)
@@ -175,6 +196,17 @@ bool trainer_wait(trainer *self, score *total)
     if (status == TALWEG_NONFINITE)
         return FAIL("training diverged: %s; " LOWER_THE_RATE, talweg_last_error());
     return talweg_ok(status) && collect(self, total);
+}
+
+/* Weights can blow up and stay finite. An early spike may pass, so until the last epoch only a far
+ * larger loss ends the run. */
+bool check_converging(const trainer *self, double train_loss, double test_loss, bool last)
+{
+    const size_t classes = self->model.layers[self->model.layer_count - 1].outputs;
+    const double guessing = log((double)classes);
+    return fmin(train_loss, test_loss) <= (last ? 2 : 100) * guessing ||
+           FAIL("training diverged: the loss is %.3g, where guessing gives %.3g; lower lr",
+                train_loss, guessing);
 }
 
 /* Whether the weights to keep are not the ones that the gradient is taken at. */

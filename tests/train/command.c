@@ -129,6 +129,10 @@ static const struct {
     {1, "--checkpoint run.safetensors --resume", "run.safetensors"},
     {1, "--log /dev/full", "No space left"},
     {1, "--optimizer 'sgd lr=1e30'", "training diverged"},
+    {1, "--optimizer 'sgd lr=1e6'", "training diverged"},
+    {1, "--optimizer 'adam lr=1e3' --batch 20", "where guessing gives 1.1"},
+    {1, "--optimizer 'adam skip_norm=1e-9'", "every step was skipped"},
+    {1, "--optimizer 'adam skip_norm=1e-9' --batch 1 --epochs 2", "skipped"},
 };
 
 START_TEST(a_mistake_is_named)

@@ -5,7 +5,8 @@
 #include "fixture.h"
 
 #define MODEL "--hidden 16 --batch 2 --json "
-#define SCHEDULED MODEL "--optimizer 'adam schedule=cosine total_steps=900 micro_batches=2' "
+#define SCHEDULED                                                                                  \
+    MODEL "--optimizer 'adam schedule=cosine total_steps=900 end_factor=0.1 micro_batches=2' "
 #define WHOLE "--checkpoint whole.safetensors --log whole.csv "
 #define PARTS "--checkpoint parts.safetensors --log parts.csv "
 
@@ -83,6 +84,32 @@ START_TEST(options_come_back_and_rows_past_the_checkpoint_go)
 }
 END_TEST
 
+START_TEST(more_epochs_stretch_a_schedule_that_ends_with_the_run)
+{
+    run_train(0, MODEL WHOLE "--epochs 2 --optimizer 'adam schedule=cosine'");
+    run_train(0, MODEL PARTS "--epochs 2 --optimizer 'adam schedule=cosine'");
+    run_train(0, MODEL WHOLE "--epochs 5 --resume --optimizer 'adam schedule=cosine'");
+    const char *output = run_train(0, MODEL PARTS "--epochs 5 --resume");
+    HOLDS(output, "loaded     group \"default\": schedule changed from constant to cosine\n");
+    HOLDS(output, "optimizer  adam schedule=cosine total_steps=225\n");
+    ck_assert_double_eq(train_result(MODEL PARTS "--epochs 6 --resume", "test_loss"),
+                        train_result(MODEL WHOLE "--epochs 6 --resume", "test_loss"));
+    train_says(0, MODEL PARTS "--epochs 7 --resume", "total_steps=315\n");
+}
+END_TEST
+
+START_TEST(the_biases_schedule_stretches_too_and_a_given_end_stays)
+{
+    run_train(0, MODEL WHOLE "--epochs 1 --optimizer 'adam schedule=linear total_steps=45'");
+    train_says(0, MODEL WHOLE "--epochs 2 --resume", "adam schedule=linear total_steps=45\n");
+    run_train(0, MODEL PARTS "--epochs 1 --optimizer 'adam schedule=linear' --bias-optimizer sgd");
+    train_says(1, MODEL PARTS "--epochs 2 --resume", "--bias-optimizer");
+    const char *output = run_train(0, MODEL PARTS "--epochs 2 --resume --bias-optimizer sgd");
+    HOLDS(output, "optimizer  adam schedule=linear total_steps=90\n");
+    HOLDS(output, "biases     sgd schedule=linear total_steps=90\n");
+}
+END_TEST
+
 START_TEST(resuming_a_finished_run_gives_its_result_again)
 {
     const double loss = train_result(MODEL WHOLE "--epochs 2", "test_loss");
@@ -134,6 +161,8 @@ void add_tests(Suite *suite)
                         COUNT(signals));
     tcase_add_test(tests, ctrl_c_saves_in_the_middle_of_an_epoch);
     tcase_add_test(tests, options_come_back_and_rows_past_the_checkpoint_go);
+    tcase_add_test(tests, more_epochs_stretch_a_schedule_that_ends_with_the_run);
+    tcase_add_test(tests, the_biases_schedule_stretches_too_and_a_given_end_stays);
     tcase_add_test(tests, resuming_a_finished_run_gives_its_result_again);
     tcase_add_test(tests, a_refused_run_leaves_the_checkpoint_and_the_log);
     tcase_add_loop_test(add_data_case(suite, "rules", "large"), each_rule_ends_with_the_same_bits,
