@@ -39,6 +39,7 @@ def save_a_run(library, path):
     call("write", tensor, b"grad", (ctypes.c_float * 3)(1, 2, 3), size(3))
     call("step", opt)
     call("save", opt, bytes(path))
+    call("export", opt, bytes(path.with_name("model.safetensors")))
 
 
 old = arrays_of(Path(__file__).with_name("format1.safetensors"))
@@ -49,5 +50,7 @@ with tempfile.TemporaryDirectory() as folder:
     saved = Path(folder, "run.safetensors")
     save_a_run(ctypes.CDLL(sys.argv[1]), saved)
     new = arrays_of(saved)
+    exported = arrays_of(saved.with_name("model.safetensors"))
+assert exported == {"fc.weight": new["fc.weight"]}
 assert floats(new["fc.weight"]) == [-1, -2, -3] and new["fc.weight"]["shape"] == [1, 3]
 assert floats(new["talweg/state/param/fc.weight"]) == [-2, -4, -6]

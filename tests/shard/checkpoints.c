@@ -38,6 +38,19 @@ START_TEST(ranks_save_the_file_that_one_process_would)
 }
 END_TEST
 
+START_TEST(ranks_export_the_file_that_one_process_would)
+{
+    twins pair = new_twins("adamw lr=0.01 ema=0.5 param_dtype=bf16", WIDE);
+    take_steps(&pair, 2);
+    OK(talweg_export(pair.sharded, path_to("sharded")));
+    if (am_last()) {
+        OK(talweg_export(pair.alone, path_to("alone")));
+        assert_same_file(path_to("sharded"), path_to("alone"));
+    }
+    destroy_twins(pair);
+}
+END_TEST
+
 START_TEST(whole_tensors_are_saved_and_loaded_with_their_factors)
 {
     twins pair = new_twins("adafactor", "adamw");
@@ -125,6 +138,7 @@ void add_checkpoint_tests(Suite *suite)
 {
     TCase *tests = add_case(suite, "checkpoints", "");
     tcase_add_test(tests, ranks_save_the_file_that_one_process_would);
+    tcase_add_test(tests, ranks_export_the_file_that_one_process_would);
     tcase_add_test(add_case(suite, "factors", "slow"),
                    whole_tensors_are_saved_and_loaded_with_their_factors);
     tcase_add_test(tests, a_load_converts_formats_as_in_one_process);
