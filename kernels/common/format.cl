@@ -42,7 +42,7 @@ INLINE vec from_bf16(svec bits)
 INLINE svec high_half(uvec bits)
 {
     const EvenAndOdd x = {bits};
-    return WIDE(as_ushort)(x.halves[0] >> 16 | x.halves[1] & 0xFFFF0000);
+    return WIDE(as_ushort)(x.halves[0] >> 16 | (x.halves[1] & 0xFFFF0000));
 }
 #else
 INLINE vec from_bf16(svec bits)
@@ -102,8 +102,9 @@ INLINE svec to_f16_randomly(vec x, uvec noise)
     return to_f16(as_vec(as_uvec(rounded) | sign));
 }
 
-/* A q8 level is a bf16 without its last bits, so the coding runs on 16-bit lanes. */
-#define Q8_SHIFT (ushort)(Q8_DROPPED_BITS - 16)
+/* A q8 level is a bf16 without its last bits, so the coding runs on 16-bit lanes. NVIDIA's older
+ * compiler shifts those only by a vector. */
+#define Q8_SHIFT (svec)(Q8_DROPPED_BITS - 16)
 #define BF16_SIGN (ushort)0x8000
 
 INLINE ushort largest_lane(svec x)
@@ -118,7 +119,7 @@ INLINE vec from_q8(WIDE(uchar) codes, ushort base, uint format)
     const svec code = WIDE(convert_ushort)(codes);
     const svec steps = format == FORMAT_Q8 ? code & (ushort)(Q8_SIGN - 1) : code;
     const svec size = steps == (svec)0 ? (svec)0 : (steps + base) << Q8_SHIFT;
-    return from_bf16(format == FORMAT_Q8 ? size | code << 8 & BF16_SIGN : size);
+    return from_bf16(format == FORMAT_Q8 ? size | (code << (svec)8 & BF16_SIGN) : size);
 }
 
 /* Levels are the same in every block, so a moving base never rounds a value again. Below the
@@ -132,6 +133,6 @@ INLINE WIDE(uchar) to_q8(vec x, ushort *base, uint format, uvec noise)
     *base = max(largest_lane(level) - reach, 0);
     const svec steps = LARGER(level, (svec)*base) - *base;
     const svec least = level == (svec)0 ? (svec)0 : (svec)1;
-    return WIDE(convert_uchar)(format == FORMAT_Q8 ? steps | (rounded & BF16_SIGN) >> 8
+    return WIDE(convert_uchar)(format == FORMAT_Q8 ? steps | (rounded & BF16_SIGN) >> (svec)8
                                                    : LARGER(steps, least));
 }

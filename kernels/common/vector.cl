@@ -14,9 +14,14 @@
 
 #if !GPU && (defined __x86_64__ || defined __aarch64__)
 #define HAS_CACHE_HINTS 1
-#if __has_builtin(__builtin_reduce_or)
-#define CAN_REDUCE 1
+#define CAN_REDUCE __has_builtin(__builtin_reduce_or)
+#else
+#define HAS_CACHE_HINTS 0
+#define CAN_REDUCE 0
 #endif
+
+#ifndef PAIRED
+#define PAIRED 0
 #endif
 
 #define USUALLY(condition) __builtin_expect(condition, 1)
