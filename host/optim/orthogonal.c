@@ -1,18 +1,27 @@
+/* A Newton-Schulz iteration is X = Z X, with Z = a I + b R + c R^2 and R = X X^T. Each later R is
+ * Z R Z, so a round of several iterations can run on these small symmetric matrices alone, and then
+ * multiply X by the product of its Zs. This is Gram Newton-Schulz
+ * (dao-lab.ai/blog/2026/gram-newton-schulz). A tall X takes R = X^T X, and its Zs from the right.
+ */
 #include "optim/orthogonal.h"
 
 #include <stdlib.h>
 
 #include "base/number.h"
-#include "device/blas.h"
 
-/* Matrices of one shape, `stride` floats apart. They begin their buffer, since CLBlast's batched
- * product ignores the offset of a matrix that needs no padding. */
+/* A round magnifies the rounding errors of its first R, so it must be short. The first starts from
+ * the smallest eigenvalues, which those errors hurt most. */
+enum {
+    FIRST_ROUND = 2,
+    LATER_ROUNDS = 3
+};
+
+/* Matrices of one shape and group. */
 typedef struct {
-    cl_mem buffer;
-    size_t stride;
-    size_t rows, columns;
-    bool transposed;
-} matrices;
+    const tw_stage *stage;
+    size_t count;
+    float a, b, c;
+} matrix_batch;
 
 static int compare_shapes(const void *a, const void *b)
 {
@@ -32,58 +41,86 @@ void tw_sort_by_shape(tw_bank *bank)
     qsort(bank->tensors, bank->tensor_count, sizeof(talweg_tensor *), compare_shapes);
 }
 
-static matrices transposed(matrices m)
+static tw_matrices transposed(tw_matrices m)
 {
     m.transposed = true;
     return m;
 }
 
-/* c = alpha a b + beta c */
-static talweg_status multiply(talweg_device *device, size_t count, float alpha, matrices a,
-                              matrices b, float beta, matrices c)
+static tw_matrices squares_in(const matrix_batch *batch, unsigned work, size_t side)
 {
-    return TW_BLAS(CLBlastSgemmStridedBatched, CLBlastLayoutRowMajor,
-                   a.transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
-                   b.transposed ? CLBlastTransposeYes : CLBlastTransposeNo, c.rows, c.columns,
-                   a.transposed ? a.rows : a.columns, alpha, a.buffer, 0, a.columns, a.stride,
-                   b.buffer, 0, b.columns, b.stride, beta, c.buffer, 0, c.columns, c.stride, count,
-                   &device->queue, NULL);
+    return (tw_matrices){{batch->stage->work[work].handle}, side * side, side, side};
 }
 
-static talweg_status copy(talweg_device *device, talweg_view from, talweg_view to, size_t count)
+static talweg_status multiply(const matrix_batch *batch, tw_matrices out, tw_product product)
 {
-    return TW_CL(clEnqueueCopyBuffer, device->queue, from.buffer, to.buffer,
-                 from.offset * sizeof(float), to.offset * sizeof(float), count * sizeof(float), 0,
-                 NULL, NULL);
+    return tw_multiply_matrices(&batch->stage->multiplier, batch->count, out, product);
 }
 
-static talweg_status duplicate(talweg_device *device, size_t count, matrices from, matrices to)
+static talweg_status multiply_to_symmetric(const matrix_batch *batch, tw_matrices out,
+                                           tw_matrices a, tw_matrices b)
 {
-    return copy(device, (talweg_view){from.buffer}, (talweg_view){to.buffer}, count * from.stride);
+    return multiply(batch, out, (tw_product){a, b, .alpha = 1, .symmetric = true});
+}
+
+static talweg_status evaluate_polynomial(const matrix_batch *batch, tw_matrices z, tw_matrices r)
+{
+    return multiply(batch, z, (tw_product){r, r, r, batch->c, batch->b, batch->a, true});
+}
+
+static talweg_status run_round(const matrix_batch *batch, tw_matrices out, tw_matrices x,
+                               size_t steps)
+{
+    const bool tall = x.rows > x.columns;
+    const size_t side = tw_min(x.rows, x.columns);
+    const tw_matrices r = squares_in(batch, WORK_GRAM, side);
+    tw_matrices q = squares_in(batch, WORK_PRODUCT, side), z = q;
+    tw_matrices spare = squares_in(batch, WORK_SPARE, side);
+
+    TW_TRY(multiply_to_symmetric(batch, r, tall ? transposed(x) : x, tall ? x : transposed(x)));
+    TW_TRY(evaluate_polynomial(batch, z, r));
+    for (size_t step = 1; step < steps; step++) {
+        TW_TRY(multiply_to_symmetric(batch, spare, z, r));
+        TW_TRY(multiply_to_symmetric(batch, r, spare, z));
+        z = squares_in(batch, WORK_POLYNOMIAL, side);
+        TW_TRY(evaluate_polynomial(batch, z, r));
+        const tw_matrices old = q;
+        q = spare;
+        spare = old;
+        TW_TRY(multiply_to_symmetric(batch, q, z, old));
+    }
+    return multiply(batch, out, (tw_product){tall ? x : q, tall ? q : x, .alpha = 1});
+}
+
+/* Long rounds save a square matrix no work, so it takes the more accurate short ones. */
+static size_t round_length(tw_matrices x, size_t done, size_t steps)
+{
+    return x.rows == x.columns ? 1 : tw_min(done ? LATER_ROUNDS : FIRST_ROUND, steps - done);
+}
+
+/* Rounds go back and forth between `home` and a copy, and begin where they will end at home. */
+static talweg_status iterate(const matrix_batch *batch, tw_matrices home, size_t steps)
+{
+    tw_matrices places[] = {home, home};
+    places[1].first = (talweg_view){batch->stage->work[WORK_COPY].handle};
+    size_t rounds = 0;
+    for (size_t done = 0; done < steps; done += round_length(home, done, steps))
+        rounds++;
+    if (rounds % 2)
+        TW_TRY(tw_copy_bytes(batch->stage->bank.device, places[1].first.buffer, 0,
+                             home.first.buffer, home.first.offset * sizeof(float),
+                             batch->count * home.stride * sizeof(float)));
+    for (size_t done = 0; rounds > 0; rounds--) {
+        const size_t length = round_length(home, done, steps);
+        TW_TRY(run_round(batch, places[(rounds - 1) % 2], places[rounds % 2], length));
+        done += length;
+    }
+    return TALWEG_OK;
 }
 
 static float option(const tw_spec *spec, const char *name)
 {
     return (float)spec->values[tw_spec_index(spec, name)];
-}
-
-/* X = a X + (b G + c G G) X, where G is the smaller of X's two Gram matrices. */
-static talweg_status iterate(const tw_stage *stage, const tw_spec *spec, matrices x, size_t count)
-{
-    talweg_device *device = stage->bank.device;
-    const bool tall = x.rows > x.columns;
-    const size_t side = tall ? x.columns : x.rows;
-    const matrices old = {stage->work[WORK_COPY].handle, x.stride, x.rows, x.columns};
-    const matrices gram = {stage->work[WORK_GRAM].handle, side * side, side, side};
-    const matrices polynomial = {stage->work[WORK_POLYNOMIAL].handle, side * side, side, side};
-
-    TW_TRY(multiply(device, count, 1, tall ? transposed(x) : x, tall ? x : transposed(x), 0, gram));
-    TW_TRY(duplicate(device, count, gram, polynomial));
-    TW_TRY(multiply(device, count, option(spec, "ns_c"), gram, gram, option(spec, "ns_b"),
-                    polynomial));
-    TW_TRY(duplicate(device, count, x, old));
-    return multiply(device, count, 1, tall ? old : polynomial, tall ? polynomial : old,
-                    option(spec, "ns_a"), x);
 }
 
 static bool has_work(const TensorRow *row)
@@ -94,10 +131,11 @@ static bool has_work(const TensorRow *row)
 /* The number of tensors from `first` that go into one batch. */
 static size_t batch_size(const tw_bank *bank, size_t first)
 {
-    const size_t fitting =
-        tw_min(BATCH_ELEMENTS / bank->tensors[first]->scratch_size, BATCH_MATRICES);
-    const size_t most = tw_min(fitting, bank->tensor_count - first);
     const TensorRow *rows = &bank->rows[first];
+    const size_t side = tw_min(rows->row_count, rows->row_length);
+    const size_t fitting = tw_min(BATCH_ELEMENTS / bank->tensors[first]->scratch_size,
+                                  BATCH_GRAM_ELEMENTS / (side * side));
+    const size_t most = tw_min(fitting, bank->tensor_count - first);
     size_t count = 1;
     while (count < most && has_work(&rows[count]) && rows[count].count == rows->count &&
            rows[count].row_count == rows->row_count && rows[count].group == rows->group)
@@ -111,13 +149,13 @@ static talweg_status orthogonalise_batch(const tw_stage *stage, const tw_group *
     const tw_bank *bank = &stage->bank;
     const TensorRow *row = &bank->rows[first];
     const tw_spec *spec = &groups[row->group].spec;
-    const matrices x = {stage->work[WORK_MATRICES].handle, bank->tensors[first]->scratch_size,
-                        row->row_count, row->row_length};
-    const talweg_view home = {bank->scratch.handle, row->scratch}, work = {x.buffer};
-    TW_TRY(copy(bank->device, home, work, count * x.stride));
-    for (int step = (int)option(spec, "ns_steps"); step > 0; step--)
-        TW_TRY(iterate(stage, spec, x, count));
-    return copy(bank->device, work, home, count * x.stride);
+    const matrix_batch batch = {stage, count, option(spec, "ns_a"), option(spec, "ns_b"),
+                                option(spec, "ns_c")};
+    const tw_matrices home = {{bank->scratch.handle, row->scratch},
+                              bank->tensors[first]->scratch_size,
+                              row->row_count,
+                              row->row_length};
+    return iterate(&batch, home, (size_t)option(spec, "ns_steps"));
 }
 
 talweg_status tw_orthogonalise(const tw_stage *stage, const tw_group *groups)

@@ -7,7 +7,7 @@
 /* A batch is one matrix, or as many as stay within both of these. */
 enum {
     BATCH_ELEMENTS = 1 << 25,
-    BATCH_MATRICES = 1024
+    BATCH_GRAM_ELEMENTS = 1 << 23
 };
 
 /* Puts the tensors that can share a batch side by side, before their bank is allocated. */

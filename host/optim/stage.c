@@ -96,6 +96,7 @@ void tw_stage_destroy(tw_stage *stage)
     while (stage) {
         tw_stage *next = stage->next;
         tw_stage_forget_kernels(stage);
+        tw_multiplier_release(&stage->multiplier);
         for (size_t i = 0; i < WORK_COUNT; i++)
             tw_buffer_release(stage->bank.device, &stage->work[i]);
         tw_bank_release(&stage->bank);
@@ -147,6 +148,8 @@ talweg_status tw_stage_compile_step(tw_stage *stage)
 {
     for (tw_pass pass = 0; pass <= PASS_UPDATE; pass++)
         TW_TRY(tw_stage_compile(stage, pass));
+    if (stage->rule->driver == TALWEG_ORTHOGONAL && !stage->multiplier.kernel.handle)
+        return tw_multiplier_create(&stage->multiplier, stage->bank.device, stage->bank.profile);
     return TALWEG_OK;
 }
 

@@ -2,7 +2,7 @@
 #ifndef TW_OPTIM_STAGE_H
 #define TW_OPTIM_STAGE_H
 
-#include "device/kernel.h"
+#include "device/product.h"
 #include "optim/group.h"
 #include "store/bank.h"
 #include "store/share.h"
@@ -25,11 +25,12 @@ typedef enum {
 
 /* What a rule that needs whole tensors works in, beside its bank's scratch. */
 enum {
-    WORK_SUMS,     /* two for each tile */
-    WORK_MATRICES, /* this and the rest hold a batch on its way to orthogonal */
-    WORK_COPY,
-    WORK_GRAM,
+    WORK_SUMS, /* two for each tile */
+    WORK_COPY, /* of a batch on its way to orthogonal */
+    WORK_GRAM, /* this and the rest hold a square for each matrix of that batch */
     WORK_POLYNOMIAL,
+    WORK_PRODUCT,
+    WORK_SPARE,
     WORK_COUNT
 };
 
@@ -38,6 +39,7 @@ typedef struct tw_stage {
     tw_bank bank;
     const talweg_rule *rule;
     tw_kernel kernels[PASS_COUNT];
+    tw_multiplier multiplier;
     tw_buffer work[WORK_COUNT];
     size_t first_partial;
 } tw_stage;

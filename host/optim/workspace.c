@@ -21,9 +21,9 @@ static size_t scratch_size(const tw_stage *stage, const talweg_tensor *tensor)
 }
 
 /* Enough for any batch of matrices that have `total` elements, and at most `largest` each. */
-static uint64_t batch_bytes(uint64_t total, uint64_t largest)
+static uint64_t batch_bytes(uint64_t total, uint64_t largest, uint64_t limit)
 {
-    return sizeof(float) * tw_min(total, tw_max(largest, BATCH_ELEMENTS));
+    return sizeof(float) * tw_min(total, tw_max(largest, limit));
 }
 
 static sizes plan(const tw_stage *stage)
@@ -43,8 +43,9 @@ static sizes plan(const tw_stage *stage)
     sizes bytes = {.scratch = total * sizeof(float),
                    .work[WORK_SUMS] = 2 * stage->bank.tile_count * sizeof(cl_float4)};
     if (stage->rule->driver == TALWEG_ORTHOGONAL) {
-        bytes.work[WORK_MATRICES] = bytes.work[WORK_COPY] = batch_bytes(total, largest);
-        bytes.work[WORK_GRAM] = bytes.work[WORK_POLYNOMIAL] = batch_bytes(grams, largest_gram);
+        bytes.work[WORK_COPY] = batch_bytes(total, largest, BATCH_ELEMENTS);
+        for (size_t i = WORK_GRAM; i <= WORK_SPARE; i++)
+            bytes.work[i] = batch_bytes(grams, largest_gram, BATCH_GRAM_ELEMENTS);
     }
     return bytes;
 }

@@ -1,5 +1,5 @@
 /* The orthogonal driver. The first of the survey's pair goes to the scratch at a norm of 1, the
- * host has CLBlast make it orthogonal there, and the update is supplied with the result. */
+ * host has matrix products make it orthogonal there, and the update is supplied with the result. */
 
 INLINE global vec *matrix_at(const Tile *tile, uint i)
 {

@@ -6,4 +6,5 @@ set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu")
 add_test(NAME rules-tuning.more COMMAND test-rules-tuning)
 set_tests_properties(rules-tuning.more PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
 
+talweg_test(rules-muon SOURCES muon.c LIBRARIES PkgConfig::CLBlast)
 talweg_test(rules-manual SOURCES manual.c ONCE)

@@ -15,7 +15,7 @@ enum {
 static const char *const rules[] = {"lamb", "lars", "adafactor", "schedule_free_adamw", "muon"};
 
 enum {
-    RULES_WITHOUT_CLBLAST = 4
+    SMALL_RULES = 4 /* Muon's products take Oclgrind long, and muon.c has smaller ones */
 };
 
 static talweg_tensor *add_matrix(talweg_optimizer *opt, const char *name, size_t rows,
@@ -169,7 +169,6 @@ START_TEST(empty_matrices_take_a_step_beside_the_others)
 }
 END_TEST
 
-/* CLBlast takes another path for matrices that need no padding. */
 START_TEST(muon_gives_a_matrix_the_same_step_in_a_batch_as_alone)
 {
     const size_t shapes[][2] = {{32, 64}, {5, 3}, {64, 32}, {32, 64}, {5, 3},
@@ -400,13 +399,13 @@ static void add_rule_loops(TCase *tests, int first, int end)
 void add_whole_tensor_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "whole tensors", "small");
-    add_rule_loops(small, 0, RULES_WITHOUT_CLBLAST);
+    add_rule_loops(small, 0, SMALL_RULES);
     tcase_add_test(small, adafactor_holds_back_an_element_whose_square_overflows);
     tcase_add_test(small, adafactor_counts_coupled_decay_in_its_factors);
     tcase_add_test(small, selected_rows_keep_their_factors);
 
     TCase *tests = add_case(suite, "drivers", NULL);
-    add_rule_loops(tests, RULES_WITHOUT_CLBLAST, COUNT(rules));
+    add_rule_loops(tests, SMALL_RULES, COUNT(rules));
     tcase_add_loop_test(tests, bound_and_narrow_tensors_follow_the_plain_one, 0, COUNT(rules));
     tcase_add_test(tests, muon_gives_a_matrix_the_same_step_in_a_batch_as_alone);
     tcase_add_test(tests, muon_and_adamw_share_one_norm);

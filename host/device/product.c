@@ -1,0 +1,83 @@
+#include "device/product.h"
+
+#include <stdio.h>
+
+#include "base/number.h"
+#include "product/product.h"
+#include "talweg_kernels.h"
+
+/* For a work-group of `items` by `items`. */
+static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, size_t items)
+{
+    char definitions[128];
+    snprintf(definitions, sizeof definitions, "#define GPU %d\n#define WIDTH %d\n#define ITEMS %zu",
+             gpu, gpu ? 4 : 16, items);
+    const char *const fragments[] = {
+        definitions,
+        tw_source_common_tables,
+        tw_source_common_vector,
+        tw_source_product_product,
+        tw_source_product_tile,
+        gpu ? tw_source_product_gpu : tw_source_product_cpu,
+        NULL,
+    };
+    return tw_kernel_create(out, device, fragments, "multiply", items * items);
+}
+
+talweg_status tw_multiplier_create(tw_multiplier *out, talweg_device *device, tw_profile profile)
+{
+    *out = (tw_multiplier){device, .tile_rows = CPU_TILE_ROWS, .tile_columns = CPU_TILE_COLUMNS};
+    if (!profile.gpu)
+        return compile(&out->kernel, device, false, 1);
+    size_t items = 1;
+    while (4 * items * items <= profile.group_size)
+        items *= 2;
+    /* The kernel's registers may allow it a smaller work-group than the device's largest. */
+    for (;; items /= 2) {
+        out->tile_rows = out->tile_columns = items * GPU_ITEM_SIDE;
+        TW_TRY(compile(&out->kernel, device, true, items));
+        if (out->kernel.group_size == items * items)
+            return TALWEG_OK;
+        tw_kernel_release(&out->kernel);
+    }
+}
+
+void tw_multiplier_release(tw_multiplier *multiplier)
+{
+    tw_kernel_release(&multiplier->kernel);
+}
+
+static MatrixLayout layout_of(tw_matrices m)
+{
+    return (MatrixLayout){m.first.offset, m.stride, m.transposed ? 1 : m.columns,
+                          m.transposed ? m.columns : 1};
+}
+
+talweg_status tw_multiply_matrices(const tw_multiplier *multiplier, size_t count, tw_matrices out,
+                                   tw_product product)
+{
+    const Product described = {
+        .a = layout_of(product.a),
+        .b = layout_of(product.b),
+        .c = layout_of(product.c),
+        .out = layout_of(out),
+        .rows = out.rows,
+        .columns = out.columns,
+        .depth = product.a.transposed ? product.a.rows : product.a.columns,
+        .symmetric = product.symmetric,
+        .alpha = product.alpha,
+        .beta = product.beta,
+        .gamma = product.gamma,
+    };
+    const tw_argument arguments[] = {
+        TW_ARGUMENT(described),
+        TW_ARGUMENT(product.a.first.buffer),
+        TW_ARGUMENT(product.b.first.buffer),
+        TW_ARGUMENT(product.c.first.buffer),
+        TW_ARGUMENT(out.first.buffer),
+    };
+    const size_t tiles = tw_divide_up(out.rows, multiplier->tile_rows) *
+                         tw_divide_up(out.columns, multiplier->tile_columns);
+    return tw_kernel_launch(multiplier->device, &multiplier->kernel, count * tiles, arguments,
+                            TW_COUNT(arguments));
+}
