@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The slower checks: all of them, or those named as arguments.
+# The slower checks: all of them, those named as arguments, or "vendors PATTERN".
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
@@ -37,14 +37,12 @@ check_faults() {
     run_tests build --label-regex '^check$'
 }
 
-check_assembly() {
-    need clang-15 libclc-15 rocm-device-libs python3
-    configure build
-    build build --target gpu-variants
-    rm -rf build/gpu
-    mkdir build/gpu
-    TALWEG_PROFILE=gpu env -u TALWEG_DEVICE oclgrind build/tests/gpu-variants build/gpu >/dev/null
-    python3 -B tests/gpu/compile.py build/gpu/*.cl
+check_vendors() {
+    # Intel's compiler links the first two.
+    need libllvm14 libclang-cpp14 clang python3
+    scripts/vendors.sh
+    save_programs build gpu
+    python3 -B tests/gpu/vendors.py build/programs/gpu "$pattern"
 }
 
 # Oclgrind counts the tables for each work-item, where a GPU reads them once for a work-group. So two
@@ -76,7 +74,12 @@ check_rusticl() {
         run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes|shard\.3)\.gpu$'
 }
 
-parts=(sanitizers oclgrind faults assembly traffic limits rusticl)
+parts=(sanitizers oclgrind faults vendors traffic limits rusticl)
+pattern=
+if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
+    pattern=$2
+    set -- vendors
+fi
 for part in "${@:-${parts[@]}}"; do
     if [[ $(type -t "check_$part") != function ]]; then
         say "there is no check \"$part\" (checks: ${parts[*]})"

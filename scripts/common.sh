@@ -60,6 +60,16 @@ build() {
     cmake --build "$@" --parallel "$(nproc)" >&2
 }
 
+# save_programs FOLDER PROFILE writes the text of each built-in program to FOLDER/programs/PROFILE.
+save_programs() {
+    local programs=$1/programs/$2
+    configure "$1"
+    build "$1" --target gpu-variants
+    rm -rf "$programs"
+    mkdir -p "$programs"
+    TALWEG_PROFILE=$2 env -u TALWEG_DEVICE oclgrind "$1/tests/gpu-variants" "$programs" >/dev/null
+}
+
 # run_tests FOLDER [CTEST_ARGS]
 run_tests() {
     ctest --parallel "$(nproc)" --output-on-failure --no-tests=error --test-dir "$@"

@@ -24,6 +24,15 @@ say "warnings as errors"
 configure build/lint -DCMAKE_C_FLAGS=-Werror
 build build/lint
 
+# The library builds its kernels with warnings off. Wide vectors never cross an ABI in them.
+say "warnings in kernels"
+for profile in cpu gpu; do
+    save_programs build/lint "$profile"
+done
+find build/lint/programs -name '*.cl' -print0 |
+    xargs -0 -n 8 -P "$(nproc)" clang -fsyntax-only -O2 -cl-std=CL1.2 -D__OPENCL_VERSION__=120 \
+        -Wundef -Werror -Wno-psabi
+
 # One file to a process: given several, the analyser takes every va_list for uninitialised.
 say "clang-tidy"
 find "${folders[@]}" -name '*.c' -print0 |

@@ -17,7 +17,8 @@ class Ptx:
     label = re.compile(r"(\$?\w+):")
     branch = re.compile(r"(?P<conditional>@\S+\s+)?bra(?:\.uni)?\s+(?P<target>\S+);")
     end = re.compile(r"ret;")
-    access = re.compile(r"(?:ld|st)\.global\S*?(?:\.v(\d))?\.[a-z](\d+)\s")
+    # No pointer of ours is `restrict`, so a load marked .nc reads the compiler's own tables.
+    access = re.compile(r"(?:ld|st)\.global(?!\.nc)\S*?(?:\.v(\d))?\.[a-z](\d+)\s")
 
     @staticmethod
     def width(lanes, bits):
@@ -31,10 +32,15 @@ class Amd:
     label = re.compile(r"(\.LBB\w+):")
     branch = re.compile(r"s_(?:(?P<conditional>cbranch_\w+)|branch)\s+(?P<target>\S+)")
     end = re.compile(r"s_endpgm")
-    access = re.compile(r"(?:global|flat)_(?:load|store)_[us]?(byte|short|dword)(?:x(\d))?")
+    access = re.compile(
+        r"(?:global|flat)_(?:load|store)_(?:d16_)?(?:hi_)?"
+        r"(?:[us]?(byte|short|dword)(?:x(\d))?|[biu](\d+))"
+    )
 
     @staticmethod
-    def width(unit, count):
+    def width(unit, count, bits):
+        if bits:  # since gfx11
+            return int(bits) // 8
         return {"byte": 1, "short": 2, "dword": 4}[unit] * int(count or 1)
 
 

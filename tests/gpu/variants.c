@@ -52,16 +52,18 @@ static const step_variant special_rules[] = {
     {"lars", "lars", (4 + 4) + (4 + 8 + 8), .excess = 4},
     /* The factors and a second reading of each band, which a cache serves. */
     {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 16},
-    {"muon", "muon ns_steps=0", -1}, /* its products are CLBlast's */
+    {"muon", "muon ns_steps=0", -1}, /* its products are bound by arithmetic */
 };
 
 static const char *folder, *current;
 
-/* The dynamic linker prefers this definition to the OpenCL loader's. */
+/* The dynamic linker prefers these definitions to the OpenCL loader's. Saving the texts needs no
+ * kernel to be compiled, so an empty one stands in for them all. */
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                      const size_t *lengths, cl_int *errcode_ret)
 {
     static unsigned programs;
+    static const char *empty = "kernel void nothing(void) {}";
     if (folder) {
         char path[4096];
         snprintf(path, sizeof path, "%s/%02u-%s.cl", folder, programs++, current);
@@ -70,23 +72,25 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
             perror(path);
             exit(EXIT_FAILURE);
         }
+        strings = &empty;
     }
     __typeof__(clCreateProgramWithSource) *create;
     *(void **)&create = dlsym(RTLD_NEXT, "clCreateProgramWithSource");
     return create(context, count, strings, lengths, errcode_ret);
 }
 
-/* Saving the texts needs no kernel to run, and Oclgrind is slow. */
-cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
-                              const size_t *global_work_offset, const size_t *global_work_size,
-                              const size_t *local_work_size, cl_uint num_events_in_wait_list,
-                              const cl_event *event_wait_list, cl_event *event)
+cl_kernel clCreateKernel(cl_program program, const char *kernel_name, cl_int *errcode_ret)
 {
-    __typeof__(clEnqueueNDRangeKernel) *enqueue;
-    *(void **)&enqueue = dlsym(RTLD_NEXT, "clEnqueueNDRangeKernel");
-    return folder ? CL_SUCCESS
-                  : enqueue(command_queue, kernel, work_dim, global_work_offset, global_work_size,
-                            local_work_size, num_events_in_wait_list, event_wait_list, event);
+    __typeof__(clCreateKernel) *create;
+    *(void **)&create = dlsym(RTLD_NEXT, "clCreateKernel");
+    return create(program, folder ? "nothing" : kernel_name, errcode_ret);
+}
+
+cl_int clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_size, const void *arg_value)
+{
+    __typeof__(clSetKernelArg) *set;
+    *(void **)&set = dlsym(RTLD_NEXT, "clSetKernelArg");
+    return folder ? CL_SUCCESS : set(kernel, arg_index, arg_size, arg_value);
 }
 
 static bool bind_zeros(talweg_device *device, talweg_tensor *tensor, const char *role)

@@ -1,0 +1,130 @@
+"""vendors.py FOLDER [PATTERN] compiles the programs in FOLDER with each GPU vendor's compiler, and
+prints what their kernels take. PATTERN picks among names like "29-q8 nvidia-470".
+
+Every program must compile, keep to LIMITS, and move four elements at a time in its loops.
+"""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import compilers
+from assembly import Block, kernels_of, widths_in_loops
+from compilers import TARGETS, VENDORS, Usage
+
+
+@dataclass
+class Limit:
+    enforced: bool  # otherwise a kernel that breaks it is only counted
+    name: str
+    scope: str  # a pattern for "PROGRAM TARGET KERNEL"
+    holds: Callable[[Usage], bool]
+
+
+# The update of any rule that needs no whole tensor.
+ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ update_bank$"
+
+LIMITS = [
+    Limit(False, "no spills", "", lambda usage: usage.spilled == 0),
+    Limit(False, "96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda u: u.registers <= 96),
+    Limit(False, "SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
+]
+
+Q8_BASE = 2  # bytes, one for each 16 codes
+# These walk no tensor in a step or an iteration, or a vanishing part of one, or use local memory.
+NOT_STREAMING = {
+    *("clear", "decide", "gather", "sort_entries", "tally", "finish_factors"),
+    *("finish", "scatter", "shift_diagonal", "sum_columns"),
+    *("factor_block", "solve_panel", "solve_block", "multiply"),
+}
+# A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
+RAGGED = {"bound", "bound-bf16", "adafactor"}
+# And these look up each row as well.
+BY_ROWS = {"masked", "sparse", "sharded"}
+
+
+def access_fault(blocks: list[Block], variant: str) -> str | None:
+    wide = 8 if "f16" in variant else 16  # bytes
+
+    def is_narrow(width: int) -> bool:
+        return width < wide and not (width == Q8_BASE and "q8" in variant)
+
+    if variant in RAGGED:
+        blocks = [block for block in blocks if not any(map(is_narrow, block.widths))]
+    widths = widths_in_loops(blocks)
+    if variant not in BY_ROWS and any(map(is_narrow, widths)):
+        return f"its loop has accesses of {sorted(set(widths))} bytes"
+    return None if max(widths, default=0) >= wide else "it has no loop of wide accesses"
+
+
+@dataclass
+class Job:
+    source: Path
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.source.stem} {self.target}"
+
+    def output(self) -> Path:
+        """Named after all that goes into it, so that no program is compiled twice."""
+        inputs = [self.source, Path(compilers.__file__), *sorted(VENDORS.glob("*/stamp"))]
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, inputs))).hexdigest()
+        return self.source.parents[1] / "assembly" / f"{digest[:16]}.{self.target}.s"
+
+    def compile(self) -> str | None:
+        """Returns the compiler's complaint, if it has one."""
+        output = self.output()
+        if output.exists():
+            return None
+        output.parent.mkdir(exist_ok=True)
+        command = [sys.executable, "-B", compilers.__file__, self.target, self.source, output]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        return f"status {done.returncode}\n{done.stderr}" if done.returncode else None
+
+    def inspect(self) -> Iterator[str]:
+        """Prints a line for each kernel, and yields the faults."""
+        compiler, output = TARGETS[self.target], self.output().read_text()
+        usages = list(compiler.usages(output))
+        if not usages:
+            yield "no kernel was found"
+        for usage in usages:
+            name = f"{self} {usage.kernel}"
+            missed = [x for x in LIMITS if re.search(x.scope, name) and not x.holds(usage)]
+            print(
+                f"{self.source.stem:24} {self.target:12} {usage.kernel:18} {usage.registers:9}",
+                f"{usage.spilled:7} {usage.simd:4}  {', '.join(x.name for x in missed)}".rstrip(),
+            )
+            yield from (f"{usage.kernel} misses: {x.name}" for x in missed if x.enforced)
+        if compiler.syntax:
+            blocks = kernels_of(output, compiler.syntax)
+            for kernel in sorted({usage.kernel for usage in usages} - NOT_STREAMING):
+                if fault := access_fault(blocks[kernel], self.source.stem.partition("-")[2]):
+                    yield f"{kernel}: {fault} in {self.output()}"
+
+
+def main(folder: str, pattern: str = "") -> bool:
+    jobs = [
+        job
+        for source in sorted(Path(folder).glob("*.cl"))
+        for target, compiler in TARGETS.items()
+        if re.search(pattern, str(job := Job(source, target)))
+        and (compiler.has_fp64 or "fp64" not in source.stem)
+    ]
+    print(f"{'program':24} {'target':12} {'kernel':18} registers spilled SIMD  misses")
+    faults = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for job, complaint in zip(jobs, pool.map(Job.compile, jobs), strict=True):
+            found = [f"does not compile: {complaint}"] if complaint else job.inspect()
+            faults += [f"{job}: {fault}" for fault in found]
+    print(*faults, f"{len(jobs)} compilations, {len(faults)} faults", sep="\n")
+    return bool(faults) or not jobs
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
