@@ -1,4 +1,5 @@
 /* Any file loads or is refused as bad, a refusal changes nothing, and what loads can step. */
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -8,13 +9,18 @@
 #include "fuzz.h"
 
 static talweg_optimizer *opt;
-static char path[] = "/tmp/talweg-fuzz-XXXXXX";
+/* An input is read under two names, the second as an index, which may name the checkpoint "part".
+ */
+static char folder[] = "/tmp/talweg-fuzz-XXXXXX", path[64], index_path[64], part_path[64];
 static int descriptor;
 
 static void tear_down(void)
 {
     talweg_optimizer_destroy(opt);
     remove(path);
+    remove(index_path);
+    remove(part_path);
+    remove(folder);
 }
 
 static void set_up(void)
@@ -23,8 +29,13 @@ static void set_up(void)
     EXPECT(talweg_device_open(&device, NULL) == TALWEG_OK);
     EXPECT(create_zoo(&opt, device) == TALWEG_OK);
     talweg_device_close(device);
-    descriptor = mkstemp(path);
-    EXPECT(descriptor >= 0 && atexit(tear_down) == 0);
+    EXPECT(mkdtemp(folder) && atexit(tear_down) == 0);
+    snprintf(path, sizeof path, "%s/input", folder);
+    snprintf(index_path, sizeof index_path, "%s/input.index.json", folder);
+    snprintf(part_path, sizeof part_path, "%s/part", folder);
+    descriptor = open(path, O_WRONLY | O_CREAT, 0600);
+    EXPECT(descriptor >= 0 && link(path, index_path) == 0);
+    EXPECT(talweg_save(opt, part_path) == TALWEG_OK);
 }
 
 /* Of the spec, and of the tensors that a load reaches first and last. */
@@ -73,20 +84,29 @@ static void load(talweg_checkpoint *file, bool weights_alone)
         EXPECT(talweg_step(opt) == TALWEG_OK);
     else
         EXPECT(status == TALWEG_BAD_FILE && fingerprint() == before);
+    /* Otherwise a later step would return what there is to report of this one. */
+    talweg_wait(opt);
 }
 
-static void try_file(const void *data, size_t size)
+static void try_path(const char *name)
 {
-    EXPECT(pwrite(descriptor, data, size, 0) == (ssize_t)size && ftruncate(descriptor, size) == 0);
     talweg_checkpoint *file;
-    const talweg_status status = talweg_checkpoint_open(&file, path);
-    EXPECT(status == TALWEG_OK || status == TALWEG_BAD_FILE);
+    const talweg_status status = talweg_checkpoint_open(&file, name);
+    EXPECT(status == TALWEG_OK || status == TALWEG_BAD_FILE ||
+           (name == index_path && status == TALWEG_IO_ERROR));
     if (!file)
         return;
     inspect(file);
     load(file, false);
     load(file, true);
     talweg_checkpoint_close(file);
+}
+
+static void try_file(const void *data, size_t size)
+{
+    EXPECT(pwrite(descriptor, data, size, 0) == (ssize_t)size && ftruncate(descriptor, size) == 0);
+    try_path(path);
+    try_path(index_path);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
