@@ -15,7 +15,26 @@ enum {
 typedef struct {
     size_t count;
     tw_device_info devices[MAX_DEVICES];
+    talweg_status failure; /* of the last driver that was skipped */
+    char skipped[512];     /* which those were and why, as the end of a message */
 } device_list;
+
+static talweg_status find_flaw(const char **out, cl_device_id id)
+{
+    cl_bool available, has_compiler;
+    char language[256];
+    TW_TRY(TW_CL(clGetDeviceInfo, id, CL_DEVICE_AVAILABLE, sizeof available, &available, NULL));
+    TW_TRY(TW_CL(clGetDeviceInfo, id, CL_DEVICE_COMPILER_AVAILABLE, sizeof has_compiler,
+                 &has_compiler, NULL));
+    TW_TRY(TW_CL(clGetDeviceInfo, id, CL_DEVICE_OPENCL_C_VERSION, sizeof language, language, NULL));
+    /* The standard fixes the form: "OpenCL C major.minor", and then the vendor's words. */
+    const bool too_old = strncmp(language, "OpenCL C 1.2", strlen("OpenCL C 1.2")) < 0;
+    *out = !available      ? "is unavailable"
+           : !has_compiler ? "has no compiler"
+           : too_old       ? "lacks OpenCL C 1.2"
+                           : NULL;
+    return TALWEG_OK;
+}
 
 talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
 {
@@ -38,21 +57,37 @@ talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
     };
     for (size_t i = 0; i < TW_COUNT(queries); i++)
         TW_TRY(TW_CL(clGetDeviceInfo, id, queries[i].key, queries[i].size, queries[i].value, NULL));
+    TW_TRY(find_flaw(&out->flaw, id));
     return TW_CL(clGetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof out->platform, out->platform,
                  NULL);
 }
 
-static talweg_status list_platform(device_list *list, cl_platform_id platform)
+/* One broken driver must not hide the devices of the others. */
+static void skip(device_list *list, cl_platform_id platform, talweg_status failure)
+{
+    char name[128] = "";
+    clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL);
+    const size_t used = strlen(list->skipped);
+    snprintf(list->skipped + used, sizeof list->skipped - used, "; on the platform \"%s\", %s",
+             name, talweg_last_error());
+    list->failure = failure;
+}
+
+static void list_platform(device_list *list, cl_platform_id platform)
 {
     cl_device_id ids[MAX_DEVICES];
     cl_uint count = 0;
     const cl_int code = clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count);
-    if (code == CL_DEVICE_NOT_FOUND)
-        return TALWEG_OK;
-    TW_TRY(tw_cl_status(code, "clGetDeviceIDs"));
-    for (cl_uint i = 0; i < count && list->count < MAX_DEVICES; i++)
-        TW_TRY(tw_device_query(&list->devices[list->count++], ids[i]));
-    return TALWEG_OK;
+    if (code != CL_SUCCESS && code != CL_DEVICE_NOT_FOUND)
+        skip(list, platform, tw_cl_status(code, "clGetDeviceIDs"));
+    for (cl_uint i = 0; code == CL_SUCCESS && i < tw_min(count, MAX_DEVICES); i++) {
+        tw_device_info device;
+        const talweg_status status = tw_device_query(&device, ids[i]);
+        if (status != TALWEG_OK)
+            skip(list, platform, status);
+        else if (list->count < MAX_DEVICES)
+            list->devices[list->count++] = device;
+    }
 }
 
 static talweg_status list_platforms(device_list *list)
@@ -62,9 +97,11 @@ static talweg_status list_platforms(device_list *list)
     const cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
     if (code != CL_PLATFORM_NOT_FOUND_KHR)
         TW_TRY(tw_cl_status(code, "clGetPlatformIDs"));
-    list->count = 0;
+    *list = (device_list){0};
     for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
-        TW_TRY(list_platform(list, platforms[i]));
+        list_platform(list, platforms[i]);
+    if (list->count == 0 && list->failure != TALWEG_OK)
+        return TW_FAIL(list->failure, "no OpenCL device was found%s", list->skipped);
     if (list->count == 0)
         return TW_FAIL(TALWEG_NO_DEVICE,
                        "no OpenCL %s was found; install your GPU's OpenCL driver, or PoCL to run "
@@ -90,6 +127,18 @@ static const char *kind_of(const tw_device_info *device)
     return device->type & CL_DEVICE_TYPE_CPU ? "cpu" : "accelerator";
 }
 
+typedef struct {
+    char text[64];
+} remark;
+
+static remark flaw_of(const tw_device_info *device)
+{
+    remark out = {""};
+    if (device->flaw)
+        snprintf(out.text, sizeof out.text, " which %s", device->flaw);
+    return out;
+}
+
 /* A card with its own memory, then a built-in GPU, then anything else. */
 static int rank_of(const tw_device_info *device)
 {
@@ -113,6 +162,10 @@ static bool contains(const char *text, const char *part)
 static bool matches(const tw_device_info *device, size_t index, const char *selector)
 {
     const tw_word word = tw_word_of(selector);
+    if (device->flaw)
+        return false;
+    if (tw_word_is(word, "fp64"))
+        return device->fp64;
     if (tw_word_is(word, "gpu"))
         return device->type & CL_DEVICE_TYPE_GPU;
     if (tw_word_is(word, "cpu"))
@@ -162,11 +215,15 @@ talweg_status tw_device_choose(tw_device_info *out, const char *selector, size_t
         *out = *take_turn(&list, best, wanted, turn);
         return TALWEG_OK;
     }
-    tw_set_error("no OpenCL device matches %s\"%s\"; install its driver, or choose from:",
-                 selector ? "" : "TALWEG_DEVICE=", wanted);
+    if (!*wanted)
+        tw_set_error("no OpenCL device can be used; install another driver. There are:");
+    else
+        tw_set_error("no OpenCL device matches %s\"%s\"; install its driver, or choose from:",
+                     selector ? "" : "TALWEG_DEVICE=", wanted);
     for (size_t i = 0; i < list.count; i++)
-        tw_append_error("%s %zu: %s (%s)", i ? "," : "", i, list.devices[i].name,
-                        kind_of(&list.devices[i]));
+        tw_append_error("%s %zu: %s (%s)%s", i ? "," : "", i, list.devices[i].name,
+                        kind_of(&list.devices[i]), flaw_of(&list.devices[i]).text);
+    tw_append_error("%s", list.skipped);
     return TALWEG_NO_DEVICE;
 }
 
@@ -188,7 +245,7 @@ talweg_status talweg_device_describe(char *out, size_t size, size_t index)
         return TW_FAIL(TALWEG_NO_DEVICE, "there is no device %zu; the last is %zu", index,
                        list.count - 1);
     const tw_device_info *device = &list.devices[index];
-    snprintf(out, size, "%s (%s, %s, %s)", device->name, kind_of(device),
-             tw_format_bytes(device->memory).text, device->platform);
+    snprintf(out, size, "%s (%s, %s, %s)%s", device->name, kind_of(device),
+             tw_format_bytes(device->memory).text, device->platform, flaw_of(device).text);
     return TALWEG_OK;
 }

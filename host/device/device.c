@@ -84,6 +84,9 @@ talweg_status talweg_device_from_queue(talweg_device **out, cl_command_queue que
     TW_TRY(TW_CL(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
     tw_device_info info;
     TW_TRY(tw_device_query(&info, id));
+    if (info.flaw)
+        return TW_FAIL(TALWEG_NO_DEVICE, "%s %s; give a queue of another device", info.name,
+                       info.flaw);
     return open_device(out, &info, queue);
 }
 

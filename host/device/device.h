@@ -21,6 +21,7 @@ typedef struct {
     cl_ulong memory;
     cl_ulong max_allocation;
     size_t max_group_size;
+    const char *flaw; /* why Talweg cannot use it, as in "has no compiler"; else NULL */
 } tw_device_info;
 
 /* The head of a record that a higher layer leaves with the device, to be freed when it closes. */

@@ -1,1 +1,14 @@
+# A folder of drivers for the OpenCL loader: the mock, and PoCL.
+add_library(mock_gpu MODULE mock_gpu.c)
+target_compile_definitions(mock_gpu PRIVATE CL_TARGET_OPENCL_VERSION=120)
+target_compile_options(mock_gpu PRIVATE -Wno-unused-parameter)
+target_include_directories(mock_gpu PRIVATE ${OpenCL_INCLUDE_DIRS})
+set(vendors ${PROJECT_BINARY_DIR}/tests/vendors)
+file(GENERATE OUTPUT ${vendors}/mock.icd CONTENT "$<TARGET_FILE:mock_gpu>\n")
+if(EXISTS /etc/OpenCL/vendors/pocl.icd)
+  configure_file(/etc/OpenCL/vendors/pocl.icd ${vendors}/pocl.icd COPYONLY)
+endif()
+
 talweg_test(device SOURCES device.c ONCE)
+target_compile_definitions(test-device PRIVATE MOCK_VENDORS="${vendors}")
+add_dependencies(test-device mock_gpu)

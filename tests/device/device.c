@@ -126,6 +126,51 @@ START_TEST(two_devices_train_side_by_side)
 }
 END_TEST
 
+/* Puts the mock's GPU beside PoCL's CPUs. */
+static void see_gpu_that(const char *behaviour)
+{
+    setenv("OCL_ICD_VENDORS", MOCK_VENDORS, 1);
+    setenv("MOCK_GPU", behaviour, 1);
+}
+
+START_TEST(a_sound_gpu_comes_first_unless_fp64_is_asked_for)
+{
+    see_gpu_that("is sound");
+    talweg_device *device;
+    REFUSED(talweg_device_open(&device, NULL), TALWEG_DEVICE_ERROR, "clCreateContext");
+    assert_opens("fp64", "");
+}
+END_TEST
+
+static const struct {
+    const char *behaviour, *words;
+} broken_gpus[] = {
+    {"cannot be listed", "on the platform \"Mock\", clGetDeviceIDs failed"},
+    {"cannot be queried", "on the platform \"Mock\", clGetDeviceInfo failed"},
+    {"is unavailable", "Mock (gpu) which is unavailable"},
+    {"has no compiler", "Mock (gpu) which has no compiler"},
+    {"is old", "Mock (gpu) which lacks OpenCL C 1.2"},
+};
+
+START_TEST(a_broken_gpu_is_passed_over_and_named_if_nothing_else_fits)
+{
+    see_gpu_that(broken_gpus[_i].behaviour);
+    assert_opens(NULL, "");
+    talweg_device *device;
+    REFUSED(talweg_device_open(&device, "gpu"), TALWEG_NO_DEVICE, broken_gpus[_i].words);
+}
+END_TEST
+
+START_TEST(a_broken_gpu_on_its_own_is_named)
+{
+    see_gpu_that(broken_gpus[_i].behaviour);
+    setenv("OCL_ICD_VENDORS", MOCK_VENDORS "/mock.icd", 1);
+    talweg_device *device;
+    ck_assert_int_ne(talweg_device_open(&device, NULL), TALWEG_OK);
+    ck_assert_ptr_nonnull(strstr(talweg_last_error(), broken_gpus[_i].words));
+}
+END_TEST
+
 START_TEST(tuning_changes_only_what_it_names)
 {
     talweg_device *device = test_device();
@@ -173,6 +218,10 @@ void add_tests(Suite *suite)
     tcase_add_test(choice, devices_are_listed_in_the_order_of_their_indices);
     tcase_add_test(choice, threads_that_start_together_all_see_the_devices);
     tcase_add_test(choice, two_devices_train_side_by_side);
+    tcase_add_test(choice, a_sound_gpu_comes_first_unless_fp64_is_asked_for);
+    tcase_add_loop_test(choice, a_broken_gpu_is_passed_over_and_named_if_nothing_else_fits, 0,
+                        COUNT(broken_gpus));
+    tcase_add_loop_test(choice, a_broken_gpu_on_its_own_is_named, 0, COUNT(broken_gpus));
 
     TCase *tuning = add_case(suite, "tuning", "pocl");
     tcase_add_checked_fixture(tuning, see_only_pocl, NULL);
