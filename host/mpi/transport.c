@@ -1,5 +1,7 @@
 /* All of libtalweg_mpi: MPI's collectives as a transport. A channel is a communicator's integer
  * handle, so opening one allocates nothing that could fail on one rank alone. */
+#include <stdatomic.h>
+
 #include <talweg/mpi.h>
 
 static const char *failure_of(int code)
@@ -11,18 +13,42 @@ static const char *failure_of(int code)
     return MPI_Error_string(code, text, &length) == MPI_SUCCESS ? text : "MPI failed";
 }
 
-/* Any other call of MPI would end the process then. */
-static const char *check_running(void)
+/* Threads that are in MPI on Talweg's behalf. */
+static atomic_int callers;
+
+/* Says why this thread may not call MPI now. The queries that it makes are always allowed, and any
+ * other call would end the process or corrupt MPI's state. */
+static const char *enter(void)
 {
-    int initialized, finalized;
+    int initialized, finalized, level, is_main;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
     if (!initialized)
         return "MPI is not running; call MPI_Init first";
-    return finalized ? "MPI_Finalize has been called" : NULL;
+    if (finalized)
+        return "MPI_Finalize has been called";
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    if (level < MPI_THREAD_SERIALIZED && !is_main)
+        return "only the thread that started MPI may use it; call Talweg from that thread, or ask "
+               "MPI_Init_thread for MPI_THREAD_SERIALIZED";
+    if (callers++ > 0 && level < MPI_THREAD_MULTIPLE) {
+        callers--;
+        return "another thread is in MPI; take turns, or ask MPI_Init_thread for "
+               "MPI_THREAD_MULTIPLE";
+    }
+    return NULL;
 }
 
-#define CALL(call) (check_running() ? check_running() : failure_of(call))
+static const char *leave(const char *failure)
+{
+    callers--;
+    return failure;
+}
+
+static _Thread_local const char *refusal;
+#define GUARDED(failure) ((refusal = enter()) ? refusal : leave(failure))
+#define CALL(call) GUARDED(failure_of(call))
 
 static MPI_Comm comm_of(uintptr_t channel)
 {
@@ -41,13 +67,13 @@ static int find_place(talweg_place *place, MPI_Comm comm)
     return MPI_Comm_free(&node);
 }
 
-static const char *open_channel(uintptr_t *channel, talweg_place *place, void *source)
+static const char *duplicate(uintptr_t *channel, talweg_place *place, MPI_Comm given)
 {
-    MPI_Comm given = *(MPI_Comm *)source, own;
+    MPI_Comm own;
     if (given == MPI_COMM_NULL)
         return "the communicator is MPI_COMM_NULL";
     int is_inter = 0;
-    const char *failure = CALL(MPI_Comm_test_inter(given, &is_inter));
+    const char *failure = failure_of(MPI_Comm_test_inter(given, &is_inter));
     if (is_inter)
         return "the communicator links two groups; join them with MPI_Intercomm_merge";
     if (failure || (failure = failure_of(MPI_Comm_dup(given, &own))))
@@ -61,12 +87,17 @@ static const char *open_channel(uintptr_t *channel, talweg_place *place, void *s
     return failure;
 }
 
+static const char *open_channel(uintptr_t *channel, talweg_place *place, void *source)
+{
+    return GUARDED(duplicate(channel, place, *(MPI_Comm *)source));
+}
+
 static void close_channel(uintptr_t channel)
 {
-    if (check_running())
+    if (enter())
         return;
     MPI_Comm own = comm_of(channel);
-    MPI_Comm_free(&own);
+    leave(failure_of(MPI_Comm_free(&own)));
 }
 
 static const char *broadcast(uintptr_t channel, void *data, int bytes, int root)

@@ -1,5 +1,6 @@
 /* Data-parallel training over MPI, one process a device. Link libtalweg_mpi. Both calls are
- * collective, and shard.h says which others then are. */
+ * collective, and shard.h says which others then are. A collective call from a thread that MPI's
+ * thread level does not allow is refused. */
 #ifndef TALWEG_MPI_H
 #define TALWEG_MPI_H
 

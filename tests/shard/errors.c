@@ -1,5 +1,6 @@
 /* What goes wrong on one rank is an error on all. A hang would end in ctest's timeout. */
 #include <stdio.h>
+#include <threads.h>
 
 #include "shard/parts.h"
 #include "shard/spy.h"
@@ -159,6 +160,73 @@ START_TEST(a_file_that_fails_one_rank_fails_all)
 }
 END_TEST
 
+static char thread_error[512];
+
+static int join_here(void *opt)
+{
+    const talweg_status status = talweg_mpi_join(opt, MPI_COMM_WORLD, NULL);
+    snprintf(thread_error, sizeof thread_error, "%s", status ? talweg_last_error() : "");
+    return (int)status;
+}
+
+static int step_here(void *opt)
+{
+    const talweg_status status = talweg_step(opt);
+    snprintf(thread_error, sizeof thread_error, "%s", status ? talweg_last_error() : "");
+    return (int)status;
+}
+
+static int in_another_thread(thrd_start_t function, talweg_optimizer *opt)
+{
+    thrd_t thread;
+    int status = -1;
+    if (thrd_create(&thread, function, opt) == thrd_success)
+        thrd_join(thread, &status);
+    return status;
+}
+
+START_TEST(a_thread_that_mpi_does_not_allow_is_refused)
+{
+    twins pair = new_twins("adamw", NULL);
+    ck_assert_int_eq(in_another_thread(step_here, pair.sharded), TALWEG_IO_ERROR);
+    ck_assert_ptr_nonnull(strstr(thread_error, "MPI_THREAD_SERIALIZED"));
+    take_steps(&pair, 1);
+    ASSERT_TWINS(pair, 0);
+    destroy_twins(pair);
+}
+END_TEST
+
+/* While this is set, MPI claims MPI_THREAD_SERIALIZED, and another thread tries to join it in the
+ * middle of the next join. */
+static talweg_optimizer *intruder;
+
+int MPI_Query_thread(int *level)
+{
+    *level = MPI_THREAD_SERIALIZED;
+    return intruder ? MPI_SUCCESS : PMPI_Query_thread(level);
+}
+
+int MPI_Comm_test_inter(MPI_Comm comm, int *is_inter)
+{
+    int is_main;
+    MPI_Is_thread_main(&is_main);
+    if (intruder && is_main)
+        in_another_thread(join_here, intruder);
+    return PMPI_Comm_test_inter(comm, is_inter);
+}
+
+START_TEST(serialized_threads_may_take_turns_but_not_overlap)
+{
+    intruder = new_optimizer("adamw");
+    talweg_optimizer *first = new_joined("adamw");
+    ck_assert_ptr_nonnull(strstr(thread_error, "MPI_THREAD_MULTIPLE"));
+    ck_assert_int_eq(in_another_thread(join_here, intruder), TALWEG_OK);
+    talweg_optimizer_destroy(first);
+    talweg_optimizer_destroy(intruder);
+    intruder = NULL;
+}
+END_TEST
+
 void add_error_tests(Suite *suite)
 {
     TCase *tests = add_case(suite, "errors", "");
@@ -171,4 +239,6 @@ void add_error_tests(Suite *suite)
     tcase_add_test(tests, what_cannot_be_sharded_is_refused_by_name);
     tcase_add_test(tests, a_step_that_breaks_off_is_never_saved_and_a_load_recovers);
     tcase_add_test(tests, a_file_that_fails_one_rank_fails_all);
+    tcase_add_test(tests, a_thread_that_mpi_does_not_allow_is_refused);
+    tcase_add_test(tests, serialized_threads_may_take_turns_but_not_overlap);
 }
