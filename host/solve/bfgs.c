@@ -56,7 +56,7 @@ static talweg_status learn(talweg_solver *solver)
     const tw_space *space = &solver->space;
     const tw_point *current = &solver->current, *old = &solver->trial;
     const double s_unit = tw_unit_of(current->distance);
-    const double y_unit = tw_unit_of(fmax(current->peak, old->peak));
+    const double y_unit = tw_unit_of(fmax(current->norm, old->norm));
     const tw_buffer s = old->x, y = old->gradient;
     tw_sums change;
     TW_TRY(tw_combine(NULL, space, s, TW_TERM(1 / s_unit, current->x), TW_TERM(-1 / s_unit, old->x),

@@ -161,7 +161,7 @@ static talweg_point_kind kind_of(const lanczos *run)
         (solver->report.outcome != TALWEG_PRECISION_LIMIT || solver->suspect))
         return TALWEG_NOT_STATIONARY;
     if (run->steps == 0) /* the bounds hold every unknown */
-        return solver->current.peak == 0 ? TALWEG_MINIMUM : TALWEG_UNDECIDED;
+        return solver->current.norm == 0 ? TALWEG_MINIMUM : TALWEG_UNDECIDED;
 
     /* The estimates lie inside the spectrum, so they prove a saddle before they settle. */
     const double margin = margin_of(run);

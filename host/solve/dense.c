@@ -1,17 +1,7 @@
-/* Three CLBlast routines do all the heavy work, since each one more takes seconds to compile. */
 #include "solve/dense.h"
 
-#include "device/blas.h"
-
-/* CLBlast indexes with int. */
+/* The kernels index a matrix with 32 bits. */
 static const size_t max_order = 46340;
-
-/* Calls a routine in the space's precision. C converts the scalars. */
-#define BLAS(space, routine, ...)                                                                  \
-    ((space)->fp64 ? TW_BLAS(CLBlastD##routine, CLBlastLayoutRowMajor, __VA_ARGS__,                \
-                             &(space)->device->queue, NULL)                                        \
-                   : TW_BLAS(CLBlastS##routine, CLBlastLayoutRowMajor, __VA_ARGS__,                \
-                             &(space)->device->queue, NULL))
 
 talweg_status tw_matrices_plan(uint64_t *bytes, const talweg_solver *solver, size_t count)
 {
@@ -44,18 +34,14 @@ talweg_status tw_matrix_shift(const tw_space *space, tw_buffer out, tw_term matr
 talweg_status tw_matrix_apply(const tw_space *space, tw_buffer out, tw_term matrix,
                               tw_buffer vector)
 {
-    const size_t n = space->size;
-    /* GEMV reads its output even with beta 0. */
-    TW_TRY(tw_assign(space, out, TW_NO_TERM));
-    return BLAS(space, gemv, CLBlastTransposeNo, n, n, matrix.weight, matrix.vector.handle, 0, n,
-                vector.handle, 0, 1, 0, out.handle, 0, 1);
+    return TW_LAUNCH(space, TW_MULTIPLY_ROWS, space->size, TW_BUFFER(out), TW_BUFFER(matrix.vector),
+                     TW_UINT(space->size), TW_REAL(space, matrix.weight), TW_BUFFER(vector));
 }
 
 talweg_status tw_matrix_add_outer(const tw_space *space, tw_buffer matrix, tw_buffer u, tw_buffer v)
 {
-    const size_t n = space->size;
-    TW_TRY(BLAS(space, ger, n, n, 1, u.handle, 0, 1, v.handle, 0, 1, matrix.handle, 0, n));
-    return BLAS(space, ger, n, n, 1, v.handle, 0, 1, u.handle, 0, 1, matrix.handle, 0, n);
+    return TW_LAUNCH(space, TW_ADD_OUTER, space->size, TW_BUFFER(matrix), TW_UINT(space->size),
+                     TW_BUFFER(u), TW_BUFFER(v));
 }
 
 static size_t block_width(const tw_space *space, size_t corner)
@@ -66,12 +52,12 @@ static size_t block_width(const tw_space *space, size_t corner)
 /* One block of columns, from those to its left. */
 static talweg_status factor_columns(const tw_space *space, tw_buffer matrix, size_t corner)
 {
-    const size_t n = space->size, width = block_width(space, corner), rows = corner * n;
-    cl_mem l = matrix.handle;
-    if (corner > 0)
-        TW_TRY(BLAS(space, gemm, CLBlastTransposeNo, CLBlastTransposeYes, n - corner, width, corner,
-                    -1, l, rows, n, l, rows, n, 1, l, rows + corner, n));
+    const size_t n = space->size, width = block_width(space, corner);
+    const size_t patches =
+        tw_divide_up(n - corner, TW_DENSE_PATCH) * (TW_DENSE_BLOCK / TW_DENSE_PATCH);
     const tw_argument block[] = {TW_BUFFER(matrix), TW_UINT(n), TW_UINT(corner), TW_UINT(width)};
+    if (corner > 0)
+        TW_TRY(tw_space_launch(space, TW_UPDATE_PANEL, patches, block, TW_COUNT(block)));
     TW_TRY(tw_space_launch(space, TW_FACTOR_BLOCK, 1, block, TW_COUNT(block)));
     return tw_space_launch(space, TW_SOLVE_PANEL, n - corner - width, block, TW_COUNT(block));
 }
@@ -80,17 +66,12 @@ static talweg_status factor_columns(const tw_space *space, tw_buffer matrix, siz
 static talweg_status substitute(const tw_space *space, tw_buffer matrix, tw_buffer vector,
                                 size_t corner, bool transposed)
 {
-    const size_t n = space->size, width = block_width(space, corner), end = corner + width;
-    cl_mem l = matrix.handle, v = vector.handle;
-    TW_TRY(TW_LAUNCH(space, TW_SOLVE_BLOCK, 1, TW_BUFFER(matrix), TW_UINT(n), TW_UINT(corner),
-                     TW_UINT(width), TW_BUFFER(vector), TW_UINT(transposed)));
-    if (transposed && corner > 0)
-        return BLAS(space, gemv, CLBlastTransposeYes, width, corner, -1, l, corner * n, n, v,
-                    corner, 1, 1, v, 0, 1);
-    if (!transposed && end < n)
-        return BLAS(space, gemv, CLBlastTransposeNo, n - end, width, -1, l, end * n + corner, n, v,
-                    corner, 1, 1, v, end, 1);
-    return TALWEG_OK;
+    const size_t n = space->size, width = block_width(space, corner);
+    const tw_argument block[] = {TW_BUFFER(matrix), TW_UINT(n),        TW_UINT(corner),
+                                 TW_UINT(width),    TW_BUFFER(vector), TW_UINT(transposed)};
+    TW_TRY(tw_space_launch(space, TW_SOLVE_BLOCK, 1, block, TW_COUNT(block)));
+    return tw_space_launch(space, TW_ELIMINATE_BLOCK, transposed ? corner : n - corner - width,
+                           block, TW_COUNT(block));
 }
 
 talweg_status tw_matrix_solve(const tw_space *space, tw_buffer matrix, tw_buffer vector)

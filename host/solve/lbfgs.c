@@ -187,7 +187,7 @@ static talweg_status learn(talweg_solver *solver)
     const tw_point *current = &solver->current, *old = &solver->trial;
     pair_products *newest = claim_slot(lbfgs, !solver->informed);
     newest->s_unit = tw_unit_of(current->distance);
-    newest->y_unit = tw_unit_of(fmax(current->peak, old->peak));
+    newest->y_unit = tw_unit_of(fmax(current->norm, old->norm));
 
     for (size_t i = 0; i < lbfgs->part_count; i++) {
         const pair_ring ring = ring_of_part(lbfgs, i);

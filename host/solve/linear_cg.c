@@ -19,7 +19,7 @@ static talweg_status check_residual(talweg_solver *solver)
     TW_TRY(tw_combine(&residual, space, current->gradient, TW_TERM(1, image), TW_TERM(-1, rhs),
                       TW_TERM(1, current->x)));
     current->value = residual.product - quadratic.product / 2;
-    current->norm = current->peak = residual.peak;
+    current->norm = residual.peak;
     solver->informed = false;
     return TALWEG_OK;
 }
@@ -46,7 +46,7 @@ static talweg_status take_step(talweg_solver *solver, tw_krylov *cg)
     cg->change = 0;
     TW_TRY(tw_krylov_advance(cg, &solver->space, tw_krylov_best_step(cg), true));
     current->value += cg->change;
-    current->norm = current->peak = cg->residual_peak;
+    current->norm = cg->residual_peak;
     current->size = cg->solution_peak;
     return TALWEG_OK;
 }

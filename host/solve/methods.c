@@ -10,8 +10,8 @@ static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,   
 static const talweg_option common_options[] = {
     {"dtype", TALWEG_CHOICE, 0, NULL, "the precision of every vector", "fp32 fp64"},
     {"gtol", TALWEG_NUMBER, TW_AUTO, "[0, inf)",
-     "converged once no element of the gradient is larger; auto is 1e-5, or less if the gradient "
-     "starts below 1",
+     "converged once no element of the gradient is larger; auto is 1e-5, or less where the "
+     "function's scale calls for it",
      "auto"},
     {"rtol", TALWEG_NUMBER, 0, "[0, 1)",
      "converged too once the gradient is this share of the first, or of linear-cg's rhs"},

@@ -52,7 +52,7 @@ static talweg_status propose(proposal *out, talweg_solver *solver, double radius
     const tw_point *current = &solver->current;
     tw_krylov cg;
     TW_TRY(tw_assign(space, solver->work[0], TW_TERM(1, current->gradient)));
-    TW_TRY(begin_krylov(&cg, solver, current->peak));
+    TW_TRY(begin_krylov(&cg, solver, current->norm));
     /* Asking more as the gradient falls makes the convergence superlinear. */
     const double forcing =
         fmax(fmin(0.1, sqrt(current->norm / solver->start.norm)), space->epsilon);
@@ -173,7 +173,6 @@ static talweg_status escape(bool *moved, talweg_solver *solver)
     if (*moved) {
         tw_accept(solver);
         solver->informed = solver->plunged = false;
-        solver->start.norm = fmax(solver->start.norm, current->norm);
     }
     return TALWEG_OK;
 }

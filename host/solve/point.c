@@ -90,7 +90,6 @@ talweg_status tw_measure(tw_point *point, talweg_solver *solver, tw_buffer direc
     TW_TRY(tw_space_collect(&row, space, 1, 2));
     const double poison = row[1]; /* 0, or NaN if the gradient is not finite */
     point->slope = row[0] + poison;
-    point->peak = row[2];
     point->norm = row[3];
     return TALWEG_OK;
 }

@@ -12,7 +12,7 @@ talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind
 talweg_status tw_place(talweg_solver *solver, tw_buffer direction, double step);
 /* The same, for a method's own pass that has placed it. */
 talweg_status tw_note_placement(talweg_solver *solver, double step);
-/* Fills in the point's norms, and its slope along `direction`, which may be absent. */
+/* Fills in the point's norm, and its slope along `direction`, which may be absent. */
 talweg_status tw_measure(tw_point *point, talweg_solver *solver, tw_buffer direction);
 /* Calls the objective and measures. Unless all is finite, the value becomes +INFINITY. */
 talweg_status tw_evaluate(tw_point *point, talweg_solver *solver, tw_buffer direction);

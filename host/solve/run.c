@@ -1,5 +1,5 @@
 /* The loop that every method shares: the start, the iterations, and how a solve ends. */
-#include "solve/point.h"
+#include "solve/probe.h"
 
 /* Iterations that lower neither the value nor the gradient before they count as rounding. */
 static const unsigned max_idle = 50;
@@ -52,15 +52,26 @@ talweg_status tw_solver_begin(talweg_solver *solver)
     solver->lowest_value = current->value;
     solver->lowest_norm = current->norm;
     solver->idle = 0;
+    solver->gtol_ceiling = INFINITY;
     solver->started = true;
     return TALWEG_OK;
 }
 
+static bool is_automatic(const talweg_solver *solver)
+{
+    return tw_solver_option(solver, "gtol") == TW_AUTO;
+}
+
+static double automatic_gtol(const talweg_solver *solver)
+{
+    return TW_AUTO_GTOL * fmin(1, solver->start.norm);
+}
+
 double tw_solver_tolerance(const talweg_solver *solver)
 {
-    const double gtol = tw_solver_option(solver, "gtol"), first = solver->start.norm;
-    return fmax(gtol == TW_AUTO ? TW_AUTO_GTOL * fmin(1, first) : gtol,
-                tw_solver_option(solver, "rtol") * first);
+    const double gtol = is_automatic(solver) ? fmin(automatic_gtol(solver), solver->gtol_ceiling)
+                                             : tw_solver_option(solver, "gtol");
+    return fmax(gtol, tw_solver_option(solver, "rtol") * solver->start.norm);
 }
 
 static bool is_stationary(const talweg_solver *solver)
@@ -71,8 +82,40 @@ static bool is_stationary(const talweg_solver *solver)
 /* gtol=auto asks more of a small first gradient, which may only mean a start near the minimum. */
 static bool is_good_enough(const talweg_solver *solver)
 {
-    return is_stationary(solver) || (tw_solver_option(solver, "gtol") == TW_AUTO &&
-                                     solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
+    return is_stationary(solver) ||
+           (is_automatic(solver) && solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
+}
+
+/* A tolerance that the caller chose is the caller's test. Ours is a guess at the problem's scale.
+ */
+static bool needs_probe(const talweg_solver *solver)
+{
+    const double rtol = tw_solver_option(solver, "rtol");
+    return is_automatic(solver) && solver->method != &tw_linear_cg &&
+           !(rtol > 0 && solver->current.norm <= rtol * solver->start.norm);
+}
+
+/* Looks for a way down from a point whose gradient is small enough. */
+static talweg_status challenge(bool *moved, talweg_solver *solver)
+{
+    if (solver->method->escape)
+        TW_TRY(solver->method->escape(moved, solver));
+    if (!*moved && needs_probe(solver)) {
+        const double before = solver->current.value;
+        TW_TRY(tw_probe(moved, solver, automatic_gtol(solver)));
+        /* The slope of that move is one that matters, so the tolerance must lie well below it. */
+        const double slope = (before - solver->current.value) / solver->current.distance;
+        if (*moved)
+            solver->gtol_ceiling = fmin(solver->gtol_ceiling, slope / 1000);
+    }
+    if (*moved) /* the gradient at a saddle says nothing of the function's scale */
+        solver->start.norm = fmax(solver->start.norm, solver->current.norm);
+    return TALWEG_OK;
+}
+
+static bool is_at_limit(const talweg_solver *solver)
+{
+    return (double)solver->report.iterations >= tw_solver_option(solver, "max_iterations");
 }
 
 static void note_move(talweg_solver *solver)
@@ -83,19 +126,17 @@ static void note_move(talweg_solver *solver)
     solver->idle = better ? 0 : solver->idle + 1;
     solver->lowest_value = fmin(solver->lowest_value, current->value);
     solver->lowest_norm = fmin(solver->lowest_norm, current->norm);
-    solver->report.iterations++;
+    solver->report.iterations += !is_at_limit(solver); /* a challenge is made at the limit too */
 }
 
 /* The outcome that needs no further work, if there is one. */
 static talweg_outcome judge(const talweg_solver *solver)
 {
-    const bool last =
-        (double)solver->report.iterations >= tw_solver_option(solver, "max_iterations");
     if (tw_has_run_off(solver, &solver->current))
         return TALWEG_UNBOUNDED;
-    if (is_stationary(solver) && (last || !solver->method->escape))
-        return TALWEG_CONVERGED;
-    return last ? TALWEG_ITERATION_LIMIT : TALWEG_RUNNING;
+    if (is_stationary(solver))
+        return solver->method->escape || needs_probe(solver) ? TALWEG_RUNNING : TALWEG_CONVERGED;
+    return is_at_limit(solver) ? TALWEG_ITERATION_LIMIT : TALWEG_RUNNING;
 }
 
 static talweg_status advance(talweg_solver *solver)
@@ -106,22 +147,28 @@ static talweg_status advance(talweg_solver *solver)
     if (*outcome != TALWEG_RUNNING)
         return TALWEG_OK;
 
-    const tw_method *method = solver->method;
+    const bool last = is_at_limit(solver);
     solver->finite_trials = 0;
     solver->suspect = solver->plunged = false;
     bool moved = false;
     if (!is_stationary(solver) && solver->idle < max_idle)
-        TW_TRY(method->iterate(&moved, solver));
+        TW_TRY(solver->method->iterate(&moved, solver));
     const bool settled = !moved && is_good_enough(solver);
-    if (settled && method->escape)
-        TW_TRY(method->escape(&moved, solver));
+    if (settled)
+        TW_TRY(challenge(&moved, solver));
 
     if (moved)
         note_move(solver);
     if (solver->plunged)
         *outcome = TALWEG_UNBOUNDED;
+    else if (moved)
+        *outcome = judge(solver);
+    else if (settled && (is_stationary(solver) || solver->current.norm <= solver->gtol_ceiling))
+        *outcome = TALWEG_CONVERGED;
     else
-        *outcome = moved ? judge(solver) : settled ? TALWEG_CONVERGED : TALWEG_PRECISION_LIMIT;
+        *outcome = TALWEG_PRECISION_LIMIT;
+    if (last && *outcome == TALWEG_RUNNING)
+        *outcome = TALWEG_ITERATION_LIMIT;
     return TALWEG_OK;
 }
 

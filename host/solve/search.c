@@ -138,9 +138,9 @@ static talweg_status search_and_move(bool *moved, talweg_solver *solver)
 static talweg_status aim_steepest(talweg_solver *solver)
 {
     const tw_point *current = &solver->current;
-    const double unit = tw_unit_of(current->peak);
+    const double unit = tw_unit_of(current->norm);
     TW_TRY(tw_assign(&solver->space, solver->direction, TW_TERM(-1 / unit, current->gradient)));
-    return tw_place(solver, solver->direction, unit / current->peak / 2);
+    return tw_place(solver, solver->direction, unit / current->norm / 2);
 }
 
 talweg_status tw_descend(bool *moved, talweg_solver *solver, tw_descent descent)

@@ -19,8 +19,7 @@ enum {
 typedef struct {
     tw_buffer x, gradient;
     double value; /* +INFINITY outside the function's domain */
-    double norm;  /* the projected gradient's largest element */
-    double peak;  /* the gradient's largest element that no bound holds */
+    double norm;  /* the gradient's largest element that no bound holds */
     double size;  /* x's largest element */
 
     double step;
@@ -78,7 +77,8 @@ struct talweg_solver {
     talweg_report report;
     tw_point start; /* its numbers only */
     double lowest_value, lowest_norm;
-    unsigned idle; /* iterations since either fell */
+    unsigned idle;       /* iterations since either fell */
+    double gtol_ceiling; /* on gtol=auto, once a small gradient has proved misleading */
 
     /* What this iteration's trials showed. */
     unsigned finite_trials;

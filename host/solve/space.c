@@ -29,15 +29,21 @@ static const struct {
     [TW_PLACE] = {"place"},
     [TW_MEASURE] = {"measure"},
     [TW_KEEP_INSIDE] = {"keep_inside"},
+    [TW_TURN_DOWNHILL] = {"turn_downhill"},
+    [TW_KEEP_FALLING] = {"keep_falling"},
     [TW_RECORD_PAIR] = {"record_pair"},
     [TW_BLEND_PAIRS] = {"blend_pairs"},
+    [TW_MULTIPLY_ROWS] = {"multiply_rows"},
+    [TW_ADD_OUTER] = {"add_outer"},
     [TW_FINISH] = {"finish", FINISH_GROUP_SIZE},
     [TW_SCATTER] = {"scatter", PLAIN_GROUP_SIZE},
     [TW_SHIFT_DIAGONAL] = {"shift_diagonal", PLAIN_GROUP_SIZE},
     [TW_SUM_COLUMNS] = {"sum_columns", PLAIN_GROUP_SIZE},
+    [TW_UPDATE_PANEL] = {"update_panel", PLAIN_GROUP_SIZE},
     [TW_FACTOR_BLOCK] = {"factor_block", TW_DENSE_BLOCK},
     [TW_SOLVE_PANEL] = {"solve_panel", PLAIN_GROUP_SIZE},
     [TW_SOLVE_BLOCK] = {"solve_block", 1},
+    [TW_ELIMINATE_BLOCK] = {"eliminate_block", PLAIN_GROUP_SIZE},
 };
 
 static size_t vectors_per_item(tw_profile profile, size_t width)
@@ -80,9 +86,9 @@ static talweg_status compile(unsigned *limit, tw_space *space, unsigned group_si
     char defines[256];
     snprintf(defines, sizeof defines,
              "#define FP64 %d\n#define WIDTH %zu\n#define GROUP_SIZE %u\n#define VECTORS %zu\n"
-             "#define FINISH_GROUP_SIZE %d\n#define BLOCK %d",
+             "#define FINISH_GROUP_SIZE %d\n#define BLOCK %d\n#define PATCH %d",
              space->fp64, space->width, group_size, tile / group_size, FINISH_GROUP_SIZE,
-             TW_DENSE_BLOCK);
+             TW_DENSE_BLOCK, TW_DENSE_PATCH);
     const char *const fragments[] = {defines,
                                      tw_source_solve_tile,
                                      tw_source_solve_algebra,

@@ -7,10 +7,12 @@
 
 enum {
     TW_MAX_HISTORY = 100, /* also the most rows that a pass reports */
-    TW_DENSE_BLOCK = 32
+    TW_DENSE_BLOCK = 32,
+    TW_DENSE_PATCH = 4
 };
 
-/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile. */
+/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, and the next two row
+ * by row. */
 typedef enum {
     TW_COMBINE,
     TW_ADVANCE,
@@ -18,15 +20,21 @@ typedef enum {
     TW_PLACE,
     TW_MEASURE,
     TW_KEEP_INSIDE,
+    TW_TURN_DOWNHILL,
+    TW_KEEP_FALLING,
     TW_RECORD_PAIR,
     TW_BLEND_PAIRS,
+    TW_MULTIPLY_ROWS,
+    TW_ADD_OUTER,
     TW_FINISH,
     TW_SCATTER,
     TW_SHIFT_DIAGONAL,
     TW_SUM_COLUMNS,
+    TW_UPDATE_PANEL,
     TW_FACTOR_BLOCK,
     TW_SOLVE_PANEL,
     TW_SOLVE_BLOCK,
+    TW_ELIMINATE_BLOCK,
     TW_PASS_COUNT
 } tw_pass;
 
@@ -80,7 +88,7 @@ tw_argument tw_real_argument(tw_real *storage, const tw_space *space, double val
     TW_BUFFER((space)->lower.values), TW_ARGUMENT((space)->lower.stride),                          \
         TW_BUFFER((space)->upper.values), TW_ARGUMENT((space)->upper.stride)
 
-/* `work` counts tiles for the passes that work by tiles, and work-items for the others. */
+/* `work` counts tiles or rows for the passes that work by those, and work-items for the others. */
 talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
                               const tw_argument *arguments, size_t argument_count);
 #define TW_LAUNCH(space, pass, work, ...)                                                          \

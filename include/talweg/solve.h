@@ -73,7 +73,8 @@ TALWEG_API talweg_status talweg_solver_copy(talweg_solver *solver, const char *r
 TALWEG_API talweg_status talweg_solver_get_view(talweg_view *out, talweg_solver *solver,
                                                 const char *role);
 
-/* Solving. However a call ends, even in a failure, "x" is the best point seen. */
+/* Solving. However a call ends, even in a failure, "x" is the best point seen. Under gtol=auto, a
+ * small gradient counts only once a probe along the unknowns has found no real way down. */
 
 typedef enum {
     TALWEG_RUNNING = 0,
@@ -91,7 +92,7 @@ typedef struct {
     uint64_t products;    /* calls of TALWEG_PRODUCT */
     uint64_t hessians;    /* calls of TALWEG_HESSIAN */
     double value;         /* at x; NaN before the first evaluation */
-    double gradient_norm; /* the largest element of the gradient at x, projected on the bounds */
+    double gradient_norm; /* the largest element of the gradient at x that no bound holds */
 } talweg_report;
 
 /* One iteration, or all that are left. `out` may be NULL, and is filled after a failure too. */

@@ -72,22 +72,21 @@ PASS void place(global real4 *partials, ulong count, global vec *trial, global c
     report(partials + get_group_id(0), row_of(total), 2, shared, GROUP_SIZE);
 }
 
-// The slope along the projected path, and two norms of the gradient: without the elements that a
-// bound holds, and with each element also cut to the room that it has, which is the stopping test.
+// The slope along the projected path, and the gradient's largest element that no bound holds. An
+// unknown that is only near a bound counts in full, or any point of a narrow box would pass.
 PASS void measure(global real4 *partials, ulong count, global const vec *point, int bounded,
                   global const vec *gradient, global const vec *direction, real weight, BOX)
 {
     local real4 shared[GROUP_SIZE];
-    vec slope = 0, poison = 0, largest_free = 0, largest_cut = 0;
+    vec slope = 0, poison = 0, largest = 0;
     FOR_EACH_VECTOR (i, count) {
         const vec x = bounded ? point[i] : (vec)0, g = gradient[i], d = term(weight, direction, i);
         const bounds in = BOUNDS_AT(i);
         slope += g * unblocked(d, d, x, in);
         poison += g - g;
-        largest_free = peak(largest_free, unblocked(g, -g, x, in));
-        largest_cut = peak(largest_cut, project(g, (bounds){x - in.high, x - in.low}));
+        largest = peak(largest, unblocked(g, -g, x, in));
     }
-    const real4 row = {sum_of(slope), sum_of(poison), max_of(largest_free), max_of(largest_cut)};
+    const real4 row = {sum_of(slope), sum_of(poison), 0, max_of(largest)};
     report(partials + get_group_id(0), row, 2, shared, GROUP_SIZE);
 }
 
@@ -99,4 +98,28 @@ PASS void keep_inside(global real4 *partials, ulong count, global vec *v, global
         const bounds in = BOUNDS_AT(i);
         v[i] = ((point[i] - margin > in.low) & (point[i] + margin < in.high)) ? v[i] : 0;
     }
+}
+
+// Gives each element of the direction the sign that leads down, where the gradient tells one.
+PASS void turn_downhill(global real4 *partials, ulong count, global vec *direction,
+                        global const vec *gradient)
+{
+    FOR_EACH_VECTOR (i, count)
+        direction[i] = gradient[i] != 0 ? copysign(direction[i], -gradient[i]) : direction[i];
+}
+
+// Zeroes the direction of the unknowns that have met a bound, or lost half their slope, by the
+// trial. Reports whether any is left.
+PASS void keep_falling(global real4 *partials, ulong count, global vec *direction,
+                       global const vec *gradient, global const vec *trial,
+                       global const vec *trial_gradient, BOX)
+{
+    local real4 shared[GROUP_SIZE];
+    vec largest = 0;
+    FOR_EACH_VECTOR (i, count) {
+        const vec d = unblocked(direction[i], direction[i], trial[i], BOUNDS_AT(i));
+        direction[i] = trial_gradient[i] * d < gradient[i] * d / 2 ? d : 0;
+        largest = peak(largest, direction[i]);
+    }
+    report(partials + get_group_id(0), (real4)(0, 0, 0, max_of(largest)), 3, shared, GROUP_SIZE);
 }

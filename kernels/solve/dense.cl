@@ -1,5 +1,38 @@
-// What the dense methods need beside CLBlast, which has no Cholesky factorisation. Matrices are
-// n by n and row-major. The block at `corner` is BLOCK wide, or `width` at the matrix's edge.
+// The matrices of the dense methods, which are n by n and row-major. Cholesky's factorisation goes
+// by blocks: the one at `corner` is BLOCK wide, or `width` at the matrix's edge.
+
+// A row need not begin at a whole vector.
+#define load_vec(at) VECTOR_OF(vload, WIDTH)(0, at)
+
+// out = weight A v, with a work-group for each row.
+PASS void multiply_rows(global real *out, global const real *a, uint n, real weight,
+                        global const real *v)
+{
+    local real shared[GROUP_SIZE];
+    global const real *row = a + get_group_id(0) * n;
+    const uint item = get_local_id(0), whole = n / WIDTH * WIDTH;
+    vec products = 0;
+    for (uint i = item * WIDTH; i < whole; i += GROUP_SIZE * WIDTH)
+        products += load_vec(row + i) * load_vec(v + i);
+    real sum = sum_of(products);
+    for (uint i = whole + item; i < n; i += GROUP_SIZE)
+        sum += row[i] * v[i];
+    shared[item] = sum;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item > 0)
+        return;
+    for (uint other = 1; other < GROUP_SIZE; other++)
+        sum += shared[other];
+    out[get_group_id(0)] = weight * sum;
+}
+
+// A += u v' + v u', with a work-group for each row. A symmetric A stays so, bit for bit.
+PASS void add_outer(global real *restrict a, uint n, global const real *u, global const real *v)
+{
+    const size_t row = get_group_id(0);
+    for (size_t column = get_local_id(0); column < n; column += GROUP_SIZE)
+        a[row * n + column] += u[row] * v[column] + v[row] * u[column];
+}
 
 // out = weight (A + A') / 2 + shift I. A weight of 0 leaves A unread.
 kernel void shift_diagonal(global real *out, global const real *a, uint n, real weight, real shift)
@@ -20,6 +53,30 @@ kernel void sum_columns(global real *out, global const real *a, uint n)
     for (uint row = 0; row < n; row++)
         sum += fabs(a[row * n + column]);
     out[column] = sum;
+}
+
+// Takes the finished columns of the factor out of the block of columns that comes next. A work-item
+// has PATCH by PATCH elements, so that it uses each vector that it reads PATCH times.
+kernel void update_panel(global real *matrix, uint n, uint corner, uint width)
+{
+    const uint item = get_global_id(0), across = BLOCK / PATCH;
+    const uint top = corner + item / across * PATCH, left = corner + item % across * PATCH;
+    if (top >= n)
+        return;
+    vec products[PATCH * PATCH] = {0};
+    for (uint k = 0; k < corner; k += WIDTH) {
+#pragma unroll
+        for (uint i = 0; i < PATCH * PATCH; i++) {
+            const uint row = min(top + i / PATCH, n - 1), column = min(left + i % PATCH, n - 1);
+            products[i] += load_vec(matrix + row * n + k) * load_vec(matrix + column * n + k);
+        }
+    }
+#pragma unroll
+    for (uint i = 0; i < PATCH * PATCH; i++) {
+        const uint row = top + i / PATCH, column = left + i % PATCH;
+        if (row < n && column < corner + width)
+            matrix[row * n + column] -= sum_of(products[i]);
+    }
 }
 
 // Factors a diagonal block in place. A pivot that is not positive turns into NaN, which reaches
@@ -70,4 +127,17 @@ kernel void solve_block(global const real *matrix, uint n, uint corner, uint wid
 {
     if (get_global_id(0) == 0)
         substitute(b + corner, matrix + corner * n + corner, n, width, transposed);
+}
+
+// Takes a solved block of b out of the elements after it, or for L' out of those before it.
+kernel void eliminate_block(global const real *matrix, uint n, uint corner, uint width,
+                            global real *b, int transposed)
+{
+    const uint i = get_global_id(0) + (transposed ? 0 : corner + width);
+    if (i >= (transposed ? corner : n))
+        return;
+    real sum = 0;
+    for (uint j = corner; j < corner + width; j++)
+        sum += b[j] * matrix[transposed ? j * n + i : i * n + j];
+    b[i] -= sum;
 }

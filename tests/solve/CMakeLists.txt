@@ -17,6 +17,7 @@ target_compile_definitions(test-solve-traffic PRIVATE _GNU_SOURCE)
 foreach(name api cases examine theory)
   talweg_test(solve-${name} SOURCES ${name}.c LIBRARIES solve_host ONCE)
 endforeach()
+talweg_test(solve-dense SOURCES dense.c LIBRARIES solve_host PkgConfig::CLBlast)
 talweg_test(solve-scipy SOURCES scipy.c LIBRARIES solve_host solve_problems ONCE)
 
 talweg_test(solve-logistic SOURCES logistic.c ONCE)

@@ -261,6 +261,100 @@ TEST_EVERY_METHOD(a_start_outside_the_domain_is_refused)
     close_solver(&problem, NULL);
 }
 
+/* Its minimum is at 3 of each unit, and `data` holds the units. */
+static double bowl_in_units(const host_problem *problem, const double *x, double *gradient)
+{
+    const double *units = problem->data;
+    double value = 0;
+    for (size_t i = 0; i < problem->size; i++) {
+        const double gap = x[i] / units[i] - 3;
+        value += gap * gap;
+        gradient[i] = 2 * gap / units[i];
+    }
+    return value;
+}
+
+static double rosenbrock_in_units(const host_problem *problem, const double *x, double *gradient)
+{
+    const double *units = problem->data;
+    const double value =
+        rosenbrock.function(problem, (double[]){x[0] / units[0], x[1] / units[1]}, gradient);
+    gradient[0] /= units[0];
+    gradient[1] /= units[1];
+    return value;
+}
+
+TEST_EVERY_METHOD(a_gradient_that_is_small_by_its_unit_does_not_pass_for_converged)
+{
+    const double units[][3] = {{1e6, 1, 2}, {1, 1e12, 1e7}};
+    const double starts[][2] = {{0, 0}, {-1.2, 1}, {0.9, 0.81}};
+    for (size_t i = 0; i < COUNT(starts) * COUNT(units); i++) {
+        const double *unit = units[i / 3], *from = starts[i % 3];
+        const double start[] = {from[0] * unit[0], from[1] * unit[1], 0};
+        host_problem problem = {i % 3 ? 2 : 3, i % 3 ? rosenbrock_in_units : bowl_in_units,
+                                .data = unit};
+        open_solver(&problem, start, "%s max_iterations=30", method);
+        const talweg_report report = run_solver(&problem);
+        close_solver(&problem, NULL);
+        ck_assert_msg(report.outcome != TALWEG_CONVERGED || report.value < 1e-4,
+                      "problem %zu converged at %g", i, report.value);
+    }
+}
+
+START_TEST(lbfgs_solves_unknowns_of_unlike_units)
+{
+    host_problem problem = {2, bowl_in_units, .data = (double[]){1e6, 1}};
+    open_solver(&problem, NULL, "lbfgs dtype=fp64");
+    const talweg_report report = run_solver(&problem);
+    close_solver(&problem, NULL);
+    ck_assert_int_eq(report.outcome, TALWEG_CONVERGED);
+    ck_assert_double_lt(report.value, 1e-9);
+}
+
+START_TEST(a_box_narrower_than_gtol_is_still_searched)
+{
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        host_problem problem = {1, bowl_in_units, .data = &(double){1e-7}};
+        double x = 9e-7;
+        open_solver(&problem, &x, "lbfgs lower=0 upper=1e-6 gtol=1e-5 dtype=%s", dtypes[i]);
+        run_solver(&problem);
+        close_solver(&problem, &x);
+        ck_assert_double_eq_tol(x, 3e-7, 1e-12);
+    }
+}
+
+static double cosine(const host_problem *problem, const double *x, double *gradient)
+{
+    gradient[0] = -sin(x[0]);
+    return cos(x[0]);
+}
+
+TEST_EVERY_METHOD(a_start_on_a_maximum_is_left)
+{
+    host_problem problem = {1, cosine};
+    open_solver(&problem, NULL, "%s", method);
+    ck_assert_double_eq_tol(run_solver(&problem).value, -1, 1e-6);
+    close_solver(&problem, NULL);
+    open_solver(&problem, NULL, "%s max_iterations=0", method);
+    const talweg_report report = run_solver(&problem);
+    close_solver(&problem, NULL);
+    ck_assert(report.outcome == TALWEG_ITERATION_LIMIT && report.iterations == 0);
+}
+
+static double minus_log(const host_problem *problem, const double *x, double *gradient)
+{
+    gradient[0] = -1 / x[0];
+    return -log(x[0]);
+}
+
+TEST_EVERY_METHOD(a_fall_that_flattens_but_never_ends_is_not_converged)
+{
+    host_problem problem = {1, minus_log};
+    open_solver(&problem, &(double){1}, "%s max_iterations=200", method);
+    ck_assert_int_ne(run_solver(&problem).outcome, TALWEG_CONVERGED);
+    close_solver(&problem, NULL);
+}
+
 void add_tests(Suite *suite)
 {
     const TTest *const cases[] = {
@@ -278,6 +372,11 @@ void add_tests(Suite *suite)
         iterating_and_going_on_past_a_limit_give_the_bits_of_one_run,
         a_callback_that_stops_or_fails_leaves_the_best_point,
         a_start_outside_the_domain_is_refused,
+        a_gradient_that_is_small_by_its_unit_does_not_pass_for_converged,
+        lbfgs_solves_unknowns_of_unlike_units,
+        a_box_narrower_than_gtol_is_still_searched,
+        a_start_on_a_maximum_is_left,
+        a_fall_that_flattens_but_never_ends_is_not_converged,
     };
     add_all(add_case(suite, "cases", ""), cases, COUNT(cases));
 }

@@ -49,7 +49,7 @@ START_TEST(newton_solves_a_quadratic_in_one_step)
     const size_t sizes[] = {1, 32, 33, MAX_SIZE};
     for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
         host_problem problem = {sizes[i / 2], quadratic, full_matrix};
-        open_solver(&problem, NULL, "newton dtype=%s", dtypes[i % 2]);
+        open_solver(&problem, NULL, "newton gtol=1e-5 dtype=%s", dtypes[i % 2]);
         const talweg_report report = run_solver(&problem);
         ck_assert_int_eq(report.outcome, TALWEG_CONVERGED);
         ck_assert(report.iterations == 1 && report.evaluations == 2 && report.hessians == 1);
@@ -61,7 +61,7 @@ START_TEST(newton_builds_its_hessian_from_products_or_else_gradients)
 {
     for (unsigned exact = 0; exact < 2; exact++) {
         host_problem problem = {20, quadratic, exact ? full_matrix : NULL};
-        open_solver(&problem, NULL, "newton dtype=fp64");
+        open_solver(&problem, NULL, "newton gtol=1e-5 dtype=fp64");
         OK(talweg_solver_set_callback(problem.solver, TALWEG_HESSIAN, NULL, NULL));
         const talweg_report report = run_solver(&problem);
         ck_assert_uint_eq(report.iterations, 1);
@@ -190,11 +190,13 @@ static void end_from_the_ridge(double start, const char *spec, talweg_point_kind
     ck_assert_double_eq_tol(fabs(x[1]), y, 1e-5);
 }
 
-START_TEST(newton_cg_leaves_a_saddle_where_newton_stops)
+START_TEST(a_saddle_is_left_by_default_and_by_newton_cg_at_any_tolerance)
 {
-    end_from_the_ridge(1, "newton dtype=fp64", TALWEG_SADDLE, 0);
-    end_from_the_ridge(1, "newton-cg dtype=fp64 escape=false", TALWEG_SADDLE, 0);
-    end_from_the_ridge(1, "newton-cg dtype=fp64", TALWEG_MINIMUM, 1);
+    end_from_the_ridge(1, "newton dtype=fp64 gtol=1e-5", TALWEG_SADDLE, 0);
+    end_from_the_ridge(1, "newton dtype=fp64", TALWEG_MINIMUM, 1);
+    end_from_the_ridge(1, "lbfgs dtype=fp64", TALWEG_MINIMUM, 1);
+    end_from_the_ridge(1, "newton-cg dtype=fp64 gtol=1e-5 escape=false", TALWEG_SADDLE, 0);
+    end_from_the_ridge(1, "newton-cg dtype=fp64 gtol=1e-5", TALWEG_MINIMUM, 1);
     end_from_the_ridge(1, "newton-cg", TALWEG_MINIMUM, 1);
     end_from_the_ridge(0, "newton-cg", TALWEG_MINIMUM, 1);
 }
@@ -227,7 +229,7 @@ void add_tests(Suite *suite)
         linear_cg_solves_a_system_within_n_steps,
         linear_cg_judges_by_the_true_residual,
         linear_cg_finds_an_indefinite_matrix_unbounded,
-        newton_cg_leaves_a_saddle_where_newton_stops,
+        a_saddle_is_left_by_default_and_by_newton_cg_at_any_tolerance,
         a_hessian_that_is_not_finite_is_an_error,
     };
     add_all(add_case(suite, "theory", ""), tests, COUNT(tests));
