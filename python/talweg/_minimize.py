@@ -1,6 +1,7 @@
 """Full-batch minimisation, with the arguments and the result of scipy.optimize.minimize."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from . import _c
 from ._arrays import Array, device_for, is_on_device
-from ._device import DeviceLike
-from ._errors import InvalidError, warn
+from ._device import Device, DeviceLike
+from ._differences import Differences
+from ._errors import InvalidError, NoDeviceError, warn
 from ._rules import method_options, spec_text
-from ._solver import Solver
+from ._solver import NotFiniteError, Solver
 
 Function = Callable[..., Any]
 
@@ -19,6 +21,7 @@ SCIPY_METHODS = {"lbfgsb": "lbfgs", "trustncg": "newton-cg", "trustexact": "newt
 SCIPY_OPTIONS = {"maxiter": "max_iterations", "maxcor": "history", "initial_trust_radius": "radius"}
 # SciPy's status: 1 is a limit, 2 a loss of precision, and 99 a stop by the callback.
 STATUSES = {_c.CONVERGED: 0, _c.ITERATION_LIMIT: 1, _c.PRECISION_LIMIT: 2, _c.UNBOUNDED: 3}
+NOT_FINITE = 4
 STOPPED_BY_CALLBACK = 99
 
 
@@ -51,6 +54,17 @@ def _spec(method: str, rest: str, start: Array, options: Mapping[str, Any]) -> s
     return spec_text(f"{method} {rest}", {k: v for k, v in given.items() if k not in unknown})
 
 
+def _device(start: Array, device: DeviceLike, spec: str) -> Device:
+    """Where the user has named no device, the best that has the precision."""
+    named = device is not None or is_on_device(start) or os.environ.get("TALWEG_DEVICE", "").strip()
+    if named or "fp64" not in spec.lower():
+        return device_for(start, device)
+    try:
+        return device_for(start, "fp64")
+    except NoDeviceError as error:
+        raise NoDeviceError(f"{error}. A float32 x0 needs no fp64") from None
+
+
 def _limits(bounds: Any, start: Array) -> tuple[Array, Array]:
     """Takes a scipy.optimize.Bounds, or a (lower, upper) for each element; None is no bound."""
     if hasattr(bounds, "lb"):
@@ -75,7 +89,8 @@ class _Objective:
     """The user's functions as one that gives the value and the gradient."""
 
     def __init__(self, fun: Function, jac: Any, args: tuple[Any, ...], limits: Any) -> None:
-        self.fun, self.jac, self.args, self.limits = fun, jac, args, limits
+        self.fun, self.jac, self.args = fun, jac, args
+        self.differences = Differences(lambda x: self._scalar(self._call(x)), limits)
         self.calls = 0
 
     def _call(self, x: Array) -> Any:
@@ -96,23 +111,7 @@ class _Objective:
         value = self._scalar(self._call(x))
         if callable(self.jac):
             return value, self.jac(x, *self.args)
-        return value, [self._slope(x, value, i) for i in range(x.size)]
-
-    def _slope(self, x: Array, value: float, i: int) -> float:
-        """That of a parabola through x and two neighbours, on one side of it beside a bound."""
-        at = float(x.flat[i])
-        below, above = [abs(side[i] - at) for side in self.limits] or [np.inf, np.inf]
-        step = min(np.finfo(x.dtype).eps ** (1 / 3) * max(1, abs(at)), max(below, above) / 4)
-        inward = step if above > below else -step
-        moves, slopes = [], []
-        for move in (-step, step) if min(below, above) > 2 * step else (inward, 2 * inward):
-            neighbour = x.copy()
-            neighbour.flat[i] += move
-            moves.append(float(neighbour.flat[i]) - at)
-            if moves[-1] == 0 or len(set(moves)) < len(moves):
-                return 0.0  # the bounds leave no room
-            slopes.append((self._scalar(self._call(neighbour)) - value) / moves[-1])
-        return (slopes[0] * moves[1] - slopes[1] * moves[0]) / (moves[1] - moves[0])
+        return value, self.differences.gradient(x, value)
 
 
 def _products_of(hess: Function, args: tuple[Any, ...]) -> Function:
@@ -159,35 +158,38 @@ def _wants_to_stop(callback: Function, x: Array, value: float) -> bool:
 
 def _run(
     solver: Solver, objective: _Objective, callback: Function | None, max_calls: float
-) -> OptimizeResult:
-    iterations = 0
+) -> tuple[int, str]:
+    """Returns the status and the message."""
+    report = solver.report
     while True:
-        report = solver.iterate()
-        advanced, iterations = report.iterations > iterations, report.iterations
+        iterations = report.iterations
+        try:
+            solver.iterate()
+        except NotFiniteError as error:
+            return NOT_FINITE, str(error)
+        advanced = report.iterations > iterations
         if callback and advanced and _wants_to_stop(callback, solver.read("x"), report.value):
-            status, message = STOPPED_BY_CALLBACK, "the callback raised StopIteration"
-        elif report.outcome != _c.RUNNING:
-            status = STATUSES[report.outcome]
-            message = _c.lib.talweg_outcome_text(report.outcome).decode()
-        elif objective.calls >= max_calls:
-            status, message = (
-                STATUSES[_c.ITERATION_LIMIT],
-                "evaluation limit: raise maxfun to go on",
-            )
-        else:
-            continue
-        return OptimizeResult(
-            message=message,
-            success=status == 0,
-            status=status,
-            fun=report.value,
-            x=solver.read("x"),
-            nit=report.iterations,
-            jac=solver.read("gradient"),
-            nfev=objective.calls,
-            njev=report.evaluations,
-            nhev=report.products + report.hessians,
-        )
+            return STOPPED_BY_CALLBACK, "the callback raised StopIteration"
+        if report.outcome != _c.RUNNING:
+            return STATUSES[report.outcome], _c.lib.talweg_outcome_text(report.outcome).decode()
+        if objective.calls >= max_calls:
+            return STATUSES[_c.ITERATION_LIMIT], "evaluation limit: raise maxfun to go on"
+
+
+def _result(solver: Solver, objective: _Objective, status: int, message: str) -> OptimizeResult:
+    report, x = solver.report, solver.read("x")
+    return OptimizeResult(
+        message=message,
+        success=status == 0,
+        status=status,
+        fun=report.value,
+        x=x,
+        nit=report.iterations,
+        jac=x + np.nan if np.isnan(report.value) else solver.read("gradient"),
+        nfev=objective.calls,
+        njev=report.evaluations,
+        nhev=report.products + report.hessians,
+    )
 
 
 def minimize(
@@ -232,13 +234,15 @@ def minimize(
     show, max_calls = options.pop("disp", False), options.pop("maxfun", None)
     limits = () if bounds is None else _limits(bounds, start)
     objective = _Objective(fun, jac, args, limits)
-    solver = Solver(device_for(start, device), _spec(name, rest, start, options), start)
+    spec = _spec(name, rest, start, options)
+    solver = Solver(_device(start, device, spec), spec, start)
     try:
         for role, side in zip(("lower", "upper"), limits, strict=False):
             solver.write(role, side)
         solver.set_objective(objective)
         _set_curvature(solver, name, hess, hessp, args)
-        result = _run(solver, objective, callback, np.inf if max_calls is None else max_calls)
+        ending = _run(solver, objective, callback, np.inf if max_calls is None else max_calls)
+        result = _result(solver, objective, *ending)
     finally:
         solver.handle.close()
     if show:

@@ -1,5 +1,6 @@
 """One C solver, whose callbacks are Python functions of NumPy or PyOpenCL arrays."""
 
+import ctypes
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -13,6 +14,15 @@ from ._errors import Error, InvalidError
 from ._handle import Handle
 
 Shape = tuple[int, ...]
+
+# Indexing gives a function that returns its status. `lib` takes TALWEG_NONFINITE for a warning, as
+# it is of an optimizer's step, but a solver cannot go on from it.
+_iterate = lib["talweg_solver_iterate"]
+_iterate.argtypes = lib.talweg_solver_iterate.argtypes
+
+
+class NotFiniteError(Error):
+    """The function is not finite at the start, or its Hessian at the current point."""
 
 
 class HostVectors:
@@ -83,6 +93,7 @@ class Solver:
         fp64 = _c.output(_c.number, lib.talweg_solver_get, solver, b"dtype")
         vectors = DeviceVectors if is_on_device(start) else HostVectors
         self.vectors = vectors(device, start.shape, np.dtype(np.float64 if fp64 else np.float32))
+        self.report = _c.Report()
         self._callbacks: list[object] = []
         self._raised: BaseException | None = None
         self.write("x", start)
@@ -155,12 +166,12 @@ class Solver:
         while True:
             yield _c.FAIL
 
-    def iterate(self) -> Any:
-        """Returns a talweg_report, or raises what a callback did."""
-        try:
-            with self.handle as solver:
-                return _c.output(_c.Report, lib.talweg_solver_iterate, solver)
-        except Error:
-            if self._raised is None:
-                raise
-        raise self._raised
+    def iterate(self) -> None:
+        """Updates `report`, and raises what a callback did."""
+        with self.handle as solver:
+            status = _iterate(ctypes.byref(self.report), solver)
+        if self._raised is not None:
+            raise self._raised
+        if status == _c.NONFINITE:
+            raise NotFiniteError(lib.talweg_last_error().decode(errors="replace"))
+        _c.check_status(status)

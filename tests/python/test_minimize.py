@@ -1,6 +1,8 @@
 """talweg.minimize beside scipy.optimize.minimize."""
 
+import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +70,72 @@ def test_differences_stay_within_the_bounds():
         return x[0] + x[1]
 
     assert list(talweg.minimize(fun, [3, 1], bounds=[(0, None), (1, 1)]).x) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("fun", "start", "bounds", "minimum"),
+    [
+        (lambda x: 1e5 * x - np.log(x), 3e-5, [(1e-12, None)], 1e-5),
+        (lambda x: 1e9 * x - np.log(x), 3e-9, None, 1e-9),
+        (lambda x: np.exp(2e5 * x) - 4e5 * x, 1e-5, [(0, 1e-4)], np.log(2) / 2e5),
+        (lambda x: np.exp(2e5 * x) - 4e5 * x, 0, [(0, 1e-4)], np.log(2) / 2e5),
+        (lambda x: np.exp(x / 1e12) - 2 * x / 1e12, 0, None, np.log(2) * 1e12),
+        (lambda x: np.cosh(1e3 * (x - 1e3)) + x, 1000.001, None, 1e3 - np.arcsinh(1e-3) / 1e3),
+    ],
+)
+@np.errstate(all="ignore")
+def test_differences_fit_the_scale_of_the_unknown(fun, start, bounds, minimum):
+    result = talweg.minimize(fun, start, bounds=bounds)
+    assert result.success
+    assert_allclose(result.x - start, minimum - start, rtol=1e-5)
+
+
+def test_differences_cost_about_two_calls_an_unknown():
+    result = talweg.minimize(rosen, np.zeros(10))
+    assert result.success and result.nfev < 2.4 * 10 * result.njev
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e-6, 1e-12])
+def test_unknowns_of_unlike_units_are_all_solved(unit):
+    result = talweg.minimize(lambda x: ((x / [unit, 1] - 3) ** 2).sum(), [0, 0])
+    assert result.success and result.fun < 1e-9
+
+
+def test_a_gradient_that_is_lost_beside_another_does_not_pass_for_converged():
+    result = talweg.minimize(lambda x: ((x / [1e12, 1] - 3) ** 2).sum(), [0, 0])
+    assert result.fun < (1e-9 if result.success else 1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"fun": lambda x: x - np.log(x)},
+        {"fun": lambda x: np.inf},
+        {"fun": np.square, "jac": np.sqrt},
+        {"fun": np.square, "hess": np.sqrt, "method": "newton"},
+        {"fun": np.square, "hessp": lambda x, vector: np.sqrt(x), "method": "newton-cg"},
+    ],
+)
+@np.errstate(invalid="ignore")
+def test_what_is_not_finite_ends_the_solve_without_success(arguments):
+    result = talweg.minimize(x0=-1, options={"maxiter": 5}, **arguments)
+    assert (result.success, result.status, list(result.x)) == (False, 4, [-1])
+    assert "not finite" in result.message and result.jac.shape == (1,)
+
+
+def test_fp64_passes_over_a_better_device_that_lacks_it(run_script, monkeypatch):
+    vendors = Path(os.environ["TALWEG_LIBRARY"]).parents[1] / "tests/vendors"
+    if not (vendors / "pocl.icd").exists():
+        pytest.skip("needs PoCL, and the mock GPU of tests/device")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.delenv("TALWEG_DEVICE", raising=False)
+    script = """
+        import talweg
+        print(any("Mock (gpu" in device for device in talweg.devices()))
+        print(talweg.minimize(lambda x: x @ x, [1.0, 2.0]).success)
+    """
+    assert run_script(script) == ["True", "True"]
 
 
 def test_limits_end_the_solve_without_success():

@@ -1,0 +1,144 @@
+"""Gradients by finite differences, with a step for each unknown that fits its scale."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ._arrays import Array
+
+RATIO = 8  # between one step and the next that is tried
+MAX_TRIALS = 24
+
+
+class Parabola(NamedTuple):
+    """Through a point and two of its neighbours along one unknown."""
+
+    step: float
+    slope: float
+    bend: float  # how much the slope changes over one step
+    noise: float  # how far the rounding of the values may have moved either
+
+    @property
+    def signal(self) -> float:
+        """What an error of the slope is measured by. The slope alone is 0 at a minimum."""
+        return abs(self.slope) + abs(self.bend)
+
+
+class Trial(NamedTuple):
+    """A parabola, beside one with a shorter step."""
+
+    parabola: Parabola
+    gap: float  # between their slopes
+
+    @property
+    def error(self) -> float:
+        return self.gap + self.parabola.noise
+
+    @property
+    def relative_error(self) -> float:
+        signal = self.parabola.signal
+        return self.error / signal if 0 < signal < math.inf and self.error >= 0 else math.inf
+
+
+class Axis:
+    """The function along one unknown, within its bounds."""
+
+    def __init__(
+        self, fun: Callable[[Array], float], x: Array, value: float, index: int, room: list[float]
+    ) -> None:
+        self.fun, self.x, self.value, self.index = fun, x, value, index
+        self.below, self.above = room
+        self.at = float(x.flat[index])
+        self.epsilon = float(np.finfo(x.dtype).eps)
+        self.accuracy: float = self.epsilon ** (1 / 3)
+        self.longest = max(room) / 4
+
+    def fit(self, step: float) -> Parabola:
+        step = min(step, self.longest)
+        inward = step if self.above > self.below else -step
+        central = min(self.below, self.above) > 2 * step
+        moves: list[float] = []
+        values = []
+        for move in (-step, step) if central else (inward, 2 * inward):
+            neighbour = self.x.copy()
+            neighbour.flat[self.index] += move
+            moves.append(float(neighbour.flat[self.index]) - self.at)
+            if moves[-1] == 0 or len(set(moves)) < len(moves):
+                return Parabola(step, 0, 0, math.inf)  # rounding swallows the step
+            values.append(self.fun(neighbour))
+        first, second = ((v - self.value) / move for v, move in zip(values, moves, strict=True))
+        half_curvature = (second - first) / (moves[1] - moves[0])
+        noise = self.epsilon * max(map(abs, [self.value, *values])) / step
+        return Parabola(step, first - half_curvature * moves[0], 2 * half_curvature * step, noise)
+
+    def choose(self) -> Trial:
+        """Begins with the step that suits an unknown near 1, and goes on until two agree."""
+        parabola = self.fit(self.accuracy * max(1, abs(self.at)))
+        shorter = self.fit(parabola.step / RATIO)
+        first = Trial(parabola, abs(parabola.slope - shorter.slope))
+        if first.gap <= 4 * shorter.noise < math.inf:
+            return self._lengthen(first)
+        return self._shorten(first, shorter)
+
+    def _lengthen(self, best: Trial) -> Trial:
+        """Rounding hides the slope. Where no step shows one, the first stands."""
+        last = best
+        for _ in range(MAX_TRIALS):
+            if last.relative_error <= self.accuracy or last.parabola.step >= self.longest:
+                break
+            parabola = self.fit(last.parabola.step * RATIO)
+            trial = Trial(parabola, abs(parabola.slope - last.parabola.slope))
+            if not trial.error < RATIO * last.parabola.noise:
+                break
+            last = trial
+            best = min(best, trial, key=lambda t: t.relative_error)
+        return best
+
+    def _shorten(self, best: Trial, parabola: Parabola) -> Trial:
+        """The function bends, or leaves its domain, within the step."""
+        for _ in range(MAX_TRIALS):
+            if best.relative_error <= self.accuracy or parabola.signal == 0:
+                break
+            shorter = self.fit(parabola.step / RATIO)
+            trial = Trial(parabola, abs(parabola.slope - shorter.slope))
+            if trial.relative_error < best.relative_error:
+                best = trial
+            elif best.relative_error < math.sqrt(self.accuracy):
+                break  # the function has more noise than rounding explains
+            parabola = shorter
+        return best
+
+    def still_suits(self, chosen: Trial, parabola: Parabola) -> bool:
+        """Whether a step that was chosen elsewhere needs no new look."""
+        old = chosen.parabola
+        alike = abs(parabola.bend - old.bend) <= abs(old.bend) / 2 + RATIO * parabola.noise
+        if old.signal == 0:
+            return parabola.signal == 0
+        error = Trial(parabola, chosen.gap).relative_error
+        return alike and error <= 4 * max(self.accuracy, chosen.relative_error)
+
+
+class Differences:
+    """Costs two calls of `fun` for each unknown, and more while its curvature changes."""
+
+    def __init__(self, fun: Callable[[Array], float], limits: tuple[Array, ...]) -> None:
+        self.fun, self.limits = fun, limits
+        self.chosen: dict[int, Trial] = {}
+
+    def gradient(self, x: Array, value: float) -> list[float]:
+        if not math.isfinite(value):
+            return [math.nan] * x.size
+        return [self._slope(x, value, index) for index in range(x.size)]
+
+    def _slope(self, x: Array, value: float, index: int) -> float:
+        at = float(x.flat[index])
+        room = [abs(float(side[index]) - at) for side in self.limits] or [math.inf, math.inf]
+        axis = Axis(self.fun, x, value, index, room)
+        if chosen := self.chosen.get(index):
+            parabola = axis.fit(chosen.parabola.step)
+            if axis.still_suits(chosen, parabola):
+                return parabola.slope
+        chosen = self.chosen[index] = axis.choose()
+        return chosen.parabola.slope
