@@ -42,6 +42,7 @@ NOT_STREAMING = {
     *("clear", "decide", "gather", "sort_entries", "tally", "finish_factors"),
     *("finish", "scatter", "shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply"),
+    *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),
 }
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
 RAGGED = {"bound", "bound-bf16", "adafactor"}
