@@ -81,8 +81,16 @@ static tw_word word_at(const talweg_option *option, int index)
     return word;
 }
 
+/* A limit is off when it is infinite. */
+static bool is_limit(const talweg_option *option)
+{
+    return option->initial == INFINITY && tw_word_is(word_at(option, 0), "off");
+}
+
 static double value_of_word(const talweg_option *option, int index)
 {
+    if (index == 0 && is_limit(option))
+        return INFINITY;
     return takes_numbers(option) ? -1 - index : index;
 }
 

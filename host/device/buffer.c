@@ -125,16 +125,6 @@ talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset
                  0, NULL, NULL);
 }
 
-static void free_uploads_from(struct tw_upload **link)
-{
-    while (*link) {
-        struct tw_upload *upload = *link;
-        *link = upload->next;
-        clReleaseEvent(upload->done);
-        free(upload);
-    }
-}
-
 bool tw_has_ended(cl_event event)
 {
     cl_int state;
@@ -143,19 +133,25 @@ bool tw_has_ended(cl_event event)
            state <= CL_COMPLETE;
 }
 
-/* The list is in the queue's order, so the finished uploads are at its head. Returns its end. */
-static struct tw_upload **drop_arrived_uploads(talweg_device *device)
+/* The uploads form a ring in the queue's order: the device holds the newest, which leads to the
+ * oldest. */
+static void add_upload(talweg_device *device, struct tw_upload *upload)
 {
-    while (device->uploads && tw_has_ended(device->uploads->done)) {
-        struct tw_upload *arrived = device->uploads;
-        device->uploads = arrived->next;
-        arrived->next = NULL;
-        free_uploads_from(&arrived);
-    }
-    struct tw_upload **end = &device->uploads;
-    while (*end)
-        end = &(*end)->next;
-    return end;
+    struct tw_upload *newest = device->uploads;
+    upload->next = newest ? newest->next : upload;
+    if (newest)
+        newest->next = upload;
+    device->uploads = upload;
+}
+
+static void drop_oldest_upload(talweg_device *device)
+{
+    struct tw_upload *oldest = device->uploads->next;
+    device->uploads->next = oldest->next;
+    if (oldest == device->uploads)
+        device->uploads = NULL;
+    clReleaseEvent(oldest->done);
+    free(oldest);
 }
 
 talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
@@ -166,14 +162,15 @@ talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, con
     struct tw_upload *upload = malloc(sizeof *upload + bytes);
     if (!upload)
         return TW_OUT_OF_MEMORY();
-    upload->next = NULL;
     memcpy(upload->data, data, bytes);
 
     mtx_lock(&device->lock);
+    while (device->uploads && tw_has_ended(device->uploads->next->done))
+        drop_oldest_upload(device);
     const talweg_status status = TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_FALSE,
                                        offset, bytes, upload->data, 0, NULL, &upload->done);
     if (status == TALWEG_OK)
-        *drop_arrived_uploads(device) = upload;
+        add_upload(device, upload);
     else
         free(upload);
     mtx_unlock(&device->lock);
@@ -182,7 +179,8 @@ talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, con
 
 void tw_uploads_free(talweg_device *device)
 {
-    free_uploads_from(&device->uploads);
+    while (device->uploads)
+        drop_oldest_upload(device);
 }
 
 talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talweg_view view,

@@ -146,23 +146,33 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
     return tw_agree(team, read_role(team, tensor, index, values, count));
 }
 
-talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
+talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles)
 {
-    const bool schedule_free = rule_of(tensor)->driver == TALWEG_SCHEDULE_FREE;
-    if (!tw_has_role(tensor, ROLE_ITERATE) && !schedule_free)
+    if (!(roles & tensor->roles))
         return TALWEG_OK;
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
-    progress.seeded &= schedule_free ? 0 : ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
+    progress.seeded &= ~(uint64_t)roles;
+    progress.lead_rate = 0;
+    if (roles & ROLE_BIT(ROLE_AVERAGE))
+        progress.average_start = progress.steps;
     return write_progress(tensor, &progress);
 }
 
-static talweg_status write_param(tw_team *team, const talweg_tensor *tensor, const float *values)
+talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
+{
+    tensor->owner->tensors[tensor->id]->weights_source = WEIGHTS_LOADED;
+    return tw_restart_copies(tensor, tensor->copies);
+}
+
+/* An average goes on, since the caller may well write at every step, as for a projection. */
+static talweg_status write_param(tw_team *team, talweg_tensor *tensor, const float *values)
 {
     TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
     TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
     TW_TRY(tw_spread_values(team, tensor, precise_param(tensor), values));
-    return tw_restart_lookahead(tensor);
+    tensor->weights_source = WEIGHTS_GIVEN;
+    return tw_restart_copies(tensor, tensor->relative);
 }
 
 static talweg_status write_state(tw_team *team, const talweg_tensor *tensor, unsigned role,
@@ -177,6 +187,7 @@ static talweg_status write_state(tw_team *team, const talweg_tensor *tensor, uns
         TW_TRY(tw_spread_values(team, tensor, role, values));
     }
     progress.seeded |= ROLE_BIT(role);
+    progress.lead_rate = 0;
     return write_progress(tensor, &progress);
 }
 
@@ -194,7 +205,7 @@ talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, cons
                    tw_role_name(rule_of(tensor), role));
 }
 
-static talweg_status write_role(tw_team *team, const talweg_tensor *tensor, unsigned role,
+static talweg_status write_role(tw_team *team, talweg_tensor *tensor, unsigned role,
                                 const float *values, size_t count)
 {
     if (count > 0 && !values && tw_leads(team))
@@ -242,6 +253,7 @@ static talweg_status set_steps(tw_team *team, const talweg_tensor *tensor, uint6
     Progress progress;
     TW_TRY(read_progress(&progress, tensor));
     progress.steps = steps;
+    progress.average_start = 0;
     return write_progress(tensor, &progress);
 }
 
@@ -270,6 +282,13 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
                        "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "
                        "use talweg_read",
                        tensor->name, role);
+    if (tensor->relative & ROLE_BIT(index))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" moves along with \"param\" and has no view; use "
+                       "talweg_read, or talweg_swap_in_average and the view of \"param\"",
+                       tensor->name, role);
+    if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
+        tensor->weights_source = WEIGHTS_GIVEN;
     *out = tw_view(tensor, index);
     return TALWEG_OK;
 }

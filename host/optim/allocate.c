@@ -177,7 +177,8 @@ void tw_drop_vacant_stages(talweg_optimizer *opt)
 
 talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
 {
-    opt->settings_stale = opt->bindings_unchecked = true;
+    tw_mark_stale(opt, 0, opt->group_count);
+    opt->bindings_unchecked = true;
     const size_t tiles = count_tiles(opt->stages) + count_tiles(stages);
     TW_TRY(tw_buffer_enlarge(&opt->settings, opt->device, opt->group_count * sizeof(Settings)));
     TW_TRY(tw_buffer_enlarge(&opt->partials, opt->device, tiles * sizeof(cl_float4)));

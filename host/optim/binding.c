@@ -45,6 +45,8 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
         return TW_FAIL(status, "tensor \"%s\", role \"%s\": %s", tensor->name, role,
                        talweg_last_error());
     tw_tensor_rebind(tensor, index, binding);
+    if (index == ROLE_PARAM && buffer)
+        tensor->weights_source = WEIGHTS_GIVEN;
     tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
     tw_bank_refresh(tensor);
     return TALWEG_OK;
@@ -52,6 +54,10 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
 
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles)
 {
+    if (tensor->streamed && roles & tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has its parameters in host memory; lend them first",
+                       tensor->name);
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         if (roles & tw_missing_roles(tensor) & ROLE_BIT(role))
             return TW_FAIL(TALWEG_INVALID,
@@ -129,7 +135,7 @@ talweg_status tw_check_bindings(talweg_optimizer *opt)
     for (size_t i = 0; i < opt->tensor_count; i++) {
         const talweg_tensor *tensor = opt->tensors[i];
         if (!tw_rests(tensor))
-            TW_TRY(tw_check_present(tensor, tensor->bound));
+            TW_TRY(tw_check_present(tensor, tw_missing_roles(tensor)));
         if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
             TW_TRY(tw_check_grad_writable(tensor));
     }

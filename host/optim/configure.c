@@ -12,6 +12,12 @@ typedef struct {
     double value;
 } change;
 
+/* Copies of `count` groups from `first`, on which a change is tried. */
+typedef struct {
+    tw_group *groups;
+    size_t first, count;
+} drafts;
+
 static float starting_loss_scale(const tw_spec *globals)
 {
     const double scale = tw_option(globals, OPTION_LOSS_SCALE);
@@ -37,23 +43,37 @@ static void outfit_tensors(talweg_optimizer *opt)
         tw_stage_forget_kernels(stage);
 }
 
-static talweg_status equip_stages(talweg_optimizer *opt, const tw_group *before)
+void tw_mark_stale(talweg_optimizer *opt, size_t first, size_t count)
+{
+    opt->stale_begin = opt->stale_end ? tw_min(opt->stale_begin, first) : first;
+    opt->stale_end = tw_max(opt->stale_end, first + count);
+}
+
+/* The draft of a tensor's group, or NULL if the change leaves that group alone. */
+static tw_group *draft_for(drafts range, const talweg_tensor *tensor)
+{
+    const size_t index = tensor->group - range.first;
+    return index < range.count ? &range.groups[index] : NULL;
+}
+
+static talweg_status equip_stages(talweg_optimizer *opt, drafts before)
 {
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         TW_TRY(tw_equip_stage(opt, stage));
     for (size_t i = 0; i < opt->allocated_count; i++) {
         const talweg_tensor *tensor = opt->tensors[i];
-        TW_TRY(tw_initialise_roles(tensor, tensor->roles & ~before[tensor->group].roles));
+        if (draft_for(before, tensor))
+            TW_TRY(tw_initialise_roles(tensor, tensor->roles & ~draft_for(before, tensor)->roles));
     }
     return TALWEG_OK;
 }
 
-static void swap_groups(talweg_optimizer *opt, tw_group *others)
+static void swap_groups(talweg_optimizer *opt, drafts others)
 {
-    for (size_t i = 0; i < opt->group_count; i++) {
-        const tw_group group = opt->groups[i];
-        opt->groups[i] = others[i];
-        others[i] = group;
+    for (size_t i = 0; i < others.count; i++) {
+        const tw_group group = opt->groups[others.first + i];
+        opt->groups[others.first + i] = others.groups[i];
+        others.groups[i] = group;
     }
 }
 
@@ -63,33 +83,42 @@ static bool changes_loss_scale(const tw_spec *a, const tw_spec *b)
            starting_loss_scale(a) != starting_loss_scale(b);
 }
 
-talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *drafts)
+static talweg_status adopt(talweg_optimizer *opt, drafts range)
 {
     bool new_roles = false;
-    for (size_t i = 0; i < opt->group_count; i++) {
-        new_roles |= drafts[i].has_tensors && drafts[i].roles != opt->groups[i].roles;
-        opt->bindings_unchecked |= tw_option(&drafts[i].spec, OPTION_ZERO_GRAD) !=
-                                   tw_option(&opt->groups[i].spec, OPTION_ZERO_GRAD);
+    for (size_t i = 0; i < range.count; i++) {
+        tw_group *draft = &range.groups[i];
+        const tw_group *group = &opt->groups[range.first + i];
+        new_roles |= draft->has_tensors && draft->roles != group->roles;
+        opt->bindings_unchecked |=
+            tw_option(&draft->spec, OPTION_ZERO_GRAD) != tw_option(&group->spec, OPTION_ZERO_GRAD);
+        tw_copy_globals(&draft->spec, &range.groups[0].spec);
     }
-    for (size_t i = 1; i < opt->group_count; i++)
-        tw_copy_globals(&drafts[i].spec, &drafts[0].spec);
     const bool measured = tw_measures_norm(opt);
-    swap_groups(opt, drafts);
-    const tw_group *before = drafts;
-    opt->settings_stale = true;
+    swap_groups(opt, range);
+    const drafts before = range;
+    tw_mark_stale(opt, range.first, range.count);
 
     if (new_roles)
         outfit_tensors(opt);
     talweg_status status = TALWEG_OK;
     if (new_roles || tw_measures_norm(opt) != measured)
         status = equip_stages(opt, before);
-    if (status == TALWEG_OK && changes_loss_scale(tw_globals(opt), &before[0].spec))
+    if (status == TALWEG_OK && changes_loss_scale(tw_globals(opt), &before.groups[0].spec))
         status = tw_reset_loss_scale(opt);
     if (status != TALWEG_OK) {
-        swap_groups(opt, drafts);
+        swap_groups(opt, before);
         outfit_tensors(opt);
     }
     return status;
+}
+
+talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *groups)
+{
+    TW_TRY(adopt(opt, (drafts){groups, 0, opt->group_count}));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->weights_source = WEIGHTS_LOADED;
+    return TALWEG_OK;
 }
 
 /* The text may be a whole spec, as talweg_get_spec gives it. */
@@ -118,35 +147,43 @@ static talweg_status draft_group(tw_group *draft, change wanted, bool may_change
 }
 
 /* Where groups have different rules, a key is for those that have it. */
-static talweg_status draft_all_groups(tw_group *drafts, size_t count, change wanted)
+static talweg_status draft_all_groups(drafts all, change wanted)
 {
     bool found = false;
-    for (size_t i = 0; i < count; i++)
-        if (!wanted.key || tw_spec_index(&drafts[i].spec, wanted.key) >= 0) {
+    for (size_t i = 0; i < all.count; i++)
+        if (!wanted.key || tw_spec_index(&all.groups[i].spec, wanted.key) >= 0) {
             found = true;
-            TW_TRY(draft_group(&drafts[i], wanted, true));
+            TW_TRY(draft_group(&all.groups[i], wanted, true));
         }
-    return found ? TALWEG_OK : draft_group(&drafts[0], wanted, true);
+    return found ? TALWEG_OK : draft_group(&all.groups[0], wanted, true);
 }
 
-static talweg_status postpone_new_means(talweg_optimizer *opt, tw_group *drafts)
+static bool starts_mean(const tw_group *draft, const tw_group *group)
 {
-    for (size_t i = 0; i < opt->allocated_count; i++) {
+    return tw_is_on(&draft->spec, OPTION_MEAN) && !tw_is_on(&group->spec, OPTION_MEAN);
+}
+
+static talweg_status postpone_new_means(talweg_optimizer *opt, drafts range)
+{
+    bool any = false;
+    for (size_t i = 0; i < range.count; i++)
+        any |= starts_mean(&range.groups[i], &opt->groups[range.first + i]);
+    for (size_t i = 0; any && i < opt->allocated_count; i++) {
         talweg_tensor *tensor = opt->tensors[i];
-        tw_spec *spec = &drafts[tensor->group].spec;
-        if (!tw_is_on(spec, OPTION_MEAN) || tw_is_on(&tw_group_of(tensor)->spec, OPTION_MEAN))
+        tw_group *draft = draft_for(range, tensor);
+        if (!draft || !starts_mean(draft, tw_group_of(tensor)))
             continue;
         uint64_t steps;
         TW_TRY(talweg_get_steps(&steps, tensor));
-        TW_TRY(tw_postpone_mean(spec, steps));
+        TW_TRY(tw_postpone_mean(&draft->spec, steps));
     }
     return TALWEG_OK;
 }
 
-static void note_setup(talweg_optimizer *opt)
+static void note_setup(talweg_optimizer *opt, drafts range)
 {
-    for (size_t i = 0; opt->attempts == 0 && i < opt->group_count; i++) {
-        tw_group *group = &opt->groups[i];
+    for (size_t i = 0; opt->attempts == 0 && i < range.count; i++) {
+        tw_group *group = &opt->groups[range.first + i];
         group->setup[SETUP_STARTED] = group->spec;
         if (opt->allocated_count == 0)
             group->setup[SETUP_ALLOCATED] = group->spec;
@@ -155,21 +192,23 @@ static void note_setup(talweg_optimizer *opt)
 
 static talweg_status apply(talweg_optimizer *opt, const char *group, change wanted)
 {
-    size_t index;
-    TW_TRY(tw_find_group(&index, opt, group));
-    tw_group *drafts = malloc(opt->group_count * sizeof *drafts);
-    if (!drafts)
+    /* The group "default" may change the options that all groups share. */
+    drafts range;
+    TW_TRY(tw_find_group(&range.first, opt, group));
+    range.count = range.first == 0 ? opt->group_count : 1;
+    range.groups = malloc(range.count * sizeof *range.groups);
+    if (!range.groups)
         return TW_OUT_OF_MEMORY();
-    memcpy(drafts, opt->groups, opt->group_count * sizeof *drafts);
-    talweg_status status = group ? draft_group(&drafts[index], wanted, index == 0)
-                                 : draft_all_groups(drafts, opt->group_count, wanted);
+    memcpy(range.groups, &opt->groups[range.first], range.count * sizeof *range.groups);
+    talweg_status status = group ? draft_group(range.groups, wanted, range.first == 0)
+                                 : draft_all_groups(range, wanted);
     if (status == TALWEG_OK)
-        status = postpone_new_means(opt, drafts);
+        status = postpone_new_means(opt, range);
     if (status == TALWEG_OK)
-        status = tw_adopt_groups(opt, drafts);
+        status = adopt(opt, range);
     if (status == TALWEG_OK)
-        note_setup(opt);
-    free(drafts);
+        note_setup(opt, range);
+    free(range.groups);
     return status;
 }
 

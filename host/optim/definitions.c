@@ -36,6 +36,7 @@ static void define_roles(FILE *out, const tw_bank *bank, uint32_t roles, bool ma
     fprintf(out, "#define PAIRED %d\n",
             may_pair && bank->profile.width > 4 && is_all_bf16(bank, roles & tw_bank_roles(bank)));
     fprintf(out, "#define BOUND_ROLES 0x%x\n", bank->bound);
+    fprintf(out, "#define RELATIVE_ROLES 0x%x\n", roles & bank->relative);
 }
 
 /* An option whose slot the bank lacks is 0 in every group, and the compiler should know. */

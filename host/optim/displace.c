@@ -1,5 +1,6 @@
 /* Putting the average, or a point uphill, in the parameters' place, and undoing it exactly. */
 #include <float.h>
+#include <stdlib.h>
 
 #include "optim/sharded.h"
 
@@ -49,11 +50,18 @@ static talweg_status displace(talweg_optimizer *opt, tw_pass pass, tw_displaceme
     return tw_gather_displaced(opt);
 }
 
+void tw_end_displacement(talweg_optimizer *opt)
+{
+    for (size_t i = 0; opt->displacement != IN_PLACE && i < opt->tensor_count; i++)
+        opt->tensors[i]->stashed = false;
+    opt->displacement = IN_PLACE;
+}
+
 talweg_status tw_put_back(talweg_optimizer *opt)
 {
     if (opt->displacement != IN_PLACE)
         TW_TRY(tw_run_pass(opt, PASS_RESTORE));
-    opt->displacement = IN_PLACE;
+    tw_end_displacement(opt);
     return TALWEG_OK;
 }
 
@@ -79,9 +87,32 @@ talweg_status talweg_swap_in_average(talweg_optimizer *opt)
     return tw_end_round(opt, status == TALWEG_OK ? displace(opt, PASS_SWAP_IN, SWAPPED) : status);
 }
 
+/* `rewritten` has a byte for each tensor of the optimizer. */
+static talweg_status keep_rewritten(talweg_optimizer *opt, uint8_t *rewritten)
+{
+    TW_TRY(tw_run_pass(opt, PASS_FIND_REWRITTEN));
+    for (const tw_stage *stage = opt->stages; stage; stage = stage->next)
+        TW_TRY(tw_bank_list_rewritten(&stage->bank, rewritten));
+    if (opt->shard)
+        TW_TRY(tw_all_reduce(tw_team_of(opt), rewritten, opt->tensor_count, TALWEG_OR_OF_BYTES));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (rewritten[i]) {
+            TW_TRY(tw_mark_rewritten(opt->tensors[i]));
+            TW_TRY(tw_restart_copies(opt->tensors[i], opt->tensors[i]->copies));
+        }
+    return TALWEG_OK;
+}
+
 static talweg_status put_back_and_gather(talweg_optimizer *opt)
 {
     TW_TRY(tw_commit_round(opt));
+    if (opt->displacement == SWAPPED) {
+        uint8_t *rewritten = calloc(opt->tensor_count + 1, 1);
+        const talweg_status status =
+            rewritten ? keep_rewritten(opt, rewritten) : TW_OUT_OF_MEMORY();
+        free(rewritten);
+        TW_TRY(status);
+    }
     TW_TRY(tw_put_back(opt));
     return tw_gather_displaced(opt);
 }

@@ -1,6 +1,7 @@
 #include "optim/group.h"
 
 #include <float.h>
+#include <string.h>
 
 #include "optim/combinations.h"
 #include "optim/schedule.h"
@@ -26,8 +27,7 @@ void tw_copy_globals(tw_spec *spec, const tw_spec *from)
 static void inherit_common_options(tw_spec *spec, const tw_spec *parent)
 {
     for (unsigned option = 0; option < FIRST_GLOBAL_OPTION; option++)
-        if (parent->given[tw_common_index(parent, option)] && option != OPTION_LR &&
-            option != OPTION_LOOKAHEAD)
+        if (tw_is_given(parent, option) && option != OPTION_LR && option != OPTION_LOOKAHEAD)
             copy_option(spec, parent, option);
     tw_copy_globals(spec, parent);
 }
@@ -53,6 +53,23 @@ talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before)
     return TALWEG_OK;
 }
 
+/* A decay that was chosen as decoupled would be far too strong as an L2 penalty. */
+static talweg_status inherit_kind_of_decay(tw_spec *spec, const tw_spec *parent,
+                                           const char *options)
+{
+    tw_spec own = *spec;
+    memset(own.given, 0, sizeof own.given);
+    TW_TRY(tw_spec_parse(&own, options));
+    const bool inherits = tw_is_given(parent, OPTION_WEIGHT_DECAY) &&
+                          tw_is_on(parent, OPTION_WEIGHT_DECAY) &&
+                          !tw_is_given(&own, OPTION_WEIGHT_DECAY) &&
+                          !tw_is_given(&own, OPTION_DECOUPLED_WEIGHT_DECAY);
+    if (!inherits || !tw_is_on(parent, OPTION_DECOUPLED_WEIGHT_DECAY) ||
+        tw_is_on(spec, OPTION_DECOUPLED_WEIGHT_DECAY))
+        return TALWEG_OK;
+    return tw_spec_set(spec, "decoupled_weight_decay", true);
+}
+
 talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
                             const char *options)
 {
@@ -60,8 +77,10 @@ talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_gro
     TW_TRY(tw_inherit(&inherited, rule, parent));
     *out = (tw_group){.rule = rule, .spec = inherited};
     TW_TRY(tw_spec_parse(&out->spec, options));
-    if (parent)
+    if (parent) {
         TW_TRY(tw_check_globals_kept(&out->spec, &inherited));
+        TW_TRY(inherit_kind_of_decay(&out->spec, &parent->spec, options));
+    }
     TW_TRY(tw_group_settle(out, &inherited));
     out->setup[SETUP_ALLOCATED] = out->setup[SETUP_STARTED] = out->spec;
     return TALWEG_OK;
@@ -156,6 +175,11 @@ void tw_group_outfit(const tw_group *group, talweg_tensor *tensor)
     for (size_t i = 0; i < tw_slot_count(group->rule); i++)
         tensor->formats[ROLE_SLOT + i] =
             slot_format(group->rule->slots[i].kind, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
+    tensor->copies = tensor->relative = 0;
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        tensor->copies |= (uint32_t)tw_starts_as_weights(group->rule, role) << role;
+        tensor->relative |= (uint32_t)tw_moves_with_weights(group->rule, role) << role;
+    }
 }
 
 float tw_initial_value(const tw_group *group, unsigned role)

@@ -22,6 +22,7 @@ typedef struct {
     tw_spec setup[SETUP_COUNT];
     uint32_t roles; /* every role that its options have ever asked for */
     bool has_tensors;
+    bool end_reported; /* of its schedule, at a rate of 0 */
 } tw_group;
 
 /* What a group's options start as. `parent` is the group "default", or NULL for that group. */
@@ -49,6 +50,7 @@ double tw_lookahead(const tw_spec *spec);
 
 /* The kernels' copy of the options. */
 Settings tw_settings_of(const tw_group *group);
+bool tw_asks_for_skipping(const tw_spec *spec);
 Policy tw_policy_of(const tw_spec *spec);
 
 #endif

@@ -5,10 +5,7 @@
 bool tw_measures_norm(const talweg_optimizer *opt)
 {
     const tw_spec *globals = tw_globals(opt);
-    return isfinite(tw_option(globals, OPTION_CLIP_NORM)) ||
-           isfinite(tw_option(globals, OPTION_SKIP_NORM)) ||
-           tw_is_on(globals, OPTION_SKIP_NONFINITE) ||
-           tw_option(globals, OPTION_LOSS_SCALE) != LOSS_SCALE_OFF;
+    return isfinite(tw_option(globals, OPTION_CLIP_NORM)) || tw_asks_for_skipping(globals);
 }
 
 static talweg_status compile_verdict(talweg_optimizer *opt, tw_kernel *kernel, const char *name)
@@ -50,7 +47,7 @@ static talweg_status measure(talweg_optimizer *opt, tw_kernel *verdict, const ch
                                      TW_ARGUMENT(opt->ledger.handle), last};
     TW_TRY(tw_kernel_launch(opt->device, verdict, 1, arguments, TW_COUNT(arguments)));
     /* Devices of two kinds could round their way to different verdicts. */
-    return opt->shard ? tw_adopt_ledger(opt, offsetof(Ledger, held_low)) : TALWEG_OK;
+    return opt->shard ? tw_adopt_ledger(opt, offsetof(Ledger, held_tensor)) : TALWEG_OK;
 }
 
 talweg_status tw_decide_step(talweg_optimizer *opt)

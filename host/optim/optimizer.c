@@ -1,7 +1,7 @@
 /* An optimizer's life, and its lists of groups and tensors. */
 #include "optim/optimizer.h"
 
-#include <search.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,19 +9,32 @@
 #include "optim/combinations.h"
 #include "optim/sharded.h"
 
-static int compare_names(const void *a, const void *b)
+/* A JSON object serves as the hash table from names to indices. */
+static talweg_status index_name(json_t *ids, const char *name, size_t id)
 {
-    return strcmp(((const talweg_tensor *)a)->name, ((const talweg_tensor *)b)->name);
+    return json_object_set_new_nocheck(ids, name, json_integer((json_int_t)id)) == 0
+               ? TALWEG_OK
+               : TW_OUT_OF_MEMORY();
+}
+
+static bool look_up(size_t *id, const json_t *ids, const char *name)
+{
+    const json_t *found = json_object_get(ids, name);
+    *id = (size_t)json_integer_value(found);
+    return found != NULL;
 }
 
 static talweg_status append_group(talweg_optimizer *opt, tw_group group, const char *name)
 {
     TW_TRY(TW_MAKE_ROOM(opt->groups, opt->group_count));
     group.name = strdup(name);
-    if (!group.name)
-        return TW_OUT_OF_MEMORY();
-    opt->groups[opt->group_count++] = group;
-    return TALWEG_OK;
+    const talweg_status status =
+        group.name ? index_name(opt->group_ids, name, opt->group_count) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        opt->groups[opt->group_count++] = group;
+    else
+        free(group.name);
+    return status;
 }
 
 static talweg_status set_up(talweg_optimizer *opt, const char *spec)
@@ -49,6 +62,8 @@ talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *dev
     opt->device = tw_device_retain(device);
     opt->profile = device->profile;
     opt->samples = 1;
+    opt->group_ids = json_object();
+    opt->tensor_ids = json_object();
     const talweg_status status = set_up(opt, spec);
     if (status == TALWEG_OK)
         *out = opt;
@@ -57,14 +72,15 @@ talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *dev
     return status;
 }
 
-void talweg_optimizer_destroy(talweg_optimizer *opt)
+talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
 {
     if (!opt)
-        return;
+        return TALWEG_OK;
     /* The caller's buffers outlive us, and should hold the real parameters. */
     if (opt->displacement != IN_PLACE)
         tw_put_back_everywhere(opt, TALWEG_OK);
     tw_leave(opt);
+    const talweg_status report = opt->attempts > 0 ? talweg_wait(opt) : TALWEG_OK;
     /* Queued work may still write the snapshot, or memory that the caller is about to free. */
     clFinish(opt->device->queue);
     if (opt->snapshot.arrival)
@@ -75,10 +91,10 @@ void talweg_optimizer_destroy(talweg_optimizer *opt)
     tw_buffer_release(opt->device, &opt->settings);
     tw_buffer_release(opt->device, &opt->ledger);
     tw_buffer_release(opt->device, &opt->partials);
-    for (size_t i = 0; i < opt->tensor_count; i++) {
-        tdelete(opt->tensors[i], &opt->tensors_by_name, compare_names);
+    for (size_t i = 0; i < opt->tensor_count; i++)
         tw_tensor_destroy(opt->tensors[i]);
-    }
+    json_decref(opt->tensor_ids);
+    json_decref(opt->group_ids);
     for (size_t i = 0; i < opt->group_count; i++)
         free(opt->groups[i].name);
     free(opt->tensors);
@@ -87,20 +103,12 @@ void talweg_optimizer_destroy(talweg_optimizer *opt)
     free(opt->snapshot.rates);
     talweg_device_close(opt->device);
     free(opt);
-}
-
-static size_t group_index(const talweg_optimizer *opt, const char *name)
-{
-    size_t index = 0;
-    while (name && index < opt->group_count && strcmp(opt->groups[index].name, name) != 0)
-        index++;
-    return index;
+    return report;
 }
 
 talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char *name)
 {
-    *out = group_index(opt, name);
-    if (*out < opt->group_count)
+    if (look_up(out, opt->group_ids, name ? name : "default"))
         return TALWEG_OK;
     tw_set_error("unknown group \"%s\"; add it with talweg_add_group (groups:", name);
     for (size_t i = 0; i < opt->group_count; i++)
@@ -113,7 +121,7 @@ talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const ch
     TW_REQUIRE(opt);
     TW_REQUIRE(name);
     TW_TRY(tw_check_name("group", name));
-    if (group_index(opt, name) < opt->group_count)
+    if (json_object_get(opt->group_ids, name))
         return TW_FAIL(TALWEG_INVALID,
                        "there is a group \"%s\" already; change it with "
                        "talweg_set or talweg_configure",
@@ -131,12 +139,10 @@ talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const ch
 static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
 {
     TW_TRY(TW_MAKE_ROOM(opt->tensors, opt->tensor_count));
-    talweg_tensor *const *listed = tsearch(tensor, &opt->tensors_by_name, compare_names);
-    if (!listed)
-        return TW_OUT_OF_MEMORY();
-    if (*listed != tensor)
+    if (json_object_get(opt->tensor_ids, tensor->name))
         return TW_FAIL(TALWEG_INVALID, "there is a tensor \"%s\" already; each needs its own name",
                        tensor->name);
+    TW_TRY(index_name(opt->tensor_ids, tensor->name, opt->tensor_count));
     tensor->owner = opt;
     tensor->id = opt->tensor_count;
     opt->tensors[opt->tensor_count++] = tensor;
@@ -182,10 +188,9 @@ talweg_status talweg_find_tensor(talweg_tensor **out, const talweg_optimizer *op
     TW_REQUIRE(out);
     TW_REQUIRE(opt);
     TW_REQUIRE(name);
-    const talweg_tensor key = {.name = name};
-    talweg_tensor *const *listed = tfind(&key, &opt->tensors_by_name, compare_names);
-    *out = listed ? *listed : NULL;
-    return listed ? TALWEG_OK : TW_FAIL(TALWEG_INVALID, "there is no tensor \"%s\"", name);
+    size_t id;
+    *out = look_up(&id, opt->tensor_ids, name) ? opt->tensors[id] : NULL;
+    return *out ? TALWEG_OK : TW_FAIL(TALWEG_INVALID, "there is no tensor \"%s\"", name);
 }
 
 const char *talweg_group_at(const talweg_optimizer *opt, size_t index)

@@ -26,6 +26,15 @@ typedef struct {
     size_t rate_count;
 } tw_snapshot;
 
+/* What has been reported of a run's trouble, and the look at the ledger that is under way. */
+typedef struct {
+    uint32_t stalls, unexpected_skips;
+    unsigned steps;   /* since the last look */
+    cl_event arrival; /* of `ledger`; NULL unless it was requested */
+    Ledger ledger;
+    uint64_t attempts;
+} tw_watch;
+
 struct talweg_optimizer {
     talweg_device *device;
     tw_profile profile;
@@ -34,7 +43,7 @@ struct talweg_optimizer {
     size_t group_count;
     talweg_tensor **tensors;
     size_t tensor_count, allocated_count;
-    void *tensors_by_name; /* a tsearch tree */
+    struct json_t *group_ids, *tensor_ids; /* by name */
     tw_stage *stages;
 
     tw_buffer settings; /* for the groups that there were at the last allocation */
@@ -48,13 +57,15 @@ struct talweg_optimizer {
     bool last_step_measured;
     tw_displacement displacement;
     tw_snapshot snapshot;
+    tw_watch watch;
     char *spec_text;
 
     struct tw_shard *shard; /* NULL unless it has joined other ranks */
     uint64_t samples;       /* behind this rank's gradients */
 
     /* What the next step has to catch up with. */
-    bool settings_stale, bindings_unchecked, overlap_unchecked, someone_sits_out;
+    size_t stale_begin, stale_end; /* groups whose settings have changed */
+    bool bindings_unchecked, overlap_unchecked, someone_sits_out;
 };
 
 static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
@@ -92,8 +103,10 @@ talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles);
 
 /* configure.c */
 
-/* Takes `drafts` as the new groups, all or nothing. They are settled, and as many as there are. */
-talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *drafts);
+/* Takes `groups` as the new groups, all or nothing. They are settled, and as many as there are. */
+talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *groups);
+/* Has the next step upload the settings of `count` groups. */
+void tw_mark_stale(talweg_optimizer *opt, size_t first, size_t count);
 talweg_status tw_reset_loss_scale(talweg_optimizer *opt);
 
 /* norm.c */
@@ -112,12 +125,20 @@ tw_shared_arguments tw_shared_arguments_of(const talweg_optimizer *opt);
 talweg_status tw_run_pass(talweg_optimizer *opt, tw_pass pass);
 void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out);
 
+/* health.c */
+
+/* Call after each step. Its status is a report, as talweg_wait's is. */
+talweg_status tw_watch_step(talweg_optimizer *opt);
+/* Replaces the ledger and the count of steps, with nothing left to report. */
+talweg_status tw_resume_run(talweg_optimizer *opt, const Ledger *ledger, uint64_t attempts);
+
 /* displace.c */
 
 /* `action` completes "cannot ...". */
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
 /* Refuses unless the parameters that can be reached are those that were stashed. */
 talweg_status tw_check_way_back(const talweg_optimizer *opt);
+void tw_end_displacement(talweg_optimizer *opt);
 /* This process's shares. */
 talweg_status tw_put_back(talweg_optimizer *opt);
 /* The same as a round of its own, unless `checked` is a failure. */
@@ -142,7 +163,8 @@ talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count);
  */
 talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
-/* New parameters are a new start for look-ahead too, and for a schedule-free rule's points. */
+/* Has these copies of the weights start again from the parameters. */
+talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles);
 talweg_status tw_restart_lookahead(const talweg_tensor *tensor);
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count);

@@ -87,6 +87,11 @@ static inline double tw_option(const tw_spec *spec, tw_common_option option)
     return spec->values[tw_common_index(spec, option)];
 }
 
+static inline bool tw_is_given(const tw_spec *spec, tw_common_option option)
+{
+    return spec->given[tw_common_index(spec, option)];
+}
+
 static inline bool tw_is_on(const tw_spec *spec, tw_common_option option)
 {
     return tw_option(spec, option) != 0;

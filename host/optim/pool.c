@@ -6,6 +6,18 @@ enum {
     PARTIALS_AT_ONCE = TW_SCRATCH_ELEMENTS / SCALES
 };
 
+/* Only the rank that holds a share knows that it is not finite. */
+static talweg_status pool_suspects(talweg_optimizer *opt)
+{
+    const size_t field = offsetof(Ledger, suspect_tensor);
+    uint32_t suspect;
+    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, field, &suspect, sizeof suspect));
+    uint64_t pooled = suspect;
+    TW_TRY(tw_all_reduce(tw_team_of(opt), &pooled, 1, TALWEG_MAX_OF_UINT64S));
+    suspect = (uint32_t)pooled;
+    return tw_write_bytes(opt->device, opt->ledger.handle, field, &suspect, sizeof suspect);
+}
+
 talweg_status tw_pool_partials(talweg_optimizer *opt)
 {
     tw_team *team = tw_team_of(opt);
@@ -18,6 +30,8 @@ talweg_status tw_pool_partials(talweg_optimizer *opt)
             sums[i % SCALES] += team->scratch[i];
     }
     TW_TRY(tw_all_reduce(team, sums, SCALES, TALWEG_SUM_OF_DOUBLES));
+    if (!isfinite(sums[2]))
+        TW_TRY(pool_suspects(opt));
     const float total[SCALES] = {(float)sums[0], (float)sums[1], (float)sums[2], (float)sums[3]};
     return tw_write_bytes(opt->device, opt->partials.handle, 0, total,
                           opt->partial_count ? sizeof total : 0);

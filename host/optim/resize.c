@@ -86,14 +86,19 @@ static void give_rows(talweg_tensor *tensor, size_t row_count)
         tensor->bindings[role] = (tw_binding){0};
 }
 
-static talweg_status write_weights(const talweg_tensor *fresh, const float *values)
+/* The caller may yet set the new rows in place, so their averages start as NaN, which stands for
+ * whatever the weights are at the next step. */
+static talweg_status start_rows(const talweg_tensor *fresh, const float *values)
 {
-    TW_TRY(tw_check_storable(fresh, ROLE_PARAM, values, fresh->count));
+    TW_TRY(tw_initialise_roles(fresh, fresh->roles));
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (tw_has_role(fresh, role) && (role == ROLE_PARAM || role == ROLE_MASTER ||
-                                         tw_starts_as_weights(tw_group_of(fresh)->rule, role)))
-            TW_TRY(tw_write_values(fresh, role, 0, fresh->count, values));
-    return TALWEG_OK;
+        if (fresh->roles & fresh->copies & ROLE_BIT(role))
+            TW_TRY(tw_fill_values(fresh, role, fresh->relative & ROLE_BIT(role) ? 0 : NAN));
+    if (!values)
+        return TALWEG_OK;
+    TW_TRY(tw_check_storable(fresh, ROLE_PARAM, values, fresh->count));
+    return tw_write_values(fresh, tw_has_role(fresh, ROLE_MASTER) ? ROLE_MASTER : ROLE_PARAM, 0,
+                           fresh->count, values);
 }
 
 static talweg_status make_fresh_rows(move *job, size_t fresh_count, const float *const *values)
@@ -110,11 +115,8 @@ static talweg_status make_fresh_rows(move *job, size_t fresh_count, const float 
         TW_TRY(tw_bank_allocate(&stage->bank));
         TW_TRY(tw_bank_provide(&stage->bank, tw_bank_roles(&stage->bank)));
     }
-    for (size_t i = 0; i < job->count; i++) {
-        TW_TRY(tw_initialise_roles(&job->fresh[i], job->fresh[i].roles));
-        if (values && values[i])
-            TW_TRY(write_weights(&job->fresh[i], values[i]));
-    }
+    for (size_t i = 0; i < job->count; i++)
+        TW_TRY(start_rows(&job->fresh[i], values ? values[i] : NULL));
     return TALWEG_OK;
 }
 

@@ -122,7 +122,7 @@ talweg_status tw_end_round(talweg_optimizer *opt, talweg_status status)
     status = tw_agree(&shard->team, status);
     if (status != TALWEG_OK && shard->committed) {
         shard->torn = true;
-        opt->displacement = IN_PLACE;
+        tw_end_displacement(opt);
         tw_append_error("; the ranks are out of step, so go back to a checkpoint with talweg_load");
     }
     shard->committed = false;

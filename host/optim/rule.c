@@ -112,5 +112,13 @@ bool tw_is_scalar(const talweg_rule *rule, unsigned role)
 bool tw_starts_as_weights(const talweg_rule *rule, unsigned role)
 {
     const talweg_slot *slot = slot_of(rule, role);
-    return role == ROLE_ITERATE || role == ROLE_AVERAGE || (slot && slot->kind == TALWEG_WEIGHTS);
+    return tw_moves_with_weights(rule, role) || role == ROLE_AVERAGE ||
+           (slot && slot->kind == TALWEG_WEIGHTS);
+}
+
+bool tw_moves_with_weights(const talweg_rule *rule, unsigned role)
+{
+    const talweg_slot *slot = slot_of(rule, role);
+    return role == ROLE_ITERATE || (role == ROLE_AVERAGE && rule->driver == TALWEG_SCHEDULE_FREE) ||
+           (slot && slot->kind == TALWEG_ITERATE);
 }

@@ -40,5 +40,7 @@ const char *tw_role_name(const talweg_rule *rule, unsigned role);
 bool tw_is_scalar(const talweg_rule *rule, unsigned role);
 /* Whether the role reads as the weights until a step or a write gives it values of its own. */
 bool tw_starts_as_weights(const talweg_rule *rule, unsigned role);
+/* Whether the parameters are derived from the role, which must then follow the caller's writes. */
+bool tw_moves_with_weights(const talweg_rule *rule, unsigned role);
 
 #endif

@@ -17,7 +17,7 @@
     {"beta1", TALWEG_DECAY, 0.9, "(0, 1]", "The share of the average in the parameters"}, \
     {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Steps weigh as this power of the rate"}
 #define AVERAGING_SLOTS \
-    {"z", TALWEG_WEIGHTS}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
+    {"z", TALWEG_ITERATE}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
 #define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}
@@ -148,14 +148,14 @@ const talweg_rule tw_builtin_rules[] = {
     {"adafactor", "Adaptive rates from a row and a column of state", tw_source_rules_adafactor,
      OPTIONS({"beta2_decay", TALWEG_NUMBER, -0.8, "(-inf, 0]",
               "A new square enters the mean with the weight t to this power"},
-             {"eps1", TALWEG_NUMBER, 0x1p-23, "[0, inf)", "The least root mean square of a gradient"},
+             {"eps1", TALWEG_NUMBER, 1e-30, "[0, inf)", "The least root mean square of a gradient"},
              {"eps2", TALWEG_NUMBER, 1e-3, "[0, inf)", "The least that the weights' size counts as"},
              {"d", TALWEG_NUMBER, 1, "[1, inf)", "Clips the update's root mean square"}),
      SLOTS({"variance", TALWEG_NONNEGATIVE}),
      "lr=0.01 decoupled_weight_decay=true", TALWEG_FACTORED},
     {"muon", "Orthogonal momentum, for matrices", tw_source_rules_muon,
      OPTIONS({"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"},
-             NESTEROV(true), EPS(1e-7),
+             NESTEROV(true), EPS(1e-30),
              {"ns_steps", TALWEG_INTEGER, 5, "[0, 99]", "The number of Newton-Schulz iterations"},
              {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "Their linear coefficient"},
              {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"},

@@ -63,6 +63,12 @@ Settings tw_settings_of(const tw_group *group)
     return settings;
 }
 
+bool tw_asks_for_skipping(const tw_spec *spec)
+{
+    return isfinite(tw_option(spec, OPTION_SKIP_NORM)) || tw_is_on(spec, OPTION_SKIP_NONFINITE) ||
+           tw_option(spec, OPTION_LOSS_SCALE) != LOSS_SCALE_OFF;
+}
+
 Policy tw_policy_of(const tw_spec *spec)
 {
     const bool dynamic = tw_option(spec, OPTION_LOSS_SCALE) == LOSS_SCALE_DYNAMIC;
@@ -73,5 +79,6 @@ Policy tw_policy_of(const tw_spec *spec)
         .growth_factor = as_float(spec, OPTION_GROWTH_FACTOR),
         .backoff_factor = as_float(spec, OPTION_BACKOFF_FACTOR),
         .growth_interval = dynamic ? (uint32_t)tw_option(spec, OPTION_GROWTH_INTERVAL) : 0,
+        .expects_skips = tw_asks_for_skipping(spec),
     };
 }

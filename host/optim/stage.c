@@ -32,6 +32,7 @@ static const struct {
     [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, tw_source_step_sparse_gradient,
                         GRADIENT_ROLES},
     [PASS_SWAP_IN] = {"swap_in", tw_source_step_displace, NULL, COMMON_ROLES},
+    [PASS_FIND_REWRITTEN] = {"find_rewritten", tw_source_step_displace, NULL, COMMON_ROLES},
     [PASS_ASCEND] = {"ascend", tw_source_step_displace, NULL, COMMON_ROLES},
     [PASS_RESTORE] = {"restore", tw_source_step_displace, NULL, COMMON_ROLES},
 };

@@ -1,41 +1,7 @@
-/* What the device's ledger has to tell: statistics, and elements held back. */
-#include <inttypes.h>
-
+/* A run's statistics, from snapshots of the device's ledger. */
 #include "base/array.h"
 #include "optim/schedule.h"
 #include "optim/sharded.h"
-
-static talweg_status clear_report(talweg_optimizer *opt, size_t field)
-{
-    const uint32_t none = 0;
-    return tw_write_bytes(opt->device, opt->ledger.handle, field, &none, sizeof none);
-}
-
-talweg_status talweg_wait(talweg_optimizer *opt)
-{
-    TW_REQUIRE(opt);
-    Ledger ledger;
-    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
-    if (ledger.stray_tensor) {
-        TW_TRY(clear_report(opt, offsetof(Ledger, stray_tensor)));
-        const talweg_tensor *tensor = opt->tensors[ledger.stray_tensor - 1];
-        return TW_FAIL(
-            TALWEG_INVALID,
-            "tensor \"%s\" was given a row index outside [0, %zu); the step left those entries out",
-            tensor->name, tw_row_count(tensor));
-    }
-    if (!ledger.held_tensor)
-        return TALWEG_OK;
-    TW_TRY(clear_report(opt, offsetof(Ledger, held_tensor)));
-    const uint64_t count = tw_held_count(&ledger) - opt->held_reported;
-    opt->held_reported += count;
-    return TW_FAIL(TALWEG_NONFINITE,
-                   "%" PRIu64
-                   " element%s would have become NaN or infinite and kept %s instead, in "
-                   "tensor \"%s\" at least; check its gradient, or lower the rate",
-                   count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values",
-                   opt->tensors[ledger.held_tensor - 1]->name);
-}
 
 static void forget_request(tw_snapshot *snapshot)
 {
@@ -127,10 +93,7 @@ static talweg_status write_stats(talweg_optimizer *opt, talweg_stats *stats)
     ledger.held_low = (uint32_t)stats->held_back;
     ledger.held_high = stats->held_back >> 32;
     ledger.held_tensor = 0;
-    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
-    opt->attempts = stats->step + stats->skipped;
-    opt->held_reported = stats->held_back;
-    return TALWEG_OK;
+    return tw_resume_run(opt, &ledger, stats->step + stats->skipped);
 }
 
 talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats)

@@ -5,14 +5,18 @@
 
 static talweg_status upload_settings(talweg_optimizer *opt)
 {
-    const size_t count = tw_min(opt->group_count, opt->settings.bytes / sizeof(Settings));
-    Settings *settings = malloc(opt->group_count * sizeof *settings);
+    const size_t first = opt->stale_begin;
+    const size_t end = tw_min(opt->stale_end, opt->settings.bytes / sizeof(Settings));
+    if (first >= end)
+        return TALWEG_OK;
+    Settings *settings = malloc((end - first) * sizeof *settings);
     if (!settings)
         return TW_OUT_OF_MEMORY();
-    for (size_t i = 0; i < count; i++)
-        settings[i] = tw_settings_of(&opt->groups[i]);
+    for (size_t i = first; i < end; i++)
+        settings[i - first] = tw_settings_of(&opt->groups[i]);
     const talweg_status status =
-        tw_upload(opt->device, opt->settings.handle, 0, settings, count * sizeof *settings);
+        tw_upload(opt->device, opt->settings.handle, first * sizeof *settings, settings,
+                  (end - first) * sizeof *settings);
     free(settings);
     return status;
 }
@@ -22,9 +26,8 @@ talweg_status tw_catch_up(talweg_optimizer *opt)
     if (opt->allocated_count < opt->tensor_count)
         return tw_check_allocated(opt->tensors[opt->allocated_count]);
     TW_TRY(tw_check_disjoint(opt));
-    if (opt->settings_stale)
-        TW_TRY(upload_settings(opt));
-    opt->settings_stale = false;
+    TW_TRY(upload_settings(opt));
+    opt->stale_begin = opt->stale_end = 0;
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         TW_TRY(tw_bank_sync(&stage->bank));
     return TALWEG_OK;
@@ -141,7 +144,7 @@ talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
         clReleaseEvent(*done);
         *done = NULL;
     }
-    return status;
+    return status == TALWEG_OK ? tw_watch_step(opt) : status;
 }
 
 talweg_status talweg_step(talweg_optimizer *opt)

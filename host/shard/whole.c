@@ -89,11 +89,17 @@ talweg_status tw_spread_codes(tw_team *team, const talweg_tensor *tensor, unsign
     for (size_t first = 0; first < total; first += CHUNK) {
         const size_t count = tw_min(total - first, CHUNK);
         if (tw_leads(team))
-            TW_TRY(tw_read_codes(unshared, role, first, count, team->scratch, bases));
+            TW_TRY(tw_read_stored(unshared, role, first, count, team->scratch, bases));
         TW_TRY(tw_broadcast(team, team->scratch, count * tw_element_size(format)));
         if (tw_is_q8(format))
             TW_TRY(tw_broadcast(team, bases, tw_divide_up(count, Q8_BLOCK) * sizeof *bases));
-        TW_TRY(tw_keep_codes(tensor, role, first, count, team->scratch, bases));
+        const tw_span own = tw_own_share(tensor, role),
+                      kept = tw_overlap((tw_span){first, count}, own);
+        const size_t skipped = kept.begin - first;
+        if (kept.count > 0)
+            TW_TRY(tw_write_stored(tensor, role, kept.begin - own.begin, kept.count,
+                                   (char *)team->scratch + skipped * tw_element_size(format),
+                                   bases + skipped / Q8_BLOCK));
     }
     return TALWEG_OK;
 }

@@ -19,6 +19,7 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
     *bank = (tw_bank){.device = device,
                       .profile = profile,
                       .bound = model->bound,
+                      .relative = model->relative,
                       .factored = tw_is_factored(model)};
     memcpy(bank->formats, model->formats, sizeof bank->formats);
     bank->sharded = model->sharing != UNSHARED;
@@ -315,4 +316,26 @@ talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
 {
     return tw_write_bytes(bank->device, bank->progress[bank->current].handle,
                           first * sizeof(Progress), progress, count * sizeof(Progress));
+}
+
+talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)
+{
+    const size_t bytes = bank->tensor_count * sizeof(Progress);
+    Progress *spare = malloc(bytes);
+    const talweg_status status =
+        spare ? tw_read_bytes(bank->device, bank->progress[!bank->current].handle, 0, spare, bytes)
+              : TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++)
+        if (spare[i].rewritten)
+            rewritten[bank->tensors[i]->id] = true;
+    free(spare);
+    return status;
+}
+
+talweg_status tw_mark_rewritten(const talweg_tensor *tensor)
+{
+    const tw_bank *bank = tensor->bank;
+    const Progress flagged = {.rewritten = true};
+    return tw_upload(bank->device, bank->progress[!bank->current].handle,
+                     tensor->index * sizeof flagged, &flagged, sizeof flagged);
 }

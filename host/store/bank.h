@@ -8,7 +8,7 @@ typedef struct tw_bank {
     talweg_device *device;
     tw_profile profile;
     uint8_t formats[ROLE_COUNT];
-    uint32_t bound;
+    uint32_t bound, relative;
     bool factored;
 
     talweg_tensor **tensors;
@@ -76,5 +76,10 @@ static inline size_t tw_first_base(const tw_bank *bank, size_t element)
 talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out);
 talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
                                 const Progress *progress);
+
+/* During a swap: sets rewritten[id] for the tensors that a kernel has flagged, and flags one more.
+ */
+talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten);
+talweg_status tw_mark_rewritten(const talweg_tensor *tensor);
 
 #endif

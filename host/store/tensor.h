@@ -31,6 +31,13 @@ typedef enum {
     SENT_OUT
 } tw_verdict;
 
+/* Who last gave a tensor its weights. */
+enum {
+    WEIGHTS_UNSET,
+    WEIGHTS_GIVEN, /* a write, a view, a binding, a loan or a step */
+    WEIGHTS_LOADED
+};
+
 struct talweg_tensor {
     talweg_optimizer *owner;
     const char *name;
@@ -44,12 +51,17 @@ struct talweg_tensor {
     tw_verdict verdict;
     bool started;   /* from rank 0's parameters */
     bool displaced; /* the last swap or ascent sent it to the other ranks */
-    bool stashed;   /* it had a buffer for its parameters then */
+    bool stashed;   /* its parameters wait in the stash, while something else stands in for them */
 
     uint8_t formats[ROLE_COUNT];
-    uint32_t roles; /* a ROLE_BIT for each that it has */
-    uint32_t bound; /* those in the caller's buffers */
+    uint32_t roles;    /* a ROLE_BIT for each that it has */
+    uint32_t bound;    /* those in the caller's buffers */
+    uint32_t copies;   /* those that hold another version of the weights, such as their average */
+    uint32_t relative; /* the copies that are stored as offsets from the parameters */
     tw_binding bindings[BINDABLE_ROLES];
+    bool streamed,
+        on_loan; /* its true parameters are in host memory, and here only during a loan */
+    uint8_t weights_source;
     bool frozen, sits_out;
     bool freeze_given, frozen_at_start; /* what talweg_freeze was told before the first step */
     size_t entries;                     /* in a sparse gradient */

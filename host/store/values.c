@@ -1,5 +1,6 @@
 #include "store/values.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/number.h"
@@ -11,6 +12,7 @@ enum {
 
 typedef struct {
     uint32_t codes[CHUNK];
+    float weights[CHUNK];
     uint16_t visible[CHUNK];
     uint16_t bases[CHUNK / Q8_BLOCK];
 } staging;
@@ -36,20 +38,102 @@ static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, 
     };
 }
 
-talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                            void *codes, uint16_t *bases)
+talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             void *codes, uint16_t *bases)
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(tw_read_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
     return tw_read_bytes(tensor->bank->device, at.buffer, at.bases, bases, at.base_bytes);
 }
 
-talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             const void *codes, const uint16_t *bases)
+talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
+                              size_t count, const void *codes, const uint16_t *bases)
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(tw_write_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
     return tw_write_bytes(tensor->bank->device, at.buffer, at.bases, bases, at.base_bytes);
+}
+
+/* The parameters of this process's share, with their master's precision, even during a swap. */
+static talweg_status read_weights(const talweg_tensor *tensor, size_t first, size_t count,
+                                  float *weights, staging *stage)
+{
+    if (tensor->stashed)
+        TW_TRY(tw_read_stored(tensor, ROLE_STASH, first, count, stage->codes, NULL));
+    else if (tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": this state follows the parameters; bind or lend them first",
+                       tensor->name);
+    else
+        TW_TRY(tw_read_stored(tensor, ROLE_PARAM, tensor->share_begin + first, count, stage->codes,
+                              NULL));
+    tw_decode(tensor->formats[ROLE_PARAM], weights, stage->codes, NULL, count);
+    if (!tw_has_role(tensor, ROLE_MASTER))
+        return TALWEG_OK;
+    TW_TRY(tw_read_stored(tensor, ROLE_MASTER, first, count, stage->codes, NULL));
+    tw_join(tensor->formats[ROLE_MASTER], weights, stage->codes, count);
+    return TALWEG_OK;
+}
+
+static bool has_nan(const float *values, size_t count)
+{
+    size_t index = 0;
+    while (index < count && !isnan(values[index]))
+        index++;
+    return index < count;
+}
+
+/* As `resolve_copy` in kernels/step/values.cl. */
+static talweg_status resolve_copy(const talweg_tensor *tensor, unsigned role, size_t first,
+                                  size_t count, float *values, staging *stage)
+{
+    TW_TRY(read_weights(tensor, first, count, stage->weights, stage));
+    for (size_t i = 0; i < count; i++)
+        if (tensor->relative & ROLE_BIT(role))
+            values[i] += stage->weights[i];
+        else if (isnan(values[i]))
+            values[i] = stage->weights[i];
+    return TALWEG_OK;
+}
+
+talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                            void *codes, uint16_t *bases)
+{
+    TW_TRY(tw_read_stored(tensor, role, first, count, codes, bases));
+    if (!(tensor->relative & ROLE_BIT(role)) &&
+        !(tensor->copies & ROLE_BIT(role) && has_nan(codes, count)))
+        return TALWEG_OK;
+    staging *stage = malloc(sizeof *stage);
+    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
+        status = resolve_copy(tensor, role, first + i, tw_min(count - i, CHUNK), (float *)codes + i,
+                              stage);
+    free(stage);
+    return status;
+}
+
+static talweg_status write_offsets(const talweg_tensor *tensor, unsigned role, size_t first,
+                                   size_t count, const float *values, staging *stage)
+{
+    float *offsets = stage->weights;
+    TW_TRY(read_weights(tensor, first, count, offsets, stage));
+    for (size_t i = 0; i < count; i++)
+        offsets[i] = values[i] - offsets[i];
+    return tw_write_stored(tensor, role, first, count, offsets, NULL);
+}
+
+talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             const void *codes, const uint16_t *bases)
+{
+    if (!(tensor->relative & ROLE_BIT(role)))
+        return tw_write_stored(tensor, role, first, count, codes, bases);
+    staging *stage = malloc(sizeof *stage);
+    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
+        status = write_offsets(tensor, role, first + i, tw_min(count - i, CHUNK),
+                               (const float *)codes + i, stage);
+    free(stage);
+    return status;
 }
 
 static bool is_plain(const talweg_tensor *tensor, unsigned role)
@@ -60,15 +144,10 @@ static bool is_plain(const talweg_tensor *tensor, unsigned role)
 static talweg_status read_chunk(const talweg_tensor *tensor, unsigned role, size_t first,
                                 size_t count, float *values, staging *stage)
 {
+    if (role == ROLE_MASTER)
+        return read_weights(tensor, first, count, values, stage);
     TW_TRY(tw_read_codes(tensor, role, first, count, stage->codes, stage->bases));
-    if (role != ROLE_MASTER) {
-        tw_decode(tensor->formats[role], values, stage->codes, stage->bases, count);
-        return TALWEG_OK;
-    }
-    TW_TRY(tw_read_codes(tensor, ROLE_PARAM, tensor->share_begin + first, count, stage->visible,
-                         NULL));
-    tw_decode(tensor->formats[ROLE_PARAM], values, stage->visible, NULL, count);
-    tw_join(tensor->formats[ROLE_MASTER], values, stage->codes, count);
+    tw_decode(tensor->formats[role], values, stage->codes, stage->bases, count);
     return TALWEG_OK;
 }
 
@@ -121,7 +200,9 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
         values[i] = value;
     talweg_status status = TALWEG_OK;
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
-        status = tw_write_values(tensor, role, i, tw_min(count - i, CHUNK), values);
+        status = tensor->copies & ROLE_BIT(role)
+                     ? tw_write_stored(tensor, role, i, tw_min(count - i, CHUNK), values, NULL)
+                     : tw_write_values(tensor, role, i, tw_min(count - i, CHUNK), values);
     free(values);
     return status;
 }

@@ -5,7 +5,14 @@
 
 #include "store/bank.h"
 
-/* In the storage format, bit for bit. Only q8 uses `bases`. */
+/* As they lie on the device. Only q8 uses `bases`. */
+talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
+                             void *codes, uint16_t *bases);
+talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
+                              size_t count, const void *codes, const uint16_t *bases);
+
+/* The same, but a copy of the weights has its true values and not its offsets, so the parameters
+ * must be in place first. A round trip leaves the next step's bits as they were. */
 talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                             void *codes, uint16_t *bases);
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
@@ -16,6 +23,7 @@ talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t 
                              float *values);
 talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t first,
                               size_t count, const float *values);
+/* A copy of the weights stores `value` itself, even as an offset. */
 talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float value);
 
 #endif

@@ -47,7 +47,8 @@ TALWEG_API talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl
 TALWEG_API talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices,
                                          talweg_view gradients, size_t count);
 
-/* A step that starts after `wait_list`. The caller releases `done`, which may be NULL. */
+/* A step that starts after `wait_list`. `done` may be NULL. It gets an event if the step was
+ * taken, even with a report, and otherwise NULL. The caller releases it. */
 TALWEG_API talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
                                            const cl_event *wait_list, cl_event *done);
 

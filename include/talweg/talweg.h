@@ -34,7 +34,7 @@ typedef enum {
     TALWEG_NO_MEMORY,      /* on the host or on the device */
     TALWEG_DEVICE_ERROR,   /* the OpenCL driver failed a call */
     TALWEG_COMPILE_ERROR,  /* a kernel did not compile; the message holds the compiler's */
-    TALWEG_NONFINITE,      /* a step held elements back rather than store NaN or infinity */
+    TALWEG_NONFINITE,      /* a step held elements back, or was skipped, for a NaN or infinity */
     TALWEG_IO_ERROR,       /* the system could not read, write or send */
     TALWEG_BAD_FILE,       /* a file is damaged, or does not fit this optimizer */
     TALWEG_CALLBACK_ERROR, /* a solver's callback reported a failure */
@@ -69,7 +69,8 @@ TALWEG_API const char *talweg_device_tuning(const talweg_device *device);
 /* `spec` is a rule and its options: "adamw lr=3e-4 weight_decay=0.1". */
 TALWEG_API talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *device,
                                                  const char *spec);
-TALWEG_API void talweg_optimizer_destroy(talweg_optimizer *opt);
+/* Always destroys. Returns what talweg_wait would have had to report. */
+TALWEG_API talweg_status talweg_optimizer_destroy(talweg_optimizer *opt);
 
 /* A group starts from the options of the group "default". `options` may begin with another rule,
  * which brings its own rate and options. */
@@ -106,7 +107,8 @@ TALWEG_API talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps);
 
 /* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
- * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2. */
+ * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2.
+ * A limit such as clip_norm is off at INFINITY. */
 
 TALWEG_API talweg_status talweg_set(talweg_optimizer *opt, const char *group, const char *key,
                                     double value);
@@ -119,11 +121,15 @@ TALWEG_API talweg_status talweg_configure(talweg_optimizer *opt, const char *gro
 TALWEG_API talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt,
                                          const char *group);
 
-/* Stepping. Only talweg_wait waits. */
+/* Stepping */
 
+/* Enqueues a step. It waits only for a device that has fallen 400 steps behind. In a run that has
+ * not called talweg_wait for 800 steps, it takes the step and returns what that would report. */
 TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
-/* Returns TALWEG_NONFINITE once if steps since the last wait held elements back, and TALWEG_INVALID
- * once if they met a sparse row index out of range. */
+/* Waits for the steps so far, and reports each of these once:
+ *   TALWEG_NONFINITE  elements were held back, or clip_norm had to skip a step
+ *   TALWEG_STALLED    100 steps in a row were skipped, or came after a schedule had reached 0
+ *   TALWEG_INVALID    a sparse row index was out of range */
 TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 
@@ -133,7 +139,8 @@ TALWEG_API bool talweg_is_frozen(const talweg_tensor *tensor);
 /* Freezes the tensor for the next step only. */
 TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
 
-/* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. */
+/* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. A tensor
+ * that the caller has changed in between keeps its new values, and its average starts from them. */
 TALWEG_API talweg_status talweg_swap_in_average(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_swap_out_average(talweg_optimizer *opt);
 
@@ -205,6 +212,7 @@ typedef enum {
     TALWEG_PRECISE,     /* the same, always in fp32 */
     TALWEG_WEIGHTS,     /* the same, always in fp32, and starting as the parameters */
     TALWEG_SCALAR,      /* one fp32 value for the tensor, advanced by rule_prepare */
+    TALWEG_ITERATE,     /* as TALWEG_WEIGHTS, and moves along when the caller changes those */
 } talweg_slot_kind;
 
 typedef struct {

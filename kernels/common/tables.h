@@ -90,8 +90,16 @@ typedef struct {
 typedef struct {
     uint64_t steps;
     uint64_t seeded; /* roles that hold values of their own; the rest still read as the weights */
+    uint64_t average_start; /* the steps taken before the weights were last replaced */
     float scalars[SLOT_COUNT];
+    float lead_rate;    /* if not 0, the iterate is the parameter plus this times the velocity */
+    uint32_t rewritten; /* the caller changed the parameters while the average stood in them */
 } Progress;
+
+/* A run that has gone this many steps without learning is reported. */
+enum {
+    STALL_STEPS = 100
+};
 
 /* One for the optimizer. */
 typedef struct {
@@ -102,10 +110,16 @@ typedef struct {
     int norm_exponent;
     float factors[2]; /* for the gradient; their product can be outside fp32's range */
     uint32_t skip;
+    uint32_t skip_streak;
+    uint32_t stalls; /* the times that the streak has grown by STALL_STEPS */
+    uint32_t
+        unexpected_skips; /* for a non-finite gradient, with no option that asks for skipping */
+    /* These four are 1 + a tensor's id, or 0. */
+    uint32_t skip_tensor;    /* its gradient was not finite at the last such skip */
+    uint32_t suspect_tensor; /* the same, while a norm is being summed */
+    uint32_t held_tensor;    /* it had elements held back since the last report */
+    uint32_t stray_tensor;   /* it had a sparse index out of range since then */
     uint32_t held_low, held_high;
-    uint32_t held_tensor;  /* 1 + the id of a tensor with elements held back since the last wait */
-    uint32_t stray_tensor; /* the same, for a sparse index out of range */
-    uint32_t unused;
 } Ledger;
 
 /* Passed by value to every kernel that walks a bank. */

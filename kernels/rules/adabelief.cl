@@ -14,6 +14,6 @@ vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     s->exp_avg = blend(s->exp_avg, g, o.one_minus_beta1);
     const vec surprise = g - s->exp_avg;
-    s->exp_avg_var = blend(s->exp_avg_var, surprise * surprise, o.one_minus_beta2) + o.eps_root;
+    s->exp_avg_var = blend_square(s->exp_avg_var, surprise, o.one_minus_beta2) + o.eps_root;
     return w - step.size * ratio(s->exp_avg, sqrt(s->exp_avg_var) + step.eps);
 }

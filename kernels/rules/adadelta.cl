@@ -2,8 +2,10 @@
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {
-    s->square_avg = blend(s->square_avg, g * g, o.one_minus_rho);
-    const vec delta = g * sqrt(ratio(s->acc_delta + o.eps, s->square_avg + o.eps));
-    s->acc_delta = blend(s->acc_delta, delta * delta, o.one_minus_rho);
+    s->square_avg = blend_square(s->square_avg, g, o.one_minus_rho);
+    /* The powers of two cancel, and keep the ratio from underflowing after a huge gradient. */
+    const vec delta =
+        g * (0x1p-20F * sqrt(ratio(0x1p40F * (s->acc_delta + o.eps), s->square_avg + o.eps)));
+    s->acc_delta = blend_square(s->acc_delta, delta, o.one_minus_rho);
     return w - o.lr * delta;
 }

@@ -15,7 +15,7 @@ vec direction(vec g, State *s, Options o, Step step)
 {
     if (FACTORED)
         return g * confine(s->supplied, 0, step.largest_scale);
-    s->variance = blend(s->variance, g * g, step.intake);
+    s->variance = blend_square(s->variance, g, step.intake);
     return ratio(g, sqrt(larger(o.eps1 * o.eps1, s->variance)));
 }
 

@@ -16,7 +16,7 @@ Step rule_prepare(Options o, Scalars *k)
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     s->exp_avg = blend(s->exp_avg, g, o.one_minus_beta1);
-    vec second = s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    vec second = s->exp_avg_sq = blend_square(s->exp_avg_sq, g, o.one_minus_beta2);
     if (o.amsgrad)
         second = s->max_exp_avg_sq = larger(s->max_exp_avg_sq, second);
     return fma(-step.size, ratio(s->exp_avg, root(second, step.eps_root, step.eps)), w);

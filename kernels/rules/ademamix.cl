@@ -26,7 +26,7 @@ vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     s->exp_avg_fast = blend(s->exp_avg_fast, g, o.one_minus_beta1);
     s->exp_avg_slow = blend(s->exp_avg_slow, g, step.one_minus_beta3);
-    s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    s->exp_avg_sq = blend_square(s->exp_avg_sq, g, o.one_minus_beta2);
     return w - ratio(step.fast_size * s->exp_avg_fast + step.slow_size * s->exp_avg_slow,
                      root(s->exp_avg_sq, step.eps_root, step.eps));
 }

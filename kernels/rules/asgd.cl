@@ -16,6 +16,6 @@ Step rule_prepare(Options o, Scalars *k)
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     w -= step.eta * (g + o.lambd * w);
-    s->ax = step.mu == 1 ? w : s->ax + step.mu * (w - s->ax);
+    s->ax = approach(s->ax, w, step.mu, s->_dither);
     return w;
 }

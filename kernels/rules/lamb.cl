@@ -14,7 +14,7 @@ Step rule_prepare(Options o, Scalars *k)
 vec direction(vec g, State *s, Options o, Step step)
 {
     s->exp_avg = blend(s->exp_avg, g, o.one_minus_beta1);
-    s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    s->exp_avg_sq = blend_square(s->exp_avg_sq, g, o.one_minus_beta2);
     return step.correction * ratio(s->exp_avg, root(s->exp_avg_sq, step.eps_root, step.eps));
 }
 

@@ -37,7 +37,7 @@ Step rule_prepare(Options o, Scalars *k)
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     s->exp_avg = blend(s->exp_avg, g, o.one_minus_beta1);
-    s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    s->exp_avg_sq = blend_square(s->exp_avg_sq, g, o.one_minus_beta2);
     return w -
            step.size * (step.adapts ? ratio(s->exp_avg, sqrt(s->exp_avg_sq) + o.eps) : s->exp_avg);
 }

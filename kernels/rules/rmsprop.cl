@@ -2,7 +2,7 @@
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {
-    const vec square_avg = blend(s->square_avg, g * g, o.one_minus_alpha);
+    const vec square_avg = blend_square(s->square_avg, g, o.one_minus_alpha);
     vec spread = square_avg;
     if (o.centered) {
         /* square_avg - grad_avg^2 after this step, in a form that rounding cannot cancel to 0. */

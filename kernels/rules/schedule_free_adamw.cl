@@ -13,6 +13,6 @@ Step rule_prepare(Options o, Scalars *k)
 
 vec rule_update(vec z, vec g, State *s, Options o, Step step)
 {
-    s->exp_avg_sq = blend(s->exp_avg_sq, g * g, o.one_minus_beta2);
+    s->exp_avg_sq = blend_square(s->exp_avg_sq, g, o.one_minus_beta2);
     return fma(-step.size, ratio(g, sqrt(s->exp_avg_sq) + step.eps), z);
 }

@@ -1,5 +1,8 @@
 /* Gradient descent, with heavy-ball or Nesterov momentum. */
 
+#define RULE_VELOCITY momentum_buffer
+#define RULE_FOLLOWS_VELOCITY(o) !(o).nesterov
+
 typedef struct {
     float intake;
 } Step;

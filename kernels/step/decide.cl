@@ -74,6 +74,17 @@ INLINE void adapt_loss_scale(global Ledger *ledger, Policy policy, bool finite)
     ledger->finite_streak = finite && !grows ? ledger->finite_streak + 1 : 0;
 }
 
+INLINE void count_skips(global Ledger *ledger, Policy policy, bool finite)
+{
+    ledger->skipped += ledger->skip;
+    ledger->skip_streak = ledger->skip ? ledger->skip_streak + 1 : 0;
+    ledger->stalls += ledger->skip && ledger->skip_streak % STALL_STEPS == 0;
+    ledger->unexpected_skips += !finite && !policy.expects_skips;
+    if (ledger->skip)
+        ledger->skip_tensor = ledger->suspect_tensor;
+    ledger->suspect_tensor = 0;
+}
+
 kernel void decide(global const float4 *partials, uint count, global Ledger *ledger, Policy policy)
 {
     local ulong4 scratch[GROUP_SIZE];
@@ -90,7 +101,7 @@ kernel void decide(global const float4 *partials, uint count, global Ledger *led
 
     const bool finite = isfinite(scaled_norm);
     ledger->skip = !finite || norm > policy.skip_norm;
-    ledger->skipped += ledger->skip;
+    count_skips(ledger, policy, finite);
     if (finite && norm > policy.clip_norm)
         set_factors(ledger, policy.clip_norm, scaled_norm, exponent);
     else
@@ -107,6 +118,7 @@ kernel void aim(global const float4 *partials, uint count, global Ledger *ledger
     if (get_local_id(0) != 0)
         return;
 
+    ledger->suspect_tensor = 0;
     int exponent;
     const float norm = norm_of(squares, &exponent);
     if (isfinite(norm) && norm > 0)

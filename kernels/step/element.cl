@@ -12,12 +12,13 @@ INLINE Values advance(const Tile *tile, const Plan *plan, Values old, vec g)
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
     const vec w = constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
     next.param = next.iterate = w;
-    if (has(tile, ROLE_ITERATE))
+    if (has(tile, ROLE_ITERATE) && plan->next.lead_rate != 0)
+        next.param = w - plan->next.lead_rate * VELOCITY_OF(next.state);
+    else if (has(tile, ROLE_ITERATE))
         next.param =
             confine(w + plan->lookahead * (w - old.iterate), plan->lower_bound, plan->upper_bound);
     if (has(tile, ROLE_AVERAGE))
-        next.average =
-            plan->average_share == 1 ? w : old.average + plan->average_share * (w - old.average);
+        next.average = approach(old.average, w, plan->average_share, old.state._dither);
     return next;
 }
 #endif
@@ -28,7 +29,7 @@ INLINE bool looks_sound(const Tile *tile, Values next, vec g)
 {
     const float headroom = FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? 0x1p49F : 1;
     vec alarm = g * g;
-#define SCREEN_SLOT(name, role, seeds)                                                             \
+#define SCREEN_SLOT(name, role, is_copy)                                                           \
     if (has(tile, role))                                                                           \
         alarm = add_square(alarm, next.state.name);
     EACH_SLOT(SCREEN_SLOT)
@@ -41,16 +42,22 @@ INLINE bool looks_sound(const Tile *tile, Values next, vec g)
     return !any_lane(~(alarm < INFINITY));
 }
 
+INLINE ivec role_fits(uint role, vec x, vec param)
+{
+    return fits(IS_RELATIVE(role) ? x - param : x, FORMAT_OF(role));
+}
+
 INLINE ivec can_store(const Tile *tile, Values next)
 {
     ivec sound = fits(next.param, FORMAT_OF(ROLE_PARAM));
     if (has(tile, ROLE_ITERATE))
-        sound &= fits(next.iterate, FORMAT_OF(ROLE_PARAM));
+        sound &= fits(next.iterate, FORMAT_OF(ROLE_PARAM)) &
+                 role_fits(ROLE_ITERATE, next.iterate, next.param);
     if (has(tile, ROLE_AVERAGE))
-        sound &= fits(next.average, FORMAT_F32);
-#define CHECK_SLOT(name, role, seeds)                                                              \
+        sound &= role_fits(ROLE_AVERAGE, next.average, next.param);
+#define CHECK_SLOT(name, role, is_copy)                                                            \
     if (has(tile, role))                                                                           \
-        sound &= fits(next.state.name, FORMAT_OF(role));
+        sound &= role_fits(role, next.state.name, next.param);
     EACH_SLOT(CHECK_SLOT)
     return sound;
 }
@@ -60,7 +67,7 @@ INLINE Values choose_values(ivec take, Values next, Values old)
     next.param = take ? next.param : old.param;
     next.iterate = take ? next.iterate : old.iterate;
     next.average = take ? next.average : old.average;
-#define CHOOSE_SLOT(name, role, seeds) next.state.name = take ? next.state.name : old.state.name;
+#define CHOOSE_SLOT(name, role, is_copy) next.state.name = take ? next.state.name : old.state.name;
     EACH_SLOT(CHOOSE_SLOT)
     return next;
 }
@@ -79,7 +86,8 @@ INLINE uint update_vector(const Tile *tile, const Plan *plan, uint i, vec gradie
         const ivec sound = can_store(tile, next) & fits(g, FORMAT_F32);
         const ivec live = live_lanes(tile, i);
         held = count_lanes(live & ~sound);
-        load_the_rest(&old, tile, plan, i);
+        if (SCHEDULE_FREE)
+            old.average = load_average(tile, plan, i, old);
         next = choose_values(live & sound, next, old);
     }
     store_values(tile, plan, i, next);

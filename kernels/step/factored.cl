@@ -57,12 +57,19 @@ INLINE vec scales_at(const Tile *tile, uint i)
     return as_vec(scales.whole);
 }
 
-/* An element whose square overflows is left out of the factors, and so has to be held back. */
+/* Whether an element's share of its row's and its column's mean square is finite. One whose share
+ * is not stays out of the factors, and so has to be held back. */
+INLINE ivec fits_factors(const Tile *tile, vec g)
+{
+    const float fewest = min(tile->tensor.matrix_rows, tile->tensor.matrix_columns);
+    return magnitude(g) <= sqrt(FLT_MAX) * sqrt(fewest);
+}
+
 INLINE vec supply(const Tile *tile, uint i, vec g)
 {
     if (!FACTORED)
         return 0;
-    return g * g <= FLT_MAX ? scales_at(tile, i) : (vec)NAN;
+    return fits_factors(tile, g) ? scales_at(tile, i) : (vec)NAN;
 }
 
 #if FACTORED
@@ -78,7 +85,7 @@ INLINE uint first_row_of(const Factors *f, uint band)
     return band / f->bands * f->rows + band % f->bands * BAND_ROWS;
 }
 
-INLINE vec squares_at(const Tile *tile, const Plan *plan, const Factors *f, uint row, uint column)
+INLINE vec gradient_at(const Tile *tile, const Plan *plan, const Factors *f, uint row, uint column)
 {
     Tile line = *tile;
     line.is_row = true;
@@ -88,7 +95,7 @@ INLINE vec squares_at(const Tile *tile, const Plan *plan, const Factors *f, uint
     if (plan->coupled_decay != 0)
         w = load_values(&line, plan, i).iterate;
     const vec g = condition_gradient(plan, load(&line, ROLE_GRAD, i), w);
-    return g * g <= FLT_MAX ? g * g : (vec)0;
+    return fits_factors(tile, g) ? g : (vec)0;
 }
 
 /* Means are summed from scaled terms, so they overflow by rounding at most. */
@@ -114,12 +121,12 @@ INLINE void update_row(const Tile *tile, const Plan *plan, const Factors *f, uin
     vec mean = 0;
     for (uint column = 0; column < f->columns; column += WIDTH) {
         fetch_ahead(tile, ROLE_GRAD, row * f->columns + column);
-        const vec squares = squares_at(tile, plan, f, row, column);
-        mean = fma(1.0F / f->columns, squares, mean);
+        const vec g = gradient_at(tile, plan, f, row, column);
+        mean = add_share_of_square(mean, 1.0F / f->columns, g);
         if (IN_ONE_SWEEP) {
             const uint left = f->columns - column;
             const vec part = opens_band ? (vec)0 : load_floats(parts + column, left);
-            store_floats(parts + column, left, fma(1.0F / f->rows, squares, part));
+            store_floats(parts + column, left, add_share_of_square(part, 1.0F / f->rows, g));
         }
     }
     const vec factor = next_factor(plan, f->row_var[row], sum_lanes(mean));
@@ -132,7 +139,7 @@ INLINE void sum_columns(const Tile *tile, const Plan *plan, const Factors *f, ui
 {
     vec part = 0;
     for (uint row = first_row_of(f, band), end = first_row_of(f, band + 1); row < end; row++)
-        part = fma(1.0F / f->rows, squares_at(tile, plan, f, row, column), part);
+        part = add_share_of_square(part, 1.0F / f->rows, gradient_at(tile, plan, f, row, column));
     store_floats(f->column_parts + band * f->columns + column, f->columns - column, part);
 }
 

@@ -18,7 +18,7 @@ kernel void measure(BANK_ARGUMENTS)
     }
     const float4 sum = sum_group(total_squares(squares), sums);
     if (get_local_id(0) == 0)
-        partials[launch.first_partial + tile.number] = sum;
+        leave_squares(&tile, launch, ledger, sum);
 }
 
 kernel void zero_grad(BANK_ARGUMENTS)

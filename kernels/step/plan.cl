@@ -8,6 +8,14 @@ typedef char Step;
 #define rule_adapt(options, first, second, step) rule_adapt(options, first, second)
 #endif
 
+/* A rule whose update is -lr times its first slot says so, which spares look-ahead a read. */
+#ifdef RULE_VELOCITY
+#define VELOCITY_OF(state) (state).RULE_VELOCITY
+#else
+#define VELOCITY_OF(state) (vec)0
+#define RULE_FOLLOWS_VELOCITY(options) false
+#endif
+
 typedef struct {
     Options options;
     Step step;
@@ -17,7 +25,7 @@ typedef struct {
     float factors[2], clip_value;
     float coupled_decay, decoupled_decay;
     float threshold, lower_bound, upper_bound;
-    float lookahead, average_share;
+    float lookahead, last_lead_rate, average_share;
     bool conditions, constrains; /* each spares the usual step several rare options at once */
 } Plan;
 
@@ -46,18 +54,30 @@ INLINE FLATTENED void prepare_rule(Plan *plan)
 }
 
 /* The weight of the new iterate in the average. */
-INLINE float average_share(global const Settings *settings, ulong t)
+INLINE float average_share(global const Settings *settings, Progress next)
 {
+    const ulong t = next.steps, since_start = t - next.average_start;
+    const ulong mean_start = max(settings->mean_start, next.average_start + 1);
     switch (settings->average) {
     case AVERAGE_EMA:
         return settings->one_minus_ema;
     case AVERAGE_CORRECTED_EMA:
-        return t == 1 ? 1 : settings->one_minus_ema / bias_correction(settings->log_ema, t);
+        return since_start == 1
+                   ? 1
+                   : settings->one_minus_ema / bias_correction(settings->log_ema, since_start);
     case AVERAGE_MEAN:
-        return t <= settings->mean_start ? 1 : 1 / (float)(t - settings->mean_start + 1);
+        return t <= mean_start ? 1 : 1 / (float)(t - mean_start + 1);
     default:
         return 0;
     }
+}
+
+/* Whether the stored velocity alone tells how far the update moved every element. */
+INLINE bool moves_by_velocity(const Tile *tile, const Plan *plan)
+{
+    return RULE_FOLLOWS_VELOCITY(plan->options) && has(tile, ROLE_ITERATE) &&
+           has(tile, ROLE_SLOT) && FORMAT_OF(ROLE_SLOT) == FORMAT_F32 && keeps_fp32(tile) &&
+           !has(tile, ROLE_ROWS) && !plan->constrains && plan->options.weight_decay == 0;
 }
 
 INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progress progress,
@@ -88,7 +108,9 @@ INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progres
     plan.constrains =
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
-    plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, t) : 0;
+    plan.last_lead_rate = progress.lead_rate;
+    plan.next.lead_rate = moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
+    plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, plan.next) : 0;
     return plan;
 }
 

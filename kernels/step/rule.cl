@@ -1,7 +1,7 @@
 /* What a rule is written against. The host derives the EACH_ lists from the rule's row. */
 
 #define DECLARE_OPTION(type, name, value) type name;
-#define DECLARE_SLOT(name, role, seeds) vec name;
+#define DECLARE_SLOT(name, role, is_copy) vec name;
 #define DECLARE_SCALAR(name, slot) float name;
 
 typedef struct {
@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     EACH_SLOT(DECLARE_SLOT)
     vec supplied; /* by the factored and the orthogonal driver */
+    vec _dither;  /* random, in [0, 1) */
 } State;
 
 typedef struct {
@@ -33,6 +34,26 @@ typedef struct {
 INLINE vec blend(vec average, vec sample, float one_minus_beta)
 {
     return fma(one_minus_beta, sample, fma(-one_minus_beta, average, average));
+}
+
+/* sum + share * x^2, which is finite even where x^2 is not. The share's power of two goes first,
+ * so the result rounds as the plain product would. */
+INLINE vec add_share_of_square(vec sum, float share, vec x)
+{
+    const float power = as_float(as_uint(share) & 0x7F800000);
+    const float mantissa = as_float((as_uint(share) & 0x007FFFFF) | 0x3F800000);
+    return fma(mantissa, power * x * x, sum);
+}
+
+/* One step of a moving mean square. */
+INLINE vec blend_square(vec average, vec x, float one_minus_beta)
+{
+    return add_share_of_square(fma(-one_minus_beta, average, average), one_minus_beta, x);
+}
+
+INLINE vec dither_at(Noise noise)
+{
+    return WIDE(convert_float)(as_ivec(random_bits(noise, ROLE_AVERAGE) >> 8U)) * 0x1p-24F;
 }
 
 /* 1 - beta^t */
@@ -63,7 +84,7 @@ INLINE vec larger(vec a, vec b)
 INLINE vec variance_from(vec mean_square, vec mean)
 {
     float blur = 0;
-#define BLUR_OF_SLOT(name, role, seeds)                                                            \
+#define BLUR_OF_SLOT(name, role, is_copy)                                                          \
     blur = IS_Q8(FORMAT_OF(role)) ? 0x1p-3F : FORMAT_OF(role) == FORMAT_BF16 ? 0x1p-5F : blur;
     EACH_SLOT(BLUR_OF_SLOT)
     return larger(mean_square - mean * mean, blur * mean_square);
@@ -72,6 +93,18 @@ INLINE vec variance_from(vec mean_square, vec mean)
 INLINE vec magnitude(vec x)
 {
     return as_vec(as_ivec(x) & MAGNITUDE);
+}
+
+/* Moves an average by `share` of its distance to `target`. A slow one rounds at random, since its
+ * moves are often less than half the spacing of fp32. */
+INLINE vec approach(vec average, vec target, float share, vec dither)
+{
+    const vec move = share * (target - average), nearest = average + move;
+    if (share >= 0x1p-8F)
+        return share == 1 ? target : nearest;
+    const vec lost = move - (nearest - average);
+    const vec other = as_vec(as_ivec(nearest) + ((as_ivec(lost) ^ as_ivec(nearest)) >> 31 | 1));
+    return dither * magnitude(other - nearest) < magnitude(lost) ? other : nearest;
 }
 
 /* -1, 0 or 1. */
@@ -94,5 +127,6 @@ INLINE float share_of_step(float *total, float *lr_max, float lr, float power)
         *total *= pow(*lr_max / lr, power);
         *lr_max = lr;
     }
-    return 1 / ++*total;
+    *total += 1;
+    return 1 / *total;
 }

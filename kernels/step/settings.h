@@ -34,6 +34,7 @@ typedef struct {
     float micro_batches;
     float growth_factor, backoff_factor;
     uint32_t growth_interval; /* 0 for a fixed loss scale */
+    uint32_t expects_skips;   /* the caller asked for skipping, and not only for clipping */
 } Policy;
 
 #endif

@@ -1,6 +1,8 @@
 /* Sparse tensors. Their gradient is a list of entries, each a row's index and its values. Once the
  * entries are sorted, the first of each row sums its repeats and acts for them all. */
 
+#define REPEATS_IN_RUN 64
+
 typedef struct {
     uint row; /* the tensor's row count, for an index out of range */
     uint entry;
@@ -49,13 +51,21 @@ INLINE bool gather(Piece *out, const Tile *table, uint piece, bool clears)
         return false;
     out->row = narrow_to(table, sorted[first]);
     out->column = (piece - first * pieces_in_row(table)) * WIDTH;
-    out->gradient = 0;
+    /* A padding token can be named a million times, which one running sum would get 1% wrong. */
+    vec run = 0, sum = 0, lost = 0;
     for (uint k = first; k < table->tensor.entries && sorted[k].row == row; k++) {
         const Tile repeat = narrow_to(table, sorted[k]);
-        out->gradient += load(&repeat, ROLE_GRAD, out->column);
+        run += load(&repeat, ROLE_GRAD, out->column);
         if (clears)
             store_nearest(&repeat, ROLE_GRAD, out->column, 0);
+        if ((k - first) % REPEATS_IN_RUN == REPEATS_IN_RUN - 1) {
+            const vec term = run - lost, next = sum + term;
+            lost = fits(next, FORMAT_F32) ? (next - sum) - term : (vec)0;
+            sum = next;
+            run = 0;
+        }
     }
+    out->gradient = sum + (run - lost);
     return row < table->tensor.row_count;
 }
 

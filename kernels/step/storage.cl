@@ -3,6 +3,7 @@
 
 #define PREFETCH_BYTES 2048
 #define FORMAT_OF(role) ((uint)(ROLE_FORMATS >> FORMAT_BITS * (role)) % FORMAT_COUNT)
+#define IS_RELATIVE(role) ((RELATIVE_ROLES & ROLE_BIT(role)) != 0)
 #define IS_Q8(format) ((format) == FORMAT_Q8 || (format) == FORMAT_Q8_NONNEGATIVE)
 
 INLINE ulong place(const Tile *tile, uint role, uint i)
@@ -130,9 +131,8 @@ INLINE void store(const Tile *tile, uint role, uint i, vec x, Noise noise)
 }
 
 /* The parameters, with whatever precision their master adds. */
-INLINE vec load_param(const Tile *tile, uint i)
+INLINE vec with_master(const Tile *tile, uint i, vec visible)
 {
-    const vec visible = load(tile, ROLE_PARAM, i);
     if (!has(tile, ROLE_MASTER))
         return visible;
     if (FORMAT_OF(ROLE_MASTER) == FORMAT_LOW_HALF)
@@ -140,6 +140,26 @@ INLINE vec load_param(const Tile *tile, uint i)
     /* Where the two disagree, the caller has overwritten the parameter. */
     const vec master = load(tile, ROLE_MASTER, i);
     return from_f16(to_f16(master)) == visible ? master : visible;
+}
+
+INLINE vec load_param(const Tile *tile, uint i)
+{
+    return with_master(tile, i, load(tile, ROLE_PARAM, i));
+}
+
+INLINE bool keeps_fp32(const Tile *tile)
+{
+    return FORMAT_OF(ROLE_PARAM) == FORMAT_F32 || has(tile, ROLE_MASTER);
+}
+
+/* What load_param will give after store_param. */
+INLINE vec param_as_stored(const Tile *tile, vec x, Noise noise)
+{
+    if (keeps_fp32(tile))
+        return x;
+    const uvec bits = random_bits(noise, ROLE_PARAM);
+    return FORMAT_OF(ROLE_PARAM) == FORMAT_BF16 ? from_bf16(to_bf16_randomly(x, bits))
+                                                : from_f16(to_f16_randomly(x, bits));
 }
 
 INLINE void store_param(const Tile *tile, uint i, vec x, Noise noise)

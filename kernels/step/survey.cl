@@ -7,7 +7,7 @@ kernel void survey(BANK_ARGUMENTS)
     OPEN_PLANNED_TILE()
     Squares first = {(vec)0, (vec)0, (vec)0}, second = first;
     FOR_EACH_VECTOR (i, &tile) {
-        fetch_inputs_ahead(&tile, i);
+        fetch_inputs_ahead(&tile, &plan, i);
         Values old = load_values(&tile, &plan, i);
         const vec g = condition_gradient(&plan, load(&tile, ROLE_GRAD, i), old.iterate);
         old.state.supplied = supply(&tile, i, g);

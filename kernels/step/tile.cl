@@ -102,6 +102,14 @@ INLINE uint divide_up(uint a, uint b)
     return (a + b - 1) / b;
 }
 
+/* Hands a tile's sum of squares to the global norm. At its smallest scale it cannot overflow. */
+INLINE void leave_squares(const Tile *tile, Launch launch, global Ledger *ledger, float4 sum)
+{
+    tile->partials[launch.first_partial + tile->number] = sum;
+    if (!isfinite(sum.z))
+        atomic_max(&ledger->suspect_tensor, tile->tensor.id + 1);
+}
+
 /* One work-item for each tensor. */
 INLINE bool leads_tensor(const Tile *tile)
 {

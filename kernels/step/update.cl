@@ -21,7 +21,7 @@ kernel void update_bank(BANK_ARGUMENTS)
 
     uint held = 0;
     FOR_EACH_VECTOR (i, &tile) {
-        fetch_inputs_ahead(&tile, i);
+        fetch_inputs_ahead(&tile, &plan, i);
         if (!SCHEDULE_FREE)
             fetch_ahead(&tile, ROLE_AVERAGE, i);
         if (!is_masked_out(&tile, &plan, i))

@@ -30,15 +30,12 @@ static bool fails(const char *name)
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-typedef int (*comparison)(const void *, const void *);
-
 /* clang-format off */
 WRAP(void *, malloc, NULL, (size_t a), (a))
 WRAP(void *, calloc, NULL, (size_t a, size_t b), (a, b))
 WRAP(void *, realloc, NULL, (void *a, size_t b), (a, b))
 WRAP(char *, strdup, NULL, (const char *a), (a))
 WRAP(FILE *, open_memstream, NULL, (char **a, size_t *b), (a, b))
-WRAP(void *, tsearch, NULL, (const void *a, void **b, comparison c), (a, b, c))
 WRAP(int, mtx_init, thrd_error, (mtx_t *a, int b), (a, b))
 /* clang-format on */
 

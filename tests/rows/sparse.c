@@ -80,17 +80,32 @@ START_TEST(repeats_are_summed_in_the_callers_order)
     uint64_t seed = _i;
     float *values = random_floats(&seed, entries * length);
     float *sums = calloc(rows * length, sizeof *sums);
+    double *exact = calloc(rows * length, sizeof *exact);
+    size_t *repeats = calloc(rows, sizeof *repeats);
     int32_t *indices = calloc(entries, sizeof *indices);
     for (size_t k = 0; k < entries; k++) {
         indices[k] =
             (int32_t)((rows - 1) - (size_t)(powf(random_float(&seed), 4) * (float)(rows - 1)));
-        for (size_t column = 0; column < length; column++)
+        for (size_t column = 0; column < length; column++) {
             sums[indices[k] * length + column] += values[k * length + column];
+            exact[indices[k] * length + column] += values[k * length + column];
+        }
+        repeats[indices[k]]++;
     }
     const single model = new_table("sgd lr=1 maximize=true sparse=true", rows, length);
     step_rows(model, indices, values, entries);
     OK(talweg_wait(model.opt));
-    ASSERT_ROLE(model.w, "param", sums, 0);
+    /* Up to 64 repeats are one running sum. More are summed in runs, which comes closer. */
+    float *actual = read_role(model.w, "param");
+    for (size_t row = 0, i = 0; row < rows; row++)
+        for (; i < (row + 1) * length; i++)
+            if (repeats[row] <= 64)
+                ASSERT_SAME_BITS(&actual[i], &sums[i], 1);
+            else
+                ck_assert_double_eq_tol(actual[i], exact[i], 0x1p-23 * (double)repeats[row]);
+    free(actual);
+    free(exact);
+    free(repeats);
     talweg_optimizer_destroy(model.opt);
     free(values);
     free(sums);

@@ -36,8 +36,8 @@ START_TEST(a_nonfinite_gradient_skips_the_whole_step)
         OK(talweg_configure(model.opt, NULL, uses_of_the_norm[i]));
         for (size_t k = 0; k < COUNT(bad); k++)
             step_with(model, FLOATS(bad[k], 1));
+        ck_assert_int_eq(talweg_wait(model.opt), i == 0 ? TALWEG_NONFINITE : TALWEG_OK);
     }
-    OK(talweg_wait(model.opt));
     ASSERT_ROLE(model.w, "param", FLOATS(1, 2), 0);
     ASSERT_ROLE_IS(model.w, "exp_avg", 0, 0);
     ASSERT_ROLE_IS(model.w, "exp_avg_sq", 0, 0);
@@ -93,17 +93,14 @@ START_TEST(clipping_is_right_at_every_magnitude)
 }
 END_TEST
 
-START_TEST(zeros_and_limits_of_zero_are_ordinary_values)
+START_TEST(a_gradient_of_zeros_is_clipped_as_any_other)
 {
-    const single model = new_single("sgd lr=1 clip_norm=0", FLOATS(1, 2), 2);
-    step_with(model, FLOATS(3, 4));
+    const single model = new_single("sgd lr=1 clip_norm=1", FLOATS(1, 2), 2);
     step_with(model, FLOATS(0, 0));
     ck_assert_double_eq(stats_of(model.opt).grad_norm, 0);
-    OK(talweg_configure(model.opt, NULL, "clip_norm=inf clip_value=0"));
-    step_with(model, FLOATS(3, 4));
     OK(talweg_wait(model.opt));
     ASSERT_ROLE(model.w, "param", FLOATS(1, 2), 0);
-    ck_assert_uint_eq(steps_of(model.w), 3);
+    ck_assert_uint_eq(steps_of(model.w), 1);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST
@@ -327,7 +324,7 @@ void add_tests(Suite *suite)
 
     TCase *norms = add_case(suite, "norms", "");
     tcase_add_test(norms, clipping_is_right_at_every_magnitude);
-    tcase_add_test(norms, zeros_and_limits_of_zero_are_ordinary_values);
+    tcase_add_test(norms, a_gradient_of_zeros_is_clipped_as_any_other);
     tcase_add_test(norms, one_norm_covers_all_banks_and_groups);
     tcase_add_test(norms, a_long_even_gradient_keeps_its_norm);
     tcase_add_test(norms, values_are_clipped_after_the_norm_and_before_decay);

@@ -1,0 +1,173 @@
+/* The weights that the caller sees are the truth, whatever second copy of them a rule keeps. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "checkpoint/runs.h"
+
+enum {
+    SIZE = 37
+};
+
+static const char *const with_copies[] = {"nag lr=0.1", "schedule_free_adamw",
+                                          "sgdm lookahead=1 lr=0.1", "schedule_free_sgd lr=0.1"};
+
+static void take_steps(single model, float grad, int count)
+{
+    fill_role(model.w, "grad", grad);
+    for (int i = 0; i < count; i++)
+        OK(talweg_step(model.opt));
+}
+
+static single start_at(const char *spec, float weight)
+{
+    const single model = new_single(spec, NULL, SIZE);
+    fill_role(model.w, "param", weight);
+    return model;
+}
+
+static void write_in_place(talweg_tensor *tensor, size_t first, size_t count, float value)
+{
+    talweg_view view;
+    OK(talweg_get_view(&view, tensor, "param"));
+    for (size_t i = first; i < first + count; i++)
+        CL_OK(clEnqueueWriteBuffer(talweg_device_queue(test_device()), view.buffer, CL_TRUE,
+                                   (view.offset + i) * sizeof value, sizeof value, &value, 0, NULL,
+                                   NULL));
+}
+
+static void assert_evaluates_to(single model, float value)
+{
+    OK(talweg_swap_in_average(model.opt));
+    ASSERT_ROLE_IS(model.w, "param", value, 0);
+    OK(talweg_swap_out_average(model.opt));
+}
+
+START_TEST(a_write_in_place_holds)
+{
+    const single model = start_at(with_copies[_i], 1);
+    take_steps(model, 0, 1);
+    write_in_place(model.w, 0, SIZE, 100);
+    assert_evaluates_to(model, 100);
+    take_steps(model, 0, 300);
+    ASSERT_ROLE_IS(model.w, "param", 100, 0);
+    assert_evaluates_to(model, 100);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+/* PyTorch's SGD(nesterov=True) has no second copy, and its parameters are the point ahead. */
+START_TEST(a_clamp_acts_on_nag_as_on_pytorchs_form)
+{
+    const single model = start_at("nag lr=0.125 momentum=0.5", 1);
+    float w = 1, momentum = 0;
+    for (int step = 0; step < 6; step++) {
+        take_steps(model, 1, 1);
+        momentum = 0.5F * momentum + 1;
+        w -= 0.125F * (1 + 0.5F * momentum);
+        ASSERT_ROLE_IS(model.w, "param", w, 0);
+        write_in_place(model.w, 0, SIZE, w = fmaxf(w, 0.5F));
+    }
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(weights_written_during_a_swap_stay_and_the_others_come_back)
+{
+    talweg_optimizer *opt = new_optimizer(_i ? "schedule_free_adamw" : "nag lr=0.1 ema=0.9");
+    const single best = {opt, add_vector(opt, "best", SIZE, NULL)};
+    const single other = {opt, add_vector(opt, "other", SIZE, NULL)};
+    OK(talweg_allocate(opt));
+    fill_role(other.w, "grad", 1);
+    take_steps(best, 1, 5);
+    const float trained = read_first(other.w, "param"), average = read_first(other.w, "average");
+    ck_assert(average != trained);
+
+    OK(talweg_swap_in_average(opt));
+    write_in_place(best.w, 0, SIZE, 7);
+    OK(talweg_swap_out_average(opt));
+    ASSERT_ROLE_IS(best.w, "param", 7, 0);
+    ASSERT_ROLE_IS(best.w, "average", 7, 0);
+    ASSERT_ROLE_IS(other.w, "param", trained, 0);
+    ASSERT_ROLE_IS(other.w, "average", average, 0);
+    OK(talweg_optimizer_destroy(opt));
+}
+END_TEST
+
+START_TEST(loaded_weights_start_the_average_again)
+{
+    const single sevens = start_at("sgd", 7);
+    OK(talweg_save(sevens.opt, RUN));
+    const single model = start_at(_i ? "sgd lr=1 mean=true" : "sgd lr=1 ema=0.99", 0);
+    take_steps(model, 0, 1000);
+    talweg_checkpoint *file = open_checkpoint(RUN);
+    OK(talweg_load_weights(model.opt, file, false));
+    talweg_checkpoint_close(file);
+    ASSERT_ROLE_IS(model.w, "average", 7, 0);
+
+    /* The iterates 6 and 5 are all that it holds, even across a checkpoint. */
+    take_steps(model, 1, 1);
+    OK(talweg_save(model.opt, RUN));
+    OK(talweg_load(model.opt, RUN));
+    take_steps(model, 1, 1);
+    ASSERT_ROLE_IS(model.w, "average", _i ? 5.5 : (0.99 * 6 + 5) / 1.99, 2e-6);
+    OK(talweg_optimizer_destroy(model.opt));
+    OK(talweg_optimizer_destroy(sevens.opt));
+}
+END_TEST
+
+START_TEST(a_new_row_starts_from_what_the_caller_puts_there)
+{
+    static const char *const specs[] = {"nag", "sgd ema=0.9", "schedule_free_adamw"};
+    talweg_optimizer *opt = new_optimizer(specs[_i]);
+    const single model = {opt, add_vector(opt, "w", 1, NULL)};
+    cl_mem one = new_buffer(FLOATS(1), sizeof(float));
+    cl_mem two = new_buffer(FLOATS(1, 3), 2 * sizeof(float));
+    OK(talweg_bind(model.w, "param", one, 0));
+    OK(talweg_allocate(opt));
+    take_steps(model, 0, 5);
+
+    OK(talweg_select_rows(&model.w, 1, (int32_t[]){0, TALWEG_NEW_ROW}, 2, NULL));
+    OK(talweg_bind(model.w, "param", two, 0));
+    for (int steps = 0; steps < 2; steps++) {
+        take_steps(model, 0, steps);
+        ASSERT_ROLE(model.w, "param", FLOATS(1, 3), 0);
+        ASSERT_ROLE(model.w, _i ? "average" : "iterate", FLOATS(1, 3), 0);
+    }
+    OK(talweg_optimizer_destroy(opt));
+    clReleaseMemObject(one);
+    clReleaseMemObject(two);
+}
+END_TEST
+
+START_TEST(a_users_slow_weights_move_with_the_parameters)
+{
+    const talweg_rule slow = {
+        .name = "slow",
+        .source = "vec rule_update(vec w, vec g, State *s, Options o)\n"
+                  "{ return s->slow = 0.5F * (s->slow + w - o.lr * g); }",
+        .slots = (const talweg_slot[]){{"slow", TALWEG_ITERATE}, {0}},
+    };
+    OK(talweg_register_rule(test_device(), &slow));
+    const single model = start_at("slow lr=1", 1);
+    take_steps(model, 1, 1);
+    write_in_place(model.w, 0, SIZE, 8);
+    take_steps(model, 1, 1);
+    ASSERT_ROLE_IS(model.w, "param", 7.5, 0);
+    ASSERT_ROLE_IS(model.w, "slow", 7.5, 0);
+    talweg_view view;
+    REFUSED(talweg_get_view(&view, model.w, "slow"), TALWEG_INVALID, "use talweg_read");
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+void add_tests(Suite *suite)
+{
+    TCase *small = add_case(suite, "small", "small");
+    tcase_add_test(small, a_clamp_acts_on_nag_as_on_pytorchs_form);
+    tcase_add_loop_test(small, weights_written_during_a_swap_stay_and_the_others_come_back, 0, 2);
+    TCase *tests = add_folder_case(suite, "truth", NULL);
+    tcase_add_loop_test(tests, a_write_in_place_holds, 0, COUNT(with_copies));
+    tcase_add_loop_test(tests, loaded_weights_start_the_average_again, 0, 2);
+    tcase_add_loop_test(tests, a_new_row_starts_from_what_the_caller_puts_there, 0, 3);
+    tcase_add_test(tests, a_users_slow_weights_move_with_the_parameters);
+}
