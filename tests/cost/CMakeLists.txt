@@ -1,0 +1,10 @@
+# The library's sources again, compiled to call the test at each basic block.
+get_target_property(sources talweg_objects SOURCES)
+list(FILTER sources EXCLUDE REGEX "/embedded/.*\\.h$")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O0;-fsanitize-coverage=trace-pc")
+talweg_test(cost SOURCES cost.c ${sources} ONCE)
+add_dependencies(test-cost talweg_objects)
+foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS LINK_LIBRARIES)
+  get_target_property(value talweg_objects ${property})
+  set_property(TARGET test-cost APPEND PROPERTY ${property} ${value})
+endforeach()
