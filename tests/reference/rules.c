@@ -242,7 +242,7 @@ static void adafactor(plain_tensor *p, double *w)
         w[i] -= size * p->grad[i];
 }
 
-/* out = X X^T y, where y has X's shape. */
+/* out = gram y, where y has X's shape. */
 static void apply_gram(const plain_tensor *p, double *out, const double *gram, const double *y)
 {
     FOR_EACH (i, p)
@@ -257,11 +257,13 @@ static void apply_gram(const plain_tensor *p, double *out, const double *gram, c
 static void newton_schulz(plain_tensor *p, double *x, double *gram)
 {
     double *once = p->slots[1], *twice = p->slots[2];
-    for (size_t i = 0; i < p->rows * p->rows; i++) {
-        gram[i] = 0;
-        for (size_t k = 0; k < p->columns; k++)
-            gram[i] += x[i / p->rows * p->columns + k] * x[i % p->rows * p->columns + k];
-    }
+    for (size_t a = 0; a < p->rows; a++)
+        for (size_t b = 0; b < p->rows; b++) {
+            double sum = 0;
+            for (size_t k = 0; k < p->columns; k++)
+                sum += x[a * p->columns + k] * x[b * p->columns + k];
+            gram[a * p->rows + b] = sum;
+        }
     apply_gram(p, once, gram, x);
     apply_gram(p, twice, gram, once);
     FOR_EACH (i, p)
@@ -270,7 +272,7 @@ static void newton_schulz(plain_tensor *p, double *x, double *gram)
 
 static void muon(plain_tensor *p, double *w)
 {
-    double *x = p->grad, *gram = malloc(p->rows * p->rows * sizeof *gram);
+    double *x = p->grad, *gram = calloc(p->rows * p->rows, sizeof *gram);
     if (!gram)
         abort();
     FOR_EACH (i, p)
