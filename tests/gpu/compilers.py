@@ -97,6 +97,8 @@ class Intel:
 
     def usages(self, output: str) -> Iterator[Usage]:
         for part in re.split(r"\n  - name: +", output.partition("kernels_misc_info")[0])[1:]:
+            if part.startswith("Intel_Symbol_Table"):  # listed like a kernel
+                continue
             sizes = re.findall(r"usage: +\w+_space\s+size: +(\d+)", part)
             registers, simd = number(r"grf_count: +(\d+)", part), number(r"simd_size: +(\d+)", part)
             yield Usage(part.split()[0], registers, sum(map(int, sizes)), simd)

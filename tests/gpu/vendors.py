@@ -21,7 +21,7 @@ from compilers import TARGETS, VENDORS, Usage
 
 @dataclass
 class Limit:
-    enforced: bool  # otherwise a kernel that breaks it is only counted
+    enforced: bool  # otherwise a kernel that breaks it is only marked
     name: str
     scope: str  # a pattern for "PROGRAM TARGET KERNEL"
     holds: Callable[[Usage], bool]
@@ -31,7 +31,9 @@ class Limit:
 ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ update_bank$"
 
 LIMITS = [
-    Limit(False, "no spills", "", lambda usage: usage.spilled == 0),
+    Limit(True, "no spills", " amd-", lambda usage: usage.spilled == 0),
+    Limit(False, "no spills", " nvidia-", lambda usage: usage.spilled == 0),
+    Limit(False, "no spills", " intel-", lambda usage: usage.spilled == 0),
     Limit(False, "96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda u: u.registers <= 96),
     Limit(False, "SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
 ]
