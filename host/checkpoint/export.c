@@ -78,12 +78,13 @@ static talweg_status export_weights(talweg_optimizer *opt, const char *path)
     if (opt->displacement != SWAPPED)
         TW_TRY(tw_check_in_place(opt, "export"));
     TW_TRY(tw_check_reachable(opt, "export"));
+    TW_TRY(tw_check_has_weights(opt, "export"));
     return tw_write_file(opt, path, fill, NULL);
 }
 
 talweg_status talweg_export(talweg_optimizer *opt, const char *path)
 {
     TW_REQUIRE(opt);
-    tw_begin_call(tw_team_of(opt), CALL_SAVE, 1);
+    tw_begin_call(tw_team_of(opt), CALL_EXPORT, 0);
     return tw_agree(tw_team_of(opt), export_weights(opt, path));
 }

@@ -151,7 +151,9 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
     tw_saved_tensor saved;
     TW_TRY(read_saved_tensor(&saved, copier->file, tensor));
     const uint32_t roles = tw_listed_roles(tensor);
-    Progress progress = {.steps = saved.steps, .seeded = saved.seeded & (roles | tensor->roles)};
+    Progress progress = {.steps = saved.steps,
+                         .average_start = saved.average_start,
+                         .seeded = saved.seeded & (roles | tensor->roles)};
     TW_TRY(restore_weights(copier, tensor, &progress));
     const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
@@ -160,6 +162,7 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
     const bool takes_frozen = tw_takes_frozen(tensor, &saved, &job->mergers[tensor->group]);
     if (copier->rehearsal)
         return takes_frozen ? tw_list_freezing(job->changes, tensor, saved.frozen) : TALWEG_OK;
+    tensor->weights_source = WEIGHTS_LOADED;
     TW_TRY(tw_write_progress(tensor->bank, tensor->index, 1, &progress));
     return takes_frozen ? tw_take_frozen(tensor, &saved) : TALWEG_OK;
 }
@@ -190,11 +193,8 @@ static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_g
 static talweg_status restore_run(const loader *job)
 {
     talweg_optimizer *opt = job->opt;
-    const Ledger *ledger = &job->run.ledger;
-    TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, ledger, sizeof *ledger));
-    opt->attempts = job->run.attempts;
+    TW_TRY(tw_resume_run(opt, &job->run.ledger, job->run.attempts));
     opt->last_step_measured = job->run.measured;
-    opt->held_reported = tw_held_count(ledger);
     return tw_continues_loss_scale(tw_globals(opt), &job->mergers[0].saved.spec)
                ? TALWEG_OK
                : tw_reset_loss_scale(opt);

@@ -253,11 +253,13 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const Progress *progress)
 {
     const tw_group *group = tw_group_of(tensor);
     const tw_number_text steps = format_count(progress->steps);
+    const tw_number_text average_start = format_count(progress->average_start);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
     const role_list seeded = format_roles(group->rule, progress->seeded);
     const field fields[] = {
         {"group", group->name},
         {"steps", steps.text},
+        {"average_start", average_start.text},
         {"roles", roles.text},
         {"seeded", seeded.text},
         {"frozen", tensor->frozen ? "true" : "false"},
@@ -276,6 +278,9 @@ talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
 {
     TW_TRY(tw_read_tensor_group(&out->group, record));
     TW_TRY(read_count(&out->steps, record, "steps", UINT64_MAX));
+    out->average_start = 0;
+    if (json_object_get(record, "average_start"))
+        TW_TRY(read_count(&out->average_start, record, "average_start", out->steps));
     TW_TRY(read_roles(&out->roles, record, "roles", rule));
     TW_TRY(read_roles(&out->seeded, record, "seeded", rule));
     TW_TRY(read_flag(&out->frozen, record, "frozen"));

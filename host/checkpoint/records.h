@@ -24,7 +24,7 @@ talweg_status tw_check_rule(const json_t *group_record, const talweg_rule *rule)
 
 typedef struct {
     const char *group;
-    uint64_t steps;
+    uint64_t steps, average_start;
     uint32_t roles; /* scalars included */
     uint32_t seeded;
     bool frozen, frozen_at_start;

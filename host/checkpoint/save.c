@@ -196,6 +196,7 @@ static talweg_status save(talweg_optimizer *opt, const char *path, const talweg_
     TW_TRY(check_entries(entries, count));
     TW_TRY(tw_check_in_place(opt, "save"));
     TW_TRY(tw_check_reachable(opt, "save"));
+    TW_TRY(tw_check_has_weights(opt, "save"));
     return tw_write_file(opt, path, fill, &(entry_list){entries, count});
 }
 

@@ -29,12 +29,28 @@ talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action
         TW_TRY(tw_check_allocated(tensor));
         if (tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM))
             return TW_FAIL(TALWEG_INVALID,
-                           "cannot %s while tensor \"%s\" has no buffer for \"param\"; bind one",
+                           "cannot %s while tensor \"%s\" has no buffer for \"param\"; bind one, "
+                           "or lend its memory",
                            action, tensor->name);
         TW_TRY(check_host_access(tensor, ROLE_PARAM));
         TW_TRY(check_host_access(tensor, ROLE_ROWS));
     }
     return TALWEG_OK;
+}
+
+talweg_status tw_check_has_weights(const talweg_optimizer *opt, const char *action)
+{
+    bool has_elements = false;
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        if (opt->attempts > 0 || opt->tensors[i]->weights_source != WEIGHTS_UNSET)
+            return TALWEG_OK;
+        has_elements |= opt->tensors[i]->count > 0;
+    }
+    if (!has_elements)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "cannot %s before any tensor has weights; write, load or lend them first",
+                   action);
 }
 
 /* A count of 0 ends the save. */

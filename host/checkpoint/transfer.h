@@ -8,6 +8,8 @@
 
 /* Refuses unless the host can get at every tensor's parameters. `action` completes "cannot". */
 talweg_status tw_check_reachable(const talweg_optimizer *opt, const char *action);
+/* Refuses the zeros of an allocation, whose real weights may be in host memory not yet lent. */
+talweg_status tw_check_has_weights(const talweg_optimizer *opt, const char *action);
 
 /* For rank 0. `first` counts from the start of the whole role, and is a multiple of TW_CHUNK.
  * `count` is at most that. */

@@ -60,12 +60,15 @@ talweg_status tw_check_shapes(const talweg_checkpoint *file, const talweg_optimi
     return TALWEG_OK;
 }
 
-static talweg_status copy_weights(tw_copier *copier, const talweg_tensor *tensor)
+static talweg_status copy_weights(tw_copier *copier, talweg_tensor *tensor)
 {
     tw_source source;
     TW_TRY(tw_weights_source(&source, copier->file, tensor));
     TW_TRY(tw_copy_role(copier, tensor, ROLE_PARAM, &source));
-    return copier->rehearsal ? TALWEG_OK : tw_restart_lookahead(tensor);
+    if (copier->rehearsal)
+        return TALWEG_OK;
+    tensor->weights_source = WEIGHTS_LOADED;
+    return tw_restart_copies(tensor, tensor->copies);
 }
 
 static talweg_status copy_all(tw_copier *copier, const talweg_optimizer *opt, bool rehearsal)

@@ -159,12 +159,6 @@ talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles)
     return write_progress(tensor, &progress);
 }
 
-talweg_status tw_restart_lookahead(const talweg_tensor *tensor)
-{
-    tensor->owner->tensors[tensor->id]->weights_source = WEIGHTS_LOADED;
-    return tw_restart_copies(tensor, tensor->copies);
-}
-
 /* An average goes on, since the caller may well write at every step, as for a projection. */
 static talweg_status write_param(tw_team *team, talweg_tensor *tensor, const float *values)
 {

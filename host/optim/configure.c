@@ -115,10 +115,7 @@ static talweg_status adopt(talweg_optimizer *opt, drafts range)
 
 talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *groups)
 {
-    TW_TRY(adopt(opt, (drafts){groups, 0, opt->group_count}));
-    for (size_t i = 0; i < opt->tensor_count; i++)
-        opt->tensors[i]->weights_source = WEIGHTS_LOADED;
-    return TALWEG_OK;
+    return adopt(opt, (drafts){groups, 0, opt->group_count});
 }
 
 /* The text may be a whole spec, as talweg_get_spec gives it. */

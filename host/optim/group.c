@@ -64,10 +64,9 @@ static talweg_status inherit_kind_of_decay(tw_spec *spec, const tw_spec *parent,
                           tw_is_on(parent, OPTION_WEIGHT_DECAY) &&
                           !tw_is_given(&own, OPTION_WEIGHT_DECAY) &&
                           !tw_is_given(&own, OPTION_DECOUPLED_WEIGHT_DECAY);
-    if (!inherits || !tw_is_on(parent, OPTION_DECOUPLED_WEIGHT_DECAY) ||
-        tw_is_on(spec, OPTION_DECOUPLED_WEIGHT_DECAY))
-        return TALWEG_OK;
-    return tw_spec_set(spec, "decoupled_weight_decay", true);
+    if (inherits && tw_is_on(parent, OPTION_DECOUPLED_WEIGHT_DECAY))
+        spec->values[tw_common_index(spec, OPTION_DECOUPLED_WEIGHT_DECAY)] = true;
+    return TALWEG_OK;
 }
 
 talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,

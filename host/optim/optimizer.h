@@ -165,7 +165,6 @@ talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const cha
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
 /* Has these copies of the weights start again from the parameters. */
 talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles);
-talweg_status tw_restart_lookahead(const talweg_tensor *tensor);
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count);
 /* Where a role's values are: in the role itself, or in the weights that it still reads as. */

@@ -17,6 +17,7 @@ static const char *const call_names[] = {
     [CALL_SWAP_IN] = "talweg_swap_in_average",
     [CALL_SWAP_OUT] = "talweg_swap_out_average",
     [CALL_SAVE] = "talweg_save",
+    [CALL_EXPORT] = "talweg_export",
     [CALL_LOAD] = "talweg_load",
     [CALL_LOAD_WEIGHTS] = "talweg_load_weights",
     [CALL_DESTROY] = "talweg_optimizer_destroy",

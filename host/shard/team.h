@@ -26,6 +26,7 @@ typedef enum {
     CALL_SWAP_IN,
     CALL_SWAP_OUT,
     CALL_SAVE,
+    CALL_EXPORT,
     CALL_LOAD,
     CALL_LOAD_WEIGHTS,
     CALL_DESTROY /* the last, so that no vote overlooks it */
