@@ -4,6 +4,8 @@
  * has a long way down, whatever its scale and however stiff the others are. */
 #include "solve/probe.h"
 
+#include <float.h>
+
 static const double growth = 16;
 
 static talweg_status keep_falling(bool *any, const talweg_solver *solver)
@@ -37,12 +39,15 @@ talweg_status tw_probe(bool *moved, talweg_solver *solver, double fall)
         TW_TRY(tw_evaluate(&solver->trial, solver, direction));
         if (!isfinite(trial->value))
             break;
+        /* A callback that leaves the gradient at 0 would make any start a minimum. */
+        solver->suspect |= current->norm == 0 && trial->norm == 0 &&
+                           fabs(trial->value - current->value) > fmax(noise, FLT_MIN);
         TW_TRY(keep_falling(&more, solver));
         more &= !tw_has_run_off(solver, trial);
         /* A slope that lasts over a whole unit shows that the unit is wrong. Then a slight fall
          * counts too, as it may be the side of a valley that only several unknowns can follow. */
         const double enough = more && trial->distance >= 1 ? fall * TW_AUTO_GTOL : fall;
-        if (trial->value < solver->lowest_value - fmax(enough, noise))
+        if (!solver->suspect && trial->value < solver->lowest_value - fmax(enough, noise))
             tw_keep(solver);
     }
     *moved = tw_accept_kept(solver);

@@ -163,7 +163,8 @@ static talweg_status advance(talweg_solver *solver)
         *outcome = TALWEG_UNBOUNDED;
     else if (moved)
         *outcome = judge(solver);
-    else if (settled && (is_stationary(solver) || solver->current.norm <= solver->gtol_ceiling))
+    else if (settled && !solver->suspect &&
+             (is_stationary(solver) || solver->current.norm <= solver->gtol_ceiling))
         *outcome = TALWEG_CONVERGED;
     else
         *outcome = TALWEG_PRECISION_LIMIT;

@@ -82,7 +82,7 @@ struct talweg_solver {
 
     /* What this iteration's trials showed. */
     unsigned finite_trials;
-    bool suspect; /* the value rose at once, yet every slope points down */
+    bool suspect; /* the values contradict the slopes */
     bool plunged; /* a value was -infinity */
 };
 

@@ -95,7 +95,7 @@ class _Objective:
 
     def _call(self, x: Array) -> Any:
         self.calls += 1
-        return self.fun(x if is_on_device(x) else x.copy(), *self.args)
+        return self.fun(x if self.jac is True else x.copy(), *self.args)
 
     @staticmethod
     def _scalar(value: Any) -> float:
@@ -213,8 +213,7 @@ def minimize(
     `method` is lbfgs (the default), bfgs, cg, gd, newton or newton-cg, or SciPy's name for one, and
     may carry options: "lbfgs history=20". A float32 `x0` is solved in fp32, any other in fp64.
 
-    If `x0` is a PyOpenCL array, so is every vector, on its queue. The functions then get the
-    solver's own memory: they must not write to it, nor keep it.
+    If `x0` is a PyOpenCL array, so is every vector, on its queue.
     """
     args = args if isinstance(args, tuple) else (args,)
     on_device = is_on_device(x0)

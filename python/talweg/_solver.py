@@ -40,8 +40,6 @@ class HostVectors:
         self._transfer(lib.clEnqueueReadBuffer, view, array)
         return array
 
-    borrow = copy
-
     def prepare(self, values: Array, what: str) -> Array:
         dense = values.toarray() if hasattr(values, "toarray") else values
         return np.ascontiguousarray(dense, self.dtype)
@@ -51,7 +49,7 @@ class HostVectors:
 
 
 class DeviceVectors:
-    """Shows a solver's vectors as PyOpenCL arrays, which never leave the device."""
+    """Copies a solver's vectors to and from PyOpenCL arrays, within the device."""
 
     def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
         import pyopencl.array
@@ -59,12 +57,9 @@ class DeviceVectors:
         self.cl, self.shape, self.dtype = pyopencl, shape, dtype
         self.queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
 
-    def borrow(self, view: Any) -> Array:
-        buffer = self.cl.Buffer.from_int_ptr(view.buffer)
-        return self.cl.array.Array(self.queue, self.shape, self.dtype, data=buffer)
-
     def copy(self, view: Any) -> Array:
-        return self.borrow(view).copy()
+        buffer = self.cl.Buffer.from_int_ptr(view.buffer)
+        return self.cl.array.Array(self.queue, self.shape, self.dtype, data=buffer).copy()
 
     def prepare(self, values: Array, what: str) -> Array:
         if not is_on_device(values):
@@ -125,21 +120,21 @@ class Solver:
 
     def set_objective(self, function: Callable[[Array], tuple[float, Array]]) -> None:
         def serve(call: Any) -> None:
-            call.value, gradient = function(self.vectors.borrow(call.x))
+            call.value, gradient = function(self.vectors.copy(call.x))
             self._answer(call, gradient, self.size, "the gradient")
 
         self._set_callback(_c.OBJECTIVE, serve)
 
     def set_product(self, function: Callable[[Array, Array], Array]) -> None:
         def serve(call: Any) -> None:
-            product = function(self.vectors.borrow(call.x), self.vectors.borrow(call.vector))
+            product = function(self.vectors.copy(call.x), self.vectors.copy(call.vector))
             self._answer(call, product, self.size, "the Hessian's product")
 
         self._set_callback(_c.PRODUCT, serve)
 
     def set_hessian(self, function: Callable[[Array], Array]) -> None:
         def serve(call: Any) -> None:
-            self._answer(call, function(self.vectors.borrow(call.x)), self.size**2, "the Hessian")
+            self._answer(call, function(self.vectors.copy(call.x)), self.size**2, "the Hessian")
 
         self._set_callback(_c.HESSIAN, serve)
 

@@ -57,6 +57,22 @@ def test_arguments_counts_and_a_gradient_from_fun():
     assert pickle.loads(pickle.dumps(result)).nit == result["nit"] > 0
 
 
+def test_a_function_of_pyopencl_arrays_may_change_and_keep_them(queue):
+    import pyopencl.array
+
+    points = []
+
+    def fun(x):
+        points.append(x)
+        x -= 3
+        gap = x.get()
+        return gap @ gap, 2 * gap
+
+    result = talweg.minimize(fun, pyopencl.array.zeros(queue, 2, np.float32), jac=True)
+    assert_allclose(result.x.get(), 3, rtol=1e-6)
+    assert list(points[0].get()) == [-3, -3]
+
+
 @exhaustive
 def test_float32_is_solved_in_fp32():
     result = talweg.minimize(lambda x: ((x - 2) ** 2).sum(), np.zeros(3, np.float32), tol=1e-3)

@@ -341,6 +341,21 @@ TEST_EVERY_METHOD(a_start_on_a_maximum_is_left)
     ck_assert(report.outcome == TALWEG_ITERATION_LIMIT && report.iterations == 0);
 }
 
+static double bowl_without_gradient(const host_problem *problem, const double *x, double *gradient)
+{
+    const double value = bowl(problem, x, gradient);
+    memset(gradient, 0, problem->size * sizeof *gradient);
+    return value;
+}
+
+TEST_EVERY_METHOD(a_gradient_that_is_left_at_zero_is_not_converged)
+{
+    host_problem problem = {1, bowl_without_gradient};
+    open_solver(&problem, NULL, "%s", method);
+    ck_assert_int_eq(run_solver(&problem).outcome, TALWEG_PRECISION_LIMIT);
+    close_solver(&problem, NULL);
+}
+
 static double minus_log(const host_problem *problem, const double *x, double *gradient)
 {
     gradient[0] = -1 / x[0];
@@ -376,6 +391,7 @@ void add_tests(Suite *suite)
         lbfgs_solves_unknowns_of_unlike_units,
         a_box_narrower_than_gtol_is_still_searched,
         a_start_on_a_maximum_is_left,
+        a_gradient_that_is_left_at_zero_is_not_converged,
         a_fall_that_flattens_but_never_ends_is_not_converged,
     };
     add_all(add_case(suite, "cases", ""), cases, COUNT(cases));
