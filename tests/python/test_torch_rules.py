@@ -116,6 +116,19 @@ def test_sparse_gradients_follow_pytorch(name):
     assert_alike(scenario, name, torch.nn.Embedding(7, 3, sparse=True))
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [name for name in ("Adafactor", "Muon") if name in IN_PYTORCH])
+def test_tiny_gradients_meet_pytorchs_eps_and_not_the_rules(name):
+    def scenario(model, kind):
+        opt = kind(model.parameters(), lr=0.01)
+        for step in range(2):
+            opt.zero_grad()
+            (loss_of(model, step) * 1e-8).backward()
+            opt.step()
+
+    assert_alike(scenario, name, new_model(bias=False), 2e-4 if name == "Muon" else 2e-6)
+
+
 def test_sparse_adam_refuses_dense_gradients():
     model = new_model()
     with pytest.raises(talweg.InvalidError, match="sparse in their rows"):

@@ -13,6 +13,7 @@ from torch import nn
 from twins import assert_alike, assert_same, new_model, train
 
 import talweg.torch
+from talweg._engine import Engine
 
 
 def through_a_file(saved):
@@ -68,7 +69,9 @@ def drop_an_option(model, opt):
 )
 def test_edits_to_the_state_take_effect(edit):
     def scenario(model, kind):
-        opt = kind([{"params": model.parameters(), "clip_value": 100}], lr=0.01)
+        opt = kind(
+            [{"params": model.parameters(), "clip_value": 100, "talweg": ["clip_value"]}], lr=0.01
+        )
         train(model, opt, range(3))
         edit(model, opt)
         train(model, opt, range(3, 6))
@@ -83,6 +86,137 @@ def test_the_users_own_keys_stay_in_the_state():
     opt.state.setdefault(model[0].weight, {"mine": 5})
     train(model, opt, range(2))
     assert opt.state[model[0].weight].keys() == {"mine", "step", "exp_avg", "exp_avg_sq"}
+
+
+def put_the_state_aside(model, opt):
+    keep = opt.state
+    opt.state = defaultdict(dict)
+    train(model, opt, [7])
+    opt.state = keep
+    assert opt.state is keep
+
+
+def alternate_two_dicts(model, opt):
+    states = [defaultdict(dict), defaultdict(dict)]
+    for step in range(4):
+        opt.state = states[step % 2]
+        train(model, opt, [step])
+    assert [state[model[0].bias]["step"] for state in states] == [2, 2]
+
+
+def keep_a_number(model, opt):
+    opt.state["n"] = 3
+    train(model, opt, [7])
+    opt.load_state_dict(through_a_file(opt.state_dict()))
+    assert opt.state["n"] == copy.deepcopy(opt).state["n"] == 3
+
+
+def hold_an_entry(model, opt):
+    held = opt.state[model[0].weight]
+    train(model, opt, [7, 8])
+    assert held is opt.state[model[0].weight] and held["step"] == 5
+    held["exp_avg"] = -held["exp_avg"]
+
+
+def hold_a_moment(model, opt):
+    moment = opt.state[model[0].weight]["exp_avg"]
+    train(model, opt, [7, 8])
+    moment.mul_(-3)
+
+
+def share_the_state(model, opt):
+    other = type(opt)(model.parameters(), lr=0.02)
+    other.state = opt.state
+    for step in range(2):
+        train(model, other, [step])
+        train(model, opt, [step])
+
+
+def copy_the_state(model, opt):
+    assert len(pickle.loads(pickle.dumps(opt.state))) == 4
+    opt.state = opt.state.copy()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        put_the_state_aside,
+        alternate_two_dicts,
+        keep_a_number,
+        hold_an_entry,
+        hold_a_moment,
+        share_the_state,
+        copy_the_state,
+    ],
+)
+def test_the_state_behaves_as_pytorchs_dict(use):
+    def scenario(model, kind):
+        train(model, opt := kind(model.parameters(), lr=0.01), range(3))
+        use(model, opt)
+        train(model, opt, range(3, 6))
+
+    assert_alike(scenario)
+
+
+def test_only_held_entries_cost_a_step_anything_and_a_state_dict_stays_as_it_was(monkeypatch):
+    model, reads = new_model(), []
+    train(model, opt := talweg.torch.AdamW(model.parameters()), [0])
+    early = opt.state[model[0].bias]
+    saved = opt.state_dict()
+    expected = copy.deepcopy(saved["state"])
+    late = opt.state[model[2].bias]
+    assert opt.state[model[0].weight]["step"] == 1
+    read = Engine.read
+    monkeypatch.setattr(Engine, "read", lambda *args: reads.append(args[2]) or read(*args))
+    train(model, opt, [1])
+    assert early["step"] == late["step"] == 2
+    del early, late
+    train(model, opt, [2])
+    assert reads == ["exp_avg", "exp_avg_sq"] * 2
+    torch.testing.assert_close(saved["state"], expected, rtol=0, atol=0)
+
+
+def test_a_rate_that_no_step_uses_is_saved_and_loaded():
+    model = new_model()
+    opt = talweg.torch.AdamW(model.parameters())
+    cycle = torch.optim.lr_scheduler.OneCycleLR(opt, 0.01, total_steps=8, anneal_strategy="linear")
+    train(model, opt, range(8), cycle)
+    rate = opt.param_groups[0]["lr"]
+    assert rate < 0
+    opt.eval()
+    opt.load_state_dict(copy.deepcopy(opt).state_dict())
+    assert (opt.param_groups[0]["lr"], opt.stats().step) == (rate, 8)
+    with pytest.raises(talweg.InvalidError, match="lr cannot be"):
+        opt.step()
+
+
+def test_the_state_of_a_channels_last_weight_goes_into_a_fused_step():
+    def scenario(conv, kind):
+        saved, draws = None, torch.Generator().manual_seed(0)
+        for each in (kind, torch.optim.AdamW):
+            opt = each(conv.parameters(), lr=0.1, fused=True)
+            if saved:
+                opt.load_state_dict(saved)
+            conv.weight.grad = torch.empty_like(conv.weight).normal_(generator=draws)
+            opt.step()
+            saved = opt.state_dict()
+
+    assert_alike(scenario, model=nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last))
+
+
+@pytest.mark.filterwarnings("ignore:the key")
+@pytest.mark.parametrize("saver", [talweg.torch.SGD, torch.optim.SGD])
+def test_a_load_leaves_the_users_own_key_their_own(saver):
+    def scenario(model, kind):
+        first, second = (
+            each([{"params": model.parameters(), "warmup_steps": 100}], lr=0.1, momentum=0.9)
+            for each in (saver, kind)
+        )
+        train(model, first, range(2))
+        second.load_state_dict(through_a_file(first.state_dict()))
+        train(model, copy.copy(second), range(2, 4))
+
+    assert_alike(scenario, "SGD")
 
 
 def resume_from_a_file(model, opt, options):

@@ -205,6 +205,71 @@ def test_zero_grad_as_an_option_reaches_every_gradient(in_place):
     assert not any(p.grad.any() for p in model.parameters())
 
 
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_zero_grad_as_an_option_goes_on_after_an_overflow_under_grad_scaler(unscale_first):
+    def scenario(model, kind):
+        ours = kind is talweg.torch.SGD
+        opt = kind(model.parameters(), lr=0.1, **({"zero_grad": True} if ours else {}))
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(4):
+            scaler.scale(loss_of(model, step) * (torch.inf if step == 1 else 1)).backward()
+            if unscale_first:
+                scaler.unscale_(opt)
+            scaler.step(opt)
+            scaler.update()
+            if not ours:
+                opt.zero_grad()
+        assert scaler.get_scale() == 2**15
+
+    assert_alike(scenario, "SGD")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "values"),
+    [
+        ("SGD", "momentum", [0.9, 0.9, 0, 0, 0.9, 0.9]),
+        ("SGD", "momentum", [0, 0, 0.9, 0.9, 0.5, 0.9]),
+        pytest.param("RMSprop", "momentum", [0.9, 0.9, 0, 0, 0.9], marks=pytest.mark.exhaustive),
+        pytest.param(
+            "RMSprop", "centered", [True, False, False, True], marks=pytest.mark.exhaustive
+        ),
+        pytest.param("Adam", "amsgrad", [True, False, False, True], marks=pytest.mark.exhaustive),
+    ],
+)
+def test_state_rests_while_its_option_is_off(name, key, values):
+    def scenario(model, kind):
+        more = {"SGD": {"lr": 0.1, "dampening": 0.5}, "Adam": {"betas": (0.9, 0.1)}}
+        opt = kind(model.parameters(), **more.get(name, {}))
+        for step, value in enumerate(values):
+            opt.param_groups[0][key] = value
+            opt.zero_grad()
+            loss_of(model, step).backward()
+            if step == 2:
+                model[0].bias.grad = None
+            opt.step()
+
+    assert_alike(scenario, name)
+
+
+def one_step_down(group, **options):
+    weight = nn.Parameter(torch.zeros(1))
+    weight.grad = torch.ones(1)
+    talweg.torch.SGD([{"params": weight, **group}], lr=1, **options).step()
+    return -weight.item()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_groups_key_is_our_option_only_where_the_user_says_so():
+    with pytest.warns(UserWarning, match='"warmup_steps" .* your own') as caught:
+        assert one_step_down({"warmup_steps": 100}) == 1
+    assert len(caught) == 1
+    assert one_step_down({"warmup_steps": 100, "schedule": print, "talweg": []}) == 1
+    assert one_step_down({"warmup_steps": 4, "talweg": ["warmup_steps"]}) == 0.25
+    assert one_step_down({"warmup_steps": 4}, warmup_steps=None) == 0.25
+    with pytest.raises(talweg.InvalidError, match="list the keys"):
+        one_step_down({"talweg": ["warm_up"]})
+
+
 def test_autograd_notices_a_step_before_the_backward_pass():
     model = new_model()
     opt = talweg.torch.SGD(model.parameters())
@@ -254,7 +319,11 @@ def test_a_refused_group_is_not_added():
         opt = kind(model[0].parameters(), lr=0.01)
         mistakes = {
             "lr cannot be": {"params": model[2].weight, "lr": -1},
-            "every group the same": {"params": model[2].weight, "clip_norm": 1},
+            "every group the same": {
+                "params": model[2].weight,
+                "clip_norm": 1,
+                "talweg": ["clip_norm"],
+            },
             "takes float32": {"params": nn.Parameter(torch.zeros(1, dtype=torch.float64))},
         }
         for words, group in mistakes.items() if kind is talweg.torch.AdamW else ():

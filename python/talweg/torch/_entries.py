@@ -1,22 +1,65 @@
 """A parameter's state on the device, to and from the dict that PyTorch's optimizers keep."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
-from .._engine import Engine, Lent, Tensor
+from .._engine import Engine, Lent, Stats, Tensor
 from .._errors import InvalidError
 from .._rules import Rule
+from . import _tensors as tensors
 
 Entry = dict[str, Any]
 
-# Where eval() leaves the training parameters, so that they travel with a state_dict.
+# The roles that are second copies of the weights.
+POINTS = frozenset({"average", "iterate", "z"})
+# An entry with one of those also holds the training weights that it goes with. That lets the points
+# follow weights that are written later, and train() undo eval(). It holds them in either mode,
+# because torch.distributed.checkpoint loads only the keys that a new optimizer has.
 STASH = "stash"
+STASH_STEP = "stash_step"  # the count at which they were copied
+SWAPPED = "swapped"  # whether the parameter shows its average in their place
+# Under a dynamic loss scale every entry repeats these statistics, since torch.distributed keeps
+# nothing of a state_dict but its entries and groups.
+RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
 
 
 def state_roles(engine: Engine, tensor: Tensor) -> list[str]:
     return [role for role in engine.roles(tensor) if role not in ("param", "grad")]
+
+
+def steps_of(entry: Mapping[str, Any]) -> int:
+    """PyTorch's SGD and Muon keep no count. Their momentum says that a step was taken."""
+    return int(entry.get("step", entry.get("momentum_buffer") is not None))
+
+
+def stats_in(entries: Iterable[Entry]) -> Stats | None:
+    entry = next((entry for entry in entries if RUN_KEYS.keys() <= entry.keys()), None)
+    return Stats(**{name: entry[key] for key, name in RUN_KEYS.items()}) if entry else None
+
+
+def is_swapped(entry: Mapping[str, Any]) -> bool:
+    return STASH in entry and bool(entry.get(SWAPPED, True))
+
+
+def has_weights(entry: Mapping[str, Any]) -> bool:
+    """A partial load can leave a new optimizer's stash beside the state of another run."""
+    return is_swapped(entry) or (STASH in entry and entry.get(STASH_STEP) == steps_of(entry))
+
+
+def still_shows(entry: Entry, param: torch.Tensor, average: torch.Tensor) -> bool:
+    """Whether the parameter is as eval() left it. A load can move `average` by a rounding."""
+    saved = entry.get("average", entry.get("iterate", average))
+    return bool(((param == average) | (param == saved.to(param.dtype))).all())
+
+
+def remainder(entry: Entry, roles: Iterable[str]) -> Entry:
+    """What the device does not hold, without the copies of the weights that would grow stale."""
+    dropped = {"step", "iterate", "master", STASH_STEP, *RUN_KEYS, *roles}
+    if not is_swapped(entry):
+        dropped |= {STASH, SWAPPED}
+    return {key: value for key, value in entry.items() if key not in dropped}
 
 
 def _shape(rule: Rule, role: str, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -30,45 +73,62 @@ def _shape(rule: Rule, role: str, shape: tuple[int, ...]) -> tuple[int, ...]:
     return special.get(role, shape)
 
 
-def _stand_in(param: torch.Tensor, entry: Mapping[str, Any]) -> torch.Tensor:
-    """A copy of the parameters, since roles such as "master" are read and written through them."""
-    values: torch.Tensor = entry.get(STASH, param)
-    return values.detach().to(param.dtype, memory_format=torch.contiguous_format, copy=True)
+def _strided_as(param: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """PyTorch's fused steps walk a weight and its state in the order of their memory."""
+    if param.is_contiguous() or values.shape != param.shape:
+        return values
+    return torch.empty_like(param, dtype=values.dtype).copy_(values)
 
 
-def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, entry: Entry) -> None:
-    steps = engine.steps(tensor)
-    entry["step"] = torch.tensor(steps, dtype=torch.float32 if steps < 2**24 else torch.float64)
-    values = _stand_in(param, entry)
-    with engine.loan([Lent(tensor, values.data_ptr())]):
+def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: Entry) -> Entry:
+    """What to add to `rest` to make the entry whole."""
+    steps, swapped = engine.steps(tensor), is_swapped(rest)
+    entry: Entry = {
+        "step": torch.tensor(steps, dtype=torch.float32 if steps < 2**24 else torch.float64)
+    }
+    weights = tensors.plain_copy(rest[STASH] if swapped else param, param.dtype)
+    with engine.loan([Lent(tensor, weights.data_ptr())]):
         for role in state_roles(engine, tensor):
-            shape = _shape(rule, role, tuple(param.shape))
-            entry[role] = torch.from_numpy(engine.read(tensor, role).reshape(shape))
+            values = engine.read(tensor, role).reshape(_shape(rule, role, tuple(param.shape)))
+            entry[role] = _strided_as(param, torch.from_numpy(values))
+    if not POINTS.isdisjoint(entry):
+        entry |= {STASH: _strided_as(param, weights), STASH_STEP: steps, SWAPPED: swapped}
+    return entry
 
 
-def steps_of(entry: Mapping[str, Any]) -> int:
-    """PyTorch's SGD and Muon keep no count. Their momentum says that a step was taken."""
-    return int(entry.get("step", entry.get("momentum_buffer") is not None))
+def refresh(entry: Entry, news: Entry) -> None:
+    """Updates an entry's tensors in place, as a step of PyTorch's does."""
+    for key, new in news.items():
+        old: Any = entry.get(key)
+        if torch.is_tensor(old) and torch.is_tensor(new) and tensors.can_take(old, new):
+            old.detach().copy_(new)
+        else:
+            entry[key] = new
+
+
+def _shaped(entry: Entry, key: str, shape: tuple[int, ...], name: str) -> torch.Tensor:
+    given = torch.as_tensor(entry[key]).detach().to_dense()
+    if shape and given.shape != shape:
+        raise InvalidError(
+            f'"{key}" of {name} has the shape {tuple(given.shape)}, and needs {shape}'
+        )
+    return given
 
 
 def write(
     engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, entry: Entry, name: str
 ) -> None:
     """Leaves `entry` as it is. An optional role that it lacks keeps its values."""
-    values = _stand_in(param, entry)
-    with engine.loan([Lent(tensor, values.data_ptr())]):
+    shape = tuple(param.shape)
+    source = _shaped(entry, STASH, shape, name) if has_weights(entry) else param
+    # A copy, since roles such as "master" are written through the parameters.
+    weights = tensors.plain_copy(source, param.dtype)
+    with engine.loan([Lent(tensor, weights.data_ptr())]):
         for role in state_roles(engine, tensor):
-            if entry.get(role) is None:
-                if role in rule.slots and steps_of(entry):
-                    raise InvalidError(
-                        f'the state of {name} has no "{role}", which {rule.name} needs'
-                    )
-                continue
-            given = torch.as_tensor(entry[role]).detach().to("cpu", torch.float32).to_dense()
-            shape = _shape(rule, role, tuple(param.shape))
-            if shape and given.shape != shape:
-                raise InvalidError(
-                    f'"{role}" of {name} has the shape {tuple(given.shape)}, and needs {shape}'
-                )
-            engine.write(tensor, role, given.numpy())
-    engine.set_steps(tensor, steps_of(entry))
+            if entry.get(role) is not None:
+                given = _shaped(entry, role, _shape(rule, role, shape), name)
+                engine.write(tensor, role, given.float().numpy(force=True))
+            elif role in rule.slots and steps_of(entry):
+                raise InvalidError(f'the state of {name} has no "{role}", which {rule.name} needs')
+    if engine.steps(tensor) != steps_of(entry):
+        engine.set_steps(tensor, steps_of(entry))

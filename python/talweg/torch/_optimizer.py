@@ -1,9 +1,8 @@
 """The base of the drop-in optimizers."""
 
-import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -12,60 +11,27 @@ from torch.optim.optimizer import ParamsT
 from .._device import DeviceLike, as_device
 from .._engine import Stats
 from .._rules import Rule, Value, rules
-from . import _entries as entries
 from . import _tensors as tensors
-from ._entries import Entry
+from ._average import hide_average, show_average
+from ._groups import ParamGroups, at_rest
 from ._options import Translator, arguments_of, keywords_of
 from ._runner import Runner
+from ._sharding import is_fsdp_shard, is_inside_zero
+from ._state import State
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.
 PROGRESS = "talweg"
-
-
-class State(MutableMapping[torch.Tensor, Entry]):
-    """`optimizer.state`. An entry is fetched from the device when asked for, and the next step
-    takes it back with whatever was changed in it."""
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-
-    def __getitem__(self, param: torch.Tensor) -> Entry:
-        return self._runner.fetch(param)
-
-    def __setitem__(self, param: torch.Tensor, entry: Entry) -> None:
-        self._runner.replace(param, entry)
-
-    def __delitem__(self, param: torch.Tensor) -> None:
-        if param not in self:
-            raise KeyError(param)
-        self._runner.replace(param, None)
-
-    def __contains__(self, param: object) -> bool:
-        return param in self._runner.entries
-
-    def get(self, param: torch.Tensor, default: Any = None) -> Any:
-        return self._runner.fetch(param) if param in self else default
-
-    def setdefault(self, param: torch.Tensor, default: Any = None) -> Any:
-        if param not in self:
-            self[param] = default
-        return self[param]
-
-    def pop(self, param: torch.Tensor, *default: Any) -> Any:
-        return default[0] if default and param not in self else super().pop(param)
-
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter(list(self._runner.entries))
-
-    def __len__(self) -> int:
-        return len(self._runner.entries)
 
 
 @dataclasses.dataclass
 class Uncast:
     """Hides an entry from PyTorch's load, which would round it to its parameter's dtype."""
 
-    entry: Entry
+    entry: Any
+
+
+def _gradients(groups: ParamGroups) -> list[torch.Tensor]:
+    return [param.grad for group in groups for param in group["params"] if param.grad is not None]
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -114,19 +80,33 @@ class Optimizer(torch.optim.Optimizer):
         given = self.__signature__.bind(params, *args, **kwargs).arguments
         del given["params"]
         usual = {key: self.__signature__.parameters[key].default for key in self._always_in_groups}
-        self._runner = Runner(Translator(self.rule, self.presets), as_device(device), in_place)
-        super().__init__(params, {**usual, **given, **self.presets})
+        defaults = {**usual, **given, **self.presets}
+        self._state = State(Runner(self._translator(defaults), as_device(device), in_place))
+        self._runner.sharded = is_inside_zero()
+        super().__init__(params, defaults)
+
+    def _translator(self, defaults: Mapping[str, Any]) -> Translator:
+        return Translator(self.rule, self.presets, defaults)
+
+    @property
+    def _runner(self) -> Runner:
+        return self._state.runner
 
     @property
     def state(self) -> State:
-        return State(self._runner)
+        return self._state
 
     @state.setter
-    def state(self, state: Mapping[torch.Tensor, Entry]) -> None:
-        replacement = dict(state)
-        for param in self.state:
-            del self.state[param]
-        self.state.update(replacement)
+    def state(self, state: State | dict[Any, Any]) -> None:
+        """As in PyTorch, the old mapping keeps its state, and the new one is used, not copied."""
+        if isinstance(state, State) and state.runner.translate is self._runner.translate:
+            self._state = state
+            return
+        runner = self._runner.successor()
+        if isinstance(state, State):
+            state.runner.retire()
+        runner.entries = state.runner.entries if isinstance(state, State) else state
+        self._state = State(runner)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -134,7 +114,8 @@ class Optimizer(torch.optim.Optimizer):
             for param in param_group["params"]:
                 if param.requires_grad or not param.is_cpu:
                     tensors.check(param, "a parameter")
-            self._runner.configure(self.param_groups)
+                self._runner.sharded |= is_fsdp_shard(param)
+            self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
         except BaseException:
             self.param_groups.pop()
             raise
@@ -144,12 +125,37 @@ class Optimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         with torch.no_grad():
-            self._runner.step(self.param_groups)
+            if self._unscale():
+                self._runner.step(self.param_groups)
         return loss
+
+    def _clearing_groups(self) -> list[dict[str, Any]]:
+        translate = self._runner.translate
+        return [
+            group
+            for group in self.param_groups
+            if group.get("zero_grad") and translate(group).get("zero_grad")
+        ]
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """Has GradScaler call `step` after an overflow too, when only that clears the gradients."""
+        return bool(self._clearing_groups())
+
+    def _unscale(self) -> bool:
+        """Does what GradScaler then leaves to the step, and says whether to take it."""
+        if getattr(self, "found_inf", False):
+            for grad in _gradients(self._clearing_groups()):
+                grad.zero_()
+            return False
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            for grad in _gradients(self.param_groups):
+                grad.mul_(1 / float(scale))
+        return True
 
     def stats(self, group: int = 0) -> Stats:
         """The counts, the group's scheduled rate, the gradient norm and the loss scale."""
-        live = self._runner.configure(self.param_groups)
+        live = self._runner.configure(at_rest(self.param_groups))
         return live.engine.stats(live.name(range(len(self.param_groups))[group]))
 
     def eval(self) -> None:
@@ -158,24 +164,30 @@ class Optimizer(torch.optim.Optimizer):
         Without one it does nothing, since training loops call it on any optimizer that has it.
         """
         with torch.no_grad():
-            self._runner.show_average(self.param_groups)
+            show_average(self._runner, self.param_groups)
 
     def train(self) -> None:
-        """Undoes `eval`, bit for bit."""
+        """Undoes `eval` bit for bit, but keeps a tensor that was written since."""
         with torch.no_grad():
-            self._runner.hide_average()
+            hide_average(self._runner, self.param_groups)
 
     def close(self) -> None:
         """Frees the state on the device now, and not when the optimizer is collected."""
         self._runner.close()
 
+    def _marked(self, groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [self._runner.translate.claims.marked(group) for group in groups]
+
     def state_dict(self) -> dict[str, Any]:
-        saved: dict[str, Any] = super().state_dict()
-        stats = self.stats()
-        oldest = max(map(entries.steps_of, self._runner.entries.values()), default=0)
-        scales = any(group.get("loss_scale") == "dynamic" for group in self.param_groups)
-        if scales or stats.skipped or stats.held_back or stats.step != oldest:
-            saved[PROGRESS] = dataclasses.asdict(stats)
+        def complete(_: object, saved: dict[str, Any]) -> None:
+            saved["param_groups"] = self._marked(saved["param_groups"])
+            stats = self._runner.stats()
+            scales = any(group.get("loss_scale") == "dynamic" for group in self.param_groups)
+            if scales or stats.skipped or stats.held_back or stats.step > self._runner.oldest():
+                saved[PROGRESS] = dataclasses.asdict(stats)
+
+        with self._runner.saving(), self.register_state_dict_post_hook(complete, prepend=True):
+            saved: dict[str, Any] = super().state_dict()
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -187,33 +199,31 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[Any, Any] = {param: Uncast(entry) for param, entry in self.state.items()}
+        with self._runner.saving():
+            state: dict[Any, Any] = {key: Uncast(entry) for key, entry in self.state.items()}
         return {
             **super().__getstate__(),
-            "state": {**state, PROGRESS: dataclasses.asdict(self.stats())},
+            "param_groups": self._marked(self.param_groups),
+            "state": {**state, PROGRESS: dataclasses.asdict(self._runner.stats())},
             "placement": (self._runner.device, self._runner.in_place),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Serves both unpickling and load_state_dict. A refused state changes nothing."""
         state = dict(state)
-        loaded, groups = dict(state.pop("state")), state["param_groups"]
+        wrapped, groups = dict(state.pop("state")), state["param_groups"]
+        progress = wrapped.pop(PROGRESS)
+        loaded = {key: value.entry for key, value in wrapped.items()}
         if "placement" in state:
-            placement = state.pop("placement")
+            runner = Runner(self._translator(state["defaults"]), *state.pop("placement"))
+            for group in groups:
+                runner.translate.claims.adopt(group, {}, ran_here=True)
         else:
-            self._runner.configure(self.param_groups)
-            placement = self._runner.device, self._runner.in_place
+            runner = self._runner.successor()
+            # Every entry of ours has a count, which those of PyTorch's SGD and Muon lack.
+            ran_here = any("step" in entry for key, entry in loaded.items() if torch.is_tensor(key))
             for group, before in zip(groups, self.param_groups, strict=True):
-                group.update({key: value for key, value in before.items() if key not in group})
-        runner = Runner(Translator(self.rule, self.presets), *placement)
-        progress = loaded.pop(PROGRESS)
-        runner.kept_stats = progress and Stats(**progress)
-        runner.entries = {
-            param: dict(wrapped.entry)
-            for param, wrapped in loaded.items()
-            if isinstance(param, torch.Tensor)
-        }
-        runner.prepare(groups)
-        runner.entries = {param: copy.deepcopy(rest) for param, rest in runner.entries.items()}
-        self._runner = runner
+                runner.translate.claims.adopt(group, before, ran_here)
+        runner.load(groups, loaded, progress and Stats(**progress))
+        self._state = State(runner)
         super().__setstate__(state)

@@ -1,11 +1,12 @@
 """Between PyTorch's spelling of options and the rule table's."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._errors import InvalidError
 from .._rules import Rule, Value
+from ._claims import Claims
 
 # What PyTorch gives as a tuple, for the rules that have these options and none of that name.
 TUPLES = {
@@ -17,6 +18,11 @@ TUPLES = {
 }
 # These follow each tensor.
 DTYPE_OPTIONS = ("param_dtype", "grad_dtype")
+# Where PyTorch's defaults are not the rule's. Adafactor's None stands for the spacing of float32.
+PYTORCH_DEFAULTS: dict[str, dict[str, Value]] = {
+    "adafactor": {"eps1": 2.0**-23},
+    "muon": {"eps": 1e-7},
+}
 
 
 def tuples_of(rule: Rule) -> dict[str, list[str]]:
@@ -29,13 +35,15 @@ def tuples_of(rule: Rule) -> dict[str, list[str]]:
 def keywords_of(rule: Rule) -> dict[str, Any]:
     """Every option of the rule with its default, in PyTorch's spelling and the table's order."""
     spelled = {name: (key, names) for key, names in tuples_of(rule).items() for name in names}
+    defaults = {name: option.default for name, option in rule.options.items()}
+    defaults |= PYTORCH_DEFAULTS.get(rule.name, {})
     keywords: dict[str, Any] = {}
-    for name, option in rule.options.items():
+    for name, default in defaults.items():
         if name in spelled:
             key, names = spelled[name]
-            keywords[key] = tuple(rule.options[member].default for member in names)
+            keywords[key] = tuple(defaults[member] for member in names)
         elif name not in DTYPE_OPTIONS:
-            keywords[name] = option.default
+            keywords[name] = default
     return keywords
 
 
@@ -58,8 +66,11 @@ def arguments_of(rule: Rule, peer: type | None) -> list[inspect.Parameter]:
 class Translator:
     """Reads a rule's options out of parameter groups. Other keys are the user's own business."""
 
-    def __init__(self, rule: Rule, presets: Mapping[str, Value]) -> None:
+    def __init__(
+        self, rule: Rule, presets: Mapping[str, Value], arguments: Collection[str]
+    ) -> None:
         self.rule, self.presets, self._tuples = rule, presets, tuples_of(rule)
+        self.claims = Claims({*rule.options, *self._tuples} - {*DTYPE_OPTIONS}, arguments)
 
     def __call__(self, group: Mapping[str, Any]) -> dict[str, Value]:
         if group.get("differentiable"):
@@ -67,15 +78,15 @@ class Translator:
                 "autograd cannot see through Talweg's step; use torch.optim for that"
             )
         options: dict[str, Any] = {}
-        for key, value in group.items():
+        for key, value in self.claims.options_in(group).items():
             if key in self._tuples:
                 options.update(self._unpack(key, value))
-            elif key in self.rule.options and key not in DTYPE_OPTIONS:
+            else:
                 options[key] = value
         plain = {
             key: self._plain(key, value) for key, value in options.items() if value is not None
         }
-        return {**plain, **self.presets}
+        return {**PYTORCH_DEFAULTS.get(self.rule.name, {}), **plain, **self.presets}
 
     def _unpack(self, key: str, values: Any) -> dict[str, Any]:
         names = self._tuples[key]

@@ -1,19 +1,22 @@
 """Keeps an engine in step with a PyTorch optimizer's groups, which may change at any time."""
 
+import copy
+import dataclasses
+import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
 from .._device import Device
-from .._engine import Engine, Lent, Stats, Tensor
+from .._engine import Engine, Stats, Tensor
 from .._errors import InvalidError
 from .._rules import spec_text
 from . import _entries as entries
 from . import _tensors as tensors
-from ._entries import STASH, Entry
-from ._groups import EngineGroups, ParamGroups, Settings, settings_of
+from ._entries import POINTS, Entry
+from ._groups import EngineGroups, ParamGroups, Settings, at_rest, settings_of
 from ._options import Translator
 
 
@@ -26,7 +29,7 @@ class Layout(NamedTuple):
     shape: torch.Size
 
 
-@dataclass
+@dataclasses.dataclass
 class Member:
     """A parameter that has state on the device."""
 
@@ -34,7 +37,15 @@ class Member:
     name: str
     layout: Layout
     frozen: bool = False
-    fetched: bool = False  # its entry has been handed out, and is the truth until the next step
+    fetched: bool = True  # its entry is whole, and is the truth until the engine next changes
+    recounted: bool = False  # the user has put in an entry from another point of the run
+
+
+def _references(holder: Mapping[Any, Any], key: Any) -> int:
+    return sys.getrefcount(holder[key])
+
+
+_UNSHARED = _references({0: object()}, 0)
 
 
 class Runner:
@@ -46,60 +57,173 @@ class Runner:
 
     def __init__(self, translate: Translator, device: Device, in_place: bool | None) -> None:
         self.translate, self.device, self.in_place = translate, device, in_place
-        self.entries: dict[torch.Tensor, Entry] = {}
+        self.entries: dict[Any, Any] = {}  # by parameter, with whatever else the user keeps there
         self.members: dict[torch.Tensor, Member] = {}
         self.kept_stats: Stats | None = None  # for the next engine
+        self.sharded = False  # other ranks step the rest of the model
         self._live: EngineGroups | None = None
         self._closed = False
-        self._waves: tuple[list[int], list[list[int]]] = ([], [])
+        self.swapped = False  # the parameters hold their average
+        self._saving = False
+        self._saved: set[torch.Tensor] = set()  # whose entries are part of a state_dict
+        self._undamped: dict[torch.Tensor, int] = {}  # their counts when momentum came on
+        self._waves: tuple[list[Any], list[list[int]]] = ([], [])
+
+    def successor(self) -> "Runner":
+        """One in the same place and at the same point of the run, with no entries."""
+        self.check_open()
+        runner = Runner(self.translate, self.device, self.in_place)
+        runner.sharded, runner.kept_stats = self.sharded, self._stats()
+        return runner
 
     # State
 
-    def fetch(self, param: torch.Tensor) -> Entry:
-        self._check_open()
-        entry = self.entries.setdefault(param, {})
-        member = self.members.get(param)
-        if member and not member.fetched and self._live:
-            resized = param.shape != member.layout.shape or param.dtype != member.layout.dtype
-            like = torch.zeros(member.layout.shape, dtype=member.layout.dtype) if resized else param
-            entries.read(self._live.engine, self.translate.rule, member.tensor, like, entry)
-            member.fetched = True
-        return entry
+    def param_entries(self) -> list[Entry]:
+        pairs = self.entries.items()
+        return [entry for key, entry in pairs if torch.is_tensor(key) and isinstance(entry, dict)]
 
-    def replace(self, param: torch.Tensor, entry: Entry | None) -> None:
-        self.entries.pop(param, None)
-        if entry is not None:
-            self.entries[param] = entry
-        if param in self.members:
-            self.members[param].fetched = True
+    def oldest(self) -> int:
+        """The most steps that an entry on the host has taken."""
+        return max(map(entries.steps_of, self.param_entries()), default=0)
+
+    def _read(self, live: EngineGroups, param: torch.Tensor, member: Member) -> Entry:
+        shape, dtype = member.layout.shape, member.layout.dtype
+        # After a resize the old weights are gone. Zeros keep the state's distance from them.
+        like = param.detach().to(dtype) if param.shape == shape else torch.zeros(shape, dtype=dtype)
+        rest = self.entries.setdefault(param, {})
+        news = entries.read(live.engine, self.translate.rule, member.tensor, like, rest)
+        if self._undamped.get(param) == entries.steps_of(news):
+            del news["momentum_buffer"]
+        if live.settings.shared.get("loss_scale") == "dynamic":
+            stats = live.engine.stats()
+            news |= {key: getattr(stats, name) for key, name in entries.RUN_KEYS.items()}
+        return news
+
+    def _fetch(self, key: Any) -> None:
+        self.entries.setdefault(key, {})
+        member = self.members.get(key)
+        if member and not member.fetched and self._live:
+            self.entries[key].update(self._read(self._live, key, member))
+            member.fetched = True
+
+    def _is_held(self, param: torch.Tensor) -> bool:
+        """Whether the user still has the entry, one of its tensors, or the dict of all entries."""
+        return (
+            _references(vars(self), "entries") > _UNSHARED
+            or _references(self.entries, param) > _UNSHARED
+            or any(
+                _references(self.entries[param], key) > _UNSHARED
+                for key in self.entries[param]
+                if torch.is_tensor(self.entries[param][key])
+            )
+        )
+
+    def hand_out(self, key: Any) -> Any:
+        """An entry that the user holds follows the steps. One in a state_dict stays as it was."""
+        self.check_open()
+        self._fetch(key)
+        if not torch.is_tensor(key) or not isinstance(self.entries[key], dict):
+            return self.entries[key]
+        if self._saving and key not in self._saved:
+            if self._is_held(key):
+                return copy.deepcopy(self.entries[key])
+            self._saved.add(key)
+        elif not self._saving and key in self._saved:
+            if self._is_held(key):
+                return self.edit(key)
+            self._saved.remove(key)
+        return self.entries[key]
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        self._saving = True
+        try:
+            yield
+        finally:
+            self._saving = False
+
+    def replace(self, key: Any, entry: Any) -> None:
+        self.check_open()
+        if (member := self.members.get(key)) and self._live:
+            member.recounted = entries.steps_of(entry) not in (
+                0,
+                self._live.engine.steps(member.tensor),
+            )
+            member.fetched = True
+        self.entries[key] = entry
+        self._saved.discard(key)
+
+    def remove(self, key: Any) -> None:
+        del self.entries[key]
+        if key in self.members:
+            self.members[key].fetched = True
+
+    def load(self, groups: ParamGroups, state: dict[Any, Any], stats: Stats | None) -> None:
+        """Takes a copy of `state`, and raises if it does not fit."""
+        self.entries = state
+        self.kept_stats = stats or entries.stats_in(self.param_entries())
+        live = self.prepare(at_rest(groups))
+        for param, member in self.members.items():
+            # Points without their weights wait for the next step, since the model may be loaded
+            # later. Those of a swapped entry wait for train(), which compares them.
+            entry = state[param]
+            if POINTS.isdisjoint(entry) or (
+                entries.has_weights(entry) and not entries.is_swapped(entry)
+            ):
+                self._release(live, param, member)
+        self.entries = {key: copy.deepcopy(rest) for key, rest in state.items()}
+
+    def _stats(self) -> Stats | None:
+        return self._live.engine.stats() if self._live else self.kept_stats
+
+    def stats(self) -> Stats:
+        """Needs no valid options, so that a run can be saved whatever its groups hold."""
+        self.check_open()
+        return self._stats() or Stats(0)
 
     def retire(self) -> None:
         if self._live is None:
             return
         for param, member in self.members.items():
             if not member.fetched:
-                self.fetch(param)
+                self._fetch(param)
         self.kept_stats = self._live.engine.stats()
         self._live.engine.handle.close()
-        self._live, self.members = None, {}
+        self._live, self.members, self._undamped, self._waves = None, {}, {}, ([], [])
 
     def close(self) -> None:
         self._closed = True
         if self._live:
             self._live.engine.handle.close()
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closed:
             raise InvalidError("the optimizer is closed")
 
-    def _write_back(self, engine: Engine, param: torch.Tensor, member: Member) -> None:
-        entry = self.entries.setdefault(param, {})
-        if entry:
-            entries.write(engine, self.translate.rule, member.tensor, param, entry, member.name)
-        # The dict may be part of a state_dict by now, so it keeps its values.
-        owned = {"step", *entries.state_roles(engine, member.tensor)}
-        self.entries[param] = {key: value for key, value in entry.items() if key not in owned}
+    def _release(self, live: EngineGroups, param: torch.Tensor, member: Member) -> None:
+        """The old dict may be part of a state_dict, so it keeps its values."""
+        roles = entries.state_roles(live.engine, member.tensor)
+        self.entries[param] = entries.remainder(self.entries[param], roles)
+        self._saved.discard(param)
         member.fetched = False
+
+    def edit(self, param: torch.Tensor) -> Entry:
+        """The entry to change, which is not one that a state_dict has."""
+        if param in self._saved:
+            self._saved.remove(param)
+            self.entries[param] = copy.deepcopy(self.entries[param])
+        entry: Entry = self.entries[param]
+        return entry
+
+    def settle(self, live: EngineGroups) -> None:
+        """Brings the fetched entries up to date with the engine, or lets them go."""
+        for param, member in self.members.items():
+            if not member.fetched:
+                continue
+            if param not in self._saved and self._is_held(param):
+                entries.refresh(self.entries[param], self._read(live, param, member))
+            else:
+                self._release(live, param, member)
 
     def _was_cut(self, engine: Engine, param: torch.Tensor, member: Member) -> bool:
         """Whether the user has removed state, which only a new engine can start afresh."""
@@ -111,26 +235,38 @@ class Runner:
 
     def configure(self, groups: ParamGroups) -> EngineGroups:
         """Brings the groups' options to the engine, which checks them."""
-        self._check_open()
+        self.check_open()
         settings = settings_of(groups, self.translate)
-        if self._live and not self._live.settings.can_become(settings):
+        self._check_norm(settings)
+        if self._live and not self._can_follow(self._live.settings, settings):
             self.retire()
         if self._live is None:
             engine = Engine(self.device, spec_text(self.translate.rule.name, settings.shared))
-            self._resume(engine)
+            if self.kept_stats:
+                engine.set_stats(self.kept_stats)
             self._live = EngineGroups(engine, settings.shared)
         self._live.update(settings)
         return self._live
 
-    def _resume(self, engine: Engine) -> None:
-        """Without statistics of ours, the run is as old as its oldest tensor."""
-        oldest = max(map(entries.steps_of, self.entries.values()), default=0)
-        engine.set_stats(self.kept_stats or Stats(oldest, loss_scale=engine.stats().loss_scale))
+    def _can_follow(self, old: Settings, new: Settings) -> bool:
+        in_pytorch = self.translate.rule.name in ("sgd", "rmsprop", "adam", "adamw")
+        return old.can_become(new) and not (in_pytorch and old.flips_a_switch(new))
+
+    def _check_norm(self, settings: Settings) -> None:
+        if self.sharded and (options := settings.norm_options()):
+            raise InvalidError(
+                f"{options[0]} needs all gradients, and this rank's optimizer has only its shard; "
+                "use clip_grad_norm_ or a GradScaler on the whole model instead"
+            )
 
     # Parameters
 
-    def _taking_part(self, groups: ParamGroups) -> Iterator[tuple[torch.Tensor, Layout, int]]:
-        """The parameters that have a gradient or state, each with its place in its group."""
+    def _survey(self, groups: ParamGroups) -> dict[torch.Tensor, tuple[Layout, int]]:
+        """The parameters with a gradient or state that the engine lacks, or has in another layout.
+
+        Each comes with its place in its group.
+        """
+        found = {}
         for index, group in enumerate(groups):
             for place, param in enumerate(group["params"]):
                 grad, member = param.grad, self.members.get(param)
@@ -140,15 +276,25 @@ class Runner:
                     grad_dtype = member.layout.grad_dtype if member else param.dtype
                 else:
                     continue
-                yield param, Layout(index, param.dtype, grad_dtype, param.shape), place
+                layout = (index, param.dtype, grad_dtype, param.shape)
+                if not member or member.layout != layout:
+                    found[param] = Layout(*layout), place
+        return found
 
-    def _add(self, live: EngineGroups, name: str, layout: Layout) -> Member:
-        formats = (tensors.DTYPES[dtype] for dtype in (layout.dtype, layout.grad_dtype))
+    def _add(self, live: EngineGroups, param: torch.Tensor, name: str, layout: Layout) -> Member:
+        entry = self.entries.get(param, {})
+        # PyTorch's SGD leaves the first gradient of a momentum undamped, at whatever step.
+        if (
+            self.translate.rule.name == "sgd"
+            and live.settings.own[layout.group].get("momentum")
+            and entry.get("momentum_buffer") is None
+            and entries.steps_of(entry)
+        ):
+            self._undamped[param] = entries.steps_of(entry)
+        formats = tensors.DTYPES[layout.dtype], tensors.DTYPES[layout.grad_dtype]
+        group = live.name(layout.group, *formats, undamped=param in self._undamped)
         in_place = self.device.shares_memory if self.in_place is None else self.in_place
-        tensor = live.engine.add_tensor(
-            name, layout.shape, live.name(layout.group, *formats), in_place
-        )
-        return Member(tensor, name, layout, fetched=True)
+        return Member(live.engine.add_tensor(name, layout.shape, group, in_place), name, layout)
 
     def _admit(
         self, live: EngineGroups, groups: ParamGroups, joining: Mapping[torch.Tensor, Any]
@@ -161,45 +307,56 @@ class Runner:
                 while name in taken:
                     name += "'"
                 taken.add(name)
-                tensors.check(param, name)
+                tensors.check_param(param, name)
                 if param.grad is not None:
                     tensors.check(param.grad, f"the gradient of {name}")
-                self.members[param] = self._add(live, name, layout)
+                self.members[param] = self._add(live, param, name, layout)
             live.engine.allocate()
         except BaseException:
             self.retire()
             raise
 
+    def _write(self, live: EngineGroups, recounted: bool) -> None:
+        engine, rule = live.engine, self.translate.rule
+        for param, member in self.members.items():
+            if member.fetched and (entry := self.entries.setdefault(param, {})):
+                entries.write(engine, rule, member.tensor, param, entry, member.name)
+            member.recounted = False
+        self.swapped = any(entries.is_swapped(self.entries[param]) for param in self.members)
+        # A run is at least as old as its oldest tensor, and goes back when all of them do.
+        stats, oldest = engine.stats(), self.oldest()
+        if recounted or oldest > stats.step:
+            engine.set_stats(dataclasses.replace(stats, step=oldest))
+
     def prepare(self, groups: ParamGroups) -> EngineGroups:
         """Returns an engine that holds the options and all the state."""
-        self._check_open()
-        present = list(self._taking_part(groups))
-        moved = any(
-            param in self.members and self.members[param].layout != layout
-            for param, layout, _ in present
-        )
+        self.check_open()
+        joining, before = self._survey(groups), self._live
         fetched = [(param, member) for param, member in self.members.items() if member.fetched]
-        if moved or (
-            self._live and any(self._was_cut(self._live.engine, *pair) for pair in fetched)
+        recounted = bool(fetched) and all(member.recounted for member in self.members.values())
+        if before and (
+            any(param in self.members for param in joining)
+            or any(param in self._undamped for param, _ in fetched)
+            or any(self._was_cut(before.engine, *pair) for pair in fetched)
         ):
             self.retire()
         live = self.configure(groups)
-        joining = {param: rest for param, *rest in present if param not in self.members}
+        if live is not before:
+            joining = self._survey(groups)
         if joining:
             self._admit(live, groups, joining)
-        for param, member in self.members.items():
-            if member.fetched:
-                self._write_back(live.engine, param, member)
+        if joining or fetched or live is not before:
+            self._write(live, recounted)
         return live
 
     # Stepping
 
     def _waves_of(self, params: list[torch.Tensor], settings: Settings) -> list[list[int]]:
-        addresses = [param.data_ptr() for param in params]
-        if addresses != self._waves[0]:
+        places = [(param.data_ptr(), param.stride()) for param in params]
+        if places != self._waves[0]:
             for param in params:
-                tensors.check(param, self.members[param].name)
-            self._waves = addresses, tensors.waves(params)
+                tensors.check_param(param, self.members[param].name)
+            self._waves = places, tensors.waves(params)
         waves = self._waves[1]
         if len(waves) > 1 and settings.spans_the_step():
             name = self.members[params[waves[1][0]]].name
@@ -210,18 +367,22 @@ class Runner:
         return waves
 
     def step(self, groups: ParamGroups) -> None:
-        if any(STASH in entry for entry in self.entries.values()):
-            raise InvalidError("the parameters hold their average; call train() before a step")
         live = self.prepare(groups)
-        engine = live.engine
-        params = [param for group in groups for param in group["params"] if param.grad is not None]
+        if self.swapped:
+            raise InvalidError("the parameters hold their average; call train() before a step")
+        engine, params, members = live.engine, [], []
+        for group in groups:
+            for param in group["params"]:
+                if (grad := param.grad) is not None:
+                    params.append(param)
+                    members.append(member := self.members[param])
+                    tensors.check_grad(grad, param, member.name)
+        flags = [(bool(own.get("sparse")), bool(own.get("zero_grad"))) for own in live.settings.own]
         for wave in self._waves_of(params, live.settings) if params else []:
             batch, stepping = tensors.Batch(), set()
             for index in wave:
-                member = self.members[params[index]]
-                own = live.settings.own[member.layout.group]
-                sparse, zero_grad = bool(own.get("sparse")), bool(own.get("zero_grad"))
-                batch.add(member.tensor, params[index], sparse, zero_grad)
+                member = members[index]
+                batch.add(member.tensor, params[index], *flags[member.layout.group])
                 stepping.add(member.tensor)
             for member in self.members.values():
                 if member.frozen == (member.tensor in stepping):
@@ -229,33 +390,9 @@ class Runner:
                     engine.freeze(member.tensor, member.frozen)
             batch.step(engine)
         torch.autograd.graph.increment_version(params)
-        engine.wait()
-
-    def show_average(self, groups: ParamGroups) -> None:
-        """The engine is never left swapped: the way back lies in the entries."""
-        if any(STASH in entry for entry in self.entries.values()):
-            return
-        engine = self.prepare(groups).engine
-        roles = {role for member in self.members.values() for role in engine.roles(member.tensor)}
-        if roles.isdisjoint({"average", "iterate"}):
-            return
-        copies = {
-            param: param.clone(memory_format=torch.contiguous_format) for param in self.members
-        }
-        lent = [Lent(self.members[param].tensor, copy.data_ptr()) for param, copy in copies.items()]
-        with engine.loan(lent):
-            engine.swap_in_average()
         try:
-            for param, copy in copies.items():
-                param.copy_(copy)
-        finally:
-            with engine.loan(lent):
-                engine.swap_out_average()
-        for param, copy in copies.items():
-            self.entries[param][STASH] = copy
-
-    def hide_average(self) -> None:
-        for param, entry in self.entries.items():
-            if STASH in entry:
-                param.copy_(entry[STASH])
-                self.entries[param] = {key: value for key, value in entry.items() if key != STASH}
+            engine.wait()
+        finally:  # the user's filter can turn a warning into an error
+            self.settle(live)
+            if any(engine.steps(self.members[p].tensor) != n for p, n in self._undamped.items()):
+                self.retire()

@@ -1,8 +1,12 @@
 """PyTorch's tensors as host memory that an engine can borrow."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .._arrays import overlapping_pairs
 from .._engine import FORMATS, Engine, Lent, Tensor
@@ -19,12 +23,95 @@ def check(tensor: torch.Tensor, what: str) -> None:
         )
     if tensor.dtype not in DTYPES:
         raise InvalidError(f"{what} is {tensor.dtype}; Talweg takes float32, bfloat16 and float16")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise InvalidError(
+            f"{what} is a {type(tensor).__name__}, whose values are not plain memory; "
+            "give ordinary tensors, or use torch.optim"
+        )
+
+
+def check_param(param: torch.Tensor, name: str) -> None:
+    check(param, name)
+    if param.layout is not torch.strided:
+        raise InvalidError(f"{name} has the layout {param.layout}; make it dense")
+    if _repeats_elements(param):
+        raise InvalidError(f"elements of {name} share memory, as after expand(); clone() it")
+    if param.numel() and param.untyped_storage().nbytes() < _extent(param):
+        raise InvalidError(f"the memory of {name} has been freed or cut short")
+
+
+def check_grad(grad: torch.Tensor, param: torch.Tensor, name: str) -> None:
+    """For every step, since assigning to `.data` gets past PyTorch's own checks."""
+    if grad.shape != param.shape:
+        raise InvalidError(
+            f"{name} has the shape {tuple(param.shape)} and its gradient {tuple(grad.shape)}; "
+            "run the backward pass again after resizing a parameter"
+        )
+    if not grad.is_cpu or type(grad) is not torch.Tensor:
+        check(grad, f"the gradient of {name}")
+
+
+def _extent(tensor: torch.Tensor) -> int:
+    """The bytes of its storage up to the end of its last element."""
+    reach = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return int((tensor.storage_offset() + reach + 1) * tensor.itemsize)
+
+
+def _repeats_elements(tensor: torch.Tensor) -> bool:
+    if tensor.is_contiguous():
+        return False
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            places = torch.arange(_extent(tensor) // tensor.itemsize)
+            distinct = places.as_strided(tensor.shape, tensor.stride()).unique()
+            return bool(distinct.numel() < tensor.numel())
+        reach += (size - 1) * stride
+    return False
+
+
+def can_take(target: torch.Tensor, values: torch.Tensor) -> bool:
+    """Whether a copy in place loses nothing."""
+    alike = all(
+        getattr(target, key) == getattr(values, key) for key in ("shape", "dtype", "layout")
+    )
+    return alike and not _repeats_elements(target)
+
+
+def plain_copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Its values, in order, in new memory of the host."""
+    return torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach())
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if its memory holds its values in order, and else a copy.
+
+    Autograd can return a gradient that is negated by a flag, or zeros that have no memory.
+    """
+    if tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr():
+        return tensor
+    if tensor.numel() and not tensor._is_zerotensor() and not tensor.untyped_storage().nbytes():
+        raise InvalidError("the memory of a parameter or its gradient has been freed")
+    return plain_copy(tensor, tensor.dtype)
+
+
+def _memory_of(param: torch.Tensor) -> NDArray[Any]:
+    """An array on the same bytes. `numpy()` would forbid resizing their storage for good."""
+    interface = {
+        "version": 3,
+        "data": (param.data_ptr(), True),
+        "typestr": f"|V{param.itemsize}",
+        "shape": tuple(param.shape),
+        "strides": tuple(stride * param.itemsize for stride in param.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface) if param.numel() else [])
 
 
 def waves(params: Sequence[torch.Tensor]) -> list[list[int]]:
     """Indices in turns, so that parameters on the same memory are updated one after another."""
-    alike = {2: torch.int16, 4: torch.int32}  # NumPy has no bfloat16
-    arrays = [param.detach().view(alike[param.itemsize]).numpy() for param in params]
+    arrays = [_memory_of(param) for param in params]
     turns = [0] * len(params)
     for earlier, later in sorted(overlapping_pairs(arrays)):
         turns[later] = max(turns[later], turns[earlier] + 1)
@@ -32,7 +119,7 @@ def waves(params: Sequence[torch.Tensor]) -> list[list[int]]:
 
 
 class Batch:
-    """The tensors of one step. Only what is not contiguous is copied."""
+    """The tensors of one step. Only what is not plain memory is copied."""
 
     def __init__(self) -> None:
         self._lent: list[Lent] = []
@@ -44,22 +131,24 @@ class Batch:
         grad = param.grad
         assert grad is not None
         if not sparse:
-            parts = [(grad if grad.layout is torch.strided else grad.to_dense()).contiguous()]
+            given = _plain(grad if grad.layout is torch.strided else grad.to_dense())
+            rows: tuple[int, ...] = ()
         elif grad.is_sparse and grad.sparse_dim() == 1:
-            parts = [grad._values().contiguous(), grad._indices()[0].int()]
+            given, indices = _plain(grad._values()), plain_copy(grad._indices()[0], torch.int32)
+            self._kept.append(indices)
+            rows = indices.data_ptr(), len(indices)
         else:
             raise InvalidError(
                 "a sparse group needs gradients that are sparse in their rows, as those of "
                 "Embedding(sparse=True) are; give dense ones to a dense optimizer, such as Adam"
             )
-        if zero_grad and parts[0] is not grad:
+        if zero_grad and given is not grad:
             self._to_zero.append(grad)
-        values = param.contiguous()
+        values = _plain(param)
         if values is not param:
             self._copied.append((param, values))
-        self._kept += [values, *parts]
-        addresses = [part.data_ptr() for part in (values, *parts)]
-        self._lent.append(Lent(tensor, *addresses, *map(len, parts[1:])))
+        self._kept.append(given)
+        self._lent.append(Lent(tensor, values.data_ptr(), given.data_ptr(), *rows))
 
     def step(self, engine: Engine) -> None:
         with engine.loan(self._lent):
