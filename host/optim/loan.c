@@ -1,10 +1,15 @@
 /* Lending host memory to an optimizer for a while, in place or by copying. */
 #include <stdlib.h>
+#include <string.h>
 
 #include <talweg/host.h>
 
 #include "optim/optimizer.h"
 #include "store/format.h"
+
+enum {
+    CALL_COST = 32768 /* the bytes that a bus moves in the time that it takes to start a copy */
+};
 
 typedef struct {
     talweg_tensor *tensor;
@@ -13,10 +18,15 @@ typedef struct {
     size_t bytes;
     bool overlaps;    /* another piece, and is only read */
     talweg_view view; /* retained, once the device has the memory */
+
+    bool by_rows; /* of copied parameters, only these rows travel */
+    const int32_t *rows;
+    size_t row_count;
 } piece;
 
 struct talweg_loan {
     talweg_optimizer *opt;
+    bool for_one_step;
     size_t count;
     piece pieces[];
 };
@@ -56,20 +66,46 @@ static talweg_status list_piece(talweg_loan *loan, talweg_tensor *tensor, unsign
     if (!data && count > 0 && role != ROLE_GRAD)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": its %s is NULL", tensor->name,
                        role == ROLE_PARAM ? "param" : "list of rows");
-    if (tensor->bindings[role].view.buffer && !is_row_list(part))
+    if (tensor->on_loan || (tensor->bindings[role].view.buffer && !is_row_list(part)))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": \"%s\" is lent or bound already; reclaim it, or bind NULL",
                        tensor->name, role_name(part));
     return TALWEG_OK;
 }
 
+/* A load before the first loan had nowhere to put its weights but the device. */
+static bool holds_loaded_weights(const piece *part)
+{
+    return part->role == ROLE_PARAM && part->tensor->weights_source == WEIGHTS_LOADED;
+}
+
+/* A step touches no row of a tensor that rests, and only the named rows of a sparse one, unless it
+ * also ends an ascent or hears from other ranks. */
+static void narrow_to_step(piece *param, const talweg_host_tensor *given)
+{
+    const talweg_tensor *tensor = param->tensor;
+    if (is_in_place(param) || holds_loaded_weights(param) || tensor->owner->shard ||
+        tensor->owner->displacement != IN_PLACE)
+        return;
+    if (!given->grad || tw_rests(tensor)) {
+        param->by_rows = true;
+    } else if (tw_is_sparse(tensor->formats)) {
+        const size_t row_cost = CALL_COST + tw_row_length(tensor) * element_size(param);
+        param->by_rows = given->row_count < param->bytes / row_cost;
+        param->rows = given->rows;
+        param->row_count = given->row_count;
+    }
+}
+
 static talweg_status list_tensor(talweg_loan *loan, const talweg_host_tensor *given)
 {
     talweg_tensor *tensor = given->tensor;
     if (!tensor || tensor->owner != loan->opt)
-        return TW_FAIL(TALWEG_INVALID, "talweg_lend: a tensor is NULL, or another optimizer's");
+        return TW_FAIL(TALWEG_INVALID, "a lent tensor is NULL, or another optimizer's");
     TW_TRY(tw_check_allocated(tensor));
     TW_TRY(list_piece(loan, tensor, ROLE_PARAM, given->param, tensor->count));
+    if (loan->for_one_step)
+        narrow_to_step(&loan->pieces[loan->count - 1], given);
     if (!tw_is_sparse(tensor->formats) && given->rows)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
                        tensor->name);
@@ -181,19 +217,61 @@ static talweg_status wrap(piece *part)
     return TALWEG_OK;
 }
 
+typedef talweg_status copier(const piece *part, size_t first, size_t bytes);
+
+static talweg_status upload(const piece *part, size_t first, size_t bytes)
+{
+    return TW_CL(clEnqueueWriteBuffer, part->tensor->owner->device->queue, part->view.buffer,
+                 CL_FALSE, part->view.offset * element_size(part) + first, bytes,
+                 (char *)part->data + first, 0, NULL, NULL);
+}
+
+static talweg_status download(const piece *part, size_t first, size_t bytes)
+{
+    return TW_CL(clEnqueueReadBuffer, part->tensor->owner->device->queue, part->view.buffer,
+                 CL_FALSE, part->view.offset * element_size(part) + first, bytes,
+                 (char *)part->data + first, 0, NULL, NULL);
+}
+
+static talweg_status copy_piece(const piece *part, copier *copy)
+{
+    if (!part->by_rows)
+        return copy(part, 0, part->bytes);
+    const size_t row_bytes = tw_row_length(part->tensor) * element_size(part);
+    for (size_t i = 0; i < part->row_count; i++) {
+        uint32_t row; /* the list may be at any address, and the step reports a stray index */
+        memcpy(&row, (const char *)part->rows + i * sizeof row, sizeof row);
+        if (row < tw_row_count(part->tensor))
+            TW_TRY(copy(part, row * row_bytes, row_bytes));
+    }
+    return TALWEG_OK;
+}
+
+/* From its first loan on, the device's copy of the parameters counts only during one. */
+static void set_on_loan(talweg_tensor *tensor, bool on_loan)
+{
+    tensor->streamed = true;
+    tensor->on_loan = on_loan;
+    tensor->owner->bindings_unchecked = true;
+    tw_bank_refresh(tensor);
+}
+
 static talweg_status copy_in(piece *part)
 {
     const talweg_view view = tw_view(part->tensor, part->role);
     TW_TRY(TW_CL(clRetainMemObject, view.buffer));
     part->view = view;
-    return TW_CL(clEnqueueWriteBuffer, part->tensor->owner->device->queue, view.buffer, CL_FALSE,
-                 view.offset * element_size(part), part->bytes, part->data, 0, NULL, NULL);
+    if (part->role == ROLE_PARAM)
+        set_on_loan(part->tensor, true);
+    return holds_loaded_weights(part) ? TALWEG_OK : copy_piece(part, upload);
 }
 
 static talweg_status hand_over(piece *part)
 {
     if (part->bytes)
         TW_TRY(is_in_place(part) ? wrap(part) : copy_in(part));
+    if (part->role == ROLE_PARAM && !holds_loaded_weights(part))
+        part->tensor->weights_source = WEIGHTS_GIVEN;
     if (part->role == ROLE_ROWS)
         return talweg_set_rows(part->tensor, part->view, part[-1].view,
                                part->bytes / sizeof(int32_t));
@@ -226,6 +304,8 @@ static void take_back(const piece *part)
         talweg_set_rows(part->tensor, (talweg_view){0}, (talweg_view){0}, 0);
     else if (is_in_place(part))
         rebind(part->tensor, part->role, (tw_binding){0});
+    else if (part->role == ROLE_PARAM)
+        set_on_loan(part->tensor, false);
     clReleaseMemObject(part->view.buffer);
 }
 
@@ -246,21 +326,16 @@ static void rest_those_without_gradients(const talweg_loan *loan, bool rest)
             tw_set_resting(part->tensor, part->tensor->frozen, rest);
 }
 
-talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
-                          const talweg_host_tensor *tensors, size_t count)
+static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
+                          const talweg_host_tensor *tensors, size_t count, bool for_one_step)
 {
-    TW_REQUIRE(out);
-    *out = NULL;
-    TW_REQUIRE(opt);
-    if (count > 0)
-        TW_REQUIRE(tensors);
     if (count > opt->tensor_count)
-        return TW_FAIL(TALWEG_INVALID, "talweg_lend: %zu tensors are more than the optimizer's %zu",
-                       count, opt->tensor_count);
+        return TW_FAIL(TALWEG_INVALID, "%zu lent tensors are more than the optimizer's %zu", count,
+                       opt->tensor_count);
     talweg_loan *loan = malloc(sizeof *loan + BINDABLE_ROLES * count * sizeof(piece));
     if (!loan)
         return TW_OUT_OF_MEMORY();
-    *loan = (talweg_loan){.opt = opt};
+    *loan = (talweg_loan){.opt = opt, .for_one_step = for_one_step};
     const talweg_status status = open_loan(loan, tensors, count);
     if (status != TALWEG_OK) {
         close_loan(loan);
@@ -271,14 +346,25 @@ talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
     return TALWEG_OK;
 }
 
+talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
+                          const talweg_host_tensor *tensors, size_t count)
+{
+    TW_REQUIRE(out);
+    *out = NULL;
+    TW_REQUIRE(opt);
+    if (count > 0)
+        TW_REQUIRE(tensors);
+    return lend(out, opt, tensors, count, false);
+}
+
 /* Reading a buffer into the memory behind it is free where the device really works in place. */
 static talweg_status copy_out(const talweg_loan *loan)
 {
-    for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++)
-        if (part->bytes && may_change(part))
-            TW_TRY(TW_CL(clEnqueueReadBuffer, loan->opt->device->queue, part->view.buffer, CL_FALSE,
-                         part->view.offset * element_size(part), part->bytes, part->data, 0, NULL,
-                         NULL));
+    for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++) {
+        if (part->bytes && may_change(part) && !part->overlaps)
+            TW_TRY(copy_piece(part, download));
+        part->tensor->weights_source = WEIGHTS_GIVEN;
+    }
     return TALWEG_OK;
 }
 
@@ -292,4 +378,17 @@ talweg_status talweg_reclaim(talweg_loan *loan)
     const talweg_status closed = close_loan(loan);
     TW_TRY(sync_if_displaced(opt));
     return copied != TALWEG_OK ? copied : closed;
+}
+
+talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
+                               size_t count)
+{
+    TW_REQUIRE(opt);
+    if (count > 0)
+        TW_REQUIRE(tensors);
+    talweg_loan *loan;
+    TW_TRY(lend(&loan, opt, tensors, count, true));
+    const talweg_status stepped = talweg_step(opt);
+    TW_TRY(talweg_reclaim(loan));
+    return stepped;
 }

@@ -22,9 +22,16 @@ typedef struct {
 /* Whether the device works on the host's own memory, as a CPU or a built-in GPU does. */
 TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
 
+/* A loan for one talweg_step, whose status it returns once the memory holds the result. It copies
+ * only what the step touches: the named rows of a sparse tensor, and no parameters that rest. */
+TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
+                                          size_t count);
+
 /* Hands host memory to allocated tensors, without waiting. A role that was promised, by talweg_bind
  * with a NULL buffer, uses the memory in place. A role in Talweg's own buffers gets a copy. Leave
- * the memory alone, and the optimizer alive, until talweg_reclaim. */
+ * the memory alone, and the optimizer alive, until talweg_reclaim. Between loans, calls that need
+ * the parameters are refused. Weights that were loaded before the first loan replace the memory's.
+ */
 TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
                                      const talweg_host_tensor *tensors, size_t count);
 /* Waits until the memory holds the parameters as they are now, and the gradients of groups with

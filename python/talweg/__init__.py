@@ -13,6 +13,7 @@ from ._errors import (
     InvalidError,
     NoDeviceError,
     NoMemoryError,
+    StalledWarning,
 )
 from ._minimize import OptimizeResult, minimize
 from ._optimizer import Optimizer
@@ -37,6 +38,7 @@ __all__ = [
     "Option",
     "Rows",
     "Rule",
+    "StalledWarning",
     "Stats",
     "Unmatched",
     "devices",

@@ -69,6 +69,7 @@ RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range
 INVALID, NO_DEVICE, NO_MEMORY, DEVICE_ERROR, COMPILE_ERROR, NONFINITE, IO_ERROR, BAD_FILE = range(
     1, 9
 )
+STALLED = 10
 
 EXCEPTIONS: dict[int, type[errors.Error]] = {
     INVALID: errors.InvalidError,
@@ -80,6 +81,11 @@ EXCEPTIONS: dict[int, type[errors.Error]] = {
     BAD_FILE: errors.BadFileError,
 }
 
+WARNINGS: dict[int, type[Warning]] = {
+    NONFINITE: errors.HeldBackWarning,
+    STALLED: errors.StalledWarning,
+}
+
 # The arguments of the functions that return a status.
 FALLIBLE: dict[str, list[Any]] = {
     "talweg_device_count": [pointer],
@@ -88,6 +94,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_device_from_queue": [pointer, pointer],
     "talweg_device_tune": [pointer, text],
     "talweg_optimizer_create": [pointer, pointer, text],
+    "talweg_optimizer_destroy": [pointer],
     "talweg_add_group": [pointer, text, text],
     "talweg_add_tensor": [pointer, pointer, text, size, pointer, text],
     "talweg_allocate": [pointer],
@@ -95,6 +102,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_set_rows": [pointer, View, View, size],
     "talweg_lend": [pointer, pointer, pointer, size],
     "talweg_reclaim": [pointer],
+    "talweg_step_host": [pointer, pointer, size],
     "talweg_role_size": [pointer, pointer, text],
     "talweg_read": [pointer, text, pointer, size],
     "talweg_write": [pointer, text, pointer, size],
@@ -134,7 +142,6 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_device_name": [text, pointer],
     "talweg_device_queue": [pointer, pointer],
     "talweg_device_shares_memory": [ct.c_bool, pointer],
-    "talweg_optimizer_destroy": [None, pointer],
     "talweg_checkpoint_close": [None, pointer],
     "talweg_checkpoint_change_at": [text, pointer, size],
     "talweg_checkpoint_missing_at": [text, pointer, size],
@@ -156,9 +163,14 @@ OPENCL_TRANSFERS = ["clEnqueueReadBuffer", "clEnqueueWriteBuffer"]
 def check_status(status: Any, *_: object) -> Any:
     if status:
         message = errors.in_python_terms(lib.talweg_last_error().decode(errors="replace"))
-        if status != NONFINITE:
+        if status not in WARNINGS:
             raise EXCEPTIONS.get(status, errors.Error)(message)
-        errors.warn(message, errors.HeldBackWarning)
+        errors.warn(message, WARNINGS[status])
+
+
+def check_report(status: Any, *_: object) -> Any:
+    """For a call that has done its work, where INVALID tells of an earlier step's row index."""
+    check_status(NONFINITE if status == INVALID else status)
 
 
 def check_opencl(code: Any, function: Any, _: object) -> Any:
@@ -172,6 +184,8 @@ def load() -> ct.CDLL:
     for name, arguments in FALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.errcheck = arguments, check_status
+    library.talweg_wait.errcheck = library.talweg_optimizer_destroy.errcheck = check_report
+    del library.talweg_step_after.errcheck  # only its event says whether the step was taken
     for name, (result, *arguments) in INFALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.restype = arguments, result

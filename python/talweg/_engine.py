@@ -68,6 +68,10 @@ def _texts(text_at: Callable[[int, int], bytes | None], owner: int) -> list[str]
     return texts
 
 
+def _table(tensors: Sequence[Lent]) -> NDArray[np.uintp]:
+    return np.array(tensors, dtype=np.uintp)
+
+
 class Engine:
     def __init__(self, device: Device, spec: str) -> None:
         with device._handle as pointer:
@@ -135,7 +139,7 @@ class Engine:
     @contextmanager
     def loan(self, tensors: Sequence[Lent]) -> Iterator[None]:
         """Lets the device use host memory, which is up to date again when the block ends."""
-        table = np.array(tensors, dtype=np.uintp)
+        table = _table(tensors)
         loan = _c.pointer()
         with self.handle as opt:
             try:
@@ -148,13 +152,23 @@ class Engine:
         with self.handle as opt:
             lib.talweg_step(opt)
 
-    def step_after(self, events: Sequence[int]) -> int:
-        """Returns an event for the caller to release."""
+    def step_host(self, tensors: Sequence[Lent]) -> None:
+        """A step in a loan of its own, which copies only what the step touches."""
+        table = _table(tensors)
+        with self.handle as opt:
+            lib.talweg_step_host(opt, table.ctypes.data, len(table))
+
+    @contextmanager
+    def step_after(self, events: Sequence[int]) -> Iterator[int]:
+        """Yields an event for the caller to release. A warning, which may raise, comes after."""
         done = _c.pointer()
         with self.handle as opt:
             wait_list = (_c.pointer * len(events))(*events)
-            lib.talweg_step_after(opt, len(events), wait_list, ctypes.byref(done))
-        return done.value or 0
+            status = lib.talweg_step_after(opt, len(events), wait_list, ctypes.byref(done))
+        if not done:
+            _c.check_status(status)
+        yield done.value or 0
+        _c.check_report(status)
 
     def set_rows(self, tensor: Tensor, indices: object, values: object, count: int) -> None:
         with self.handle:

@@ -39,7 +39,11 @@ class BadFileError(Error, ValueError):
 
 
 class HeldBackWarning(RuntimeWarning):
-    """Elements kept their values rather than become NaN or infinite."""
+    """A step left something out: for a NaN or an infinity, or for a row index out of range."""
+
+
+class StalledWarning(RuntimeWarning):
+    """The run has stopped learning: its steps are skipped, or its schedule has ended at 0."""
 
 
 # The advice in the library's messages, and what it is in Python. Each pattern spans several words,

@@ -170,7 +170,7 @@ class Optimizer:
             self._placement.step(list(self._all()), given)
 
     def wait(self) -> None:
-        """Waits for the queue, and warns if steps since the last wait held elements back."""
+        """Waits for the queue, and warns of what has gone wrong in the steps so far."""
         self._engine.wait()
 
     def freeze(self, name: str | int, frozen: bool = True) -> None:
@@ -261,7 +261,7 @@ class Optimizer:
             return self._engine.load_weights(path, partial)
 
     def close(self) -> None:
-        """Waits for queued steps, and frees the state."""
+        """Waits and warns as `wait` does, and frees the state."""
         self._swap_out()
         self._engine.handle.close()
 

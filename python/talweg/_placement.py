@@ -86,10 +86,10 @@ class OnHost:
         self._attached.add(parameter.name, parameter.array)
 
     @contextmanager
-    def reach(
-        self, parameters: Sequence[Parameter], grads: Mapping[Parameter, list[Array]] = {}
-    ) -> Iterator[None]:
-        """Lets the engine use the parameters, and each one's values and rows in `grads`."""
+    def _addresses(
+        self, parameters: Sequence[Parameter], grads: Mapping[Parameter, list[Array]]
+    ) -> Iterator[list[Lent]]:
+        """Contiguous memory with the parameters, and with each one's values and rows in `grads`."""
         for parameter in parameters:
             parameter.check_array()
         arrays = [np.require(parameter.array, requirements="C") for parameter in parameters]
@@ -98,11 +98,15 @@ class OnHost:
             parts = grads.get(parameter, [])
             addresses = [part.ctypes.data for part in (array, *parts)]
             lent.append(Lent(parameter.tensor, *addresses, *(rows.size for rows in parts[1:])))
-        with self.engine.loan(lent):
-            yield
+        yield lent
         for parameter, array in zip(parameters, arrays, strict=True):
             if not parameter.array.flags.c_contiguous:
                 parameter.array[...] = array
+
+    @contextmanager
+    def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
+        with self._addresses(parameters, {}) as lent, self.engine.loan(lent):
+            yield
 
     def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
         staged = {parameter: self._stage(parameter, grad) for parameter, grad in grads.items()}
@@ -118,8 +122,8 @@ class OnHost:
                 raise InvalidError(
                     f'zero_grad=true cannot write to the gradient of "{parameter.name}"'
                 )
-        with self.reach(parameters, staged):
-            self.engine.step()
+        with self._addresses(parameters, staged) as lent:
+            self.engine.step_host(lent)
         for parameter, grad in zeroed.items():
             if grad is not staged[parameter][0]:
                 grad.fill(0)
@@ -230,6 +234,7 @@ class OnDevice:
             if parameter not in grads:
                 self._rest(parameter)
         pending = [event.int_ptr for event in self._pending(arrays)]
-        done = self._cl.Event.from_int_ptr(self.engine.step_after(pending), retain=False)
-        for array in arrays:
-            array.add_event(done)
+        with self.engine.step_after(pending) as event:
+            done = self._cl.Event.from_int_ptr(event, retain=False)
+            for array in arrays:
+                array.add_event(done)

@@ -1,1 +1,1 @@
-talweg_test(host SOURCES loans.c)
+talweg_test(host SOURCES loans.c LIBRARIES checkpoint_runs)

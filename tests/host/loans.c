@@ -1,14 +1,18 @@
 /* Host memory on loan. The index of a loop test says whether it is used in place or copied. */
 #include <math.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <talweg/host.h>
 
-#include "support/fixture.h"
+#include "checkpoint/runs.h"
 
 enum {
     SIZE = 37, /* whole vectors and a tail */
     MAX_SHIFT = 64,
-    ROWS = 3
+    ROWS = 3,
+    TABLE_ROWS = 100
 };
 
 static talweg_tensor *add(talweg_optimizer *opt, const char *name, size_t count, bool in_place)
@@ -61,9 +65,9 @@ START_TEST(a_promised_role_takes_no_device_memory_and_ends_with_the_loan)
     const single model = new_model("sgd lr=0.5", 1, true);
     float param = 1, grad = 2;
     on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1);
-    uint64_t bytes;
-    OK(talweg_memory(&bytes, model.opt, "param"));
-    ck_assert_uint_eq(bytes, 0);
+    uint64_t size;
+    OK(talweg_memory(&size, model.opt, "param"));
+    ck_assert_uint_eq(size, 0);
     REFUSED(talweg_step(model.opt), TALWEG_INVALID, "no buffer for \"param\"");
     talweg_optimizer_destroy(model.opt);
 }
@@ -126,17 +130,128 @@ START_TEST(the_average_stays_swapped_in_between_loans)
 
 START_TEST(a_swap_without_the_loan_is_refused_and_loses_nothing)
 {
-    const single model = new_model("sgd lr=0.5 mean=true", 1, true);
+    const single model = new_model("sgd lr=0.5 mean=true", 1, _i);
     float param = 4, grad = 2;
     const talweg_host_tensor lent = {model.w, &param, &grad};
     on_loan(talweg_step, model.opt, &lent, 1);
     on_loan(talweg_step, model.opt, &lent, 1);
-    REFUSED(talweg_swap_in_average(model.opt), TALWEG_INVALID, "no buffer for \"param\"");
+    REFUSED(talweg_swap_in_average(model.opt), TALWEG_INVALID,
+            _i ? "no buffer for \"param\"" : "lend them");
     on_loan(talweg_swap_in_average, model.opt, &lent, 1);
     REFUSED(talweg_swap_out_average(model.opt), TALWEG_INVALID, "\"w\" was on loan");
     on_loan(talweg_swap_out_average, model.opt, &lent, 1);
     ck_assert_float_eq(param, 2);
     talweg_optimizer_destroy(model.opt);
+}
+
+static talweg_status save(talweg_optimizer *opt)
+{
+    return talweg_save(opt, RUN);
+}
+
+static talweg_status load(talweg_optimizer *opt)
+{
+    return talweg_load(opt, RUN);
+}
+
+START_TEST(between_loans_nothing_uses_the_parameters)
+{
+    const single model = new_model("sgd lr=0.5", 1, _i);
+    float param = 4, grad = 2;
+    const talweg_host_tensor lent = {model.w, &param, &grad};
+    on_loan(save, model.opt, &lent, 1);
+    OK(talweg_step_host(model.opt, &lent, 1));
+    param = 9;
+    float value = 0;
+    REFUSED(talweg_step(model.opt), TALWEG_INVALID, "param");
+    REFUSED(talweg_ascend(model.opt, 1), TALWEG_INVALID, "param");
+    REFUSED(save(model.opt), TALWEG_INVALID, "param");
+    REFUSED(load(model.opt), TALWEG_INVALID, "param");
+    REFUSED(talweg_read(model.w, "param", &value, 1), TALWEG_INVALID, "param");
+    REFUSED(talweg_write(model.w, "param", &value, 1), TALWEG_INVALID, "param");
+    OK(talweg_step_host(model.opt, &lent, 1));
+    ck_assert_float_eq(param, 8);
+    on_loan(load, model.opt, &lent, 1);
+    ck_assert_float_eq(param, 4);
+    param = 6;
+    OK(talweg_step_host(model.opt, &lent, 1));
+    ck_assert_float_eq(param, 5);
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(a_save_before_the_first_loan_is_refused)
+{
+    const single model = new_model("sgd", 1, _i);
+    ck_assert_int_eq(save(model.opt), TALWEG_INVALID);
+    talweg_optimizer_destroy(model.opt);
+}
+
+/* Here the index says whether the first loan has a gradient. */
+START_TEST(weights_loaded_before_the_first_loan_hold)
+{
+    const single saved = new_single("sgd lr=0.5", FLOATS(7), 1);
+    OK(save(saved.opt));
+    talweg_optimizer_destroy(saved.opt);
+
+    const single model = new_model("sgd lr=0.5", 1, false);
+    OK(load(model.opt));
+    float param = 0, grad = 2;
+    OK(talweg_step_host(model.opt, &(talweg_host_tensor){model.w, &param, _i ? &grad : NULL}, 1));
+    ck_assert_float_eq(param, _i ? 6 : 7);
+    param = 3;
+    on_loan(talweg_step, model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1);
+    ck_assert_float_eq(param, 2);
+    talweg_optimizer_destroy(model.opt);
+}
+
+/* A copy from or to any page but the named rows' would fault. */
+START_TEST(a_step_copies_only_the_rows_that_it_touches)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), length = page / sizeof(float);
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    OK(talweg_add_group(opt, "tables", "sparse=true"));
+    talweg_tensor *table, *frozen = add(opt, "frozen", length, false);
+    talweg_tensor *idle = add(opt, "idle", length, false);
+    OK(talweg_add_tensor(&table, opt, "table", 2, (size_t[]){TABLE_ROWS, length}, "tables"));
+    OK(talweg_allocate(opt));
+    OK(talweg_freeze(frozen, true));
+
+    const int32_t rows[] = {TABLE_ROWS - 1, 0, -1, TABLE_ROWS, 0};
+    const size_t size = (TABLE_ROWS + 2) * page;
+    float *memory = aligned_alloc(page, size), *grad = calloc(COUNT(rows), page);
+    float *last = memory + (TABLE_ROWS - 1) * length;
+    memset(memory, 0, size);
+    last[length - 1] = 3;
+    grad[length - 1] = 2;
+    grad[length] = grad[4 * length] = 4;
+    ck_assert_int_eq(mprotect(memory + length, (TABLE_ROWS - 2) * page, PROT_NONE), 0);
+    ck_assert_int_eq(mprotect(last + length, 2 * page, PROT_NONE), 0);
+    const talweg_host_tensor lent[] = {{table, memory, grad, rows, COUNT(rows)},
+                                       {frozen, last + length, grad},
+                                       {idle, last + 2 * length}};
+    OK(talweg_step_host(opt, lent, COUNT(lent)));
+    ck_assert_float_eq(memory[0], -4);
+    ck_assert_float_eq(last[length - 1], 2);
+    REFUSED(talweg_wait(opt), TALWEG_INVALID, "row index");
+    talweg_optimizer_destroy(opt);
+    ck_assert_int_eq(mprotect(memory, size, PROT_READ | PROT_WRITE), 0);
+    free(memory);
+    free(grad);
+}
+
+START_TEST(any_other_loan_has_the_whole_table)
+{
+    talweg_optimizer *opt = new_optimizer("sgd sparse=true");
+    static float param[TABLE_ROWS * 1024];
+    talweg_tensor *table = add_vector(opt, "table", COUNT(param), NULL);
+    OK(talweg_allocate(opt));
+    param[0] = 5;
+    talweg_loan *loan;
+    OK(talweg_lend(&loan, opt, &(talweg_host_tensor){table, param, (float[]){1}, (int32_t[]){9}, 1},
+                   1));
+    ck_assert_float_eq(read_first(table, "param"), 5);
+    OK(talweg_reclaim(loan));
+    talweg_optimizer_destroy(opt);
 }
 
 START_TEST(the_step_after_an_ascent_overwrites_no_tensor_that_missed_it)
@@ -208,9 +323,9 @@ START_TEST(mistaken_loans_are_refused_and_leave_the_optimizer_usable)
     talweg_optimizer_destroy(opt);
 }
 
-START_TEST(memory_in_place_cannot_be_lent_again)
+START_TEST(a_tensor_on_loan_cannot_be_lent_again)
 {
-    const single model = new_model("sgd", 1, true);
+    const single model = new_model("sgd", 1, _i);
     float first = 1, second = 2;
     talweg_loan *loan, *again;
     OK(talweg_lend(&loan, model.opt, &(talweg_host_tensor){model.w, &first}, 1));
@@ -247,7 +362,7 @@ START_TEST(options_say_whether_they_hold_for_the_whole_optimizer)
 void add_tests(Suite *suite)
 {
     /* Not "small": Oclgrind takes memory that is used in place for uninitialised. */
-    TCase *loans = add_case(suite, "loans", "in_place");
+    TCase *loans = add_folder_case(suite, "loans", "in_place");
     tcase_add_loop_test(loans, a_step_updates_memory_at_any_address_and_nothing_around_it, 0, 2);
     tcase_add_test(loans, a_promised_role_takes_no_device_memory_and_ends_with_the_loan);
     tcase_add_loop_test(loans, zeroed_gradients_come_back, 0, 2);
@@ -255,11 +370,16 @@ void add_tests(Suite *suite)
                         2);
     tcase_add_loop_test(loans, a_tensor_without_a_gradient_rests_only_during_the_loan, 0, 2);
     tcase_add_loop_test(loans, the_average_stays_swapped_in_between_loans, 0, 2);
-    tcase_add_test(loans, a_swap_without_the_loan_is_refused_and_loses_nothing);
+    tcase_add_loop_test(loans, a_swap_without_the_loan_is_refused_and_loses_nothing, 0, 2);
+    tcase_add_loop_test(loans, between_loans_nothing_uses_the_parameters, 0, 2);
+    tcase_add_loop_test(loans, a_save_before_the_first_loan_is_refused, 0, 2);
+    tcase_add_loop_test(loans, weights_loaded_before_the_first_loan_hold, 0, 2);
+    tcase_add_test(loans, a_step_copies_only_the_rows_that_it_touches);
+    tcase_add_test(loans, any_other_loan_has_the_whole_table);
     tcase_add_test(loans, the_step_after_an_ascent_overwrites_no_tensor_that_missed_it);
     tcase_add_test(loans, a_sparse_gradient_is_lent_with_its_rows);
     tcase_add_loop_test(loans, mistaken_loans_are_refused_and_leave_the_optimizer_usable, 0, 2);
-    tcase_add_test(loans, memory_in_place_cannot_be_lent_again);
+    tcase_add_loop_test(loans, a_tensor_on_loan_cannot_be_lent_again, 0, 2);
 
     TCase *frameworks = add_case(suite, "frameworks", NULL);
     tcase_add_test(frameworks, written_statistics_resume_the_schedule_and_the_loss_scale);

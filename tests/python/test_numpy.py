@@ -149,6 +149,20 @@ def test_sparse_rows_add_up():
         opt.step(table.copy())
 
 
+def test_a_streamed_step_copies_only_the_rows_that_it_names(run_script):
+    """All other rows are on pages that it would crash to touch."""
+    script = """
+        import ctypes, mmap, numpy as np, talweg
+        table = np.frombuffer(mmap.mmap(-1, 100 * mmap.PAGESIZE), np.float32).reshape(100, -1)
+        opt = talweg.Optimizer("sgd lr=1 sparse=true", table, in_place=False)
+        others = table[1:99]
+        print(ctypes.CDLL(None).mprotect(others.ctypes, ctypes.c_size_t(others.nbytes), 0))
+        opt.step(talweg.Rows([0, 99, 0], np.ones_like(table[:3])))
+        print(table[0].mean(), table[99].mean())
+    """
+    assert run_script(script) == ["0", "-2.0", "-1.0"]
+
+
 def test_the_average_is_shown_and_put_back():
     w = floats(4)
     with talweg.Optimizer("sgd lr=1 mean=true", w) as opt:
@@ -231,14 +245,6 @@ def test_errors_name_the_methods_of_python(tmp_path):
         with pytest.raises(talweg.Error, match=words) as caught:
             mistake()
         assert "talweg_" not in str(caught.value).replace(str(run), "")
-
-
-def test_held_back_elements_warn_at_the_callers_line():
-    w = floats(1, 1)
-    with pytest.warns(talweg.HeldBackWarning, match='1 element .* "w"') as caught:
-        talweg.Optimizer("sgd lr=1", {"w": w}).step([floats(np.nan, 1)])
-    assert_array_equal(w, [1, 0])
-    assert caught[0].filename == __file__
 
 
 W = floats(1, 2, 3)

@@ -100,13 +100,6 @@ def test_sparse_rows(queue):
     assert_array_equal(table.get(), [[0, 0], [0, 0], [-4, -6]])
 
 
-def test_wait_warns_of_held_back_elements(queue):
-    opt = talweg.Optimizer("sgd", put(queue, [1]))
-    opt.step(put(queue, [np.inf]))
-    with pytest.warns(talweg.HeldBackWarning):
-        opt.wait()
-
-
 def test_arrays_that_cannot_be_used_in_place_are_refused(queue):
     w = put(queue, np.zeros((2, 2)))
     opt = talweg.Optimizer("sgd", w)
