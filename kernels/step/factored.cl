@@ -72,7 +72,6 @@ INLINE vec supply(const Tile *tile, uint i, vec g)
     return fits_factors(tile, g) ? scales_at(tile, i) : (vec)NAN;
 }
 
-#if FACTORED
 /* Bands and rows are numbered through the whole stack. */
 INLINE uint first_band_from(const Factors *f, uint element)
 {
@@ -201,4 +200,3 @@ kernel void finish_factors(BANK_ARGUMENTS)
     FOR_EACH_JOB (matrix, &tile, f.matrices)
         scale_matrix(&plan, &f, matrix);
 }
-#endif

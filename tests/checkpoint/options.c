@@ -97,6 +97,7 @@ START_TEST(a_group_leaves_to_the_file_what_its_optimizer_does)
     } runs[] = {{"adam", "sgd", 7, 2}, {"adam", "sgd lr=1", 7, 0}, {"adam lr=1", "sgd", 0, 0}};
     talweg_optimizer *saved = new_grouped("adam warmup_steps=7", "sgd l1=2");
     talweg_optimizer *opt = new_grouped(runs[_i].spec, runs[_i].group);
+    randomise(saved, "param", 1);
     OK(talweg_save(saved, RUN));
     OK(talweg_load(opt, RUN));
     ck_assert_double_eq(option_of(opt, "bias", "warmup_steps"), runs[_i].warmup_steps);

@@ -110,6 +110,7 @@ START_TEST(a_new_file_keeps_the_defaults_of_today)
 {
     const single saved = new_run(runs[_i].spec, runs[_i].group);
     const single run = new_run(runs[_i].spec, runs[_i].group);
+    randomise(saved.opt, "param", 1);
     OK(talweg_save(saved.opt, RUN));
     talweg_checkpoint *file = open_checkpoint(RUN);
     OK(talweg_load_from(run.opt, file));

@@ -75,6 +75,7 @@ END_TEST
 START_TEST(roles_that_read_as_the_weights_still_do)
 {
     talweg_optimizer *opt = new_zoo();
+    randomise(opt, "param", 1);
     OK(talweg_save(opt, RUN));
     train(opt, 1, 2);
     OK(talweg_load(opt, RUN));
@@ -187,7 +188,7 @@ END_TEST
 
 START_TEST(displaced_parameters_are_neither_saved_nor_overwritten)
 {
-    const single run = new_single("sgd ema=0.5", NULL, 4);
+    const single run = new_single("sgd ema=0.5", FLOATS(0, 0, 0, 0), 4);
     OK(talweg_save(run.opt, RUN));
     OK(talweg_swap_in_average(run.opt));
     REFUSED(talweg_save(run.opt, "other"), TALWEG_INVALID, "talweg_swap_out_average");

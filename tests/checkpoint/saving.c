@@ -97,7 +97,7 @@ END_TEST
 
 START_TEST(a_path_that_cannot_take_a_file_is_refused)
 {
-    const single run = new_single("adam", NULL, 1);
+    const single run = new_single("adam", FLOATS(1), 1);
     ck_assert(mkdir("folder", 0700) == 0 && mkfifo("pipe", 0600) == 0);
     ck_assert(symlink("loop", "loop") == 0 && symlink("elsewhere", PARTIAL) == 0);
     REFUSED(talweg_save(run.opt, ""), TALWEG_INVALID, "no file name");
@@ -147,6 +147,7 @@ START_TEST(the_longest_names_come_back)
     OK(talweg_add_group(opt, name, ""));
     talweg_tensor *tensor = add_vector(opt, name, 1, name);
     OK(talweg_allocate(opt));
+    fill_role(tensor, "param", 1);
     fill_role(tensor, "exp_avg_sq", 3);
     OK(talweg_save_with(opt, RUN, &(talweg_entry){name}, 1));
     fill_role(tensor, "exp_avg_sq", 0);

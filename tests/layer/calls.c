@@ -220,6 +220,20 @@ START_TEST(a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu)
 }
 END_TEST
 
+START_TEST(muon_multiplies_all_matrices_of_a_shape_at_once_and_allocates_nothing)
+{
+    talweg_optimizer *opt = new_optimizer("muon");
+    char name[16];
+    for (size_t i = 0; i < TENSORS; i++) {
+        snprintf(name, sizeof name, "%zu", i);
+        OK(talweg_add_tensor(NULL, opt, name, 2, (size_t[]){3, 5}, NULL));
+    }
+    start(opt);
+    assert_steady(opt, 4 + 18);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *calls = add_case(suite, "calls", "");
@@ -229,6 +243,7 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(calls, a_norm_makes_it_two_launches_a_bank_and_one_more, 0, 2);
     tcase_add_loop_test(calls, norms_and_factors_cost_the_same_launches_for_any_number_of_tensors,
                         0, 3);
+    tcase_add_test(calls, muon_multiplies_all_matrices_of_a_shape_at_once_and_allocates_nothing);
     tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
     tcase_add_test(calls, statistics_wait_for_no_later_step);

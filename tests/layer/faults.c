@@ -1,6 +1,5 @@
 /* Fails call 1, then call 2, and so on until a run meets no fault. The layer counts leaked handles,
  * and LeakSanitizer, which this program is linked with, leaked bytes. */
-#include <clblast_c.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -124,7 +123,6 @@ static void fail_each_call(const scenario *chosen, const fault_source *source)
                 "gave other results");
     }
     talweg_device_close(device);
-    CLBlastClearCache();
     ck_assert_int_eq(remove(run.path), 0);
     ck_assert_int_gt(nth, 1);
     ck_assert_msg(layer_live_handles() == 0, "%s leaks %ld handles", chosen->name,
