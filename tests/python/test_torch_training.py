@@ -289,6 +289,17 @@ def test_held_back_elements_warn_with_the_parameters_name():
     assert_same(model, new_model(), tolerance=0)
 
 
+def test_a_step_that_clip_norm_skips_warns_and_off_is_accepted():
+    model = new_model()
+    model[2].bias.grad = torch.tensor([0, torch.nan, 0])
+    with pytest.warns(RuntimeWarning, match='"2.bias"'):
+        talweg.torch.SGD(model.named_parameters(), clip_norm=1).step()
+    with pytest.raises(talweg.InvalidError, match="off"):
+        talweg.torch.SGD(model.parameters(), clip_norm=0)
+    tie_by_memory(tied := tied_model())
+    train(tied, talweg.torch.SGD(tied.parameters(), clip_norm="off"), [0])
+
+
 def test_cuda_tensors_are_refused_with_the_reason():
     from torch._subclasses import FakeTensorMode
 

@@ -66,6 +66,17 @@ def test_loaded_and_clamped_weights_hold(name, options, before, in_place):
     del kept
 
 
+@pytest.mark.parametrize(("name", "options"), AHEAD)
+def test_a_copy_that_is_written_along_with_the_weights_moves_once(name, options):
+    model, opt = started(name, options, steps=0)
+    rest(model, opt, 1)
+    for param in model.parameters():
+        opt.state[param]["iterate" if name == "NAG" else "z"].fill_(5)
+        param.data.fill_(5)
+    rest(model, opt, 3)
+    assert_same(model, filled(5), tolerance=1e-5)
+
+
 @pytest.mark.parametrize(("name", "options"), AVERAGING)
 def test_weights_that_are_loaded_over_the_average_stay(name, options, in_place):
     model, opt = started(name, options, in_place=in_place)

@@ -96,6 +96,21 @@ def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: 
     return entry
 
 
+def keep_edited_points(engine: Engine, tensor: Tensor, param: torch.Tensor, entry: Entry) -> Entry:
+    """A point moves with weights that were written, but not where the user has written it too."""
+    if is_swapped(entry) or not has_weights(entry) or entry[STASH].shape != param.shape:
+        return entry
+    weights, corrected = tensors.plain_copy(entry[STASH], param.dtype), dict(entry)
+    moved = param.detach().float() - weights
+    with engine.loan([Lent(tensor, weights.data_ptr())]):
+        for role in {"iterate", "z"}.intersection(state_roles(engine, tensor)):
+            given = torch.as_tensor(entry[role])
+            if given.shape == param.shape:
+                before = torch.from_numpy(engine.read(tensor, role)).view(param.shape)
+                corrected[role] = torch.where(given == before, given, given - moved)
+    return corrected
+
+
 def refresh(entry: Entry, news: Entry) -> None:
     """Updates an entry's tensors in place, as a step of PyTorch's does."""
     for key, new in news.items():

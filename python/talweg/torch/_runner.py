@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -316,10 +316,12 @@ class Runner:
             self.retire()
             raise
 
-    def _write(self, live: EngineGroups, recounted: bool) -> None:
+    def _write(self, live: EngineGroups, new: Container[torch.Tensor], recounted: bool) -> None:
         engine, rule = live.engine, self.translate.rule
         for param, member in self.members.items():
             if member.fetched and (entry := self.entries.setdefault(param, {})):
+                if param not in new and not member.recounted:
+                    entry = entries.keep_edited_points(engine, member.tensor, param, entry)
                 entries.write(engine, rule, member.tensor, param, entry, member.name)
             member.recounted = False
         self.swapped = any(entries.is_swapped(self.entries[param]) for param in self.members)
@@ -346,7 +348,7 @@ class Runner:
         if joining:
             self._admit(live, groups, joining)
         if joining or fetched or live is not before:
-            self._write(live, recounted)
+            self._write(live, joining, recounted)
         return live
 
     # Stepping
