@@ -272,6 +272,7 @@ static talweg_status hand_over(piece *part)
         TW_TRY(is_in_place(part) ? wrap(part) : copy_in(part));
     if (part->role == ROLE_PARAM && !holds_loaded_weights(part))
         part->tensor->weights_source = WEIGHTS_GIVEN;
+    part->tensor->grad_cleared = false;
     if (part->role == ROLE_ROWS)
         return talweg_set_rows(part->tensor, part->view, part[-1].view,
                                part->bytes / sizeof(int32_t));
@@ -322,8 +323,10 @@ static talweg_status close_loan(talweg_loan *loan)
 static void rest_those_without_gradients(const talweg_loan *loan, bool rest)
 {
     for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++)
-        if (part->role == ROLE_GRAD && !part->data)
+        if (part->role == ROLE_GRAD && !part->data) {
+            part->tensor->grad_withheld = rest && tw_space_size(part->tensor, ROLE_GRAD) > 0;
             tw_set_resting(part->tensor, part->tensor->frozen, rest);
+        }
 }
 
 static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
@@ -361,7 +364,8 @@ talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
 static talweg_status copy_out(const talweg_loan *loan)
 {
     for (const piece *part = loan->pieces; part < loan->pieces + loan->count; part++) {
-        if (part->bytes && may_change(part) && !part->overlaps)
+        const bool cleared = part->role == ROLE_GRAD && part->tensor->grad_cleared;
+        if (part->bytes && (may_change(part) || cleared) && !part->overlaps)
             TW_TRY(copy_piece(part, download));
         part->tensor->weights_source = WEIGHTS_GIVEN;
     }

@@ -86,6 +86,13 @@ talweg_status talweg_sit_out(talweg_tensor *tensor)
     return TALWEG_OK;
 }
 
+talweg_status talweg_cancel_sit_out(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    tw_set_resting(tensor, tensor->frozen, false);
+    return TALWEG_OK;
+}
+
 static talweg_status get_ready(talweg_optimizer *opt, cl_uint wait_count, const cl_event *wait_list)
 {
     if (wait_count > 0 && !wait_list)
@@ -159,5 +166,7 @@ talweg_status talweg_zero_grad(talweg_optimizer *opt)
     for (size_t i = 0; i < opt->tensor_count; i++)
         TW_TRY(tw_check_grad_writable(opt->tensors[i]));
     TW_TRY(tw_catch_up(opt));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->grad_cleared = true;
     return opt->shard ? tw_clear_own_gradients(opt, true) : tw_run_pass(opt, PASS_ZERO_GRAD);
 }

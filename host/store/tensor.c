@@ -112,7 +112,8 @@ uint32_t tw_missing_roles(const talweg_tensor *tensor)
         if (!tensor->bindings[role].view.buffer && tw_space_size(tensor, role) > 0)
             missing |= ROLE_BIT(role);
     const bool is_away = tensor->streamed && !tensor->on_loan && tensor->count > 0;
-    return (missing & tensor->bound) | (is_away ? ROLE_BIT(ROLE_PARAM) : 0);
+    return (missing & tensor->bound) | (is_away ? ROLE_BIT(ROLE_PARAM) : 0) |
+           (tensor->grad_withheld ? ROLE_BIT(ROLE_GRAD) : 0);
 }
 
 talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, talweg_view view,

@@ -60,7 +60,9 @@ struct talweg_tensor {
     uint32_t relative; /* the copies that are stored as offsets from the parameters */
     tw_binding bindings[BINDABLE_ROLES];
     bool streamed,
-        on_loan; /* its true parameters are in host memory, and here only during a loan */
+        on_loan;        /* its true parameters are in host memory, and here only during a loan */
+    bool grad_withheld; /* its loan has no gradient, so the device's copy is an old one */
+    bool grad_cleared;  /* by talweg_zero_grad, since its loan began */
     uint8_t weights_source;
     bool frozen, sits_out;
     bool freeze_given, frozen_at_start; /* what talweg_freeze was told before the first step */

@@ -34,8 +34,8 @@ TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_ho
  */
 TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
                                      const talweg_host_tensor *tensors, size_t count);
-/* Waits until the memory holds the parameters as they are now, and the gradients of groups with
- * zero_grad=true. The loan ends even if the call fails. It may be NULL. */
+/* Waits until the memory holds the parameters as they are now, and any gradients that were
+ * cleared. The loan ends even if the call fails. It may be NULL. */
 TALWEG_API talweg_status talweg_reclaim(talweg_loan *loan);
 
 #ifdef __cplusplus

@@ -138,6 +138,8 @@ TALWEG_API talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen);
 TALWEG_API bool talweg_is_frozen(const talweg_tensor *tensor);
 /* Freezes the tensor for the next step only. */
 TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
+/* Takes that back, as when the step was refused. */
+TALWEG_API talweg_status talweg_cancel_sit_out(talweg_tensor *tensor);
 
 /* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. A tensor
  * that the caller has changed in between keeps its new values, and its average starts from them. */

@@ -148,10 +148,6 @@ class Engine:
             finally:
                 lib.talweg_reclaim(loan)
 
-    def step(self) -> None:
-        with self.handle as opt:
-            lib.talweg_step(opt)
-
     def step_host(self, tensors: Sequence[Lent]) -> None:
         """A step in a loan of its own, which copies only what the step touches."""
         table = _table(tensors)
@@ -185,6 +181,10 @@ class Engine:
     def sit_out(self, tensor: Tensor) -> None:
         with self.handle:
             lib.talweg_sit_out(tensor)
+
+    def cancel_sit_out(self, tensor: Tensor) -> None:
+        with self.handle:
+            lib.talweg_cancel_sit_out(tensor)
 
     def swap_in_average(self) -> None:
         with self.handle as opt:

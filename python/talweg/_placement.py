@@ -234,7 +234,12 @@ class OnDevice:
             if parameter not in grads:
                 self._rest(parameter)
         pending = [event.int_ptr for event in self._pending(arrays)]
-        with self.engine.step_after(pending) as event:
-            done = self._cl.Event.from_int_ptr(event, retain=False)
-            for array in arrays:
-                array.add_event(done)
+        try:
+            with self.engine.step_after(pending) as event:
+                done = self._cl.Event.from_int_ptr(event, retain=False)
+                for array in arrays:
+                    array.add_event(done)
+        except BaseException:
+            for parameter in parameters:
+                self.engine.cancel_sit_out(parameter.tensor)
+            raise

@@ -82,6 +82,29 @@ START_TEST(zeroed_gradients_come_back)
     talweg_optimizer_destroy(model.opt);
 }
 
+START_TEST(gradients_that_a_call_has_zeroed_come_back)
+{
+    const single model = new_model("sgd", 1, _i);
+    float param = 1, grad = 2;
+    on_loan(talweg_zero_grad, model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1);
+    ck_assert_float_eq(grad, 0);
+    talweg_optimizer_destroy(model.opt);
+}
+
+START_TEST(no_step_takes_the_gradient_of_an_earlier_loan)
+{
+    const single model = new_model("sgd lr=0.5", 1, _i);
+    float param = 4, grad = 2;
+    OK(talweg_step_host(model.opt, &(talweg_host_tensor){model.w, &param, &grad}, 1));
+    talweg_loan *loan;
+    OK(talweg_lend(&loan, model.opt, &(talweg_host_tensor){model.w, &param}, 1));
+    OK(talweg_step(model.opt));
+    REFUSED(talweg_step(model.opt), TALWEG_INVALID, "no buffer for \"grad\"");
+    OK(talweg_reclaim(loan));
+    ck_assert_float_eq(param, 3);
+    talweg_optimizer_destroy(model.opt);
+}
+
 START_TEST(gradients_may_share_memory_with_each_other_and_with_parameters)
 {
     talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
@@ -366,6 +389,8 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(loans, a_step_updates_memory_at_any_address_and_nothing_around_it, 0, 2);
     tcase_add_test(loans, a_promised_role_takes_no_device_memory_and_ends_with_the_loan);
     tcase_add_loop_test(loans, zeroed_gradients_come_back, 0, 2);
+    tcase_add_loop_test(loans, gradients_that_a_call_has_zeroed_come_back, 0, 2);
+    tcase_add_loop_test(loans, no_step_takes_the_gradient_of_an_earlier_loan, 0, 2);
     tcase_add_loop_test(loans, gradients_may_share_memory_with_each_other_and_with_parameters, 0,
                         2);
     tcase_add_loop_test(loans, a_tensor_without_a_gradient_rests_only_during_the_loan, 0, 2);

@@ -122,6 +122,15 @@ def test_arrays_that_cannot_be_used_in_place_are_refused(queue):
     assert not w.get().any()
 
 
+def test_a_refused_step_sits_no_array_out_of_the_next(queue):
+    a, b = put(queue, [0]), put(queue, [0])
+    opt = talweg.Optimizer("sgd lr=1", [a, b])
+    with pytest.raises(talweg.InvalidError, match="overlaps"):
+        opt.step([a, None])
+    opt.step([put(queue, [1]), put(queue, [1])])
+    assert (a.get(), b.get()) == (-1, -1)
+
+
 def test_the_optimizer_outlives_the_callers_handles(queue):
     own = cl.CommandQueue(queue.context)
     opt = talweg.Optimizer("sgd lr=1", put(own, [5]), device=talweg.Device(own))

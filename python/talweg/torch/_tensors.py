@@ -151,8 +151,7 @@ class Batch:
         self._lent.append(Lent(tensor, values.data_ptr(), given.data_ptr(), *rows))
 
     def step(self, engine: Engine) -> None:
-        with engine.loan(self._lent):
-            engine.step()
+        engine.step_host(self._lent)
         for param, values in self._copied:
             param.copy_(values)
         for grad in self._to_zero:
