@@ -258,6 +258,37 @@ talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
     return tw_agree(team, set_steps(team, tensor, steps));
 }
 
+talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_check_allocated(tensor));
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    *out = progress.average_start;
+    return TALWEG_OK;
+}
+
+static talweg_status set_average_start(tw_team *team, const talweg_tensor *tensor, uint64_t steps)
+{
+    TW_TRY(tw_broadcast(team, &steps, sizeof steps));
+    TW_TRY(tw_check_allocated(tensor));
+    Progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (steps > progress.steps)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": its average cannot start after its last step", tensor->name);
+    progress.average_start = steps;
+    return write_progress(tensor, &progress);
+}
+
+talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    tw_team *team = begin_call(tensor, 1, CALL_SET_STEPS, true);
+    return tw_agree(team, set_average_start(team, tensor, steps));
+}
+
 talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)
 {
     TW_REQUIRE(out);

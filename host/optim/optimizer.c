@@ -39,6 +39,8 @@ static talweg_status append_group(talweg_optimizer *opt, tw_group group, const c
 
 static talweg_status set_up(talweg_optimizer *opt, const char *spec)
 {
+    if (!opt->group_ids || !opt->tensor_ids)
+        return TW_OUT_OF_MEMORY();
     const talweg_rule *rule;
     const char *options;
     TW_TRY(tw_rule_find(&rule, opt->device, tw_spec_name(spec, &options)));

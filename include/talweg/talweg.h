@@ -105,6 +105,9 @@ TALWEG_API talweg_status talweg_read(talweg_tensor *tensor, const char *role, fl
 /* The number of steps that have updated this tensor. */
 TALWEG_API talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps);
+/* Those of them that came before its average last started again. talweg_set_steps makes it 0. */
+TALWEG_API talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor);
+TALWEG_API talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps);
 
 /* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
  * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2.
