@@ -9,5 +9,8 @@ target_link_libraries(example_common PUBLIC Talweg::talweg PkgConfig::CLBlast ZL
 add_executable(talweg-quickstart quickstart.c)
 target_link_libraries(talweg-quickstart PRIVATE Talweg::talweg)
 
+add_executable(talweg-on-device on_device.c)
+target_link_libraries(talweg-on-device PRIVATE Talweg::talweg)
+
 add_subdirectory(logistic)
 add_subdirectory(train)

@@ -13,4 +13,8 @@ endif()
 add_test(NAME quickstart COMMAND talweg-quickstart)
 set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "a = 3\\.000, b = -2\\.000\n$")
 
+add_test(NAME on-device COMMAND talweg-on-device)
+set_tests_properties(on-device PROPERTIES PASS_REGULAR_EXPRESSION
+                                          "y = 1\\.000 -2\\.000 x \\+0\\.500 x\\^2 \\+3\\.000 x\\^3\n$")
+
 add_test(NAME readme COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/readme.sh ${PROJECT_SOURCE_DIR})
