@@ -1,16 +1,17 @@
-# The benchmark uses only the public headers.
+# The benchmark uses only the public headers, and checks its results against tests/reference.
 pkg_check_modules(LBFGS REQUIRED IMPORTED_TARGET liblbfgs)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/bench/sharded/[^/]*$")
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cl step/*.py)
-add_executable(talweg-bench ${sources})
-talweg_embed(talweg-bench bench_kernels source_ ${CMAKE_CURRENT_SOURCE_DIR} ${kernels})
-target_include_directories(talweg-bench PRIVATE .)
-target_link_libraries(talweg-bench PRIVATE example_common PkgConfig::Jansson PkgConfig::LBFGS
-                                           Threads::Threads ${CMAKE_DL_LIBS})
+file(GLOB sources CONFIGURE_DEPENDS harness/*.c step/*.c)
+file(GLOB kernels CONFIGURE_DEPENDS step/*.cl step/*.py)
+add_library(bench_common STATIC ${sources})
+talweg_embed(bench_common bench_kernels source_ ${CMAKE_CURRENT_SOURCE_DIR} ${kernels})
+target_include_directories(bench_common PUBLIC .)
+target_link_libraries(bench_common PUBLIC example_common plain_reference PkgConfig::Jansson
+                                          ${CMAKE_DL_LIBS})
+
+add_executable(talweg-bench main.c check.c solve.c tune.c workloads.c)
+target_link_libraries(talweg-bench PRIVATE bench_common PkgConfig::LBFGS)
 
 if(TARGET Talweg::mpi)
-  add_executable(talweg-bench-sharded sharded/main.c step/model.c)
-  target_include_directories(talweg-bench-sharded PRIVATE .)
-  target_link_libraries(talweg-bench-sharded PRIVATE example_common Talweg::mpi)
+  add_executable(talweg-bench-sharded sharded.c)
+  target_link_libraries(talweg-bench-sharded PRIVATE bench_common Talweg::mpi)
 endif()

@@ -1,16 +1,11 @@
 /* talweg-bench: times Talweg beside the streaming limit and its peers. */
+#define _GNU_SOURCE /* FNM_CASEFOLD */
 #include <ctype.h>
+#include <errno.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <malloc.h>
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "harness/targets.h"
-#include "pictures/pictures.h"
-#include "pictures/svg.h"
-#include "step/python.h"
-#include "step/tune.h"
 #include "workloads.h"
 
 enum {
@@ -18,14 +13,8 @@ enum {
     FULL_ELEMENTS = 1 << 26
 };
 
-static void (*const families[])(bench_session *) = {
-    race_steps, race_host_time, race_zero_gradients, race_sparse_rows, race_lbfgs,
-};
-
-static const char *const contenders[] = {
-    "talweg",  "stream", "torch",  "compiled", "per-tensor",
-    "clblast", "fp32",   "random", "short",    "liblbfgs",
-};
+static const char contenders[] =
+    "talweg, stream, torch, compiled, per-tensor, clblast, fp32, random, short, liblbfgs";
 
 static const char usage[] =
     "usage: talweg-bench [OPTIONS] [WORKLOAD...]\n"
@@ -35,16 +24,17 @@ static const char usage[] =
     "  --quick         fewer elements and rounds, and none of the slow workloads\n"
     "  --elements N    the size of workloads that have none of their own (default: 2^26)\n"
     "  --json          print the results as one line of JSON, and the table on stderr\n"
-    "  --chart FILE    where the chart goes (default: talweg-bench.svg, if no workload is named)\n"
+    "  --output FILE   write that JSON to a file\n"
+    "  --check[=all]   test this device instead: each rule and each format, or every pair\n"
     "  --tune          search for this device's best tuning instead\n"
-    "  --valley FILE   draw the rules' paths down a valley instead\n"
     "  --list          list the workloads\n"
     "  --list-devices  list the devices\n\n"
     "PyTorch takes part if python3, or the interpreter in TALWEG_PYTHON, can import it.\n";
 
 typedef struct {
-    const char *device, *chart, *valley;
-    bool json, tune, list, list_devices, help;
+    const char *device, *output;
+    bool json, check, check_all, tune, list, list_devices, help;
+    char **patterns; /* ends at a NULL */
 } bench_settings;
 
 static bool parse_elements(size_t *out, const char *text)
@@ -62,21 +52,11 @@ static bool parse_elements(size_t *out, const char *text)
 
 static bool check_contenders(const char *with)
 {
-    while (*(with += strspn(with, ", "))) {
-        char word[64];
-        const size_t length = strcspn(with, ", ");
-        snprintf(word, sizeof word, "%.*s", (int)length, with);
-        with += length;
-        size_t i = 0;
-        while (i < COUNT(contenders) && !is_named(word, contenders[i]))
-            i++;
-        if (i < COUNT(contenders))
-            continue;
-        complain("there is no contender \"%s\"; choose from:", word);
-        for (i = 0; i < COUNT(contenders); i++)
-            fprintf(stderr, "  %s\n", contenders[i]);
-        return false;
-    }
+    char words[256];
+    snprintf(words, sizeof words, "%s", with);
+    for (const char *word = strtok(words, ", "); word; word = strtok(NULL, ", "))
+        if (!is_listed(word, contenders))
+            return FAIL("there is no contender \"%s\"; choose from %s", word, contenders);
     return true;
 }
 
@@ -85,8 +65,8 @@ static bool parse(bench_settings *out, bench_session *session, int argc, char **
     /* clang-format off */
     static const struct option options[] = {
         {"device", required_argument, NULL, 'd'},   {"with", required_argument, NULL, 'w'},
-        {"elements", required_argument, NULL, 'e'}, {"chart", required_argument, NULL, 'c'},
-        {"valley", required_argument, NULL, 'v'},   {"quick", no_argument, NULL, 'q'},
+        {"elements", required_argument, NULL, 'e'}, {"output", required_argument, NULL, 'o'},
+        {"check", optional_argument, NULL, 'c'},    {"quick", no_argument, NULL, 'q'},
         {"json", no_argument, NULL, 'j'},           {"tune", no_argument, NULL, 't'},
         {"list", no_argument, NULL, 'l'},           {"list-devices", no_argument, NULL, 'L'},
         {"help", no_argument, NULL, 'h'},           {0},
@@ -96,8 +76,12 @@ static bool parse(bench_settings *out, bench_session *session, int argc, char **
         case 'd': out->device = optarg; break;
         case 'w': TRY(check_contenders(session->with = optarg)); break;
         case 'e': TRY(parse_elements(&session->elements, optarg)); break;
-        case 'c': out->chart = optarg; break;
-        case 'v': out->valley = optarg; break;
+        case 'o': out->output = optarg; break;
+        case 'c':
+            out->check = true;
+            out->check_all = optarg;
+            TRY(!optarg || is_named(optarg, "all") || FAIL("give --check, or --check=all"));
+            break;
         case 'q': session->quick = true; break;
         case 'j': out->json = true; break;
         case 't': out->tune = true; break;
@@ -107,75 +91,66 @@ static bool parse(bench_settings *out, bench_session *session, int argc, char **
         default: return FAIL("--help lists the options");
         }
     /* clang-format on */
-    session->patterns = argv + optind;
-    session->pattern_count = (size_t)(argc - optind);
-    if (session->pattern_count > MAX_PATTERNS)
-        return FAIL("name at most %d workloads, or use patterns", MAX_PATTERNS);
-    if (session->pattern_count > 0 && (out->tune || out->valley))
-        return FAIL("--tune and --valley take no workload; leave out \"%s\"", argv[optind]);
+    out->patterns = argv + optind;
+    if (*out->patterns && (out->tune || out->check))
+        return FAIL("--tune and --check take no workload; leave out \"%s\"", argv[optind]);
     if (session->elements == 0)
         session->elements = session->quick ? QUICK_ELEMENTS : FULL_ELEMENTS;
-    if (!out->chart && session->pattern_count == 0 && !out->tune)
-        out->chart = "talweg-bench.svg";
+    session->full = !session->quick && !session->with && !*out->patterns;
     session->table = out->json ? stderr : stdout;
     return true;
 }
 
-static void offer_workloads(bench_session *session, bench_phase phase)
+static bool check_pattern(const char *pattern)
 {
-    session->phase = phase;
-    for (size_t i = 0; i < COUNT(families); i++)
-        families[i](session);
+    bench_workload workload;
+    for (size_t i = 0; workload_at(&workload, i); i++)
+        if (fnmatch(pattern, workload.name, FNM_CASEFOLD) == 0)
+            return true;
+    return FAIL("no workload is named \"%s\"; --list shows them", pattern);
 }
 
-static bool check_patterns(bench_session *session)
+static void run_workloads(const bench_settings *settings, bench_session *session)
 {
-    offer_workloads(session, MATCHING);
-    for (size_t i = 0; i < session->pattern_count; i++)
-        if (!session->matched[i])
-            return FAIL("no workload is named \"%s\"; --list shows them", session->patterns[i]);
-    return true;
+    bench_workload workload;
+    for (size_t i = 0; workload_at(&workload, i); i++) {
+        const bool slow = workload.model.kind >= GPT_2 || workload.model.elements > 50000000;
+        bool wanted = !*settings->patterns && !(session->quick && slow);
+        for (char **pattern = settings->patterns; *pattern; pattern++)
+            wanted |= fnmatch(*pattern, workload.name, FNM_CASEFOLD) == 0;
+        if (wanted && settings->list)
+            printf("%-20s %s\n", workload.name, workload.about);
+        else if (wanted)
+            race_workload(session, workload);
+    }
 }
 
-static bool print_json(const bench_session *session)
+static bool print_json(FILE *file, const bench_session *session)
 {
     /* clang-format off */
-    json_t *report = json_pack("{ss ss ss ss ss? sb sI sO}",
-        "version", talweg_version(),
-        "device", talweg_device_name(session->device),
+    json_t *report = json_pack("{ss ss ss ss ss? sb sI sI sO}",
+        "version", talweg_version(), "device", talweg_device_name(session->device),
         "device_kind", session->on_gpu ? "gpu" : "cpu",
-        "tuning", talweg_device_tuning(session->device),
-        "torch", torch_version(),
-        "quick", session->quick,
-        "failures", (json_int_t)session->failures,
-        "workloads", session->results);
+        "tuning", talweg_device_tuning(session->device), "torch", torch_version(),
+        "quick", session->quick, "elements", (json_int_t)session->elements,
+        "failures", (json_int_t)session->failures, "workloads", session->results);
     /* clang-format on */
-    const bool ok = json_dumpf(report, stdout, JSON_REAL_PRECISION(6)) == 0 && puts("") >= 0;
+    const bool ok = json_dumpf(report, file, JSON_REAL_PRECISION(6)) == 0 && fputc('\n', file) > 0;
     json_decref(report);
-    return ok || FAIL("cannot print the results");
+    return (ok && fflush(file) == 0) || FAIL("cannot write the results: %s", strerror(errno));
 }
 
-static bool benchmark(const bench_settings *settings, bench_session *session)
+static bool benchmark(const bench_settings *settings, bench_session *session, FILE *output)
 {
-    TRY(open_device(session, settings->device));
-    if (settings->valley)
-        return draw_valley(session->device, settings->valley);
-    TRY(!settings->chart || svg_probe(settings->chart));
+    TRY(settings->list || open_device(session, settings->device));
     if (settings->tune)
         TRY(tune(session));
     else
-        offer_workloads(session, TIMING);
-
-    /* The targets are for the full sizes. */
-    if (!session->quick && session->elements == FULL_ELEMENTS)
-        print_targets(session);
+        run_workloads(settings, session);
     if (torch_version())
         fprintf(session->table, "\nPyTorch is version %s.\n", torch_version());
-    TRY(!settings->json || print_json(session));
-    if (settings->chart) {
-        TRY(draw_chart(session, settings->chart));
-        remark("the chart is in %s", settings->chart);
-    }
+    TRY(!settings->json || settings->list || print_json(stdout, session));
+    TRY(!output || print_json(output, session));
     return session->failures == 0 || FAIL("workloads that failed: %zu", session->failures);
 }
 
@@ -185,28 +160,30 @@ static bool carry_out(const bench_settings *settings, bench_session *session)
         return fputs(usage, stdout) >= 0;
     if (settings->list_devices)
         return list_devices();
-    TRY(check_patterns(session));
-    if (!settings->list)
-        return benchmark(settings, session);
-    offer_workloads(session, LISTING);
-    return true;
+    if (settings->check)
+        return check_device(session, settings->device, settings->check_all);
+    for (char **pattern = settings->patterns; *pattern; pattern++)
+        TRY(check_pattern(*pattern));
+    FILE *output = NULL;
+    if (settings->output && !settings->list && !(output = fopen(settings->output, "w")))
+        return FAIL("cannot write %s: %s", settings->output, strerror(errno));
+    const bool ok = benchmark(settings, session, output);
+    return (!output || fclose(output) == 0) && ok;
 }
 
 int main(int argc, char **argv)
 {
     /* Unpinned, PoCL's threads often share a core, and every time doubles. */
     setenv("POCL_AFFINITY", "1", false);
-    /* A CPU device's buffers then reuse the last workload's pages, which saves minutes of faults.
-     */
+    /* A CPU device's buffers then reuse the last workload's pages, and save minutes of faults. */
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
 
     bench_settings settings = {0};
-    bench_session session = {.results = json_array()};
-    if (!parse(&settings, &session, argc, argv)) {
-        json_decref(session.results);
+    bench_session session = {0};
+    if (!parse(&settings, &session, argc, argv))
         return 2;
-    }
+    session.results = json_array();
     const bool ok = carry_out(&settings, &session);
     stop_python();
     talweg_device_close(session.device);

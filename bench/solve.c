@@ -1,13 +1,9 @@
 /* An L-BFGS iteration in fp64, beside libLBFGS. Both minimise one stiff quadratic, and the time
  * spent in it is left out. */
 #include <lbfgs.h>
-#include <math.h>
-#include <pthread.h>
-#include <stdlib.h>
 
 #include <talweg/solve.h>
 
-#include "step/stream.h"
 #include "workloads.h"
 
 enum {
@@ -43,33 +39,27 @@ static bool check_progress(const char *name, const double *x, size_t size)
 typedef struct {
     talweg_solver *solver;
     double left_out;
+    double x[]; /* on the host */
 } our_run;
 
-static bool evaluate_mapped(talweg_call *call)
+static bool evaluate(talweg_call *call, our_run *run)
 {
     const size_t bytes = call->size * sizeof(double);
-    cl_int code;
-    double *x = clEnqueueMapBuffer(call->queue, call->x.buffer, CL_TRUE, CL_MAP_READ, 0, bytes, 0,
-                                   NULL, NULL, &code);
-    TRY(cl_ok(code, "clEnqueueMapBuffer"));
-    double *gradient = clEnqueueMapBuffer(call->queue, call->out.buffer, CL_TRUE, CL_MAP_WRITE, 0,
-                                          bytes, 0, NULL, NULL, &code);
-    if (code == CL_SUCCESS)
-        call->value = quadratic(x, gradient, call->size);
-    TRY_CL(clEnqueueUnmapMemObject, call->queue, call->x.buffer, x, 0, NULL, NULL);
-    TRY(cl_ok(code, "clEnqueueMapBuffer"));
-    TRY_CL(clEnqueueUnmapMemObject, call->queue, call->out.buffer, gradient, 0, NULL, NULL);
-    return cl_ok(clFinish(call->queue), "clFinish");
+    TRY_CL(clFinish, call->queue);
+    const double start = now();
+    TRY_CL(clEnqueueReadBuffer, call->queue, call->x.buffer, CL_TRUE, 0, bytes, run->x, 0, NULL,
+           NULL);
+    call->value = quadratic(run->x, run->x, call->size);
+    TRY_CL(clEnqueueWriteBuffer, call->queue, call->out.buffer, CL_TRUE, 0, bytes, run->x, 0, NULL,
+           NULL);
+    TRY_CL(clFinish, call->queue);
+    run->left_out += now() - start;
+    return true;
 }
 
 static talweg_reply our_objective(talweg_call *call, void *user)
 {
-    our_run *run = user;
-    const bool idle = cl_ok(clFinish(call->queue), "clFinish");
-    const double start = now();
-    const bool ok = idle && evaluate_mapped(call);
-    run->left_out += now() - start;
-    return ok ? TALWEG_CONTINUE : TALWEG_FAIL;
+    return evaluate(call, user) ? TALWEG_CONTINUE : TALWEG_FAIL;
 }
 
 /* An iteration ends with a wait of its own. */
@@ -95,55 +85,38 @@ static void close_ours(void *state)
     free(run);
 }
 
-static bool open_ours(bench_race *race, const bench_session *session)
+static bool open_ours(bench_race *race)
 {
     const size_t size = race->elements;
     const double bytes = (double)size * sizeof(double);
-    if (!admits(session, race, "talweg", VECTORS * bytes))
+    if (!admits(race, "talweg", VECTORS * bytes))
         return true;
-    our_run *run = calloc(1, sizeof *run);
-    TRY(run || FAIL("out of memory"));
+    our_run *run = allocate(1, sizeof *run + size * sizeof(double));
     enter(race, (bench_contender){"talweg", "", run, step_ours, close_ours, PASSES * bytes,
                                   VECTORS * bytes});
     char spec[64];
     snprintf(spec, sizeof spec, "lbfgs dtype=fp64 gtol=0 history=%d", HISTORY);
-    TRY_TALWEG(talweg_solver_create(&run->solver, session->device, spec, size));
+    TRY_TALWEG(talweg_solver_create(&run->solver, race->session->device, spec, size));
     TRY_TALWEG(talweg_solver_set_callback(run->solver, TALWEG_OBJECTIVE, our_objective, run));
-    double seconds, *x = malloc(size * sizeof *x);
-    const bool ok = (x || FAIL("out of memory")) && step_ours(&seconds, run, FILLING_STEPS) &&
-                    talweg_ok(talweg_solver_read(run->solver, "x", x, size)) &&
-                    check_progress("talweg", x, size);
-    free(x);
-    return ok;
+    double seconds;
+    TRY(step_ours(&seconds, run, FILLING_STEPS));
+    TRY_TALWEG(talweg_solver_read(run->solver, "x", run->x, size));
+    return check_progress("talweg", run->x, size);
 }
 
-/* libLBFGS runs a whole solve in one call. To take turns, it gets a thread that meets the main one
- * at a barrier before and after each turn. */
+/* libLBFGS runs a whole solve in one call, so each turn starts anew, and its clock starts once
+ * the history is full. */
 typedef struct {
-    pthread_t thread;
-    pthread_barrier_t meeting;
-    double *x;
-    size_t size;
-    size_t steps; /* left in this turn; a turn of none ends the thread */
-    double seconds;
-    bool ended;
+    int iterations;
+    double start, seconds;
 } peer_run;
 
 static double peer_objective(void *user, const double *x, double *gradient, int size, double step)
 {
     (void)step;
-    peer_run *run = user;
-    run->seconds += now();
-    const double value = quadratic(x, gradient, (size_t)size);
-    run->seconds -= now();
+    const double start = now(), value = quadratic(x, gradient, (size_t)size);
+    ((peer_run *)user)->start += now() - start;
     return value;
-}
-
-static bool await_turn(peer_run *run)
-{
-    pthread_barrier_wait(&run->meeting);
-    run->seconds = -now();
-    return run->steps > 0;
 }
 
 static int after_peer_step(void *user, const double *x, const double *gradient, double value,
@@ -151,103 +124,48 @@ static int after_peer_step(void *user, const double *x, const double *gradient, 
                            int iteration, int trials)
 {
     (void)x, (void)gradient, (void)value, (void)x_norm, (void)gradient_norm, (void)step;
-    (void)size, (void)iteration, (void)trials;
+    (void)size, (void)trials;
     peer_run *run = user;
-    if (--run->steps > 0)
-        return 0;
-    run->seconds += now();
-    pthread_barrier_wait(&run->meeting);
-    return !await_turn(run);
+    if (iteration == FILLING_STEPS)
+        run->start = now();
+    if (iteration == run->iterations)
+        run->seconds = now() - run->start;
+    return iteration == run->iterations;
 }
 
-static void *run_peer(void *state)
+static bool step_peer(double *seconds, void *elements, size_t steps)
 {
-    peer_run *run = state;
+    const size_t size = *(size_t *)elements;
     lbfgs_parameter_t settings;
     lbfgs_parameter_init(&settings);
     settings.m = HISTORY;
     settings.epsilon = 0;
-    if (await_turn(run))
-        lbfgs((int)run->size, run->x, NULL, peer_objective, after_peer_step, run, &settings);
-    run->ended = true;
-    if (run->steps > 0)
-        pthread_barrier_wait(&run->meeting);
-    return NULL;
+    peer_run run = {FILLING_STEPS + (int)steps};
+    double *x = lbfgs_malloc((int)size);
+    TRY(x || FAIL("out of memory"));
+    lbfgs((int)size, x, NULL, peer_objective, after_peer_step, &run, &settings);
+    const bool ok = check_progress("libLBFGS", x, size);
+    lbfgs_free(x);
+    *seconds = run.seconds;
+    return ok && (run.seconds > 0 || FAIL("libLBFGS ended early"));
 }
 
-static bool step_peer(double *seconds, void *state, size_t steps)
+bool open_lbfgs(bench_race *race, model_recipe model)
 {
-    peer_run *run = state;
-    run->steps = steps;
-    pthread_barrier_wait(&run->meeting);
-    pthread_barrier_wait(&run->meeting);
-    *seconds = run->seconds;
-    return !run->ended || FAIL("libLBFGS ended early");
-}
-
-static void close_peer(void *state)
-{
-    peer_run *run = state;
-    if (!run->ended)
-        pthread_barrier_wait(&run->meeting);
-    pthread_join(run->thread, NULL);
-    pthread_barrier_destroy(&run->meeting);
-    lbfgs_free(run->x);
-    free(run);
-}
-
-static bool start_peer(peer_run *run)
-{
-    TRY(pthread_barrier_init(&run->meeting, NULL, 2) == 0);
-    if (pthread_create(&run->thread, NULL, run_peer, run) == 0)
+    race->elements = race->session->quick ? model.elements / 16 : model.elements;
+    cl_device_fp_config fp64 = 0;
+    clGetDeviceInfo(talweg_device_id(race->session->device), CL_DEVICE_DOUBLE_FP_CONFIG,
+                    sizeof fp64, &fp64, NULL);
+    if (!fp64) {
+        REMARK("%s: left out, since the device has no fp64", race->name);
         return true;
-    pthread_barrier_destroy(&run->meeting);
-    return false;
-}
-
-static bool open_peer(bench_race *race, const bench_session *session)
-{
-    const double bytes = (double)race->elements * PEER_VECTORS * sizeof(double);
-    if (!admits(session, race, "liblbfgs", session->on_gpu ? 0 : bytes))
-        return true;
-    peer_run *run = calloc(1, sizeof *run);
-    double *x = lbfgs_malloc((int)race->elements), seconds;
-    if (run)
-        *run = (peer_run){.x = x, .size = race->elements};
-    if (!run || !x || !start_peer(run)) {
-        lbfgs_free(x);
-        free(run);
-        return FAIL("no memory or no thread for libLBFGS");
     }
-    enter(race, (bench_contender){"liblbfgs", "on the host", run, step_peer, close_peer, 0, bytes});
-    return step_peer(&seconds, run, FILLING_STEPS) && check_progress("libLBFGS", x, run->size);
-}
-
-/* Nearly all of an iteration's traffic is reading, in two passes. */
-static bool open_limit(bench_race *race, const bench_session *session)
-{
+    /* Nearly all of an iteration's traffic is reading, in two passes. */
     const bench_traffic reading = {1, {sizeof(float)}, {{READS}, {READS}}};
-    return open_stream(race, session, &reading, race->elements * PASSES);
-}
-
-static bool has_fp64(const talweg_device *device)
-{
-    cl_device_fp_config config = 0;
-    clGetDeviceInfo(talweg_device_id(device), CL_DEVICE_DOUBLE_FP_CONFIG, sizeof config, &config,
-                    NULL);
-    return config != 0;
-}
-
-void race_lbfgs(bench_session *session)
-{
-    bench_race race = {"lbfgs", "An L-BFGS iteration in fp64 with history 10, less its callback",
-                       (size_t)1 << (session->quick ? 18 : 22)};
-    if (!wants_race(session, &race))
-        return;
-    if (has_fp64(session->device))
-        run_race(session, &race,
-                 open_ours(&race, session) && (race.count == 0 || (open_limit(&race, session) &&
-                                                                   open_peer(&race, session))));
-    else
-        remark("lbfgs: left out, since the device has no fp64");
+    TRY(open_ours(race) && open_stream(race, &reading, race->elements * PASSES));
+    const double bytes = (double)race->elements * PEER_VECTORS * sizeof(double);
+    if (admits(race, "liblbfgs", race->session->on_gpu ? 0 : bytes))
+        enter(race, (bench_contender){"liblbfgs", "on the host", &race->elements, step_peer,
+                                      .memory = bytes});
+    return true;
 }

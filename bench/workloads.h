@@ -1,13 +1,18 @@
-/* Each of these offers its workloads to the session, and races those that it wants. */
+/* What talweg-bench can be asked to do. */
 #ifndef BENCH_WORKLOADS_H
 #define BENCH_WORKLOADS_H
 
-#include "harness/session.h"
+#include "step/contenders.h"
 
-void race_steps(bench_session *session);
-void race_host_time(bench_session *session);
-void race_zero_gradients(bench_session *session);
-void race_sparse_rows(bench_session *session);
-void race_lbfgs(bench_session *session);
+/* False past the last. */
+bool workload_at(bench_workload *out, size_t index);
+void race_workload(bench_session *session, bench_workload workload);
+
+bool open_lbfgs(bench_race *race, model_recipe model);
+
+/* Searches for the tuning that makes AdamW fastest, and leaves it in force on the device. */
+bool tune(bench_session *session);
+/* Opens a device, tests it against the reference and prints a report. */
+bool check_device(bench_session *session, const char *selector, bool every_pair);
 
 #endif

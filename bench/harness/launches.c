@@ -1,8 +1,7 @@
 /* The dynamic linker prefers a program's own definition to the OpenCL loader's. */
 #define _GNU_SOURCE /* RTLD_NEXT */
-#include "harness/launches.h"
+#include "harness/session.h"
 
-#include <CL/cl.h>
 #include <dlfcn.h>
 
 static size_t launches;

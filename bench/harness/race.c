@@ -1,11 +1,6 @@
 #include "harness/race.h"
 
 #include <assert.h>
-#include <math.h>
-#include <stdlib.h>
-
-#include "harness/launches.h"
-#include "harness/table.h"
 
 enum {
     ROUNDS = 31,
@@ -26,23 +21,18 @@ typedef struct {
     double seconds[ROUNDS]; /* of one step, in each turn */
 } bench_timing;
 
-bool wants_race(bench_session *session, const bench_race *race)
+bool admits(bench_race *race, const char *name, double bytes)
 {
-    if (race->slow && session->quick && session->pattern_count == 0)
-        return false;
-    return wants_workload(session, race->name, race->about);
-}
-
-bool admits(const bench_session *session, const bench_race *race, const char *name, double bytes)
-{
-    if (race->count > 0 && !wants_contender(session, name))
+    const bench_session *session = race->session;
+    if (race->abandoned || (race->count > 0 && session->with && !is_listed(name, session->with)))
         return false;
     for (size_t i = 0; i < race->count; i++)
         bytes += race->contenders[i].memory;
     /* A CPU's memory is also everyone else's. */
     if (bytes <= (session->on_gpu ? 0.8 : 0.6) * (double)session->memory)
         return true;
-    remark("%s: no room for %s in the device's memory", race->name, name);
+    race->abandoned = race->count == 0;
+    REMARK("%s: no room for %s in the device's memory", race->name, name);
     return false;
 }
 
@@ -149,29 +139,17 @@ static json_t *summarise(const bench_race *race, const bench_timing *timings, si
     /* clang-format on */
 }
 
-static bool record(bench_session *session, const bench_race *race, const bench_timing *timings)
+static bool time_race(const bench_race *race)
 {
-    json_t *contenders = json_array();
-    json_t *result = json_pack("{ss ss sI so}", "name", race->name, "about", race->about,
-                               "elements", (json_int_t)race->elements, "contenders", contenders);
-    bool ok = json_array_append_new(session->results, result) == 0;
-    for (size_t i = 0; ok && i < race->count; i++)
-        ok = json_array_append_new(contenders, summarise(race, timings, i)) == 0;
-    if (!ok)
-        return FAIL("out of memory");
-    print_result(session, result);
-    return true;
-}
-
-static bool time_race(bench_session *session, const bench_race *race)
-{
+    const bench_session *session = race->session;
     const size_t rounds = session->quick ? QUICK_ROUNDS : ROUNDS;
+    const double least = race->least_turns ? (double)race->least_turns : LEAST_TURNS;
     bench_timing timings[MAX_CONTENDERS];
     size_t turns[MAX_CONTENDERS];
     for (size_t i = 0; i < race->count; i++) {
         TRY(warm_up(&timings[i], &race->contenders[i]));
         const double fitting = contender_seconds / timings[i].seconds[0] / (double)timings[i].steps;
-        turns[i] = (size_t)fmax(LEAST_TURNS, fmin(fitting, (double)rounds));
+        turns[i] = (size_t)fmax(least, fmin(fitting, (double)rounds));
     }
     for (size_t round = 0; round < rounds; round++)
         for (size_t place = 0; place < race->count; place++) {
@@ -179,15 +157,28 @@ static bool time_race(bench_session *session, const bench_race *race)
             if (timings[i].turns * rounds < (round + 1) * turns[i])
                 TRY(take_turn(&timings[i], &race->contenders[i]));
         }
-    return record(session, race, timings);
+
+    json_t *contenders = json_array();
+    for (size_t i = 0; i < race->count; i++)
+        json_array_append_new(contenders, summarise(race, timings, i));
+    json_t *result = json_pack("{ss ss sI so}", "name", race->name, "about", race->about,
+                               "elements", (json_int_t)race->elements, "contenders", contenders);
+    TRY(json_array_append_new(session->results, result) == 0 || FAIL("out of memory"));
+    print_result(session, result);
+    return true;
 }
 
-void run_race(bench_session *session, bench_race *race, bool opened)
+void run_race(bench_race *race, bool opened)
 {
-    if (!opened || (race->count > 0 && !time_race(session, race))) {
+    if (!opened || (race->count > 0 && !time_race(race))) {
         complain("the workload %s has no result", race->name);
-        session->failures++;
+        race->session->failures++;
     }
+    close_race(race);
+}
+
+void close_race(bench_race *race)
+{
     while (race->count > 0) {
         const bench_contender *contender = &race->contenders[--race->count];
         if (contender->close)

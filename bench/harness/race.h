@@ -1,11 +1,5 @@
-/* A race times contenders at one workload. To add workloads, write a function that does this for
- * each, and list it in main.c:
- *
- *     bench_race race = {.name = "lbfgs", .about = "An L-BFGS iteration", .elements = n};
- *     if (wants_race(session, &race))
- *         run_race(session, &race, open_ours(&race) && open_peer(&race));
- *
- * A contender checks its result against something independent as it opens, and then enters. */
+/* A race times contenders at one workload. A contender checks its result against something
+ * independent as it opens, and enters the race. */
 #ifndef BENCH_RACE_H
 #define BENCH_RACE_H
 
@@ -28,26 +22,25 @@ typedef struct {
 } bench_contender;
 
 typedef struct {
-    char name[48];
-    char about[192];
+    bench_session *session;
+    const char *name, *about;
     size_t elements;
-    bool slow;                                  /* so --quick leaves it out, unless it is named */
+    size_t least_turns;                         /* for each contender, however slow; 0 is 3 */
+    bool abandoned;                             /* since Talweg itself does not fit */
     bench_contender contenders[MAX_CONTENDERS]; /* Talweg first */
     size_t count;
 } bench_race;
 
-/* Whether the command line asks for this workload. */
-bool wants_race(bench_session *session, const bench_race *race);
-
-/* Whether it asks for this contender too, and `bytes` more fit beside those that have entered. */
-bool admits(const bench_session *session, const bench_race *race, const char *name, double bytes);
+/* Whether this contender is wanted, and `bytes` more fit beside those that have entered. */
+bool admits(bench_race *race, const char *name, double bytes);
 
 /* From here on the race closes the contender, so enter before whatever can fail. */
 bench_contender *enter(bench_race *race, bench_contender entrant);
 
 /* Warms the contenders up, times them in turns, reports them and closes them. Unless `opened`, it
  * only closes them. A failure is counted in the session, which goes on. */
-void run_race(bench_session *session, bench_race *race, bool opened);
+void run_race(bench_race *race, bool opened);
+void close_race(bench_race *race);
 
 /* The median time of one step of a contender on its own, for choosing among its variants. */
 bool time_alone(double *seconds, const bench_contender *contender);

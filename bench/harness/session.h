@@ -3,32 +3,22 @@
 #define BENCH_SESSION_H
 
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/compute.h"
 
-enum {
-    MAX_PATTERNS = 64
-};
-
-typedef enum {
-    MATCHING, /* workloads only show which patterns they match */
-    LISTING,
-    TIMING
-} bench_phase;
-
 typedef struct {
-    talweg_device *device; /* NULL until the phase is TIMING */
+    talweg_device *device;
     bool on_gpu;
     cl_ulong memory, max_allocation;
 
-    bench_phase phase;
     bool quick;
+    bool full;        /* nothing narrows the run: no --quick, no --with and no workload's name */
     size_t elements;  /* of a workload that has no size of its own */
     const char *with; /* the contenders wanted, between commas; NULL is all */
-    char *const *patterns;
-    size_t pattern_count; /* 0 is every workload */
-    bool matched[MAX_PATTERNS];
 
     FILE *table;
     json_t *results;
@@ -37,16 +27,23 @@ typedef struct {
 
 bool open_device(bench_session *session, const char *selector);
 
+/* Zeroed memory. Without it, the program ends. */
+void *allocate(size_t count, size_t size);
+
 bool is_named(const char *name, const char *wanted);
 /* The names in `list` have commas or spaces between them. */
 bool is_listed(const char *name, const char *list);
-/* NULL unless it is one of the library's. */
-const talweg_rule *find_rule(const char *name);
 
-bool wants_workload(bench_session *session, const char *name, const char *about);
-bool wants_contender(const bench_session *session, const char *name);
+/* The fields of a JSON object. A number that is not known is 0. */
+#define TEXT_OF(object, key) json_string_value(json_object_get(object, key))
+#define NUMBER_OF(object, key) json_number_value(json_object_get(object, key))
 
-/* Tells the user, on stderr, of something that is no failure. */
-void remark(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Tells the user of something that is no failure. */
+#define REMARK(format, ...) fprintf(stderr, "note: " format "\n", __VA_ARGS__)
+
+/* table.c: prints a workload's rows of a Markdown table. */
+void print_result(const bench_session *session, const json_t *result);
+/* launches.c: the kernels that this process has enqueued, Talweg's and CLBlast's among them. */
+size_t launches_so_far(void);
 
 #endif

@@ -1,16 +1,10 @@
-#include "harness/table.h"
+#include "harness/session.h"
 
 #define ROW "| %-19s | %-20s | %9s | %6s | %6s | %9s | %8s | %7s | %8s |\n"
 
-const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-double number_of(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
+typedef struct {
+    char text[24];
+} label;
 
 static label format_number(double value, int decimals, const char *unit)
 {
@@ -20,12 +14,12 @@ static label format_number(double value, int decimals, const char *unit)
     return out;
 }
 
-label format_digits(double value, const char *unit)
+static label format_digits(double value, const char *unit)
 {
     return format_number(value, value < 9.995 ? 2 : value < 99.95, unit);
 }
 
-label format_seconds(double seconds)
+static label format_seconds(double seconds)
 {
     if (seconds < 1e-3)
         return format_digits(seconds * 1e6, " us");
@@ -49,15 +43,15 @@ void print_result(const bench_session *session, const json_t *result)
     for (size_t i = 0; i < json_array_size(contenders); i++) {
         const json_t *entry = json_array_get(contenders, i);
         char name[96];
-        snprintf(name, sizeof name, "%s %s", text_of(entry, "name"), text_of(entry, "form"));
-        fprintf(session->table, ROW, i ? "" : text_of(result, "name"), name,
-                format_seconds(number_of(entry, "seconds")).text,
-                format_number(100 * number_of(entry, "spread"), 1, "%").text,
-                format_digits(number_of(entry, "gb_per_second"), "").text,
-                format_number(100 * number_of(entry, "share_of_stream"), 0, "%").text,
-                format_number(number_of(entry, "launches"), 0, "").text,
-                format_number(number_of(entry, "bytes_per_parameter"), 2, "").text,
-                format_digits(i ? number_of(entry, "time_over_talweg") : 0, "x").text);
+        snprintf(name, sizeof name, "%s %s", TEXT_OF(entry, "name"), TEXT_OF(entry, "form"));
+        fprintf(session->table, ROW, i ? "" : TEXT_OF(result, "name"), name,
+                format_seconds(NUMBER_OF(entry, "seconds")).text,
+                format_number(100 * NUMBER_OF(entry, "spread"), 1, "%").text,
+                format_digits(NUMBER_OF(entry, "gb_per_second"), "").text,
+                format_number(100 * NUMBER_OF(entry, "share_of_stream"), 0, "%").text,
+                format_number(NUMBER_OF(entry, "launches"), 0, "").text,
+                format_number(NUMBER_OF(entry, "bytes_per_parameter"), 2, "").text,
+                format_digits(i ? NUMBER_OF(entry, "time_over_talweg") : 0, "x").text);
     }
     fflush(session->table);
 }

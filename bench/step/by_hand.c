@@ -1,8 +1,5 @@
 /* The contenders "clblast" and "per-tensor": AdamW over four buffers for each tensor. */
 #include <clblast_c.h>
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "bench_kernels.h"
 #include "step/contenders.h"
@@ -22,15 +19,6 @@ typedef struct {
     buffers tensors[];
 } by_hand;
 
-static bool enqueue_chain(cl_command_queue queue, const buffers *b)
-{
-    TRY_CL(CLBlastSscal, b->count, 1 - 1e-5F, b->w, 0, 1, &queue, NULL);
-    TRY_CL(CLBlastSscal, b->count, 0.9F, b->m, 0, 1, &queue, NULL);
-    TRY_CL(CLBlastSaxpy, b->count, 0.1F, b->g, 0, 1, b->m, 0, 1, &queue, NULL);
-    TRY_CL(CLBlastShad, b->count, 0.001F, b->g, 0, 1, b->g, 0, 1, 0.999F, b->v, 0, 1, &queue, NULL);
-    return true;
-}
-
 static bool enqueue_step(by_hand *h)
 {
     cl_command_queue queue = talweg_device_queue(h->device);
@@ -38,7 +26,13 @@ static bool enqueue_step(by_hand *h)
     const float rate = (float)(1e-3 / (1 - pow(0.9, h->t)));
     const float second_scale = (float)(1 / (1 - pow(0.999, h->t)));
     for (const buffers *b = h->tensors; b < h->tensors + h->count; b++) {
-        TRY(!h->chained || enqueue_chain(queue, b));
+        if (h->chained) {
+            TRY_CL(CLBlastSscal, b->count, 1 - 1e-5F, b->w, 0, 1, &queue, NULL);
+            TRY_CL(CLBlastSscal, b->count, 0.9F, b->m, 0, 1, &queue, NULL);
+            TRY_CL(CLBlastSaxpy, b->count, 0.1F, b->g, 0, 1, b->m, 0, 1, &queue, NULL);
+            TRY_CL(CLBlastShad, b->count, 0.001F, b->g, 0, 1, b->g, 0, 1, 0.999F, b->v, 0, 1,
+                   &queue, NULL);
+        }
         const argument arguments[] = {ARG(b->w),     ARG(b->g), ARG(b->m),        ARG(b->v),
                                       ARG(b->count), ARG(rate), ARG(second_scale)};
         for (cl_uint i = 0; i < COUNT(arguments); i++)
@@ -65,10 +59,9 @@ static void close_by_hand(void *state)
 {
     by_hand *h = state;
     for (const buffers *b = h->tensors; b < h->tensors + h->count; b++) {
-        release_buffer(b->w);
-        release_buffer(b->g);
-        release_buffer(b->m);
-        release_buffer(b->v);
+        const cl_mem all[] = {b->w, b->g, b->m, b->v};
+        for (size_t i = 0; i < COUNT(all); i++)
+            release_buffer(all[i]);
     }
     release_kernels(&h->kernel, 1);
     if (h->chained)
@@ -93,29 +86,27 @@ static bool fill(by_hand *h, const bench_model *model, float *values)
     return true;
 }
 
-static bool check(by_hand *h, const bench_job *job, const char *name, float *values)
+static bool check(by_hand *h, const bench_job *job, const char *name)
 {
     double seconds;
     TRY(run(&seconds, h, CHECKED_STEPS));
     for (size_t i = 0; i < h->count; i++) {
         const buffers *b = &h->tensors[i];
         TRY_CL(clEnqueueReadBuffer, talweg_device_queue(h->device), b->w, CL_TRUE, 0,
-               b->count * sizeof *values, values, 0, NULL, NULL);
-        TRY(check_parameters(job, name, i, values, b->count));
+               b->count * sizeof(float), job->values, 0, NULL, NULL);
+        TRY(check_parameters(job, name, i, b->count));
     }
     return true;
 }
 
-static bool open_by_hand(bench_race *race, const bench_session *session, const bench_job *job,
-                         const char *name, bool chained)
+bool open_by_hand(bench_race *race, const bench_job *job, const char *name)
 {
-    if (!job->workload.by_hand || !admits(session, race, name, job->memory))
+    if (!job->workload.by_hand || !admits(race, name, job->memory))
         return true;
-    by_hand *h = calloc(1, sizeof *h + job->model.count * sizeof *h->tensors);
-    if (!h)
-        return FAIL("out of memory");
-    *h = (by_hand){session->device, chained, .count = job->model.count};
-    enter(race, (bench_contender){name, "", h, run, close_by_hand, job_traffic(job), job->memory});
+    const bool chained = is_named(name, "clblast");
+    by_hand *h = allocate(1, sizeof *h + job->model.count * sizeof *h->tensors);
+    *h = (by_hand){race->session->device, chained, .count = job->model.count};
+    enter(race, (bench_contender){name, "", h, run, close_by_hand, job->bytes_moved, job->memory});
 
     const char *kernel = chained ? "finish_adamw" : "adamw";
     TRY(create_kernels(&h->kernel, h->device, source_step_by_hand, "-w", &kernel, 1));
@@ -123,20 +114,5 @@ static bool open_by_hand(bench_race *race, const bench_session *session, const b
            CL_KERNEL_WORK_GROUP_SIZE, sizeof h->group_size, &h->group_size, NULL);
     if (h->group_size > 256)
         h->group_size = 256;
-
-    float *values = malloc(job->model.largest * sizeof *values);
-    const bool ok = values ? fill(h, &job->model, values) && check(h, job, name, values)
-                           : FAIL("out of memory");
-    free(values);
-    return ok;
-}
-
-bool open_clblast(bench_race *race, const bench_session *session, const bench_job *job)
-{
-    return open_by_hand(race, session, job, "clblast", true);
-}
-
-bool open_per_tensor(bench_race *race, const bench_session *session, const bench_job *job)
-{
-    return open_by_hand(race, session, job, "per-tensor", false);
+    return fill(h, &job->model, job->values) && check(h, job, name);
 }

@@ -6,15 +6,20 @@
 #include "step/job.h"
 
 /* The contender's state is its talweg_optimizer. */
-bool open_talweg(bench_race *race, const bench_session *session, const bench_job *job,
-                 const char *name);
+bool open_talweg(bench_race *race, const bench_job *job, const char *name);
 
-/* AdamW as OpenCL users write it: a chain of CLBlast calls, and a launch for each tensor. */
-bool open_clblast(bench_race *race, const bench_session *session, const bench_job *job);
-bool open_per_tensor(bench_race *race, const bench_session *session, const bench_job *job);
+/* The same, for a workload that no other contender shares. */
+bool open_talweg_alone(bench_race *race, bench_workload workload, const char *name);
 
-/* PyTorch's fastest eager form, and torch.compile. */
-bool open_torch(bench_race *race, const bench_session *session, const bench_job *job);
-bool open_compiled_torch(bench_race *race, const bench_session *session, const bench_job *job);
+/* AdamW as OpenCL users write it: "clblast", a chain of its calls, or "per-tensor" launches. */
+bool open_by_hand(bench_race *race, const bench_job *job, const char *name);
+
+/* "torch", its fastest eager form, or "compiled". One Python process takes the steps of both. */
+bool open_torch(bench_race *race, const bench_job *job, const char *name);
+const char *torch_version(void); /* NULL unless that has started */
+void stop_python(void);
+
+/* Adam on a few rows of a table, beside the same in a short table. */
+bool open_sparse(bench_race *race, model_recipe model);
 
 #endif

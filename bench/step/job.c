@@ -1,9 +1,20 @@
 #include "step/job.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <malloc.h>
 
-static const bench_storage fp32 = {"fp32", "", 0x1p-23, 1e-4, "float32"};
+#include "reference/reference.h"
+
+/* clang-format off */
+const bench_storage storages[STORAGES] = {
+    {"fp32", "", 0x1p-23, 1e-4, "float32"},
+    {"bf16", "param_dtype=bf16 grad_dtype=bf16 state_dtype=bf16 master=none", 0x1p-7, 0.03, "bfloat16"},
+    {"bf16-split", "param_dtype=bf16 grad_dtype=bf16", 0x1p-8, 1e-4},
+    {"f16", "param_dtype=f16 grad_dtype=f16", 0x1p-11, 1e-4},
+    {"bf16-state", "state_dtype=bf16", 0x1p-23, 0.03},
+    {"q8", "state_dtype=q8", 0x1p-23, 0.25},
+    {"bf16-q8", "param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none", 0x1p-7, 0.25},
+};
+/* clang-format on */
 
 static const char *const treatment_options[] = {
     [PLAIN] = "",
@@ -18,13 +29,13 @@ typedef struct {
 
 static role_accesses accesses_of(const bench_job *job)
 {
-    if (job->driver == TALWEG_ORTHOGONAL)
+    if (job->rule->driver == TALWEG_ORTHOGONAL)
         return (role_accesses){{0}};
-    if (job->driver == TALWEG_FACTORED)
+    if (job->rule->driver == TALWEG_FACTORED)
         return (role_accesses){{0, READS, UPDATES}, {READS, READS, READS}};
-    if (job->rule->whole == &whole_lamb)
+    if (is_named(job->rule->name, "lamb"))
         return (role_accesses){{READS, UPDATES}, {READS}, {UPDATES, READS}};
-    if (job->rule->whole == &whole_lars)
+    if (is_named(job->rule->name, "lars"))
         return (role_accesses){{READS, UPDATES}, {READS, READS}, {0, UPDATES}};
     if (job->workload.treatment == PLAIN)
         return (role_accesses){{UPDATES}, {READS}, {UPDATES}};
@@ -47,7 +58,8 @@ static bool measure_roles(bench_job *job, talweg_optimizer *opt)
         TRY_TALWEG(talweg_memory(&bytes, opt, role));
         job->memory += (double)bytes / (double)count * (double)job->model.elements;
         /* A schedule-free average follows from the other roles. */
-        if (bytes < count || (job->driver == TALWEG_SCHEDULE_FREE && is_named(role, "average")))
+        if (bytes < count ||
+            (job->rule->driver == TALWEG_SCHEDULE_FREE && is_named(role, "average")))
             continue;
         const access_kind *passes = is_named(role, "param")  ? accesses.param
                                     : is_named(role, "grad") ? accesses.grad
@@ -63,15 +75,6 @@ static bool measure_roles(bench_job *job, talweg_optimizer *opt)
     return true;
 }
 
-static bool find_traffic(bench_job *job, talweg_device *device)
-{
-    talweg_optimizer *opt;
-    TRY_TALWEG(talweg_optimizer_create(&opt, device, job->spec));
-    const bool ok = measure_roles(job, opt);
-    talweg_optimizer_destroy(opt);
-    return ok;
-}
-
 static double gradient_norm(size_t elements)
 {
     double sum = 0;
@@ -82,102 +85,109 @@ static double gradient_norm(size_t elements)
     return sqrt(sum);
 }
 
-static void run_reference(bench_job *job)
+static bool is_elementwise(const bench_job *job)
+{
+    return job->rule->driver == TALWEG_ELEMENTWISE || job->rule->driver == TALWEG_SCHEDULE_FREE;
+}
+
+/* Gives a tensor's parameters after CHECKED_STEPS. */
+static bool run_reference(float *out, const bench_job *job, const model_tensor *tensor)
 {
     const bench_treatment treatment = job->workload.treatment;
-    const bench_storage *storage = job->workload.storage;
-    job->gradient_norm = gradient_norm(job->model.elements);
-    const double factor = treatment == PLAIN ? 1 : fmin(1, 1 / job->gradient_norm);
-    for (size_t i = 0; i < PERIOD; i++) {
-        const double start = random_numbers()->weights[i];
-        element e = {start, factor * random_numbers()->gradients[i]};
-        for (int t = 1; t <= CHECKED_STEPS; t++) {
-            e.t = t;
-            job->rule->reference(&e);
-            if (treatment == FULL_RECIPE)
-                e.g = 0;
-        }
-        const double size = fmax(fabs(start), fabs(e.w));
-        job->expected[i] = (float)e.w;
-        job->tolerance[i] = (float)(CHECKED_STEPS * storage->param_error * size +
-                                    storage->step_error * fabs(e.w - start));
+    const size_t columns = tensor->shape[tensor->rank - 1];
+    plain_tensor plain;
+    /* With pages of their own, the arrays that this rule never touches take no memory. */
+    mallopt(M_MMAP_MAX, 1);
+    const bool created = plain_create(&plain, job->rule, tensor->count / columns, columns);
+    mallopt(M_MMAP_MAX, 0);
+    TRY(created || FAIL("tests/reference lacks %s, or memory for it", job->rule->name));
+    plain.is_vector = tensor->rank == 1;
+    for (size_t i = 0; i < tensor->count; i++)
+        plain.param[i] = random_numbers()->weights[(tensor->first + i) % PERIOD];
+    plain_restart(&plain);
+
+    repeat_numbers(out, random_numbers()->gradients, tensor);
+    const double clip = treatment == PLAIN ? 1 : fmin(1, 1 / job->gradient_norm);
+    for (int step = 0; step < CHECKED_STEPS; step++) {
+        for (size_t i = 0; i < tensor->count; i++)
+            plain.grad[i] = step > 0 && treatment == FULL_RECIPE ? 0 : clip * out[i];
+        plain_step(&plain);
     }
+    for (size_t i = 0; i < tensor->count; i++)
+        out[i] = (float)plain.param[i];
+    plain_destroy(&plain);
+    return true;
 }
 
 bool job_create(bench_job **out, const bench_session *session, bench_workload workload)
 {
-    bench_job *job = *out = calloc(1, sizeof *job);
-    if (!job)
-        return FAIL("out of memory");
+    bench_job *job = *out = allocate(1, sizeof *job);
     if (!workload.storage)
-        workload.storage = &fp32;
+        workload.storage = storages;
     if (workload.model.elements == 0)
         workload.model.elements = session->elements;
     job->workload = workload;
-    job->rule = find_known_rule(workload.rule);
-    if (!job->rule)
-        return FAIL("%s cannot be checked; add it to bench/step/rules.c", workload.rule);
-    job->driver = find_rule(workload.rule)->driver;
-    if (job->driver == TALWEG_ORTHOGONAL)
-        TRY_TALWEG(talweg_tune_clblast(session->device));
+    for (size_t i = 0; !job->rule || !is_named(job->rule->name, workload.rule); i++)
+        job->rule = talweg_rule_at(NULL, i);
     snprintf(job->spec, sizeof job->spec, "%s %s %s", workload.rule,
              treatment_options[workload.treatment], workload.storage->options);
-    TRY(model_create(&job->model, workload.model));
-    TRY(find_traffic(job, session->device));
-    if (!job->rule->whole)
-        run_reference(job);
-    return true;
+    job->model = model_create(workload.model);
+    job->values = allocate(job->model.largest, sizeof(float));
+    job->gradient_norm = gradient_norm(job->model.elements);
+
+    talweg_optimizer *opt;
+    TRY_TALWEG(talweg_optimizer_create(&opt, session->device, job->spec));
+    const bool measured = measure_roles(job, opt);
+    talweg_optimizer_destroy(opt);
+    job->bytes_moved = bytes_per_element(&job->traffic) * (double)job->model.elements;
+    const model_tensor period = {1, {PERIOD}, 0, PERIOD};
+    return measured && (!is_elementwise(job) || run_reference(job->expected, job, &period));
 }
 
 void job_destroy(bench_job *job)
 {
-    if (job)
-        model_destroy(&job->model);
+    free(job->model.tensors);
+    free(job->values);
     free(job);
 }
 
-double job_traffic(const bench_job *job)
+/* Each element may be off by its roundings, a share of its own move, and `slack`. */
+static bool compare(const bench_job *job, const char *contender, size_t tensor, size_t count,
+                    const float *expected, double share, double slack)
 {
-    return bytes_per_element(&job->traffic) * (double)job->model.elements;
-}
-
-static bool reject(const char *contender, size_t tensor, size_t index, float found, float right)
-{
-    return FAIL("%s is wrong: element %zu of tensor %zu is %.9g, and should be %.9g", contender,
-                index, tensor, found, right);
-}
-
-static bool check_whole(const bench_job *job, const char *contender, size_t index,
-                        const float *values, size_t count)
-{
-    const whole_rule *rule = job->rule->whole;
-    const model_tensor *tensor = &job->model.tensors[index];
-    if (rule->most_elements && tensor->count > rule->most_elements)
-        return true;
-    float *expected = malloc(tensor->count * sizeof *expected);
-    TRY(expected || FAIL("out of memory"));
-    double distance;
-    bool ok = follow_whole_rule(expected, &distance, rule, tensor, CHECKED_STEPS);
-    /* PyTorch sums long norms in fp32, and runs Muon's iterations in bf16. */
-    const double error = is_named(contender, "talweg") ? 1e-3 : 0.3;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = fabsf(values[i] - expected[i]) <= error * distance ||
-             reject(contender, index, i, values[i], expected[i]);
-    free(expected);
-    return ok;
-}
-
-bool check_parameters(const bench_job *job, const char *contender, size_t tensor,
-                      const float *values, size_t count)
-{
-    if (job->rule->whole)
-        return check_whole(job, contender, tensor, values, count);
+    const float *weights = random_numbers()->weights;
+    const double roundings = CHECKED_STEPS * job->workload.storage->param_error;
     size_t place = job->model.tensors[tensor].first % PERIOD;
-    for (size_t i = 0; i < count; i++) {
-        if (!(fabsf(values[i] - job->expected[place]) <= job->tolerance[place]))
-            return reject(contender, tensor, i, values[i], job->expected[place]);
-        if (++place == PERIOD)
-            place = 0;
+    for (size_t i = 0; i < count; i++, place = place + 1 < PERIOD ? place + 1 : 0) {
+        const float start = weights[place], right = expected[is_elementwise(job) ? place : i];
+        const float size = fabsf(start) > fabsf(right) ? fabsf(start) : fabsf(right);
+        if (!(fabsf(job->values[i] - right) <=
+              roundings * size + share * fabsf(right - start) + slack))
+            return FAIL("%s is wrong: element %zu of tensor %zu is %.9g, and should be %.9g",
+                        contender, i, tensor, job->values[i], right);
     }
     return true;
+}
+
+bool check_parameters(const bench_job *job, const char *contender, size_t tensor, size_t count)
+{
+    const double step_error = job->workload.storage->step_error;
+    if (is_elementwise(job))
+        return compare(job, contender, tensor, count, job->expected, step_error, 0);
+    const model_tensor *shape = &job->model.tensors[tensor];
+    if (job->rule->driver == TALWEG_ORTHOGONAL && shape->count > (size_t)768 * 768)
+        return true; /* The reference would take minutes. */
+
+    float *expected = allocate(shape->count, sizeof *expected);
+    const bool followed = run_reference(expected, job, shape);
+    double squares = 0;
+    for (size_t i = 0; i < shape->count; i++)
+        squares += pow(expected[i] - random_numbers()->weights[(shape->first + i) % PERIOD], 2);
+    /* Errors are shared over the tensor, so they are measured against its typical move. PyTorch
+     * sums long norms in fp32, and runs Muon's iterations in bf16. */
+    const double error = is_named(contender, "talweg") ? fmax(step_error, 1e-3) : 0.3;
+    const bool ok = followed && compare(job, contender, tensor, count, expected, 0,
+                                        error * sqrt(squares / (double)shape->count));
+    free(expected);
+    return ok;
 }

@@ -3,9 +3,10 @@
 #define BENCH_JOB_H
 
 #include "step/model.h"
-#include "step/rules.h"
+#include "step/stream.h"
 
 enum {
+    STORAGES = 7,
     CHECKED_STEPS = 3,
     LOSS_SCALE = 65536 /* where a dynamic one starts, in Talweg and in PyTorch */
 };
@@ -16,6 +17,8 @@ typedef struct {
     double step_error;       /* from rounded state, relative to the distance moved */
     const char *torch_dtype; /* NULL if PyTorch has no such storage */
 } bench_storage;
+
+extern const bench_storage storages[STORAGES]; /* fp32 first */
 
 typedef enum {
     PLAIN,
@@ -33,29 +36,31 @@ typedef struct {
     bool by_hand;                 /* CLBlast and a kernel for each tensor run too */
     bool compiled;                /* and so does torch.compile */
     const char *spared; /* a contender that a full run meets in this rule's other workload */
+    /* Opens the contenders of a workload that is no plain step. */
+    bool (*open)(bench_race *race, model_recipe model);
 } bench_workload;
 
 typedef struct {
     bench_workload workload;
-    const known_rule *rule;
-    talweg_driver driver;
+    const talweg_rule *rule;
     char spec[192];
     bench_model model;
     bench_traffic traffic;
-    double memory; /* of all roles, in bytes */
+    double bytes_moved; /* by one step, at least; 0 for Muon, whose limit is arithmetic */
+    double memory;      /* of all roles, in bytes */
     double gradient_norm;
-    float expected[PERIOD]; /* the parameters after CHECKED_STEPS */
-    float tolerance[PERIOD];
+    float *values; /* room for the largest tensor */
+    /* Under an elementwise rule, what each of the repeating numbers becomes after CHECKED_STEPS. */
+    float expected[PERIOD];
+    bool (*prepare)(talweg_optimizer *opt); /* called before it has tensors; may be NULL */
 } bench_job;
 
+/* Destroy the job even if this fails. */
 bool job_create(bench_job **out, const bench_session *session, bench_workload workload);
 void job_destroy(bench_job *job);
 
-/* The bytes that one step must move; 0 for Muon, whose limit is arithmetic. */
-double job_traffic(const bench_job *job);
-
-/* Compares the first `count` parameters of a tensor, after CHECKED_STEPS, with the reference. */
-bool check_parameters(const bench_job *job, const char *contender, size_t tensor,
-                      const float *values, size_t count);
+/* Compares the first `count` of `values`, a tensor's parameters after CHECKED_STEPS, with the
+ * reference. */
+bool check_parameters(const bench_job *job, const char *contender, size_t tensor, size_t count);
 
 #endif

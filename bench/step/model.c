@@ -1,9 +1,5 @@
 #include "step/model.h"
 
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     LARGEST_PIECE = 1 << 26,
     MOST_NETWORK_TENSORS = 161
@@ -78,28 +74,28 @@ static void add_gpt_2(bench_model *model)
     add_norm(model, width);
 }
 
-bool model_create(bench_model *out, model_recipe recipe)
+bench_model model_create(model_recipe recipe)
 {
     if (recipe.kind == MATRICES) {
         recipe.side = (size_t)fmin((double)recipe.side, sqrt((double)recipe.elements));
         recipe.tensors = recipe.elements / (recipe.side * recipe.side);
     }
     const size_t room = MOST_NETWORK_TENSORS + recipe.tensors + recipe.elements / LARGEST_PIECE;
-    *out = (bench_model){.tensors = calloc(room, sizeof *out->tensors)};
-    if (!out->tensors)
-        return FAIL("out of memory");
+    bench_model model = {allocate(room, sizeof(model_tensor))}, *out = &model;
     switch (recipe.kind) {
     case FLAT:
         for (size_t left = recipe.elements; left > 0; left = recipe.elements - out->elements)
             ADD(out, left < LARGEST_PIECE ? left : LARGEST_PIECE);
         break;
     case EQUAL_TENSORS:
-        while (out->count < recipe.tensors)
-            ADD(out, recipe.elements);
-        break;
     case MATRICES:
         while (out->count < recipe.tensors)
-            ADD(out, recipe.side, recipe.side);
+            recipe.side ? ADD(out, recipe.side, recipe.side) : ADD(out, recipe.elements);
+        break;
+    case RAGGED:
+        ADD(out, 129, 259);
+        ADD(out, 67, 33);
+        ADD(out, 3, 5);
         break;
     case GPT_2_BLOCK:
         ADD(out, gpt_2_width, gpt_2_width);
@@ -114,13 +110,7 @@ bool model_create(bench_model *out, model_recipe recipe)
         add_gpt_2(out);
         break;
     }
-    return true;
-}
-
-void model_destroy(bench_model *model)
-{
-    free(model->tensors);
-    model->tensors = NULL;
+    return model;
 }
 
 /* A random sign, and eight significant bits spread over four octaves below `largest`. */

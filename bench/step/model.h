@@ -2,7 +2,7 @@
 #ifndef BENCH_MODEL_H
 #define BENCH_MODEL_H
 
-#include "common/fail.h"
+#include "harness/session.h"
 
 enum {
     MAX_RANK = 4,
@@ -26,6 +26,7 @@ typedef enum {
     FLAT, /* one vector, cut into pieces that any device can allocate */
     EQUAL_TENSORS,
     MATRICES, /* square ones, `side` long or as long as the elements allow */
+    RAGGED,   /* three small matrices, whose sides no vector width divides */
     RESNET_50,
     GPT_2,
     GPT_2_BLOCK /* the four matrices of one of its twelve */
@@ -38,8 +39,8 @@ typedef struct {
     size_t side;
 } model_recipe;
 
-bool model_create(bench_model *out, model_recipe recipe);
-void model_destroy(bench_model *model);
+/* The caller frees its tensors. */
+bench_model model_create(model_recipe recipe);
 
 typedef struct {
     float weights[PERIOD], gradients[PERIOD];

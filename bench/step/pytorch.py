@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import math
@@ -24,6 +25,19 @@ Step = Callable[[], object]
 
 FORMS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
 TRIAL_ELEMENTS, TRIAL_TENSORS = 2**23, 1024
+# Left alone, Inductor computes Adam's bias corrections, two calls of pow, again for every element.
+# It also writes scalar code wherever its test library for vector instructions fails to load.
+CPU_COMPILER = {
+    "realize_opcount_threshold": 1,
+    "realize_reads_threshold": 0,
+    "cpp.vec_isa_ok": True,
+}
+SAMPLE = 4096  # elements that go back from each checked tensor
+# The rules that torch.optim has under another name. It has the rest under their own, or not at all.
+ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "nag": ("sgd", {"momentum": 0.9, "nesterov": True}),
+    "amsgrad": ("adam", {"amsgrad": True}),
+}
 
 
 def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
@@ -41,14 +55,6 @@ def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) ->
         scaler.update()
         blend(averages, params, None)
         optimizer.zero_grad(set_to_none=False)
-
-    return step
-
-
-def with_clip(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
-    def step() -> None:
-        torch.nn.utils.clip_grad_norm_(params, 1)
-        optimizer.step()
 
     return step
 
@@ -81,13 +87,18 @@ class Server:
         gc.freeze()  # so that collecting a model is quick
         return {"version": torch.__version__}
 
-    def open(self, name: str, checked_steps: int, sample: int, **job: Any) -> Reply:
+    def open(self, name: str, rule: str, checked_steps: int, **job: Any) -> Reply:
+        rule, options = ALIASES.get(rule, (rule, {}))
+        classes = {key.lower(): cls for key, cls in vars(torch.optim).items() if callable(cls)}
+        if rule not in classes:
+            return {}
+        job["make"] = functools.partial(classes[rule], **options)
         compiled = name == "compiled"
         form = "foreach" if compiled else self._fastest_form(job)
         step, optimizer = self._build(FORMS.get(form, {}), **job)
         if compiled:
             torch.compiler.reset()
-            step = torch.compile(step)
+            step = torch.compile(step, options=CPU_COMPILER if self.device.type == "cpu" else None)
         self._time(step, checked_steps)
         self.steps[name] = step
 
@@ -98,8 +109,8 @@ class Server:
         return {
             "form": "" if compiled else form,
             "bytes": sum(tensor.nbytes for tensor in held),
-            "first": params[0].flatten()[:sample].tolist(),
-            "last": params[-1].flatten()[:sample].tolist(),
+            "first": params[0].flatten()[:SAMPLE].tolist(),
+            "last": params[-1].flatten()[:SAMPLE].tolist(),
         }
 
     def run(self, name: str, steps: int) -> Reply:
@@ -142,20 +153,20 @@ class Server:
     def _build(
         self,
         form: dict[str, bool],
-        rule: str,
-        options: dict[str, Any],
+        make: Callable[..., torch.optim.Optimizer],
         shapes: list[list[int]],
         dtype: str,
         clip: bool,
         recipe: bool,
     ) -> tuple[Step, torch.optim.Optimizer]:
-        make = getattr(torch.optim, rule)
-        make([torch.zeros(1, 1, device=self.device)], **options, **form)  # fails before the work
+        make([torch.zeros(1, 1, device=self.device)], **form)  # fails before the work
         params = self._tensors(shapes, dtype)
-        optimizer = make(params, **options, **form)
+        optimizer = make(params, **form)
         if recipe:
             return with_recipe(optimizer, params), optimizer
-        return with_clip(optimizer, params) if clip else optimizer.step, optimizer
+        if clip:
+            return lambda: (torch.nn.utils.clip_grad_norm_(params, 1), optimizer.step()), optimizer
+        return optimizer.step, optimizer
 
     def _try_form(self, form: dict[str, bool], job: dict[str, Any]) -> float:
         try:
@@ -194,10 +205,9 @@ def main() -> None:
     server = Server()
     with socket.socket(fileno=0).makefile("rw") as channel:
         for line in channel:
-            request = json.loads(line)
+            method, arguments = json.loads(line)
             try:
-                call = getattr(server, request["call"])
-                reply = json.dumps(call(**request["with"]), allow_nan=False)
+                reply = json.dumps(getattr(server, method)(**arguments), allow_nan=False)
             except Exception as error:  # whatever PyTorch raises, the rest goes on
                 reply = json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]})
             wait_until_idle()

@@ -1,10 +1,5 @@
 /* Adam on 1,000 rows of an embedding table, which should cost the same in a table of any length. */
-#include <math.h>
-#include <stdlib.h>
-
-#include "harness/race.h"
-#include "step/model.h"
-#include "workloads.h"
+#include "step/contenders.h"
 
 enum {
     ROWS_TOUCHED = 1000,
@@ -51,16 +46,6 @@ static void close_sparse(void *state)
     free(s);
 }
 
-static bool create_batches(sparse_run *s, talweg_device *device, size_t rows)
-{
-    static cl_int indices[INDICES];
-    for (size_t i = 0; i < INDICES; i++)
-        indices[i] = row_at(i, rows);
-    return create_buffer(&s->indices, device, sizeof indices, indices) &&
-           create_buffer(&s->gradients, device, VALUES * sizeof(float),
-                         random_numbers()->gradients);
-}
-
 /* From zeros, Adam's first step moves each touched element by the rate, and no other at all. */
 static bool check(sparse_run *s, size_t rows, float *values)
 {
@@ -79,37 +64,36 @@ static bool check(sparse_run *s, size_t rows, float *values)
     return true;
 }
 
-static bool open_table(bench_race *race, const bench_session *session, const char *name,
-                       size_t rows)
+static bool open_table(bench_race *race, const char *name, size_t rows)
 {
     const size_t bytes = rows * ROW_LENGTH * sizeof(float);
-    if (!admits(session, race, name, 3.0 * (double)bytes))
+    if (!admits(race, name, 3.0 * (double)bytes))
         return true;
-    sparse_run *s = calloc(1, sizeof *s);
-    TRY(s || FAIL("out of memory"));
+    sparse_run *s = allocate(1, sizeof *s);
     bench_contender *self = enter(race, (bench_contender){name, "", s, run, close_sparse});
     snprintf(self->form, sizeof self->form, "%zu rows", rows);
-    TRY_TALWEG(talweg_optimizer_create(&s->opt, session->device, "adam sparse=true"));
+    talweg_device *device = race->session->device;
+    TRY_TALWEG(talweg_optimizer_create(&s->opt, device, "adam sparse=true"));
     TRY_TALWEG(
         talweg_add_tensor(&s->table, s->opt, "table", 2, (const size_t[]){rows, ROW_LENGTH}, NULL));
     TRY_TALWEG(talweg_allocate(s->opt));
-    TRY(create_batches(s, session->device, rows));
-    float *values = malloc(bytes);
-    const bool ok = values ? check(s, rows, values) : FAIL("out of memory");
+    static cl_int indices[INDICES];
+    for (size_t i = 0; i < INDICES; i++)
+        indices[i] = row_at(i, rows);
+    TRY(create_buffer(&s->indices, device, sizeof indices, indices));
+    TRY(create_buffer(&s->gradients, device, VALUES * sizeof(float), random_numbers()->gradients));
+    float *values = allocate(bytes, 1);
+    const bool ok = check(s, rows, values);
     free(values);
     return ok;
 }
 
-void race_sparse_rows(bench_session *session)
+bool open_sparse(bench_race *race, model_recipe model)
 {
-    bench_race race = {"sparse", "Adam on 1,000 rows of 16, in a long table and a short one",
-                       VALUES};
-    if (!wants_race(session, &race))
-        return;
-    size_t rows = (size_t)SHORT_TABLE * (session->quick ? 10 : 100);
-    while (rows * ROW_LENGTH * sizeof(float) > session->max_allocation)
+    (void)model;
+    race->elements = VALUES;
+    size_t rows = (size_t)SHORT_TABLE * (race->session->quick ? 10 : 100);
+    while (rows * ROW_LENGTH * sizeof(float) > race->session->max_allocation)
         rows /= 2;
-    run_race(session, &race,
-             open_table(&race, session, "talweg", rows) &&
-                 (race.count == 0 || open_table(&race, session, "short", SHORT_TABLE)));
+    return open_table(race, "talweg", rows) && open_table(race, "short", SHORT_TABLE);
 }

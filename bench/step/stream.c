@@ -1,8 +1,5 @@
 #include "step/stream.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 #include "bench_kernels.h"
 
 enum {
@@ -109,7 +106,7 @@ static size_t array_bytes(const stream *s, const stream_slice *slice, size_t arr
     return slice->vectors * s->width * (size_t)s->traffic.element_bytes[array];
 }
 
-static bool allocate(stream *s, size_t elements, size_t max_allocation)
+static bool create_arrays(stream *s, size_t elements, size_t max_allocation)
 {
     const size_t most = (size_t)fmin((double)max_allocation / sizeof(float), 0x1p31) / s->width;
     for (size_t left = (elements + s->width - 1) / s->width; left > 0;) {
@@ -172,17 +169,15 @@ static bool choose_shape(stream *s, const bench_contender *self, const launch_sh
     return true;
 }
 
-bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic,
-                 size_t elements)
+bool open_stream(bench_race *race, const bench_traffic *traffic, size_t elements)
 {
     double memory = 0;
     for (size_t i = 0; i < traffic->array_count; i++)
         memory += floor(traffic->element_bytes[i]) * (double)elements;
-    if (bytes_per_element(traffic) == 0 || !admits(session, race, "stream", memory))
+    if (bytes_per_element(traffic) == 0 || !admits(race, "stream", memory))
         return true;
-    stream *s = malloc(sizeof *s);
-    if (!s)
-        return FAIL("out of memory");
+    const bench_session *session = race->session;
+    stream *s = allocate(1, sizeof *s);
     *s = (stream){session->device, *traffic, .width = session->on_gpu ? 4 : 16};
     bench_contender *self =
         enter(race, (bench_contender){"stream", "", s, run, close_stream, 0, memory});
@@ -195,7 +190,7 @@ bool open_stream(bench_race *race, const bench_session *session, const bench_tra
     self->traffic = bytes_per_element(&s->traffic) * (double)elements;
     for (size_t pass = 0; pass < MAX_PASSES; pass++)
         TRY(compile_pass(s, pass));
-    TRY(allocate(s, elements, session->max_allocation));
+    TRY(create_arrays(s, elements, session->max_allocation));
     return session->on_gpu ? choose_shape(s, self, gpu_shapes, COUNT(gpu_shapes))
                            : choose_shape(s, self, cpu_shapes, COUNT(cpu_shapes));
 }

@@ -24,7 +24,6 @@ typedef struct {
 
 double bytes_per_element(const bench_traffic *traffic);
 
-bool open_stream(bench_race *race, const bench_session *session, const bench_traffic *traffic,
-                 size_t elements);
+bool open_stream(bench_race *race, const bench_traffic *traffic, size_t elements);
 
 #endif

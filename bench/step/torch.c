@@ -1,29 +1,104 @@
-/* The contenders "torch" and "compiled". */
-#include "harness/table.h"
-#include "step/contenders.h"
-#include "step/python.h"
+/* The contenders "torch" and "compiled", whose steps pytorch.py takes in a process of its own. */
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-enum {
-    SAMPLE = 4096 /* elements that come back from each checked tensor */
-};
+#include "bench_kernels.h"
+#include "step/contenders.h"
+
+extern char **environ;
+
+static struct {
+    bool tried;
+    pid_t process;
+    FILE *channel; /* a line of JSON each way */
+    json_t *reply; /* the latest */
+    char version[32];
+} python;
+
+/* Takes over `arguments`, and waits for python.reply. Returns an error's text, or NULL. */
+static const char *call_python(const char *method, json_t *arguments)
+{
+    json_t *request = json_pack("[so]", method, arguments);
+    char *text = json_dumps(request, JSON_COMPACT);
+    const int socket = fileno(python.channel);
+    const bool sent = text && send(socket, text, strlen(text), MSG_NOSIGNAL) > 0 &&
+                      send(socket, "\n", 1, MSG_NOSIGNAL) > 0;
+    free(text);
+    json_decref(request);
+    json_decref(python.reply);
+    python.reply = sent ? json_loadf(python.channel, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    return python.reply ? TEXT_OF(python.reply, "error") : "Python gave no answer";
+}
+
+static json_t *list_of(const float *period)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < PERIOD; i++)
+        json_array_append_new(list, json_real(period[i]));
+    return list;
+}
+
+/* False, after one remark, if PyTorch cannot run on this device. */
+static bool start_python(const bench_session *session)
+{
+    int ends[2];
+    if (python.tried || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return python.channel;
+    python.tried = true;
+    char *given = getenv("TALWEG_PYTHON"), *interpreter = given && *given ? given : "python3";
+    char *const arguments[] = {interpreter, "-c", (char *)source_step_pytorch, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    const int code = posix_spawnp(&python.process, interpreter, &actions, NULL, arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    python.channel = fdopen(ends[0], "r");
+
+    const char *gpu = session->on_gpu ? talweg_device_name(session->device) : NULL;
+    const char *error = call_python(
+        "start", json_pack("{ss? so so}", "gpu", gpu, "weights", list_of(random_numbers()->weights),
+                           "gradients", list_of(random_numbers()->gradients)));
+    if (error) {
+        REMARK("PyTorch is left out (%s: %s); TALWEG_PYTHON names another interpreter", interpreter,
+               code ? strerror(code) : error);
+        stop_python();
+        return false;
+    }
+    snprintf(python.version, sizeof python.version, "%s", TEXT_OF(python.reply, "version"));
+    return true;
+}
+
+void stop_python(void)
+{
+    if (!python.channel)
+        return;
+    fclose(python.channel);
+    python.channel = NULL;
+    json_decref(python.reply);
+    if (python.process > 0)
+        waitpid(python.process, NULL, 0);
+}
+
+const char *torch_version(void)
+{
+    return *python.version ? python.version : NULL;
+}
 
 /* The state is the contender's name, which is how the Python side knows it. */
 static bool run(double *seconds, void *name, size_t steps)
 {
-    json_t *reply;
-    TRY(ask_python(&reply, json_pack("{ss s{ss sI}}", "call", "run", "with", "name", name, "steps",
-                                     (json_int_t)steps)));
-    *seconds = number_of(reply, "seconds");
-    const bool ok = !text_of(reply, "error") || FAIL("PyTorch: %s", text_of(reply, "error"));
-    json_decref(reply);
-    return ok;
+    const char *error = call_python("run", json_pack("{ss si}", "name", name, "steps", (int)steps));
+    *seconds = NUMBER_OF(python.reply, "seconds");
+    return !error || FAIL("PyTorch: %s", error);
 }
 
 static void close_torch(void *name)
 {
-    json_t *reply;
-    if (ask_python(&reply, json_pack("{ss s{ss}}", "call", "close", "with", "name", name)))
-        json_decref(reply);
+    call_python("close", json_pack("{ss}", "name", name));
 }
 
 static json_t *list_shapes(const bench_model *model)
@@ -38,65 +113,37 @@ static json_t *list_shapes(const bench_model *model)
     return shapes;
 }
 
-static json_t *describe(const bench_job *job, const char *name)
+/* The reply holds the start of the first tensor, and that of the last. */
+static bool check_sample(const bench_job *job, const char *name, size_t tensor, const char *key)
 {
-    const char *options = job->rule->torch_options;
-    /* clang-format off */
-    return json_pack("{ss s{ss ss so so ss sb sb si si}}", "call", "open", "with",
-        "name", name,
-        "rule", job->rule->torch_class,
-        "options", json_loads(options ? options : "{}", 0, NULL),
-        "shapes", list_shapes(&job->model),
-        "dtype", job->workload.storage->torch_dtype,
-        "clip", job->workload.treatment != PLAIN,
-        "recipe", job->workload.treatment == FULL_RECIPE,
-        "checked_steps", CHECKED_STEPS,
-        "sample", SAMPLE);
-    /* clang-format on */
+    const json_t *sample = json_object_get(python.reply, key);
+    for (size_t i = 0; i < json_array_size(sample); i++)
+        job->values[i] = (float)json_number_value(json_array_get(sample, i));
+    return check_parameters(job, name, tensor, json_array_size(sample));
 }
 
-static bool check_sample(const bench_job *job, const char *name, size_t tensor,
-                         const json_t *sample)
+bool open_torch(bench_race *race, const bench_job *job, const char *name)
 {
-    const size_t count = job->model.tensors[tensor].count;
-    float values[SAMPLE];
-    for (size_t i = 0; i < SAMPLE; i++)
-        values[i] = (float)json_number_value(json_array_get(sample, i));
-    return check_parameters(job, name, tensor, values, count < SAMPLE ? count : SAMPLE);
-}
-
-static bool open_named(bench_race *race, const bench_session *session, const bench_job *job,
-                       const char *name)
-{
+    const bench_workload *workload = &job->workload;
     /* Unfused forms hold temporaries about as large as the state. */
-    if (!job->rule->torch_class || !job->workload.storage->torch_dtype ||
-        !admits(session, race, name, 1.5 * job->memory) || !start_python(session))
+    if (!workload->storage->torch_dtype || !admits(race, name, 1.5 * job->memory) ||
+        !start_python(race->session))
         return true;
-    json_t *reply;
-    TRY(ask_python(&reply, describe(job, name)));
-    bool ok = true;
-    if (text_of(reply, "error")) {
-        remark("%s: %s is left out (%s)", race->name, name, text_of(reply, "error"));
-    } else {
-        bench_contender *self =
-            enter(race, (bench_contender){name, "", (void *)name, run, close_torch,
-                                          job_traffic(job), number_of(reply, "bytes")});
-        snprintf(self->form, sizeof self->form, "%s", text_of(reply, "form"));
-        ok = check_sample(job, name, 0, json_object_get(reply, "first")) &&
-             check_sample(job, name, job->model.count - 1, json_object_get(reply, "last"));
-    }
-    json_decref(reply);
-    return ok;
-}
-
-bool open_torch(bench_race *race, const bench_session *session, const bench_job *job)
-{
-    return open_named(race, session, job, "torch");
-}
-
-bool open_compiled_torch(bench_race *race, const bench_session *session, const bench_job *job)
-{
-    /* Compiling takes from seconds to minutes, so it has few workloads unless it is asked for. */
-    const bool wanted = session->with || (job->workload.compiled && !session->quick);
-    return !wanted || open_named(race, session, job, "compiled");
+    /* clang-format off */
+    const char *error = call_python("open", json_pack("{ss ss so ss sb sb si}",
+        "name", name, "rule", workload->rule, "shapes", list_shapes(&job->model),
+        "dtype", workload->storage->torch_dtype, "clip", workload->treatment != PLAIN,
+        "recipe", workload->treatment == FULL_RECIPE, "checked_steps", CHECKED_STEPS));
+    /* clang-format on */
+    TRY(python.reply || FAIL("PyTorch's process has ended; leave it out with --with"));
+    if (error)
+        REMARK("%s: %s is left out (%s)", race->name, name, error);
+    if (!TEXT_OF(python.reply, "form"))
+        return true;
+    bench_contender *self =
+        enter(race, (bench_contender){name, "", (void *)name, run, close_torch, job->bytes_moved,
+                                      NUMBER_OF(python.reply, "bytes")});
+    snprintf(self->form, sizeof self->form, "%s", TEXT_OF(python.reply, "form"));
+    return check_sample(job, name, 0, "first") &&
+           check_sample(job, name, job->model.count - 1, "last");
 }

@@ -11,3 +11,9 @@ add_dependencies(test-bench lost_launches)
 
 add_test(NAME bench.all COMMAND test-bench)
 set_tests_properties(bench.all PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
+
+if(EXISTS ${python})
+  add_test(NAME bench.report COMMAND ${python} -m pytest ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(bench.report PROPERTIES LABELS outside ENVIRONMENT
+                       "PYTHONPATH=${PROJECT_SOURCE_DIR}/python;TALWEG_LIBRARY=$<TARGET_FILE:talweg>")
+endif()

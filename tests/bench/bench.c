@@ -36,12 +36,10 @@ static double bytes_moved(const json_t *report, size_t workload, size_t contende
            figure(report, workload, contender, "seconds") / 70000;
 }
 
-START_TEST(a_run_reports_its_bytes_and_launches_and_draws_them)
+START_TEST(a_run_reports_its_bytes_and_launches)
 {
-    const char *output =
-        run_bench(0, "--json --with stream,per-tensor --chart /dev/stderr AdamW 'cl?p'");
+    const char *output = run_bench(0, "--json --with stream,per-tensor AdamW 'cl?p'");
     HOLDS(output, "| per-tensor ");
-    HOLDS(output, "only moving the bytes");
     const char *line = strstr(output, "{\"version\"");
     ck_assert_ptr_nonnull(line);
     json_t *report = json_loads(line, JSON_DISABLE_EOF_CHECK, NULL);
@@ -65,12 +63,36 @@ START_TEST(a_wrong_result_gets_no_time)
     ck_assert_ptr_null(strstr(output, "| talweg"));
 }
 
+START_TEST(the_check_reports_each_wrong_result)
+{
+    setenv("LD_PRELOAD", LOST_LAUNCHES, true);
+    setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
+    const char *output = run_bench(1, "--check");
+    HOLDS(output, "talweg is wrong: element ");
+    HOLDS(output, "FAILED muon in fp32");
+    HOLDS(output, "FAILED adamw in bf16-q8");
+    ck_assert_ptr_null(strstr(output, "\nok "));
+}
+
+START_TEST(the_check_passes_every_rule_on_a_sound_device)
+{
+    const char *output = run_bench(0, "--check");
+    HOLDS(output, talweg_device_name(test_device()));
+    HOLDS(output, "ok     adamw in q8");
+    const talweg_rule *rule;
+    for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++) {
+        char line[64];
+        snprintf(line, sizeof line, "ok     %s in fp32", rule->name);
+        HOLDS(output, line);
+    }
+}
+
 START_TEST(a_mistyped_argument_is_refused_by_name)
 {
     HOLDS(run_bench(1, "adamx"), "no workload is named \"adamx\"");
     HOLDS(run_bench(2, "--with pytorch"), "there is no contender \"pytorch\"");
     HOLDS(run_bench(2, "--elements 1.5"), "give a whole number");
-    HOLDS(run_bench(1, "--chart /dev/null/chart.svg adamw"), "cannot write /dev/null/chart.svg");
+    HOLDS(run_bench(1, "--output /dev/null/run.json adamw"), "cannot write /dev/null/run.json");
 }
 
 START_TEST(every_rule_and_format_passes_its_check)
@@ -98,9 +120,11 @@ START_TEST(the_library_takes_what_tuning_finds)
 void add_tests(Suite *suite)
 {
     TCase *quick = add_case(suite, "quick", ""), *all = add_case(suite, "all", "large");
-    tcase_add_test(quick, a_run_reports_its_bytes_and_launches_and_draws_them);
+    tcase_add_test(quick, a_run_reports_its_bytes_and_launches);
     tcase_add_test(quick, a_wrong_result_gets_no_time);
     tcase_add_test(quick, a_mistyped_argument_is_refused_by_name);
     tcase_add_test(all, every_rule_and_format_passes_its_check);
+    tcase_add_test(all, the_check_reports_each_wrong_result);
+    tcase_add_test(all, the_check_passes_every_rule_on_a_sound_device);
     tcase_add_test(all, the_library_takes_what_tuning_finds);
 }

@@ -1,5 +1,6 @@
 /* Every built-in rule in plain double precision, at the defaults of its own options. It is written
- * from docs/rules.md, and shares no code with the library. */
+ * from docs/rules.md, and shares no code with the library. talweg-bench checks its results
+ * against it too. */
 #ifndef TESTS_REFERENCE_H
 #define TESTS_REFERENCE_H
 

@@ -258,11 +258,11 @@ static void newton_schulz(plain_tensor *p, double *x, double *gram)
 {
     double *once = p->slots[1], *twice = p->slots[2];
     for (size_t a = 0; a < p->rows; a++)
-        for (size_t b = 0; b < p->rows; b++) {
+        for (size_t b = 0; b <= a; b++) {
             double sum = 0;
             for (size_t k = 0; k < p->columns; k++)
                 sum += x[a * p->columns + k] * x[b * p->columns + k];
-            gram[a * p->rows + b] = sum;
+            gram[a * p->rows + b] = gram[b * p->rows + a] = sum;
         }
     apply_gram(p, once, gram, x);
     apply_gram(p, twice, gram, once);

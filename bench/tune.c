@@ -1,10 +1,5 @@
 /* One setting at a time, each value races the best tuning so far. */
-#include "step/tune.h"
-
-#include <string.h>
-
-#include "harness/table.h"
-#include "step/contenders.h"
+#include "workloads.h"
 
 static const char *const gpu_changes[] = {
     "vectors=1",     "vectors=2",      "vectors=4",      "vectors=8", "vectors=16", "vectors=64",
@@ -16,24 +11,13 @@ static const char *const cpu_changes[] = {
 /* A challenger must win by more than either's spread, and by this much. */
 static const double least_gain = 0.01;
 
-static bool open_tuned(bench_race *race, const bench_session *session, const bench_job *job,
-                       const char *tuning)
-{
-    TRY_TALWEG(talweg_device_tune(session->device, tuning));
-    const size_t index = race->count;
-    TRY(open_talweg(race, session, job, index == 0 ? "best" : "trial"));
-    if (race->count == index)
-        return FAIL("tuning needs room for two models; give fewer --elements");
-    return true;
-}
-
 static bool trial_won(const json_t *result)
 {
     const json_t *contenders = json_object_get(result, "contenders");
     const json_t *best = json_array_get(contenders, 0), *trial = json_array_get(contenders, 1);
-    const double gain = 1 - number_of(trial, "time_over_talweg");
-    return gain > least_gain && gain > number_of(best, "spread") &&
-           gain > number_of(trial, "spread");
+    const double gain = 1 - NUMBER_OF(trial, "time_over_talweg");
+    return gain > least_gain && gain > NUMBER_OF(best, "spread") &&
+           gain > NUMBER_OF(trial, "spread");
 }
 
 static bool try_change(bench_session *session, const bench_job *job, const char *change)
@@ -44,12 +28,14 @@ static bool try_change(bench_session *session, const bench_job *job, const char 
     if (strcmp(best, talweg_device_tuning(session->device)) == 0)
         return true;
 
-    bench_race race = {.about = "AdamW with one setting changed", .elements = job->model.elements};
-    snprintf(race.name, sizeof race.name, "%s", change);
+    bench_race race = {session, change, "AdamW with one setting changed"};
     const bool opened =
-        open_tuned(&race, session, job, best) && open_tuned(&race, session, job, change);
+        talweg_ok(talweg_device_tune(session->device, best)) && open_talweg(&race, job, "best") &&
+        talweg_ok(talweg_device_tune(session->device, change)) &&
+        open_talweg(&race, job, "trial") &&
+        (race.count == 2 || FAIL("tuning needs room for two models; give fewer --elements"));
     TRY_TALWEG(talweg_device_tune(session->device, best));
-    run_race(session, &race, opened);
+    run_race(&race, opened);
     TRY(session->failures == 0);
     if (trial_won(json_array_get(session->results, json_array_size(session->results) - 1)))
         TRY_TALWEG(talweg_device_tune(session->device, change));

@@ -1,0 +1,132 @@
+"""The chart of talweg-bench's results, and the rules' paths down a valley."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import talweg
+
+Results = dict[str, Any]
+
+HEADLINES = {
+    "adamw": "AdamW",
+    "rmsprop": "RMSProp",
+    "adamw-bf16": "AdamW in bf16",
+    "gpt2-adamw": "AdamW, GPT-2",
+    "gpt2-clip": "Clip and AdamW, GPT-2",
+    "gpt2-adafactor": "Adafactor, GPT-2",
+    "gpt2-muon": "Muon, a GPT-2 block",
+    "recipe": "The full recipe",
+    "tensors-1024": "1,024 small tensors",
+    "lbfgs": "L-BFGS iteration",
+}
+PEERS = {"torch": "PyTorch", "compiled": "torch.compile", "liblbfgs": "libLBFGS"}
+LABELS = PEERS | {
+    "talweg": "Talweg",
+    "fp32": "Talweg in fp32",
+    "stream": "only moving the bytes",
+    "per-tensor": "a launch for each tensor",
+    "clblast": "CLBlast calls",
+}
+BLUE, ORANGE, GREY = "#0969da", "#d9730d", "#9aa4af"
+
+# Text stays text, and the same figures give the same file.
+plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "talweg", "text.parse_math": False})
+
+
+def digits(value: float) -> str:
+    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{digits(seconds * scale)} {unit}"
+
+
+def title(workload: Results) -> str:
+    return str(HEADLINES.get(workload["name"], workload["name"]))
+
+
+def label(entry: Results) -> str:
+    return f"{LABELS.get(entry['name'], entry['name'])} {entry['form']}".strip()
+
+
+def setting(results: Results) -> str:
+    peer = f" and PyTorch {results['torch']}" if results["torch"] else ""
+    device = f"the {results['device_kind'].upper()} {results['device']}"
+    return f"Talweg {results['version']}{peer} on {device}"
+
+
+def headlines(results: Results) -> list[Results]:
+    """All the workloads of a short run, and the headlines of a long one."""
+    workloads = {workload["name"]: workload for workload in results["workloads"]}
+    chosen = [workloads[name] for name in HEADLINES if name in workloads]
+    return chosen if chosen and len(workloads) > len(HEADLINES) else list(workloads.values())
+
+
+def draw_chart(results: Results, path: Path) -> None:
+    shown = headlines(results)
+    rows = sum(max(len(workload["contenders"]), 2) + 1 for workload in shown)
+    figure, axes = plt.subplots(figsize=(9, 0.8 + 0.2 * rows), layout="constrained")
+    figure.suptitle("The time of one step: shorter is faster", weight="bold")
+    axes.set_title(setting(results), size=9)
+    top = 0
+    for workload in shown:
+        entries = workload["contenders"]
+        longest = max(entry["seconds"] for entry in entries)
+        axes.text(-0.55, top, title(workload), va="center", weight="bold")
+        axes.text(-0.55, top + 1, f"{workload['elements'] / 1e6:.3g} million values", va="center")
+        for index, entry in enumerate(entries):
+            colour = BLUE if index == 0 else ORANGE if entry["name"] in PEERS else GREY
+            bar = axes.barh(top + index, entry["seconds"] / longest, color=colour)
+            ratio = f" ({digits(entry['time_over_talweg'])}x)" if index else ""
+            axes.bar_label(bar, [f"{duration(entry['seconds'])}{ratio}  {label(entry)}"], padding=4)
+        top += max(len(entries), 2) + 1
+    axes.set(xlim=(-0.55, 1.9), ylim=(rows - 1, -1))
+    axes.set_axis_off()
+    figure.savefig(path, metadata={"Date": None})
+
+
+def valley(x: Any, y: Any) -> tuple[Any, Any]:
+    """The height and the gradient of a winding valley, whose minimum is at the origin."""
+    across = y - 0.5 * np.sin(0.6 * x)
+    gradient = [x / 100 - across * 0.3 * np.cos(0.6 * x), across]
+    return (x * x / 100 + across * across) / 2, np.array(gradient)
+
+
+def descend(device: talweg.Device, spec: str, lr: float) -> tuple[float, float, Any]:
+    """Gives the highest of the last ten values, so that a lucky pass does not count."""
+    point, points = np.array([-8.5, 1.5], np.float32), []
+    with talweg.Optimizer(spec, {"point": point}, device=device, lr=lr) as optimizer:
+        for _ in range(81):
+            points.append(optimizer.read("point", "iterate"))
+            if abs(point).max() < 1e6:  # else this rate has diverged
+                optimizer.step({"point": valley(*point)[1]})
+    track = np.array(points, float).T
+    return valley(*track[:, -10:])[0].max(), lr, track
+
+
+def draw_valley(selector: str | None, path: Path) -> None:
+    specs = ["sgd", "sgd momentum=0.9", "nag", "adagrad", "rmsprop", "adam"]
+    rates = [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 1.8, 3]
+    device = talweg.Device(selector)
+    figure, panels = plt.subplots(3, 2, figsize=(9, 6), layout="constrained")
+    figure.suptitle(
+        "Down one valley: 80 steps of each rule at its best rate\n"
+        "The valley curves 100 times as sharply across as along"
+    )
+    # A column for each contour, cut off outside the picture.
+    angle, across = np.linspace(0, 2 * np.pi, 49)[:, None], np.arange(0.1, 2.4, 0.2)
+    x = np.minimum(10 * across, 10) * np.cos(angle)
+    y = 0.5 * np.sin(0.6 * x) + np.sign(np.sin(angle)) * np.sqrt(abs(across**2 - x * x / 100))
+    for spec, axes in zip(specs, panels.flat, strict=True):
+        value, lr, track = min(descend(device, spec, lr) for lr in rates)
+        axes.set(xlim=(-9.4, 2.4), ylim=(-2.1, 2.1))
+        axes.plot(x, y, color="#d1d9e0", linewidth=0.8)
+        axes.plot(*track, ".-", color=BLUE, linewidth=0.8, markersize=3)
+        axes.plot(0, 0, "o", color=ORANGE)
+        axes.set_title(f"{spec} lr={lr:g}: f ≤ {value:.1e}", loc="left", size=10)
+        axes.set_axis_off()
+    figure.savefig(path, metadata={"Date": None})

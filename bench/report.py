@@ -1,0 +1,188 @@
+"""Runs talweg-bench, then judges the speed targets and draws the chart from its JSON.
+
+Arguments that are not listed here go to talweg-bench.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pictures
+from pictures import HEADLINES, Results, digits, duration, label
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARE, FASTER, SLOWER, SECONDS = "share", "faster", "slower", "seconds"
+ELEMENTWISE = """sgd sgdm nag adagrad adadelta rmsprop adam adamw amsgrad nadam adamax radam asgd
+    rprop lion adabelief ademamix"""
+# What, on which workloads (the worst counts), how, against whom, and the goals on a CPU and a GPU.
+# fmt: off
+TARGETS = [
+    ("Elementwise rules, share of the streaming limit",
+     ELEMENTWISE, SHARE, "talweg", 0.95, 0.9),
+    ("Schedule-free rules, the same",
+     "schedule_free_sgd schedule_free_adamw", SHARE, "talweg", 0.9, None),
+    ("LAMB, LARS and Adafactor, the same", "lamb lars adafactor", SHARE, "talweg", 0.75, None),
+    ("AdamW, against PyTorch", "adamw", FASTER, "torch", 1, None),
+    ("AdamW on GPT-2, against PyTorch", "gpt2-adamw", FASTER, "torch", 1, 1.1),
+    ("Clip and AdamW, against PyTorch", "clip", FASTER, "torch", 1.4, None),
+    ("Clip and AdamW on GPT-2, against PyTorch", "gpt2-clip", FASTER, "torch", 1.4, 1.2),
+    ("RMSProp, AdaDelta and Nadam on GPT-2, against PyTorch",
+     "gpt2-rmsprop gpt2-adadelta gpt2-nadam", FASTER, "torch", 4, 2),
+    ("Adamax, RAdam, Rprop, Adafactor on GPT-2, against PyTorch",
+     "gpt2-adamax gpt2-radam gpt2-rprop gpt2-adafactor", FASTER, "torch", 3, None),
+    ("ASGD on GPT-2, against PyTorch", "gpt2-asgd", FASTER, "torch", 2, None),
+    ("1,024 tensors of 1,024, against PyTorch", "tensors-1024", FASTER, "torch", 10, 10),
+    ("bf16 AdamW, against PyTorch's", "adamw-bf16", FASTER, "torch", 1.4, None),
+    ("bf16 AdamW, against fp32", "adamw-bf16", FASTER, "fp32", 1.6, None),
+    ("AdamW with q8 state, against fp32", "adamw-q8", FASTER, "fp32", 1, None),
+    ("An L-BFGS iteration, against libLBFGS", "lbfgs", FASTER, "liblbfgs", 3, None),
+    ("The host's time in a step", "host-10 host-10000", SECONDS, "talweg", 20e-6, 20e-6),
+    ("Time after zero gradients, over that after random ones",
+     "zero-gradients", SLOWER, "random", 1.1, None),
+    ("Time in a long sparse table, over that in a short one",
+     "sparse", SLOWER, "short", 1.5, None),
+]
+# fmt: on
+
+
+def table(heading: str, alignment: str, rows: list[list[str]]) -> str:
+    lines = [heading, alignment, *(" | ".join(row) for row in rows)]
+    return "".join(f"| {line} |\n" for line in lines) if rows else ""
+
+
+def number(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
+
+
+def targets_table(results: Results) -> str:
+    def show(kind: str, figure: float) -> str:
+        if kind == SHARE:
+            return f"{figure:.1%}"
+        return duration(figure) if kind == SECONDS else digits(figure) + "x"
+
+    rows = []
+    for about, names, kind, contender, on_cpu, on_gpu in TARGETS:
+        goal = on_gpu if results["device_kind"] == "gpu" else on_cpu
+        key = {SHARE: "share_of_stream", SECONDS: "seconds"}.get(kind, "time_over_talweg")
+        figures = [
+            (1 / entry[key] if kind == SLOWER else entry[key], workload["name"])
+            for workload in results["workloads"]
+            for entry in workload["contenders"]
+            if workload["name"] in names.split() and entry["name"] == contender and entry[key]
+        ]
+        if goal and figures:
+            at_least = kind in (SHARE, FASTER)
+            worst, where = min(figures) if at_least else max(figures)
+            met = "yes" if (worst >= goal if at_least else worst <= goal) else "no"
+            rows.append([about, show(kind, goal), f"{show(kind, worst)} ({where})", met])
+    return table("Target | Goal | Measured, at worst | Met", "--- | --: | --- | ---", rows)
+
+
+def summary_table(results: Results) -> str:
+    rows = []
+    for workload in pictures.headlines(results):
+        ours, *others = workload["contenders"]
+        row = [pictures.title(workload), duration(ours["seconds"])]
+        row.append(number(ours["share_of_stream"], ".0%"))
+        if peers := [entry for entry in others if entry["name"] in pictures.PEERS]:
+            peer = min(peers, key=lambda entry: entry["time_over_talweg"])
+            row += [label(peer), duration(peer["seconds"]), digits(peer["time_over_talweg"]) + "x"]
+        rows.append(row)
+    heading = "One step | Talweg | Of the streaming limit | Fastest peer | Its time | Speed-up"
+    return table(heading, "--- | --: | --: | --- | --: | --:", rows)
+
+
+def full_table(results: Results) -> str:
+    def row(name: str, entry: dict[str, Any]) -> list[str]:
+        return [
+            name,
+            f"{entry['name']} {entry['form']}".strip(),
+            duration(entry["seconds"]),
+            number(entry["spread"], ".1%"),
+            digits(entry["gb_per_second"]) if entry["gb_per_second"] else "",
+            number(entry["share_of_stream"], ".0%"),
+            number(entry["launches"], ".0f"),
+            number(entry["bytes_per_parameter"], ".2f"),
+            "" if name else digits(entry["time_over_talweg"]) + "x",
+        ]
+
+    rows = [
+        row("" if index else workload["name"], entry)
+        for workload in results["workloads"]
+        for index, entry in enumerate(workload["contenders"])
+    ]
+    heading = "Workload | Contender | Time | Spread | GB/s | Of stream | Launches | B/param"
+    return table(heading + " | / Talweg", "--- | ---" + " | --:" * 7, rows)
+
+
+def write_docs(results: Results, folder: Path) -> None:
+    (folder / "benchmark-results.md").write_text(
+        "# Benchmark results\n\n"
+        "`./run bench --docs` writes this page. [The benchmark](benchmark.md) explains its "
+        "columns, and\n[Performance](performance.md) its figures.\n\n"
+        f"{pictures.setting(results)}, tuned as `{results['tuning']}`.\n\n"
+        f"## Targets\n\n{targets_table(results)}\n## Every workload\n\n{full_table(results)}"
+    )
+    page = folder / "performance.md"
+    summary = re.compile(r"(?<=<!-- summary -->\n).*(?=<!-- end of summary -->)", re.DOTALL)
+    page.write_text(summary.sub(lambda _: f"\n{summary_table(results)}\n", page.read_text()))
+    pictures.draw_chart(results, folder / "performance.svg")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "./run bench", description=__doc__, allow_abbrev=False, add_help=False
+    )
+    add = parser.add_argument
+    add("--chart", type=Path, metavar="FILE", help="where the chart goes (talweg-bench.svg)")
+    add("--docs", nargs="?", const=ROOT / "docs", type=Path, help="rewrite the manual's figures")
+    add("--input", type=Path, metavar="FILE", help="take the JSON of an earlier run instead")
+    add("--output", type=Path, metavar="FILE", default=ROOT / "build/talweg-bench.json")
+    add("--valley", type=Path, metavar="FILE", help="draw the rules' paths down a valley instead")
+    add("--device", help=argparse.SUPPRESS)
+    ours, theirs = parser.parse_known_args()
+    for path in (ours.chart, ours.output, ours.valley, ours.docs and ours.docs / "performance.md"):
+        if path and not path.parent.is_dir():
+            parser.error(f"cannot write {path}: there is no such folder")
+    if ours.valley:
+        pictures.draw_valley(ours.device, ours.valley)
+        return 0
+    command = [str(ROOT / "build/bin/talweg-bench"), *theirs]
+    command += ["--device", ours.device] if ours.device else []
+    if any(re.match("-h|--(help|list|check|tune)", word) for word in theirs):
+        if {"-h", "--help"} & set(theirs):
+            print(parser.format_help(), flush=True)
+        return subprocess.call(command)
+
+    status = 0
+    if not ours.input:
+        with tempfile.NamedTemporaryFile() as file:
+            status = subprocess.call([*command, "--output", file.name])
+            if not (text := file.read()):
+                return status
+        ours.output.write_bytes(text)
+    results = json.loads((ours.input or ours.output).read_text())
+    full_size = not results["quick"] and results["elements"] == 2**26
+    if full_size:
+        print("\n" + targets_table(results), file=sys.stderr if "--json" in theirs else sys.stdout)
+    if ours.docs:
+        if (
+            results["failures"]
+            or not full_size
+            or len(pictures.headlines(results)) < len(HEADLINES)
+        ):
+            sys.exit("--docs needs a full run without failures; the manual is unchanged")
+        write_docs(results, ours.docs)
+    if results["workloads"] and (ours.chart or not ours.docs):
+        pictures.draw_chart(results, chart := ours.chart or Path("talweg-bench.svg"))
+        print(f"note: the chart is in {chart}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,55 @@
+"""bench/report.py, run on results that are made up so that each verdict is known."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+REPORT = Path(__file__).parents[2] / "bench/report.py"
+HEADLINES = """adamw rmsprop adamw-bf16 gpt2-adamw gpt2-clip gpt2-adafactor gpt2-muon recipe
+    tensors-1024 lbfgs"""
+PAGE = "before\n<!-- summary -->\nstale\n<!-- end of summary -->\nafter\n"
+
+
+def entry(name: str, ratio: float) -> dict[str, object]:
+    unknown = dict.fromkeys(["gb_per_second", "share_of_stream", "launches", "bytes_per_parameter"])
+    known = {"name": name, "form": "", "seconds": 0.02 * ratio, "spread": 0.1}
+    return unknown | known | {"time_over_talweg": ratio}
+
+
+def report(folder: Path, **changes: object) -> subprocess.CompletedProcess[str]:
+    ratios = dict.fromkeys(HEADLINES.split(), 1.25) | {"gpt2-muon": 0.5, "gpt2-nadam": 1.1}
+    workloads = [
+        {"name": name, "elements": 1000, "contenders": [entry("talweg", 1), entry("torch", ratio)]}
+        for name, ratio in ratios.items()
+    ]
+    results = {"version": "1", "device": "<A & $B$>", "device_kind": "cpu", "tuning": "cpu"}
+    results |= {"torch": "2", "quick": False, "elements": 2**26, "failures": 0}
+    (folder / "run.json").write_text(json.dumps(results | {"workloads": workloads} | changes))
+    (folder / "performance.md").write_text(PAGE)
+    command = [sys.executable, REPORT, "--input", folder / "run.json", "--docs", folder]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_manual_shows_losses_and_missed_targets(tmp_path: Path) -> None:
+    run = report(tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert "| AdamW, against PyTorch | 1.00x | 1.25x (adamw) | yes |" in run.stdout
+    results = (tmp_path / "benchmark-results.md").read_text()
+    assert "| 4.00x | 1.10x (gpt2-nadam) | no |" in results
+    page = (tmp_path / "performance.md").read_text()
+    assert "| Muon, a GPT-2 block | 20.0 ms |  | PyTorch | 10.0 ms | 0.50x |" in page
+    assert page.startswith("before") and page.endswith("after\n") and "stale" not in page
+    chart = " ".join(ElementTree.parse(tmp_path / "performance.svg").getroot().itertext())
+    assert "Muon" in chart and "10.0 ms (0.50x)" in chart and "<A & $B$>" in chart
+
+
+def test_a_gpu_has_targets_of_its_own(tmp_path: Path) -> None:
+    assert "| 1.20x | 1.25x (gpt2-clip) | yes |" in report(tmp_path, device_kind="gpu").stdout
+
+
+def test_a_partial_run_leaves_the_manual_alone(tmp_path: Path) -> None:
+    for change in ({"failures": 1}, {"quick": True}, {"workloads": []}):
+        assert "needs a full run" in report(tmp_path, **change).stderr
+        assert (tmp_path / "performance.md").read_text() == PAGE
