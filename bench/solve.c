@@ -39,7 +39,7 @@ static bool check_progress(const char *name, const double *x, size_t size)
 typedef struct {
     talweg_solver *solver;
     double left_out;
-    double x[]; /* on the host */
+    double x[]; /* a copy, for the check */
 } our_run;
 
 static bool evaluate(talweg_call *call, our_run *run)
@@ -47,11 +47,17 @@ static bool evaluate(talweg_call *call, our_run *run)
     const size_t bytes = call->size * sizeof(double);
     TRY_CL(clFinish, call->queue);
     const double start = now();
-    TRY_CL(clEnqueueReadBuffer, call->queue, call->x.buffer, CL_TRUE, 0, bytes, run->x, 0, NULL,
-           NULL);
-    call->value = quadratic(run->x, run->x, call->size);
-    TRY_CL(clEnqueueWriteBuffer, call->queue, call->out.buffer, CL_TRUE, 0, bytes, run->x, 0, NULL,
-           NULL);
+    const cl_mem buffers[] = {call->x.buffer, call->out.buffer};
+    double *mapped[2];
+    for (size_t i = 0; i < 2; i++) {
+        mapped[i] =
+            clEnqueueMapBuffer(call->queue, buffers[i], CL_TRUE, i ? CL_MAP_WRITE : CL_MAP_READ, 0,
+                               bytes, 0, NULL, NULL, NULL);
+        TRY(mapped[i] || FAIL("cannot map the solver's vectors"));
+    }
+    call->value = quadratic(mapped[0], mapped[1], call->size);
+    for (size_t i = 0; i < 2; i++)
+        TRY_CL(clEnqueueUnmapMemObject, call->queue, buffers[i], mapped[i], 0, NULL, NULL);
     TRY_CL(clFinish, call->queue);
     run->left_out += now() - start;
     return true;

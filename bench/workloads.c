@@ -2,8 +2,7 @@
 #include "workloads.h"
 
 enum {
-    CALLS = 16, /* between two waits, which is too few to fill a driver's queue */
-    DECAYING_STEPS = 1000
+    CALLS = 16 /* between two waits, which is too few to fill a driver's queue */
 };
 
 /* The median call, since a CPU device's threads take the core away during some. */
@@ -29,7 +28,7 @@ static bool open_host_time(bench_race *race, model_recipe model)
     return true;
 }
 
-/* With both decays at 0.9, these steps take both moments below the least normal float. */
+/* With both decays at 0.9, 1,000 steps take both moments below the least normal float. */
 static bool open_decayed(bench_race *race, model_recipe model)
 {
     const bench_workload adamw = {.rule = "adamw", model};
@@ -40,8 +39,7 @@ static bool open_decayed(bench_race *race, model_recipe model)
     const bench_contender *talweg = race->contenders;
     TRY_TALWEG(talweg_set(talweg->state, NULL, "beta2", 0.9));
     TRY_TALWEG(talweg_zero_grad(talweg->state));
-    return talweg->run(&seconds, talweg->state, DECAYING_STEPS) &&
-           open_talweg_alone(race, adamw, "random");
+    return talweg->run(&seconds, talweg->state, 1000) && open_talweg_alone(race, adamw, "random");
 }
 
 /* clang-format off */
