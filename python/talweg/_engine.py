@@ -79,6 +79,12 @@ class Engine:
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
         self._allocated = True
 
+    def become(self, other: "Engine") -> None:
+        """Takes over another's C optimizer, and frees this one's."""
+        other.allocate()
+        self._allocated = True
+        self.handle.take(other.handle)
+
     # Building
 
     def add_group(self, name: str, options: str) -> None:
@@ -125,6 +131,9 @@ class Engine:
     def spec(self, group: str | None) -> str:
         with self.handle as opt:
             return str(_c.output(_c.text, lib.talweg_get_spec, opt, encode(group)).decode())
+
+    def options(self, group: str) -> dict[str, Value]:
+        return {key: self.get(key, group) for key in rule_options(self.rule(group))}
 
     def rule(self, group: str | None) -> str:
         return self.spec(group).split()[0]
@@ -178,6 +187,10 @@ class Engine:
         with self.handle:
             lib.talweg_freeze(tensor, frozen)
 
+    def is_frozen(self, tensor: Tensor) -> bool:
+        with self.handle:
+            return bool(lib.talweg_is_frozen(tensor))
+
     def sit_out(self, tensor: Tensor) -> None:
         with self.handle:
             lib.talweg_sit_out(tensor)
@@ -195,6 +208,10 @@ class Engine:
             lib.talweg_swap_out_average(opt)
 
     # State
+
+    def group_of(self, tensor: Tensor) -> str:
+        with self.handle:
+            return os.fsdecode(lib.talweg_tensor_group(tensor))
 
     def roles(self, tensor: Tensor) -> list[str]:
         with self.handle:
@@ -219,6 +236,14 @@ class Engine:
     def set_steps(self, tensor: Tensor, steps: int) -> None:
         with self.handle:
             lib.talweg_set_steps(tensor, steps)
+
+    def average_start(self, tensor: Tensor) -> int:
+        with self.handle:
+            return int(_c.output(_c.count, lib.talweg_get_average_start, tensor))
+
+    def set_average_start(self, tensor: Tensor, steps: int) -> None:
+        with self.handle:
+            lib.talweg_set_average_start(tensor, steps)
 
     def stats(self, group: str | None = None) -> Stats:
         with self.handle as opt:

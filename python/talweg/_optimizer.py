@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _widening as widening
 from ._arrays import Array, device_for, is_on_device
 from ._device import DeviceLike
 from ._engine import FORMATS, Engine, Path, Stats, Unmatched
@@ -77,7 +78,10 @@ class Optimizer:
         self._parameters: dict[str, Parameter] = {}
         self._swapped = False
         self._grad_dtype_given = _gives_grad_dtype(spec)
-        self._add("default", arrays, self._formats(arrays, spec))
+        self._specs: dict[str, str] = {}  # each group's, as it was given
+        self._narrow: set[str] = set()  # the groups whose grad_dtype is f16 until it must be f32
+        self._begun = False  # the engine may hold more than its options
+        self._add("default", spec, arrays, self._formats(arrays, spec))
         self._engine.allocate()
 
     def add_group(self, name: str, params: Arrays, spec: str = "", **options: Value) -> None:
@@ -89,7 +93,7 @@ class Optimizer:
             formats = self._formats(arrays, spec)
             self._rehearse(name, spec, arrays)
             self._engine.add_group(name, spec)
-            self._add(name, arrays, formats)
+            self._add(name, spec, arrays, formats)
 
     def _rehearse(self, group: str, spec: str, arrays: Mapping[str, Array]) -> None:
         """A tensor cannot be removed, so a group is tried on a spare engine that allocates none."""
@@ -106,13 +110,18 @@ class Optimizer:
         stored = _format_of(arrays)
         if self._grad_dtype_given or _gives_grad_dtype(spec):
             return {"param_dtype": stored}
-        return {"param_dtype": stored, "grad_dtype": self._placement.grad_format(stored)}
+        return {"param_dtype": stored, "grad_dtype": stored}
 
-    def _add(self, group: str, arrays: Mapping[str, Array], formats: Mapping[str, str]) -> None:
+    def _add(
+        self, group: str, spec: str, arrays: Mapping[str, Array], formats: Mapping[str, str]
+    ) -> None:
         """The state is allocated at its first use, so that many groups can share a launch."""
         engine = self._engine
         changes = {key: value for key, value in formats.items() if engine.get(key, group) != value}
         engine.configure(group, spec_text("", changes))
+        self._specs[group] = spec
+        if formats.get("grad_dtype") == "f16":
+            self._narrow.add(group)
         grad_format, sparse = (
             str(engine.get("grad_dtype", group)),
             bool(engine.get("sparse", group)),
@@ -142,6 +151,7 @@ class Optimizer:
         """Lets the engine use the arrays. Other threads wait, or a copy could undo their steps."""
         with self._engine.handle:
             self._engine.allocate()
+            self._begun = True
             with self._placement.reach(list(parameters)):
                 yield
 
@@ -167,6 +177,11 @@ class Optimizer:
                 grads = dict(zip(self._parameters, listed, strict=True))
             given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
             self._engine.allocate()
+            host = self._placement
+            if isinstance(host, OnHost) and (groups := widening.outgrown(self._narrow, given)):
+                widening.widen(host, self._device, self._specs, self._all(), groups, self._begun)
+                self._narrow -= groups
+            self._begun = True
             self._placement.step(list(self._all()), given)
 
     def wait(self) -> None:
@@ -175,7 +190,8 @@ class Optimizer:
 
     def freeze(self, name: str | int, frozen: bool = True) -> None:
         """Leaves an array, its state and its count alone, whatever gradient it is given."""
-        self._engine.freeze(self._find(name).tensor, frozen)
+        with self._engine.handle:
+            self._engine.freeze(self._find(name).tensor, frozen)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -217,7 +233,8 @@ class Optimizer:
 
     def roles(self, name: str | int) -> list[str]:
         """What `read` and `write` reach for an array, such as "exp_avg"."""
-        return [role for role in self._engine.roles(self._find(name).tensor) if role != "grad"]
+        with self._engine.handle:
+            return [role for role in self._engine.roles(self._find(name).tensor) if role != "grad"]
 
     def read(self, name: str | int, role: str) -> NDArray[np.float32]:
         """A copy of a role, in the array's shape if it has a value for each element."""

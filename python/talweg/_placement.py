@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     values: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Parameter:
     name: str
     array: Array
@@ -65,11 +65,6 @@ class OnHost:
         self.engine = engine
         self.promises = in_place
         self._attached = AddressMap()
-
-    @staticmethod
-    def grad_format(param_format: str) -> str:
-        """Gradients are converted, and fp16 would turn a small one into 0."""
-        return "f32" if param_format == "f16" else param_format
 
     def check(self, arrays: Mapping[str, Array]) -> None:
         nearby: dict[str, Array] = {}
@@ -160,10 +155,6 @@ class OnDevice:
         self._cl = pyopencl
         self._queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
         self._bound: dict[Parameter, Any] = {}  # a memory pool must not hand these out again
-
-    @staticmethod
-    def grad_format(param_format: str) -> str:
-        return param_format
 
     def check(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():

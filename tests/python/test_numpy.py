@@ -106,6 +106,61 @@ def test_a_small_gradient_of_half_precision_arrays_does_not_vanish(options):
     assert (a, b) == (-1, -1)
 
 
+def test_half_precision_gradients_are_not_converted():
+    w = np.zeros(100_000, np.float16)
+    opt, grad = talweg.Optimizer("sgd lr=1", w), np.ones_like(w)
+    opt.step(grad)
+    tracemalloc.start()
+    opt.step(grad)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < grad.nbytes / 2
+    assert_array_equal(w, -2)
+
+
+def test_a_wider_gradient_in_mid_run_loses_nothing(in_place, tmp_path):
+    def start(**options):
+        arrays = [np.zeros(1, np.float16) for _ in range(3)]
+        opt = talweg.Optimizer("sgd lr=1 momentum=0.5", arrays[:2], in_place=in_place, **options)
+        opt.add_group("more", arrays[2], lr=1e8, momentum=0)
+        return opt
+
+    def run(**options):
+        opt = start(**options)
+        opt.step([np.ones(1, np.float16), np.ones(1, np.float16), None])
+        opt.set("default", lr=0.3)
+        opt.set(micro_batches=2)
+        opt.freeze(1)
+        opt.step([floats(1), None, None])
+        opt.step([floats(1), floats(1), floats(2e-8)])
+        opt.save(tmp_path / "run")
+        resumed = start(**options)
+        resumed.load(tmp_path / "run")
+        resumed.step([floats(1), floats(1), floats(2e-8)])
+        return [resumed.read(i, "master")[0] for i in range(3)], resumed.stats().step
+
+    assert run() == run(grad_dtype="f32")
+    assert_allclose(run()[0], [-1.9, -1, -2], rtol=1e-6)
+
+
+def test_an_inherited_average_outlasts_a_wider_gradient():
+    opt = talweg.Optimizer("sgd lr=1", np.zeros(1, np.float16))
+    opt.set(mean=True)
+    opt.add_group("more", np.zeros(1, np.float16))
+    for dtype in (np.float16, np.float16, np.float32):
+        opt.step([None, np.ones(1, dtype)])
+    assert opt.read(1, "average") == pytest.approx(-2)
+
+
+def test_options_from_before_the_first_wide_gradient_hold():
+    a, b = np.zeros(1, np.float16), np.zeros(1, np.float16)
+    opt = talweg.Optimizer("sgd", [a, b])
+    opt.set(lr=2e8, micro_batches=2)
+    opt.freeze(1)
+    opt.step([floats(1e-8), floats(1e-8)])
+    assert (a, b) == (-1, 0)
+
+
 def test_a_later_group_may_lie_between_the_elements_of_others_but_not_on_them():
     memory = np.zeros(12, np.float32)
     opt = talweg.Optimizer("sgd", {"even": memory[0:6:2], "end": memory[9:]})

@@ -106,6 +106,49 @@ def test_the_optimizer_may_be_loaded_before_the_model(name, options, evaluating)
     assert_same(model, twin, tolerance=0)
 
 
+def rebuild(opt):
+    opt.state = dict(opt.state)
+
+
+def descend(param, opt, steps):
+    param.grad = torch.ones(1)
+    for _ in range(steps):
+        opt.step()
+
+
+@pytest.mark.parametrize("move", [nothing, reload, rebuild])
+@pytest.mark.parametrize(
+    ("options", "average"),
+    [({"mean": True}, (6 + 5 + 4) / 3), ({"ema": 0.5}, (6 + 2 * 5 + 4 * 4) / 7)],
+)
+def test_an_average_that_started_again_is_resumed(options, average, move):
+    param = nn.Parameter(torch.zeros(1))
+    opt = talweg.torch.SGD([param], lr=1, **options)
+    descend(param, opt, 10)
+    opt.eval()
+    param.data.fill_(7)
+    opt.train()
+    move(opt)
+    descend(param, opt, 2)
+    move(opt)
+    descend(param, opt, 1)
+    opt.eval()
+    assert param.item() == pytest.approx(average)
+
+
+@pytest.mark.parametrize("moves", [(nothing, reload), (reload, nothing), (rebuild, rebuild)])
+def test_a_mean_that_was_turned_on_late_is_resumed(moves):
+    param = nn.Parameter(torch.zeros(1))
+    opt = talweg.torch.SGD([param], lr=1, mean=False)
+    descend(param, opt, 10)
+    opt.param_groups[0]["mean"] = True
+    for move in moves:
+        move(opt)
+        descend(param, opt, 2)
+    opt.eval()
+    assert param.item() == pytest.approx(-12.5)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "options"), AHEAD)
 def test_a_new_dtype_keeps_the_weights(name, options):

@@ -20,6 +20,7 @@ POINTS = frozenset({"average", "iterate", "z"})
 STASH = "stash"
 STASH_STEP = "stash_step"  # the count at which they were copied
 SWAPPED = "swapped"  # whether the parameter shows its average in their place
+AVERAGE_START = "average_start"  # the count at which the average last started again
 # Under a dynamic loss scale every entry repeats these statistics, since torch.distributed keeps
 # nothing of a state_dict but its entries and groups.
 RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
@@ -56,7 +57,7 @@ def still_shows(entry: Entry, param: torch.Tensor, average: torch.Tensor) -> boo
 
 def remainder(entry: Entry, roles: Iterable[str]) -> Entry:
     """What the device does not hold, without the copies of the weights that would grow stale."""
-    dropped = {"step", "iterate", "master", STASH_STEP, *RUN_KEYS, *roles}
+    dropped = {"step", "iterate", "master", STASH_STEP, AVERAGE_START, *RUN_KEYS, *roles}
     if not is_swapped(entry):
         dropped |= {STASH, SWAPPED}
     return {key: value for key, value in entry.items() if key not in dropped}
@@ -80,6 +81,25 @@ def _strided_as(param: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(param, dtype=values.dtype).copy_(values)
 
 
+def _mean_start(engine: Engine, tensor: Tensor) -> int | None:
+    group = engine.group_of(tensor)
+    return int(engine.get("mean_start", group)) if engine.get("mean", group) else None
+
+
+def _average_start(engine: Engine, tensor: Tensor, steps: int) -> int:
+    """A mean that is turned on late moves the engine's mean_start, which the groups do not have."""
+    before_mean = min(steps, (_mean_start(engine, tensor) or 1) - 1)
+    return max(engine.average_start(tensor), before_mean)
+
+
+def _write_average_start(engine: Engine, tensor: Tensor, entry: Entry) -> None:
+    start = min(int(entry.get(AVERAGE_START, 0)), steps_of(entry))
+    if entry.get("average") is None and _mean_start(engine, tensor) is not None:
+        start = steps_of(entry)
+    if start != engine.average_start(tensor):
+        engine.set_average_start(tensor, start)
+
+
 def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: Entry) -> Entry:
     """What to add to `rest` to make the entry whole."""
     steps, swapped = engine.steps(tensor), is_swapped(rest)
@@ -91,6 +111,8 @@ def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: 
         for role in state_roles(engine, tensor):
             values = engine.read(tensor, role).reshape(_shape(rule, role, tuple(param.shape)))
             entry[role] = _strided_as(param, torch.from_numpy(values))
+    if "average" in entry:
+        entry[AVERAGE_START] = _average_start(engine, tensor, steps)
     if not POINTS.isdisjoint(entry):
         entry |= {STASH: _strided_as(param, weights), STASH_STEP: steps, SWAPPED: swapped}
     return entry
@@ -147,3 +169,5 @@ def write(
                 raise InvalidError(f'the state of {name} has no "{role}", which {rule.name} needs')
     if engine.steps(tensor) != steps_of(entry):
         engine.set_steps(tensor, steps_of(entry))
+    if "average" in engine.roles(tensor):
+        _write_average_start(engine, tensor, entry)
