@@ -1,5 +1,6 @@
 # talweg_embed(TARGET NAME PREFIX ROOT FILE...) compiles kernel files into TARGET as C strings,
-# declared in NAME.h. ROOT/step/update.cl becomes PREFIXstep_update.
+# declared in NAME.h. ROOT/step/update.cl becomes PREFIXstep_update, and PREFIXfiles lists each
+# path beside its text.
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   function(talweg_embed target name prefix root)
     set(stem ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name})
@@ -28,6 +29,10 @@ foreach(path IN LISTS FILES)
   string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${heading}${bytes}")
   string(APPEND declarations "extern const char ${symbol}[];\n")
   string(APPEND definitions "const char ${symbol}[] = {${bytes}0};\n")
+  string(APPEND rows "{\"${name}\", ${symbol}},\n")
 endforeach()
+list(LENGTH FILES count)
+string(APPEND declarations "extern const char *const ${PREFIX}files[${count}][2];\n")
+string(APPEND definitions "const char *const ${PREFIX}files[${count}][2] = {\n${rows}};\n")
 file(WRITE ${STEM}.c "${definitions}")
 file(CONFIGURE OUTPUT ${STEM}.h CONTENT "${declarations}")

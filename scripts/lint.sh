@@ -17,6 +17,9 @@ say "ruff"
 build/venv/bin/python -m ruff format --check --quiet
 build/venv/bin/python -m ruff check --quiet
 
+say "links"
+build/venv/bin/python scripts/links.py
+
 say "mypy"
 build/venv/bin/python -m mypy --no-error-summary
 
@@ -26,12 +29,15 @@ build build/lint
 
 # The library builds its kernels with warnings off. Wide vectors never cross an ABI in them.
 say "warnings in kernels"
+# Each file alone, as clangd sees it. A rule takes its options from its row, so it needs a program.
+(cd kernels && find . \( -name '*.cl' -o -name '*.h' \) ! -path './rules/*' \
+    -exec clang @compile_flags.txt -fsyntax-only -Werror {} +)
 for profile in cpu gpu; do
     save_programs build/lint "$profile"
 done
 find build/lint/programs -name '*.cl' -print0 |
     xargs -0 -n 8 -P "$(nproc)" clang -fsyntax-only -O2 -cl-std=CL1.2 -D__OPENCL_VERSION__=120 \
-        -Wundef -Werror -Wno-psabi
+        -Wundef -Werror -Wno-psabi -Wno-constant-logical-operand
 
 # One file to a process: given several, the analyser takes every va_list for uninitialised.
 say "clang-tidy"

@@ -2,14 +2,12 @@
 #ifndef TW_BASE_NUMBER_H
 #define TW_BASE_NUMBER_H
 
-#include <stdint.h>
+#include "base/os.h"
 
 typedef struct {
     char text[32];
 } tw_number_text;
 
-/* strtod in the C locale. */
-double tw_parse_number(const char *text, const char **end);
 /* The shortest text that parses back to `value`. */
 tw_number_text tw_format_number(double value);
 /* "1.5 GiB" */

@@ -142,8 +142,8 @@ talweg_status tw_spec_set(tw_spec *spec, const char *key, double value)
     return TALWEG_OK;
 }
 
-void tw_spec_print_option(FILE *out, const tw_spec *spec, size_t index)
+void tw_spec_print_option(tw_text *out, const tw_spec *spec, size_t index)
 {
     const talweg_option *option = spec->options[index];
-    fprintf(out, " %s=%s", option->name, tw_option_format(option, spec->values[index]).text);
+    tw_print(out, " %s=%s", option->name, tw_option_format(option, spec->values[index]).text);
 }

@@ -2,9 +2,8 @@
 #ifndef TW_BASE_SPEC_H
 #define TW_BASE_SPEC_H
 
-#include <stdio.h>
-
 #include "base/option.h"
+#include "base/text.h"
 
 enum {
     TW_MAX_OPTIONS = 64,
@@ -36,6 +35,6 @@ talweg_status tw_spec_parse(tw_spec *spec, const char *options);
 talweg_status tw_spec_set(tw_spec *spec, const char *key, double value);
 
 /* Prints " key=value" for an option, in a form that parses back exactly. */
-void tw_spec_print_option(FILE *out, const tw_spec *spec, size_t index);
+void tw_spec_print_option(tw_text *out, const tw_spec *spec, size_t index);
 
 #endif

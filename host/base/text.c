@@ -1,20 +1,32 @@
 #include "base/text.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-
-talweg_status tw_text_open(tw_text *text)
+void tw_print(tw_text *text, const char *format, ...)
 {
-    *text = (tw_text){0};
-    text->stream = open_memstream(&text->data, &text->length);
-    return text->stream ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t needed = text->length + vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    if (needed > text->capacity && !text->failed) {
+        text->capacity = 2 * needed + 256;
+        char *data = realloc(text->data, text->capacity);
+        text->failed = !data;
+        text->data = data ? data : text->data;
+    }
+    if (text->failed)
+        return;
+    va_start(arguments, format);
+    text->length += vsnprintf(text->data + text->length, needed - text->length, format, arguments);
+    va_end(arguments);
 }
 
-talweg_status tw_text_close(tw_text *text)
+talweg_status tw_text_finish(tw_text *text)
 {
-    const bool cut_short = ferror(text->stream);
-    if (fclose(text->stream) == 0 && !cut_short && text->data)
+    tw_print(text, "%s", "");
+    if (!text->failed)
         return TALWEG_OK;
     free(text->data);
     return TW_OUT_OF_MEMORY();

@@ -1,19 +1,17 @@
-/* Text built up with fprintf. */
+/* Text that grows as it is printed to. It starts zeroed. */
 #ifndef TW_BASE_TEXT_H
 #define TW_BASE_TEXT_H
 
-#include <stdio.h>
-
-#include <talweg/talweg.h>
+#include "base/error.h"
 
 typedef struct {
-    FILE *stream;
     char *data;
-    size_t length;
+    size_t length, capacity;
+    bool failed; /* for want of memory, which tw_text_finish reports */
 } tw_text;
 
-talweg_status tw_text_open(tw_text *text);
+void tw_print(tw_text *text, const char *format, ...) TW_PRINTF(2);
 /* On success the caller frees `text->data`. */
-talweg_status tw_text_close(tw_text *text);
+talweg_status tw_text_finish(tw_text *text);
 
 #endif

@@ -34,7 +34,7 @@ talweg_status tw_parse_saved_spec(tw_spec *out, const talweg_rule *rule, const c
 }
 
 /* A limit of 0 is refused, since elsewhere it means none. In fp32, 1e-300 is the same limit. */
-static void print_updated(FILE *out, tw_word word)
+static void print_updated(tw_text *out, tw_word word)
 {
     static const char *const limits[] = {"clip_norm=", "clip_value=", "skip_norm="};
     for (size_t i = 0; i < TW_COUNT(limits); i++) {
@@ -43,23 +43,22 @@ static void print_updated(FILE *out, tw_word word)
             continue;
         const tw_word value = {word.start + length, word.length - length};
         if (tw_word_is(value, "0") || tw_word_is(value, "-0")) {
-            fprintf(out, "%s1e-300", limits[i]);
+            tw_print(out, "%s1e-300", limits[i]);
             return;
         }
     }
-    fwrite(word.start, 1, word.length, out);
+    tw_print(out, "%.*s", word.length, word.start);
 }
 
 static talweg_status update_spec(json_t *spec)
 {
-    tw_text text;
-    TW_TRY(tw_text_open(&text));
+    tw_text text = {0};
     for (const char *at = json_string_value(spec); *at;) {
         const tw_word word = {at, *at == ' ' ? 1 : (int)strcspn(at, " ")};
-        print_updated(text.stream, word);
+        print_updated(&text, word);
         at += word.length;
     }
-    TW_TRY(tw_text_close(&text));
+    TW_TRY(tw_text_finish(&text));
     const bool stored = json_string_set(spec, text.data) == 0;
     free(text.data);
     return stored ? TALWEG_OK : TW_OUT_OF_MEMORY();

@@ -12,7 +12,7 @@ static bool is_averaging(const tw_group *group)
            tw_option(&group->spec, OPTION_EMA) != EMA_OFF;
 }
 
-static unsigned evaluated_role(const talweg_tensor *tensor, const Progress *progress)
+static unsigned evaluated_role(const talweg_tensor *tensor, const tw_progress *progress)
 {
     if (tensor->owner->displacement == SWAPPED)
         return ROLE_PARAM;
@@ -25,8 +25,8 @@ static talweg_status describe(tw_writer *out, size_t index)
 {
     const talweg_tensor *tensor = out->opt->tensors[index];
     const unsigned format = tensor->formats[ROLE_PARAM];
-    return tw_put_description(out, tensor->name, tw_dtype_of(format), tensor->rank, tensor->shape,
-                              tw_format_size(format, tensor->count));
+    return tw_put_description(out, tensor->name, tw_formats[format].dtype, tensor->rank,
+                              tensor->shape, tw_format_size(format, tensor->count));
 }
 
 static talweg_status put_weights(tw_writer *out, size_t index)
@@ -36,10 +36,10 @@ static talweg_status put_weights(tw_writer *out, size_t index)
     const unsigned format = tensor->formats[ROLE_PARAM];
     for (size_t first = 0; first < tensor->count; first += TW_CHUNK) {
         const size_t count = tw_min(tensor->count - first, TW_CHUNK);
-        TW_TRY(tw_fetch_codes(tensor, role, first, count, out->codes, out->bases));
+        TW_TRY(tw_fetch_codes(tensor, role, first, count, out->codes, out->side));
         if (tensor->formats[role] != format) {
-            tw_decode(tensor->formats[role], out->values, out->codes, out->bases, count);
-            tw_encode(format, out->codes, out->bases, out->values, count);
+            tw_decode(tensor->formats[role], out->values, out->codes, out->side, count);
+            tw_encode(format, out->codes, out->side, out->values, count);
         }
         TW_TRY(tw_put(out, out->codes, tw_format_size(format, count)));
     }

@@ -5,7 +5,6 @@
 #include "base/array.h"
 #include "checkpoint/defaults.h"
 #include "checkpoint/index.h"
-#include "checkpoint/system.h"
 
 talweg_status tw_add_name(tw_names *names, const char *name)
 {
@@ -169,7 +168,7 @@ talweg_status talweg_checkpoint_open(talweg_checkpoint **out, const char *path)
     talweg_checkpoint *file = calloc(1, sizeof *file);
     if (!file)
         return TW_OUT_OF_MEMORY();
-    file->contents.descriptor = -1;
+    file->contents.source.descriptor = -1;
     talweg_status status = tw_locate_weights(&file->path, path);
     if (status == TALWEG_OK)
         status = tw_about_file(file->path, read_contents(file));

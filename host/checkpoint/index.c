@@ -1,10 +1,8 @@
 #include "checkpoint/index.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/array.h"
-#include "checkpoint/system.h"
 
 /* NULL if there is no memory. */
 static char *join(const char *folder, size_t length, const char *name)
@@ -21,13 +19,12 @@ talweg_status tw_locate_weights(char **out, const char *path)
 {
     /* In the order in which Hugging Face's loaders look. */
     static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
-    struct stat about;
-    if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode))
+    if (!tw_is_folder(path))
         return (*out = strdup(path)) ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < TW_COUNT(names); i++) {
         if (!(*out = join(path, strlen(path), names[i])))
             return TW_OUT_OF_MEMORY();
-        if (lstat(*out, &about) == 0)
+        if (tw_exists(*out))
             return TALWEG_OK;
         free(*out);
     }

@@ -40,19 +40,14 @@ tw_key tw_state_key(const char *role, const char *tensor)
     return key_of("state", role, tensor);
 }
 
-tw_key tw_bases_key(unsigned format, const char *role, const char *tensor)
+tw_key tw_side_key(unsigned format, const char *role, const char *tensor)
 {
-    return key_of(format == FORMAT_Q8 ? "q8" : "q8_nonnegative", role, tensor);
-}
-
-const char *tw_dtype_of(unsigned format)
-{
-    static const char *const dtypes[FORMAT_COUNT] = {
-        [FORMAT_F32] = "F32", [FORMAT_BF16] = "BF16",         [FORMAT_F16] = "F16",
-        [FORMAT_Q8] = "U8",   [FORMAT_Q8_NONNEGATIVE] = "U8", [FORMAT_LOW_HALF] = "I16",
-        [FORMAT_FLAG] = "U8",
-    };
-    return dtypes[format];
+    char kind[32] = "";
+    for (size_t i = 0; tw_formats[format].name[i]; i++) {
+        const char letter = tw_formats[format].name[i];
+        kind[i] = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+    }
+    return key_of(kind, role, tensor);
 }
 
 tw_checksum_text tw_format_checksum(uint64_t checksum)

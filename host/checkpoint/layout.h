@@ -28,12 +28,16 @@ const char *tw_name_in_key(const char *key, const char *kind);
 /* The tensor's own name, unless that could be taken for another key. */
 tw_key tw_weights_key(const char *tensor);
 tw_key tw_state_key(const char *role, const char *tensor);
-/* For the bases of a role in one of the q8 formats. */
-tw_key tw_bases_key(unsigned format, const char *role, const char *tensor);
+/* For the side data of a role, under the name of its format. */
+tw_key tw_side_key(unsigned format, const char *role, const char *tensor);
 
-/* A storage format's safetensors dtype. */
-const char *tw_dtype_of(unsigned format);
-#define TW_BASES_DTYPE "I16"
+#define TW_SIDE_DTYPE "I16"
+
+/* The length of the array that holds the codes of `count` elements. */
+static inline size_t tw_code_count(unsigned format, size_t count)
+{
+    return tw_code_bytes(format, count) / tw_element_size(format);
+}
 
 typedef struct {
     char text[17];

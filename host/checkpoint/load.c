@@ -4,7 +4,6 @@
 #include "checkpoint/changes.h"
 #include "checkpoint/merge.h"
 #include "checkpoint/source.h"
-#include "checkpoint/system.h"
 #include "checkpoint/transfer.h"
 #include "checkpoint/weights.h"
 #include "store/values.h"
@@ -102,26 +101,26 @@ static talweg_status draft_groups(loader *job)
 
 /* The parameters come first, since the device may hold other roles as offsets from them. */
 static talweg_status restore_weights(tw_copier *copier, const talweg_tensor *tensor,
-                                     Progress *progress)
+                                     tw_progress *progress)
 {
-    tw_source weights, param;
-    TW_TRY(tw_weights_source(&weights, copier->file, tensor));
-    progress->seeded &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
+    tw_saved_role weights, param;
+    TW_TRY(tw_find_saved_weights(&weights, copier->file, tensor));
+    progress->initialised &= ~(uint64_t)ROLE_BIT(ROLE_ITERATE);
     if (!tw_has_role(tensor, ROLE_ITERATE) || !tw_saved_looking_ahead(copier->file, tensor))
         return tw_copy_role(copier, tensor, ROLE_PARAM, &weights);
-    TW_TRY(tw_param_source(&param, copier->file, tensor));
+    TW_TRY(tw_find_saved_param(&param, copier->file, tensor));
     TW_TRY(tw_copy_role(copier, tensor, ROLE_PARAM, &param));
-    progress->seeded |= ROLE_BIT(ROLE_ITERATE);
+    progress->initialised |= ROLE_BIT(ROLE_ITERATE);
     return tw_copy_role(copier, tensor, ROLE_ITERATE, &weights);
 }
 
 /* A role that the saved run never had starts as it would if its option were switched on now. */
 static talweg_status start_afresh(const tw_copier *copier, const talweg_tensor *tensor,
-                                  unsigned role, Progress *progress)
+                                  unsigned role, tw_progress *progress)
 {
     const tw_group *group = tw_group_of(tensor);
     const float value = copier->rehearsal ? 0 : tw_initial_value(group, role);
-    progress->seeded &= ~(uint64_t)ROLE_BIT(role);
+    progress->initialised &= ~(uint64_t)ROLE_BIT(role);
     if (tw_is_scalar(group->rule, role))
         progress->scalars[role - ROLE_SLOT] = value;
     else if (!copier->rehearsal && !(tensor->bound & ROLE_BIT(role)))
@@ -130,12 +129,12 @@ static talweg_status start_afresh(const tw_copier *copier, const talweg_tensor *
 }
 
 static talweg_status restore_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
-                                  const tw_saved_tensor *saved, Progress *progress)
+                                  const tw_saved_tensor *saved, tw_progress *progress)
 {
     const talweg_rule *rule = tw_group_of(tensor)->rule;
-    tw_source source;
-    TW_TRY(tw_state_source(&source, copier->file, tensor, role));
-    const uint32_t promised = tw_starts_as_weights(rule, role) ? saved->seeded : saved->roles;
+    tw_saved_role source;
+    TW_TRY(tw_find_saved_state(&source, copier->file, tensor, role));
+    const uint32_t promised = tw_starts_as_weights(rule, role) ? saved->initialised : saved->roles;
     if (!source.codes && promised & saved->roles & ROLE_BIT(role) && role != ROLE_ROWS)
         return TW_DAMAGED("it lacks \"%s\"", tw_role_name(rule, role));
     if (!source.codes)
@@ -151,9 +150,9 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
     tw_saved_tensor saved;
     TW_TRY(read_saved_tensor(&saved, copier->file, tensor));
     const uint32_t roles = tw_listed_roles(tensor);
-    Progress progress = {.steps = saved.steps,
-                         .average_start = saved.average_start,
-                         .seeded = saved.seeded & (roles | tensor->roles)};
+    tw_progress progress = {.steps = saved.steps,
+                            .average_start = saved.average_start,
+                            .initialised = saved.initialised & (roles | tensor->roles)};
     TW_TRY(restore_weights(copier, tensor, &progress));
     const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);
     for (unsigned role = 0; role < ROLE_COUNT; role++)

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "checkpoint/defaults.h"
 #include "checkpoint/safetensors.h"
-#include "checkpoint/system.h"
 
 /* Every value is text: JSON has no NaN, and many of its readers round integers past 2^53. */
 typedef struct {
@@ -69,7 +68,7 @@ static talweg_status read_flag(bool *out, const json_t *record, const char *key)
 
 json_t *tw_run_record(const tw_run *run)
 {
-    const Ledger *ledger = &run->ledger;
+    const tw_ledger *ledger = &run->ledger;
     const double norm = run->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN;
     const tw_number_text numbers[] = {
         format_count(run->attempts - ledger->skipped), format_count(ledger->skipped),
@@ -111,12 +110,12 @@ talweg_status tw_read_run_record(tw_run *out, const json_t *record)
 }
 
 /* The text stands alone, and also overrides what `parent` would hand down to a new group. */
-static talweg_status print_spec(FILE *out, const talweg_rule *rule, const tw_spec *spec,
+static talweg_status print_spec(tw_text *out, const talweg_rule *rule, const tw_spec *spec,
                                 const tw_spec *parent)
 {
     tw_spec defaults;
     TW_TRY(tw_saved_defaults(&defaults, rule));
-    fputs(rule->name, out);
+    tw_print(out, "%s", rule->name);
     const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
     for (size_t i = 0; i < end; i++) {
         const int above = parent ? tw_spec_index(parent, spec->options[i]->name) : -1;
@@ -130,11 +129,9 @@ static talweg_status print_spec(FILE *out, const talweg_rule *rule, const tw_spe
 static bool add_spec(json_t *record, const char *key, const tw_group *group, const tw_spec *spec,
                      const tw_spec *parent)
 {
-    tw_text text;
-    if (tw_text_open(&text) != TALWEG_OK)
-        return false;
-    const talweg_status status = print_spec(text.stream, group->rule, spec, parent);
-    if (tw_text_close(&text) != TALWEG_OK)
+    tw_text text = {0};
+    const talweg_status status = print_spec(&text, group->rule, spec, parent);
+    if (tw_text_finish(&text) != TALWEG_OK)
         return false;
     const bool added =
         status == TALWEG_OK && json_object_set_new(record, key, json_string(text.data)) == 0;
@@ -249,19 +246,19 @@ static talweg_status read_roles(uint32_t *out, const json_t *record, const char 
     return TALWEG_OK;
 }
 
-json_t *tw_tensor_record(const talweg_tensor *tensor, const Progress *progress)
+json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progress)
 {
     const tw_group *group = tw_group_of(tensor);
     const tw_number_text steps = format_count(progress->steps);
     const tw_number_text average_start = format_count(progress->average_start);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
-    const role_list seeded = format_roles(group->rule, progress->seeded);
+    const role_list initialised = format_roles(group->rule, progress->initialised);
     const field fields[] = {
         {"group", group->name},
         {"steps", steps.text},
         {"average_start", average_start.text},
         {"roles", roles.text},
-        {"seeded", seeded.text},
+        {"seeded", initialised.text},
         {"frozen", tensor->frozen ? "true" : "false"},
         {"frozen_at_start", tensor->frozen_at_start ? "true" : "false"},
     };
@@ -282,7 +279,7 @@ talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
     if (json_object_get(record, "average_start"))
         TW_TRY(read_count(&out->average_start, record, "average_start", out->steps));
     TW_TRY(read_roles(&out->roles, record, "roles", rule));
-    TW_TRY(read_roles(&out->seeded, record, "seeded", rule));
+    TW_TRY(read_roles(&out->initialised, record, "seeded", rule));
     TW_TRY(read_flag(&out->frozen, record, "frozen"));
     return read_flag(&out->frozen_at_start, record, "frozen_at_start");
 }

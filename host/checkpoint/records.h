@@ -9,7 +9,7 @@
 
 /* The state of the optimizer as a whole. */
 typedef struct {
-    Ledger ledger;
+    tw_ledger ledger;
     uint64_t attempts;
     bool measured;
 } tw_run;
@@ -26,13 +26,13 @@ typedef struct {
     const char *group;
     uint64_t steps, average_start;
     uint32_t roles; /* scalars included */
-    uint32_t seeded;
+    uint32_t initialised;
     bool frozen, frozen_at_start;
 } tw_saved_tensor;
 
 /* The roles that a record lists for a tensor. */
 uint32_t tw_listed_roles(const talweg_tensor *tensor);
-json_t *tw_tensor_record(const talweg_tensor *tensor, const Progress *progress);
+json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progress);
 talweg_status tw_read_tensor_group(const char **out, const json_t *record);
 talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
                                     const talweg_rule *rule);

@@ -1,36 +1,21 @@
 #include "checkpoint/safetensors.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "base/number.h"
-#include "checkpoint/system.h"
 
 enum {
     LENGTH_BYTES = sizeof(uint64_t),
     BLOCK = 1 << 20
 };
 
-static talweg_status read_at(int descriptor, uint64_t offset, void *data, size_t bytes)
-{
-    for (size_t done = 0; done < bytes;) {
-        const ssize_t got = pread(descriptor, (char *)data + done, bytes - done, offset + done);
-        if (got == 0)
-            return TW_FAIL(TALWEG_BAD_FILE, "the file was truncated while it was being read");
-        if (got < 0 && errno != EINTR)
-            return tw_system_failure("read");
-        done += got > 0 ? got : 0;
-    }
-    return TALWEG_OK;
-}
-
 talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *data, size_t bytes)
 {
-    return read_at(file->descriptor, LENGTH_BYTES + begin, data, bytes);
+    return tw_file_read(file->source, LENGTH_BYTES + begin, data, bytes);
 }
 
 talweg_status tw_read_array(const tw_array *array, uint64_t offset, void *data, size_t bytes)
@@ -104,28 +89,12 @@ static talweg_status refuse_other_kind(const char *start)
     return TW_FAIL(TALWEG_BAD_FILE, "this is not a safetensors file%s", advice);
 }
 
-static talweg_status open_regular(uint64_t *size, tw_safetensors *file, const char *path)
-{
-    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
-    *file = (tw_safetensors){.descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
-    if (file->descriptor < 0)
-        return tw_system_failure("open");
-    struct stat about;
-    if (fstat(file->descriptor, &about) != 0)
-        return tw_system_failure("look it up");
-    if (!S_ISREG(about.st_mode))
-        return TW_FAIL(TALWEG_IO_ERROR, "this is a %s; give the name of a file",
-                       S_ISDIR(about.st_mode) ? "folder" : "device, pipe or socket");
-    *size = about.st_size;
-    return TALWEG_OK;
-}
-
 static talweg_status measure(tw_safetensors *file, uint64_t size)
 {
     char start[LENGTH_BYTES + 1];
     if (size < sizeof start)
         return TW_FAIL(TALWEG_BAD_FILE, "the file is truncated: it has %" PRIu64 " bytes", size);
-    TW_TRY(read_at(file->descriptor, 0, start, sizeof start));
+    TW_TRY(tw_file_read(file->source, 0, start, sizeof start));
     memcpy(&file->header_size, start, LENGTH_BYTES);
     if (!strchr("{ \t\r\n", start[LENGTH_BYTES]) || file->header_size > UINT32_MAX)
         return refuse_other_kind(start);
@@ -142,7 +111,7 @@ static talweg_status parse_header(tw_safetensors *file, uint64_t offset, const c
 {
     char *text = malloc(file->header_size + 1);
     talweg_status status =
-        text ? read_at(file->descriptor, offset, text, file->header_size) : TW_OUT_OF_MEMORY();
+        text ? tw_file_read(file->source, offset, text, file->header_size) : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK)
         status = tw_parse_object(&file->header, text, file->header_size, what);
     free(text);
@@ -151,9 +120,9 @@ static talweg_status parse_header(tw_safetensors *file, uint64_t offset, const c
 
 talweg_status tw_safetensors_open(tw_safetensors *file, const char *path)
 {
-    uint64_t size = 0;
-    TW_TRY(open_regular(&size, file, path));
-    TW_TRY(measure(file, size));
+    *file = (tw_safetensors){0};
+    TW_TRY(tw_file_open(&file->source, path));
+    TW_TRY(measure(file, file->source.size));
     TW_TRY(parse_header(file, LENGTH_BYTES, "its header"));
     file->metadata = json_object_get(file->header, "__metadata__");
     return TALWEG_OK;
@@ -161,7 +130,9 @@ talweg_status tw_safetensors_open(tw_safetensors *file, const char *path)
 
 talweg_status tw_open_json(tw_safetensors *file, const char *path)
 {
-    TW_TRY(open_regular(&file->header_size, file, path));
+    *file = (tw_safetensors){0};
+    TW_TRY(tw_file_open(&file->source, path));
+    file->header_size = file->source.size;
     if (file->header_size > TW_MAX_HEADER)
         return TW_FAIL(TALWEG_BAD_FILE, "the file has %" PRIu64 " bytes; the limit for JSON is %d",
                        file->header_size, TW_MAX_HEADER);
@@ -279,8 +250,7 @@ void tw_sort_arrays(tw_safetensors *file)
 
 void tw_safetensors_close(tw_safetensors *file)
 {
-    if (file->descriptor >= 0)
-        close(file->descriptor);
+    tw_file_close(file->source);
     json_decref(file->header);
     free(file->arrays);
 }

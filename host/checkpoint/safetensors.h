@@ -3,8 +3,9 @@
 #define TW_CHECKPOINT_SAFETENSORS_H
 
 #include <jansson.h>
+#include <string.h>
 
-#include "base/error.h"
+#include "base/os.h"
 
 enum {
     TW_MAX_HEADER = 100000000, /* bytes, as in the format's own library */
@@ -23,7 +24,7 @@ typedef struct {
 } tw_array;
 
 struct tw_safetensors {
-    int descriptor;
+    tw_file source;
     uint64_t header_size, data_size;
     json_t *header;
     json_t *metadata; /* may be NULL */
@@ -51,6 +52,12 @@ talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *dat
 
 /* Parses a JSON object, which the caller releases. `what` names it in a message. */
 talweg_status tw_parse_object(json_t **out, const char *text, size_t length, const char *what);
+
+/* Puts the file's name before a failure's message. */
+static inline talweg_status tw_about_file(const char *path, talweg_status status)
+{
+    return status == TALWEG_OK ? status : TW_FAIL(status, "%s: %s", path, talweg_last_error());
+}
 
 #define TW_DAMAGED(...) TW_FAIL(TALWEG_BAD_FILE, "the file is damaged: " __VA_ARGS__)
 

@@ -17,7 +17,7 @@ typedef struct {
     size_t width; /* of an element */
     size_t count;
     bool like_tensor; /* in shape; otherwise it is a vector, or for a scalar a single number */
-    bool is_scalar, is_bases;
+    bool is_scalar, is_side;
     const void *data;
     const talweg_tensor *tensor;
     unsigned role;
@@ -66,17 +66,18 @@ static talweg_status put_data(tw_writer *job, const piece *array)
     const size_t total = tw_whole_size(array->tensor, array->role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
         const size_t count = tw_min(total - first, TW_CHUNK);
-        TW_TRY(tw_fetch_codes(array->tensor, array->role, first, count, job->codes, job->bases));
-        TW_TRY(array->is_bases
-                   ? tw_put(job, job->bases, tw_divide_up(count, Q8_BLOCK) * array->width)
-                   : tw_put(job, job->codes, count * array->width));
+        TW_TRY(tw_fetch_codes(array->tensor, array->role, first, count, job->codes, job->side));
+        const unsigned format = array->tensor->formats[array->role];
+        TW_TRY(array->is_side ? tw_put(job, job->side, tw_side_bytes(format, count))
+                              : tw_put(job, job->codes, tw_code_bytes(format, count)));
     }
     return TALWEG_OK;
 }
 
-/* An average that has had no step yet is not saved. q8 state is two arrays: codes and bases. */
+/* An average that has had no step yet is not saved. Quantised state is two arrays: its codes, and
+ * the side data of its blocks. */
 static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
-                        const Progress *progress)
+                        const tw_progress *progress)
 {
     const talweg_rule *rule = tw_group_of(tensor)->rule;
     if (!(tw_listed_roles(tensor) & ~tw_missing_roles(tensor) & ROLE_BIT(role)) ||
@@ -84,29 +85,29 @@ static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
         return 0;
     const char *name = tw_role_name(rule, role);
     const bool looks_ahead =
-        tw_has_role(tensor, ROLE_ITERATE) && progress->seeded & ROLE_BIT(ROLE_ITERATE);
+        tw_has_role(tensor, ROLE_ITERATE) && progress->initialised & ROLE_BIT(ROLE_ITERATE);
     const bool is_weights = role == (looks_ahead ? ROLE_ITERATE : ROLE_PARAM);
     const bool is_scalar = tw_is_scalar(rule, role);
     const unsigned format = is_scalar ? FORMAT_F32 : tensor->formats[role];
     out[0] = (piece){
         .key = is_weights ? tw_weights_key(tensor->name) : tw_state_key(name, tensor->name),
-        .dtype = tw_dtype_of(format),
+        .dtype = tw_formats[format].dtype,
         .width = tw_element_size(format),
-        .count = is_scalar ? 1 : tw_whole_size(tensor, role),
+        .count = is_scalar ? 1 : tw_code_count(format, tw_whole_size(tensor, role)),
         .is_scalar = is_scalar,
         .data = is_scalar ? &progress->scalars[role - ROLE_SLOT] : NULL,
         .tensor = tensor,
         .role = role,
     };
     out[0].like_tensor = !is_scalar && role != ROLE_ROWS && out[0].count == tensor->count;
-    if (!tw_is_q8(format))
+    if (!tw_formats[format].side_bytes)
         return 1;
     out[1] = (piece){
-        .key = tw_bases_key(format, name, tensor->name),
-        .dtype = TW_BASES_DTYPE,
+        .key = tw_side_key(format, name, tensor->name),
+        .dtype = TW_SIDE_DTYPE,
         .width = sizeof(uint16_t),
-        .count = tw_divide_up(out[0].count, Q8_BLOCK),
-        .is_bases = true,
+        .count = tw_side_bytes(format, tw_whole_size(tensor, role)) / sizeof(uint16_t),
+        .is_side = true,
         .tensor = tensor,
         .role = role,
     };

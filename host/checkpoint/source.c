@@ -29,25 +29,25 @@ static talweg_status refuse_array(const tw_array *array)
                       array->dtype);
 }
 
-static bool find_float_format(tw_source *source, uint64_t count)
+static bool find_float_format(tw_saved_role *source, uint64_t count)
 {
     static const unsigned formats[] = {FORMAT_F32, FORMAT_BF16, FORMAT_F16};
     for (size_t i = 0; i < TW_COUNT(formats); i++) {
         source->format = formats[i];
-        if (holds(source->codes, tw_dtype_of(source->format), count))
+        if (holds(source->codes, tw_formats[source->format].dtype, count))
             return true;
     }
     return false;
 }
 
-static talweg_status find_master(tw_source *source, const talweg_checkpoint *file,
+static talweg_status find_master(tw_saved_role *source, const talweg_checkpoint *file,
                                  const talweg_tensor *tensor)
 {
     source->master = find_state(file, tensor, ROLE_MASTER);
     source->master_format = source->format == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
     if (source->master &&
         (source->format == FORMAT_F32 ||
-         !holds(source->master, tw_dtype_of(source->master_format), tensor->count)))
+         !holds(source->master, tw_formats[source->master_format].dtype, tensor->count)))
         return refuse_array(source->master);
     return TALWEG_OK;
 }
@@ -57,13 +57,13 @@ bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *
     return find_state(file, tensor, ROLE_PARAM) != NULL;
 }
 
-talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
-                                const talweg_tensor *tensor)
+talweg_status tw_find_saved_weights(tw_saved_role *out, const talweg_checkpoint *file,
+                                    const talweg_tensor *tensor)
 {
     const tw_array *weights = tw_find_weights(file, tensor->name);
-    *out = (tw_source){.codes = weights};
+    *out = (tw_saved_role){.codes = weights};
     if (!file->format && holds(weights, "F64", tensor->count)) {
-        *out = (tw_source){.codes = weights, .format = FORMAT_F32, .is_double = true};
+        *out = (tw_saved_role){.codes = weights, .format = FORMAT_F32, .is_double = true};
         return TALWEG_OK;
     }
     if (!find_float_format(out, tensor->count))
@@ -72,51 +72,53 @@ talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
     return tw_saved_looking_ahead(file, tensor) ? TALWEG_OK : find_master(out, file, tensor);
 }
 
-talweg_status tw_param_source(tw_source *out, const talweg_checkpoint *file,
-                              const talweg_tensor *tensor)
+talweg_status tw_find_saved_param(tw_saved_role *out, const talweg_checkpoint *file,
+                                  const talweg_tensor *tensor)
 {
     if (!tw_saved_looking_ahead(file, tensor))
-        return tw_weights_source(out, file, tensor);
-    *out = (tw_source){.codes = find_state(file, tensor, ROLE_PARAM)};
+        return tw_find_saved_weights(out, file, tensor);
+    *out = (tw_saved_role){.codes = find_state(file, tensor, ROLE_PARAM)};
     return find_float_format(out, tensor->count) ? find_master(out, file, tensor)
                                                  : refuse_array(out->codes);
 }
 
-/* The key of the bases says which of the two codings it is. */
-static bool find_q8_format(tw_source *source, const talweg_checkpoint *file,
-                           const talweg_tensor *tensor, unsigned role)
+/* The key of the side data says which format it is. */
+static bool find_block_format(tw_saved_role *source, const talweg_checkpoint *file,
+                              const talweg_tensor *tensor, unsigned role)
 {
     const size_t count = tw_whole_size(tensor, role);
-    for (source->format = FORMAT_Q8; tw_is_q8(source->format); source->format++) {
-        const tw_key key = tw_bases_key(source->format, role_name(tensor, role), tensor->name);
-        source->bases = tw_find_array(&file->contents, key.text);
-        if (source->bases)
-            return holds(source->codes, tw_dtype_of(source->format), count) &&
-                   holds(source->bases, TW_BASES_DTYPE, tw_divide_up(count, Q8_BLOCK));
+    for (unsigned format = 0; format < FORMAT_COUNT; format++) {
+        const tw_key key = tw_side_key(format, role_name(tensor, role), tensor->name);
+        source->format = format;
+        source->side = tw_find_array(&file->contents, key.text);
+        if (source->side && tw_formats[format].side_bytes)
+            return holds(source->codes, tw_formats[format].dtype, tw_code_count(format, count)) &&
+                   holds(source->side, TW_SIDE_DTYPE,
+                         tw_side_bytes(format, count) / sizeof(uint16_t));
     }
     return false;
 }
 
-talweg_status tw_state_source(tw_source *out, const talweg_checkpoint *file,
-                              const talweg_tensor *tensor, unsigned role)
+talweg_status tw_find_saved_state(tw_saved_role *out, const talweg_checkpoint *file,
+                                  const talweg_tensor *tensor, unsigned role)
 {
-    *out = (tw_source){.codes = find_state(file, tensor, role)};
+    *out = (tw_saved_role){.codes = find_state(file, tensor, role)};
     if (!out->codes)
         return TALWEG_OK;
     bool valid;
     if (tw_is_scalar(tw_group_of(tensor)->rule, role)) {
-        valid = holds(out->codes, tw_dtype_of(FORMAT_F32), 1);
+        valid = holds(out->codes, tw_formats[FORMAT_F32].dtype, 1);
     } else if (role == ROLE_ROWS) {
         out->format = FORMAT_FLAG;
-        valid = holds(out->codes, tw_dtype_of(FORMAT_FLAG), tw_whole_size(tensor, role));
+        valid = holds(out->codes, tw_formats[FORMAT_FLAG].dtype, tw_whole_size(tensor, role));
     } else {
         valid = find_float_format(out, tw_whole_size(tensor, role)) ||
-                find_q8_format(out, file, tensor, role);
+                find_block_format(out, file, tensor, role);
     }
     return valid ? TALWEG_OK : refuse_array(out->codes);
 }
 
-static talweg_status read_chunk(tw_copier *copier, const tw_source *source, size_t first,
+static talweg_status read_chunk(tw_copier *copier, const tw_saved_role *source, size_t first,
                                 size_t count)
 {
     if (source->is_double) {
@@ -127,11 +129,12 @@ static talweg_status read_chunk(tw_copier *copier, const tw_source *source, size
         memcpy(copier->codes, copier->values, count * sizeof(float));
         return TALWEG_OK;
     }
-    const size_t size = tw_element_size(source->format);
-    TW_TRY(tw_read_array(source->codes, first * size, copier->codes, count * size));
-    if (source->bases)
-        TW_TRY(tw_read_array(source->bases, first / Q8_BLOCK * sizeof(uint16_t), copier->bases,
-                             tw_divide_up(count, Q8_BLOCK) * sizeof(uint16_t)));
+    const unsigned format = source->format;
+    TW_TRY(tw_read_array(source->codes, tw_code_bytes(format, first), copier->codes,
+                         tw_code_bytes(format, count)));
+    if (source->side)
+        TW_TRY(tw_read_array(source->side, tw_side_bytes(format, first), copier->side,
+                             tw_side_bytes(format, count)));
     if (!source->master)
         return TALWEG_OK;
     const size_t master_size = tw_element_size(source->master_format);
@@ -146,7 +149,7 @@ static bool has_master(const talweg_tensor *tensor, unsigned role)
 static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
                                 size_t first, size_t count)
 {
-    TW_TRY(tw_keep_codes(tensor, role, first, count, copier->codes, copier->bases));
+    TW_TRY(tw_keep_codes(tensor, role, first, count, copier->codes, copier->side));
     return has_master(tensor, role)
                ? tw_keep_codes(tensor, ROLE_MASTER, first, count, copier->master, NULL)
                : TALWEG_OK;
@@ -163,9 +166,9 @@ static talweg_status check_finite(const float *values, size_t first, size_t coun
 }
 
 static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
-                                   const tw_source *source, size_t first, size_t count)
+                                   const tw_saved_role *source, size_t first, size_t count)
 {
-    tw_decode(source->format, copier->values, copier->codes, copier->bases, count);
+    tw_decode(source->format, copier->values, copier->codes, copier->side, count);
     if (source->master)
         tw_join(source->master_format, copier->values, copier->master, count);
     if (!copier->rehearsal)
@@ -184,7 +187,7 @@ static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tenso
 }
 
 talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
-                           const tw_source *source)
+                           const tw_saved_role *source)
 {
     const unsigned format = tensor->formats[role];
     const bool same = source->format == format && has_master(tensor, role) == !!source->master;

@@ -6,20 +6,20 @@
 
 typedef struct {
     const tw_array *codes; /* NULL if the file lacks the role */
-    const tw_array *bases;
+    const tw_array *side;
     const tw_array *master; /* completes 16-bit parameters */
     unsigned format, master_format;
     bool is_double; /* F64, which is rounded to fp32 as it is read */
-} tw_source;
+} tw_saved_role;
 
 /* Each checks the size and the dtype. The weights are the iterate, or else the parameters. */
-talweg_status tw_weights_source(tw_source *out, const talweg_checkpoint *file,
-                                const talweg_tensor *tensor);
+talweg_status tw_find_saved_weights(tw_saved_role *out, const talweg_checkpoint *file,
+                                    const talweg_tensor *tensor);
 /* The parameters themselves, which under look-ahead are not the weights. */
-talweg_status tw_param_source(tw_source *out, const talweg_checkpoint *file,
-                              const talweg_tensor *tensor);
-talweg_status tw_state_source(tw_source *out, const talweg_checkpoint *file,
-                              const talweg_tensor *tensor, unsigned role);
+talweg_status tw_find_saved_param(tw_saved_role *out, const talweg_checkpoint *file,
+                                  const talweg_tensor *tensor);
+talweg_status tw_find_saved_state(tw_saved_role *out, const talweg_checkpoint *file,
+                                  const talweg_tensor *tensor, unsigned role);
 
 bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *tensor);
 
@@ -29,14 +29,14 @@ typedef struct {
     bool rehearsal;
     bool finite_only;
     uint32_t codes[TW_CHUNK], master[TW_CHUNK];
-    uint16_t bases[TW_CHUNK / Q8_BLOCK];
+    uint16_t side[TW_CHUNK / TW_MAX_BLOCK];
     float values[TW_CHUNK];
     double doubles[TW_CHUNK];
 } tw_copier;
 
 /* Bit for bit where the formats agree. ROLE_PARAM brings its master along. */
 talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
-                           const tw_source *source);
+                           const tw_saved_role *source);
 
 /* Puts the tensor's name before a failure's message. */
 talweg_status tw_about_tensor(const talweg_tensor *tensor, talweg_status status);

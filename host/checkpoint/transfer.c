@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include "checkpoint/system.h"
 #include "shard/whole.h"
 
 _Static_assert((size_t)TW_CHUNK <= TW_SCRATCH_ELEMENTS, "a team collects a chunk at once");
@@ -10,11 +9,7 @@ _Static_assert((size_t)TW_CHUNK <= TW_SCRATCH_ELEMENTS, "a team collects a chunk
 /* Finding this out halfway through a load would be too late. */
 static talweg_status check_host_access(const talweg_tensor *tensor, unsigned role)
 {
-    cl_mem buffer = tensor->bindings[role].view.buffer;
-    cl_mem_flags flags = 0;
-    if (buffer && tw_has_role(tensor, role))
-        TW_TRY(TW_CL(clGetMemObjectInfo, buffer, CL_MEM_FLAGS, sizeof flags, &flags, NULL));
-    if (!(flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY)))
+    if (!tensor->bindings[role].extent.hidden_from_host || !tw_has_role(tensor, role))
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
                    "tensor \"%s\": checkpoints need the host to read and write \"%s\"; create its "
@@ -59,12 +54,12 @@ typedef struct {
 } request;
 
 talweg_status tw_fetch_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             void *codes, uint16_t *bases)
+                             void *codes, void *side)
 {
     tw_team *team = role < BINDABLE_ROLES ? NULL : tw_team_of(tensor->owner);
     request wanted = {tensor->id, role, first, count};
     TW_TRY(tw_broadcast(team, &wanted, sizeof wanted));
-    return tw_collect_codes(team, tensor, role, first, count, codes, bases);
+    return tw_collect_codes(team, tensor, role, first, count, codes, side);
 }
 
 talweg_status tw_end_fetching(const talweg_optimizer *opt)
@@ -73,7 +68,7 @@ talweg_status tw_end_fetching(const talweg_optimizer *opt)
     return tw_broadcast(tw_team_of(opt), &none, sizeof none);
 }
 
-talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, uint16_t *bases)
+talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, void *side)
 {
     for (;;) {
         request wanted = {0};
@@ -81,7 +76,7 @@ talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, uint16_t 
         if (wanted.count == 0)
             return TALWEG_OK;
         TW_TRY(tw_collect_codes(tw_team_of(opt), opt->tensors[wanted.tensor], wanted.role,
-                                wanted.first, wanted.count, codes, bases));
+                                wanted.first, wanted.count, codes, side));
     }
 }
 

@@ -14,10 +14,10 @@ talweg_status tw_check_has_weights(const talweg_optimizer *opt, const char *acti
 /* For rank 0. `first` counts from the start of the whole role, and is a multiple of TW_CHUNK.
  * `count` is at most that. */
 talweg_status tw_fetch_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             void *codes, uint16_t *bases);
+                             void *codes, void *side);
 talweg_status tw_end_fetching(const talweg_optimizer *opt);
 /* For the other ranks meanwhile. The buffers have room for a chunk. */
-talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, uint16_t *bases);
+talweg_status tw_serve_codes(const talweg_optimizer *opt, void *codes, void *side);
 
 /* Collective. */
 talweg_status tw_check_same_file(const talweg_optimizer *opt, const talweg_checkpoint *file);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "checkpoint/source.h"
-#include "checkpoint/system.h"
 #include "checkpoint/transfer.h"
 #include "optim/optimizer.h"
 
@@ -62,8 +61,8 @@ talweg_status tw_check_shapes(const talweg_checkpoint *file, const talweg_optimi
 
 static talweg_status copy_weights(tw_copier *copier, talweg_tensor *tensor)
 {
-    tw_source source;
-    TW_TRY(tw_weights_source(&source, copier->file, tensor));
+    tw_saved_role source;
+    TW_TRY(tw_find_saved_weights(&source, copier->file, tensor));
     TW_TRY(tw_copy_role(copier, tensor, ROLE_PARAM, &source));
     if (copier->rehearsal)
         return TALWEG_OK;

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "checkpoint/system.h"
 #include "checkpoint/transfer.h"
 
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes)
@@ -113,7 +112,7 @@ static talweg_status write_or_serve(writing *job, const char *path)
 {
     tw_writer *out = &job->writer;
     if (!tw_leads(tw_team_of(out->opt)))
-        return tw_serve_codes(out->opt, out->codes, out->bases);
+        return tw_serve_codes(out->opt, out->codes, out->side);
     for (size_t i = 0; i < out->opt->tensor_count; i++) {
         const talweg_tensor *tensor = out->opt->tensors[i];
         TW_TRY(tw_read_progress(tensor->bank, tensor->index, 1, &out->progress[i]));

@@ -3,17 +3,16 @@
 #ifndef TW_CHECKPOINT_WRITER_H
 #define TW_CHECKPOINT_WRITER_H
 
-#include <jansson.h>
 #include <xxhash.h>
 
 #include "checkpoint/layout.h"
-#include "checkpoint/replace.h"
+#include "checkpoint/safetensors.h"
 #include "optim/optimizer.h"
 
 typedef struct {
     talweg_optimizer *opt;
     const void *context;
-    Progress *progress; /* of each tensor */
+    tw_progress *progress; /* of each tensor */
 
     FILE *stream;
     XXH3_state_t *checksum; /* of what has been put since it was last reset */
@@ -22,7 +21,7 @@ typedef struct {
     size_t array_count;
 
     uint32_t codes[TW_CHUNK];
-    uint16_t bases[TW_CHUNK / Q8_BLOCK];
+    uint16_t side[TW_CHUNK / TW_MAX_BLOCK];
     float values[TW_CHUNK];
 } tw_writer;
 

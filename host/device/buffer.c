@@ -1,21 +1,10 @@
 #include "device/buffer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/number.h"
 #include "device/kernel.h"
-#include "talweg_kernels.h"
 
 enum {
     CLEAR_UNIT = sizeof(cl_uint4),
     CLEAR_GROUP_SIZE = 256
-};
-
-struct tw_upload {
-    struct tw_upload *next;
-    cl_event done;
-    unsigned char data[];
 };
 
 talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what)
@@ -31,9 +20,9 @@ talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const c
 /* A kernel rather than clEnqueueFillBuffer, whose result Oclgrind takes for uninitialised. */
 static talweg_status clear(talweg_device *device, tw_buffer buffer)
 {
-    const char *const fragments[] = {tw_source_common_clear, NULL};
     tw_kernel kernel;
-    TW_TRY(tw_kernel_create(&kernel, device, fragments, "clear", CLEAR_GROUP_SIZE));
+    TW_TRY(tw_kernel_create(&kernel, device, (tw_source){"common/clear.cl"}, "clear",
+                            CLEAR_GROUP_SIZE));
     const cl_ulong units = buffer.bytes / CLEAR_UNIT;
     const tw_argument arguments[] = {TW_ARGUMENT(buffer.handle), TW_ARGUMENT(units)};
     const talweg_status status = tw_kernel_launch(
@@ -47,17 +36,35 @@ uint64_t tw_buffer_size(uint64_t bytes)
     return tw_round_up(tw_max(bytes, 1), CLEAR_UNIT);
 }
 
-talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
+talweg_status tw_create_memory(cl_mem *out, const talweg_device *device, cl_mem_flags flags,
+                               size_t bytes, void *host_memory)
 {
     if (bytes > device->info.max_allocation)
         return TW_FAIL(TALWEG_NO_MEMORY, "a buffer of %s is past the limit of %s on %s",
                        tw_format_bytes(bytes).text,
                        tw_format_bytes(device->info.max_allocation).text, device->info.name);
-    tw_buffer buffer = {.bytes = tw_buffer_size(bytes)};
-    TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
     cl_int code;
-    buffer.handle = clCreateBuffer(device->context, CL_MEM_READ_WRITE, buffer.bytes, NULL, &code);
-    TW_TRY(tw_cl_status(code, "clCreateBuffer"));
+    *out = clCreateBuffer(device->context, CL_MEM_READ_WRITE | flags, bytes, host_memory, &code);
+    return tw_cl_status(code, "clCreateBuffer");
+}
+
+talweg_status tw_retain_memory(cl_mem buffer)
+{
+    return TW_CL(clRetainMemObject, buffer);
+}
+
+void tw_release_memory(cl_mem buffer)
+{
+    if (buffer)
+        clReleaseMemObject(buffer);
+}
+
+talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
+{
+    tw_buffer buffer = {.bytes = tw_buffer_size(bytes)};
+    if (bytes <= device->info.max_allocation)
+        TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
+    TW_TRY(tw_create_memory(&buffer.handle, device, 0, buffer.bytes, NULL));
     device->allocated += buffer.bytes;
 
     const talweg_status status = clear(device, buffer);
@@ -81,8 +88,7 @@ talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t
 
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
 {
-    if (buffer->handle)
-        clReleaseMemObject(buffer->handle);
+    tw_release_memory(buffer->handle);
     device->allocated -= buffer->bytes;
     *buffer = (tw_buffer){0};
 }
@@ -123,64 +129,6 @@ talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset
     const size_t sizes = offset | bytes | sizeof zeros;
     return TW_CL(clEnqueueFillBuffer, device->queue, buffer, &zeros, sizes & -sizes, offset, bytes,
                  0, NULL, NULL);
-}
-
-bool tw_has_ended(cl_event event)
-{
-    cl_int state;
-    return clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL) ==
-               CL_SUCCESS &&
-           state <= CL_COMPLETE;
-}
-
-/* The uploads form a ring in the queue's order: the device holds the newest, which leads to the
- * oldest. */
-static void add_upload(talweg_device *device, struct tw_upload *upload)
-{
-    struct tw_upload *newest = device->uploads;
-    upload->next = newest ? newest->next : upload;
-    if (newest)
-        newest->next = upload;
-    device->uploads = upload;
-}
-
-static void drop_oldest_upload(talweg_device *device)
-{
-    struct tw_upload *oldest = device->uploads->next;
-    device->uploads->next = oldest->next;
-    if (oldest == device->uploads)
-        device->uploads = NULL;
-    clReleaseEvent(oldest->done);
-    free(oldest);
-}
-
-talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
-                        size_t bytes)
-{
-    if (bytes == 0)
-        return TALWEG_OK;
-    struct tw_upload *upload = malloc(sizeof *upload + bytes);
-    if (!upload)
-        return TW_OUT_OF_MEMORY();
-    memcpy(upload->data, data, bytes);
-
-    mtx_lock(&device->lock);
-    while (device->uploads && tw_has_ended(device->uploads->next->done))
-        drop_oldest_upload(device);
-    const talweg_status status = TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_FALSE,
-                                       offset, bytes, upload->data, 0, NULL, &upload->done);
-    if (status == TALWEG_OK)
-        add_upload(device, upload);
-    else
-        free(upload);
-    mtx_unlock(&device->lock);
-    return status;
-}
-
-void tw_uploads_free(talweg_device *device)
-{
-    while (device->uploads)
-        drop_oldest_upload(device);
 }
 
 talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talweg_view view,
@@ -225,7 +173,9 @@ talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talw
     if (out) {
         const size_t begin = origin + view.offset * element_size;
         *out = (tw_extent){parent ? parent : view.buffer, begin, begin + count * element_size,
-                           (flags & CL_MEM_READ_ONLY) != 0};
+                           (flags & CL_MEM_READ_ONLY) != 0,
+                           (flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY |
+                                     CL_MEM_HOST_WRITE_ONLY)) != 0};
     }
     return TALWEG_OK;
 }

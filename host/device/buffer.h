@@ -2,12 +2,18 @@
 #ifndef TW_DEVICE_BUFFER_H
 #define TW_DEVICE_BUFFER_H
 
-#include "device/device.h"
+#include "device/staging.h"
 
 typedef struct {
     cl_mem handle;
     size_t bytes;
 } tw_buffer;
+
+/* Plain OpenCL buffers, which do not count as ours. Releasing takes NULL too. */
+talweg_status tw_create_memory(cl_mem *out, const talweg_device *device, cl_mem_flags flags,
+                               size_t bytes, void *host_memory);
+talweg_status tw_retain_memory(cl_mem buffer);
+void tw_release_memory(cl_mem buffer);
 
 /* Refuses `bytes` more than the device has left. Some drivers abort instead of failing. */
 talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what);
@@ -26,22 +32,16 @@ talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset,
                             size_t bytes);
 talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
                              size_t bytes);
-/* Enqueues a write from a private copy of `data`, and does not wait. */
-talweg_status tw_upload(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
-                        size_t bytes);
 /* These two only enqueue. */
 talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, cl_mem from,
                             size_t from_offset, size_t bytes);
 talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset, size_t bytes);
-bool tw_has_ended(cl_event event);
-/* Only once the queue is finished. */
-void tw_uploads_free(talweg_device *device);
 
 /* A stretch of a buffer that is no sub-buffer, so that two can be compared. */
 typedef struct {
     cl_mem root;
     size_t begin, end;
-    bool read_only;
+    bool read_only, hidden_from_host;
 } tw_extent;
 
 /* Checks that kernels on `device` can use `count` elements of the caller's buffer from `offset`.

@@ -1,6 +1,5 @@
 /* Lists the devices of all platforms, and picks one by a selector. */
 #include <CL/cl_ext.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,10 +112,10 @@ static talweg_status list_platforms(device_list *list)
 /* PoCL sets its devices up when first asked, and crashes a thread that asks in the meantime. */
 static talweg_status list_devices(device_list *list)
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&turn);
+    static tw_mutex turn = TW_UNLOCKED;
+    tw_lock(&turn);
     const talweg_status status = list_platforms(list);
-    pthread_mutex_unlock(&turn);
+    tw_unlock(&turn);
     return status;
 }
 

@@ -8,12 +8,9 @@
 static talweg_status create_device(talweg_device **out, const tw_device_info *info)
 {
     talweg_device *device = calloc(1, sizeof *device);
-    if (!device || mtx_init(&device->lock, mtx_plain) != thrd_success) {
-        free(device);
+    if (!device)
         return TW_OUT_OF_MEMORY();
-    }
-    device->info = *info;
-    device->references = 1;
+    *device = (talweg_device){.info = *info, .references = 1, .lock = TW_UNLOCKED};
     *out = device;
     return TALWEG_OK;
 }
@@ -113,7 +110,6 @@ void talweg_device_close(talweg_device *device)
         clReleaseCommandQueue(device->queue);
     if (device->context)
         clReleaseContext(device->context);
-    mtx_destroy(&device->lock);
     free(device);
 }
 
@@ -135,16 +131,4 @@ cl_context talweg_device_context(const talweg_device *device)
 cl_device_id talweg_device_id(const talweg_device *device)
 {
     return device ? device->info.id : NULL;
-}
-
-void tw_describe_cl_error(cl_int code, const char *call)
-{
-    tw_set_error("%s failed with OpenCL error %d", call, code);
-    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES)
-        tw_append_error(": the device is out of memory or resources; free other buffers, or "
-                        "store less with state_dtype=bf16 or q8");
-    else if (code == CL_OUT_OF_HOST_MEMORY)
-        tw_append_error(": the host is out of memory");
-    else if (code == CL_INVALID_EVENT_WAIT_LIST || code == CL_INVALID_CONTEXT)
-        tw_append_error(": events and buffers must be live, and from the device's context");
 }

@@ -3,11 +3,10 @@
 #define TW_DEVICE_DEVICE_H
 
 #include <stdatomic.h>
-#include <threads.h>
 
 #include <talweg/opencl.h>
 
-#include "base/error.h"
+#include "base/number.h"
 #include "device/profile.h"
 
 typedef struct {
@@ -39,7 +38,7 @@ struct talweg_device {
     atomic_int references;
     atomic_uint_least64_t allocated; /* bytes in our buffers */
 
-    mtx_t lock; /* guards the lists below */
+    tw_mutex lock; /* guards the lists below */
     struct tw_program *programs;
     struct tw_upload *uploads;
     tw_keepsake *rules;

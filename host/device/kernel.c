@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-
 /* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. Without
  * -w, some compilers print a count of warnings on the caller's stderr. */
 #define BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero -w"
@@ -20,7 +18,7 @@ static const char *build_options(const talweg_device *device)
 struct tw_program {
     struct tw_program *next;
     cl_program handle;
-    char *source;
+    char key[]; /* what its text was assembled from */
 };
 
 static talweg_status report_build_log(talweg_device *device, cl_program program)
@@ -55,56 +53,55 @@ static talweg_status build(cl_program *out, talweg_device *device, const char *s
     return status;
 }
 
-static cl_program find_program(talweg_device *device, const char *source)
+static cl_program find_program(talweg_device *device, const char *key)
 {
-    mtx_lock(&device->lock);
+    tw_lock(&device->lock);
     const struct tw_program *program = device->programs;
-    while (program && strcmp(program->source, source) != 0)
+    while (program && strcmp(program->key, key) != 0)
         program = program->next;
-    mtx_unlock(&device->lock);
+    tw_unlock(&device->lock);
     return program ? program->handle : NULL;
 }
 
 /* Builds outside the lock, so that one thread's compile never holds up another's step. */
-static talweg_status add_program(cl_program *out, talweg_device *device, char *source)
+static talweg_status add_program(cl_program *out, talweg_device *device, tw_source source,
+                                 const tw_text *key)
 {
-    struct tw_program *program = calloc(1, sizeof *program);
-    const talweg_status status =
-        program ? build(&program->handle, device, source) : TW_OUT_OF_MEMORY();
+    char *text;
+    TW_TRY(tw_assemble(&text, source));
+    struct tw_program *program = malloc(sizeof *program + key->length + 1);
+    const talweg_status status = program ? build(out, device, text) : TW_OUT_OF_MEMORY();
+    free(text);
     if (status != TALWEG_OK) {
         free(program);
-        free(source);
         return status;
     }
-    program->source = source;
-    mtx_lock(&device->lock);
+    memcpy(program->key, key->data, key->length + 1);
+    program->handle = *out;
+    tw_lock(&device->lock);
     program->next = device->programs;
     device->programs = program;
-    mtx_unlock(&device->lock);
-    *out = program->handle;
+    tw_unlock(&device->lock);
     return TALWEG_OK;
 }
 
-static talweg_status get_program(cl_program *out, talweg_device *device,
-                                 const char *const *fragments)
+static talweg_status get_program(cl_program *out, talweg_device *device, tw_source source)
 {
-    tw_text source;
-    TW_TRY(tw_text_open(&source));
-    for (; *fragments; fragments++)
-        fprintf(source.stream, "%s\n", *fragments);
-    TW_TRY(tw_text_close(&source));
-    *out = find_program(device, source.data);
-    if (!*out)
-        return add_program(out, device, source.data);
-    free(source.data);
-    return TALWEG_OK;
+    tw_text key = {0};
+    tw_print(&key, "%s\n%s\n%s", source.file, source.config ? source.config : "",
+             source.rule ? source.rule : "");
+    TW_TRY(tw_text_finish(&key));
+    *out = find_program(device, key.data);
+    const talweg_status status = *out ? TALWEG_OK : add_program(out, device, source, &key);
+    free(key.data);
+    return status;
 }
 
-talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, const char *const *fragments,
+talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, tw_source source,
                                const char *name, size_t group_size)
 {
     cl_program program;
-    TW_TRY(get_program(&program, device, fragments));
+    TW_TRY(get_program(&program, device, source));
     cl_int code;
     tw_kernel kernel = {clCreateKernel(program, name, &code), group_size};
     TW_TRY(tw_cl_status(code, "clCreateKernel"));
@@ -147,7 +144,6 @@ void tw_programs_free(talweg_device *device)
         struct tw_program *program = device->programs;
         device->programs = program->next;
         clReleaseProgram(program->handle);
-        free(program->source);
         free(program);
     }
 }

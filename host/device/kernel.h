@@ -3,6 +3,7 @@
 #define TW_DEVICE_KERNEL_H
 
 #include "device/device.h"
+#include "device/source.h"
 
 /* Setting arguments is not thread-safe, so each optimizer and solver creates its own. */
 typedef struct {
@@ -17,9 +18,9 @@ typedef struct {
 
 #define TW_ARGUMENT(lvalue) ((tw_argument){sizeof(__typeof__(lvalue)), &(lvalue)})
 
-/* Compiles `fragments`, which end at a NULL, as one program. Denormals may count as 0 in it. The
+/* Denormals may count as 0 in a kernel. The
  * group size is halved until the kernel can run with it, so kernels ask get_local_size. */
-talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, const char *const *fragments,
+talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, tw_source source,
                                const char *name, size_t group_size);
 /* Takes a zeroed kernel too, and leaves it zeroed. */
 void tw_kernel_release(tw_kernel *kernel);

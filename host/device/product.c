@@ -4,7 +4,6 @@
 
 #include "base/number.h"
 #include "product/product.h"
-#include "talweg_kernels.h"
 
 /* For a work-group of `items` by `items`. */
 static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, size_t items)
@@ -12,16 +11,8 @@ static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, si
     char definitions[128];
     snprintf(definitions, sizeof definitions, "#define GPU %d\n#define WIDTH %d\n#define ITEMS %zu",
              gpu, gpu ? 4 : 16, items);
-    const char *const fragments[] = {
-        definitions,
-        tw_source_common_tables,
-        tw_source_common_vector,
-        tw_source_product_product,
-        tw_source_product_tile,
-        gpu ? tw_source_product_gpu : tw_source_product_cpu,
-        NULL,
-    };
-    return tw_kernel_create(out, device, fragments, "multiply", items * items);
+    const tw_source source = {gpu ? "product/gpu.cl" : "product/cpu.cl", definitions};
+    return tw_kernel_create(out, device, source, "multiply", items * items);
 }
 
 talweg_status tw_multiplier_create(tw_multiplier *out, talweg_device *device, tw_profile profile)

@@ -79,12 +79,12 @@ static talweg_status check_count(const talweg_tensor *tensor, unsigned role, siz
                    count);
 }
 
-static talweg_status read_progress(Progress *out, const talweg_tensor *tensor)
+static talweg_status read_progress(tw_progress *out, const talweg_tensor *tensor)
 {
     return tw_read_progress(tensor->bank, tensor->index, 1, out);
 }
 
-static talweg_status write_progress(const talweg_tensor *tensor, const Progress *progress)
+static talweg_status write_progress(const talweg_tensor *tensor, const tw_progress *progress)
 {
     return tw_write_progress(tensor->bank, tensor->index, 1, progress);
 }
@@ -95,11 +95,11 @@ static unsigned precise_param(const talweg_tensor *tensor)
     return tw_has_role(tensor, ROLE_MASTER) ? ROLE_MASTER : ROLE_PARAM;
 }
 
-unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress)
+unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const tw_progress *progress)
 {
-    if (!tw_starts_as_weights(rule_of(tensor), role) || progress->seeded & ROLE_BIT(role))
+    if (!tw_starts_as_weights(rule_of(tensor), role) || progress->initialised & ROLE_BIT(role))
         return role;
-    return progress->seeded & ROLE_BIT(ROLE_ITERATE) ? ROLE_ITERATE : precise_param(tensor);
+    return progress->initialised & ROLE_BIT(ROLE_ITERATE) ? ROLE_ITERATE : precise_param(tensor);
 }
 
 /* Returns the ranks that make the call together, or NULL if this one makes it alone. */
@@ -117,7 +117,7 @@ static talweg_status read_role(tw_team *team, const talweg_tensor *tensor, unsig
         return TW_FAIL(TALWEG_INVALID, "talweg_read: values is NULL");
     TW_TRY(check_reachable(tensor, index));
     TW_TRY(check_count(tensor, index, count));
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), index)) {
         *values = progress.scalars[index - ROLE_SLOT];
@@ -150,9 +150,9 @@ talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles)
 {
     if (!(roles & tensor->roles))
         return TALWEG_OK;
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
-    progress.seeded &= ~(uint64_t)roles;
+    progress.initialised &= ~(uint64_t)roles;
     progress.lead_rate = 0;
     if (roles & ROLE_BIT(ROLE_AVERAGE))
         progress.average_start = progress.steps;
@@ -172,7 +172,7 @@ static talweg_status write_param(tw_team *team, talweg_tensor *tensor, const flo
 static talweg_status write_state(tw_team *team, const talweg_tensor *tensor, unsigned role,
                                  const float *values)
 {
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), role)) {
         progress.scalars[role - ROLE_SLOT] = tw_leads(team) ? *values : 0;
@@ -180,12 +180,12 @@ static talweg_status write_state(tw_team *team, const talweg_tensor *tensor, uns
     } else {
         TW_TRY(tw_spread_values(team, tensor, role, values));
     }
-    progress.seeded |= ROLE_BIT(role);
+    progress.initialised |= ROLE_BIT(role);
     progress.lead_rate = 0;
     return write_progress(tensor, &progress);
 }
 
-/* Narrowing must not turn a finite value into an infinite one, nor q8 the reverse. */
+/* Narrowing must not turn a finite value into an infinite one, nor quantising the reverse. */
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count)
 {
@@ -231,7 +231,7 @@ talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
     TW_REQUIRE(out);
     TW_REQUIRE(tensor);
     TW_TRY(tw_check_allocated(tensor));
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     *out = progress.steps;
     return TALWEG_OK;
@@ -244,7 +244,7 @@ static talweg_status set_steps(tw_team *team, const talweg_tensor *tensor, uint6
     if (steps > INT64_MAX)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": a step count must be below 2^63",
                        tensor->name);
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     progress.steps = steps;
     progress.average_start = 0;
@@ -263,7 +263,7 @@ talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor)
     TW_REQUIRE(out);
     TW_REQUIRE(tensor);
     TW_TRY(tw_check_allocated(tensor));
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     *out = progress.average_start;
     return TALWEG_OK;
@@ -273,7 +273,7 @@ static talweg_status set_average_start(tw_team *team, const talweg_tensor *tenso
 {
     TW_TRY(tw_broadcast(team, &steps, sizeof steps));
     TW_TRY(tw_check_allocated(tensor));
-    Progress progress;
+    tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     if (steps > progress.steps)
         return TW_FAIL(TALWEG_INVALID,

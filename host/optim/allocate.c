@@ -93,7 +93,7 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
     if (status == TALWEG_OK) {
         *out = count_bytes(opt->stages, role) + count_bytes(planned, role);
         if (is_named(role, "tables"))
-            *out += opt->ledger.bytes + tw_buffer_size(opt->group_count * sizeof(Settings));
+            *out += opt->ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
     tw_stage_destroy(planned);
     return status;
@@ -121,7 +121,7 @@ talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles)
 static talweg_status initialise_scalars(const tw_stage *stage)
 {
     const tw_bank *bank = &stage->bank;
-    Progress *progress = calloc(bank->tensor_count, sizeof *progress);
+    tw_progress *progress = calloc(bank->tensor_count, sizeof *progress);
     if (!progress)
         return TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < bank->tensor_count; i++)
@@ -180,10 +180,10 @@ talweg_status tw_attach_stages(talweg_optimizer *opt, tw_stage *stages)
     tw_mark_stale(opt, 0, opt->group_count);
     opt->bindings_unchecked = true;
     const size_t tiles = count_tiles(opt->stages) + count_tiles(stages);
-    TW_TRY(tw_buffer_enlarge(&opt->settings, opt->device, opt->group_count * sizeof(Settings)));
+    TW_TRY(tw_buffer_enlarge(&opt->settings, opt->device, opt->group_count * sizeof(tw_settings)));
     TW_TRY(tw_buffer_enlarge(&opt->partials, opt->device, tiles * sizeof(cl_float4)));
     /* Some drivers allocate at first use, so only now do we know that the memory is there. */
-    TW_TRY(TW_CL(clFinish, opt->device->queue));
+    TW_TRY(tw_finish(opt->device));
     TW_TRY(tw_agree(tw_team_of(opt), TALWEG_OK));
 
     tw_stage **end = &opt->stages;

@@ -71,10 +71,11 @@ talweg_status tw_check_shape_fits(const talweg_rule *rule, const talweg_tensor *
                        "with another rule, such as adamw",
                        tensor->name, tensor->rank, rule->name);
     for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tw_is_sparse(tensor->formats); role++)
-        if (tw_is_q8(tensor->formats[role]) && tw_row_length(tensor) % Q8_BLOCK)
+        if (tw_row_length(tensor) % tw_formats[tensor->formats[role]].block)
             return TW_FAIL(TALWEG_INVALID,
-                           "tensor \"%s\": sparse rows in q8 must be a multiple of %d elements "
-                           "long, not %zu; pad them, or use state_dtype=bf16",
-                           tensor->name, Q8_BLOCK, tw_row_length(tensor));
+                           "tensor \"%s\": sparse rows of quantised state must be a multiple of %u "
+                           "elements long, not %zu; pad them, or use state_dtype=bf16",
+                           tensor->name, tw_formats[tensor->formats[role]].block,
+                           tw_row_length(tensor));
     return TALWEG_OK;
 }

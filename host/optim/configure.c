@@ -28,8 +28,8 @@ static float starting_loss_scale(const tw_spec *globals)
 
 talweg_status tw_reset_loss_scale(talweg_optimizer *opt)
 {
-    const Ledger start = {.loss_scale = starting_loss_scale(tw_globals(opt))};
-    return tw_upload(opt->device, opt->ledger.handle, 0, &start, offsetof(Ledger, skipped));
+    const tw_ledger start = {.loss_scale = starting_loss_scale(tw_globals(opt))};
+    return tw_upload(opt->device, opt->ledger.handle, 0, &start, offsetof(tw_ledger, skipped));
 }
 
 /* Brings the tensors' roles into line with their groups'. */
@@ -238,13 +238,13 @@ talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group, 
 }
 
 /* Given to talweg_add_group, the text must override whatever "default" would hand down. */
-static talweg_status print_spec(FILE *out, const tw_group *group, const tw_group *parent)
+static talweg_status print_spec(tw_text *out, const tw_group *group, const tw_group *parent)
 {
     const tw_spec *spec = &group->spec;
     tw_spec inherited = *spec;
     if (parent)
         TW_TRY(tw_inherit(&inherited, group->rule, parent));
-    fputs(group->rule->name, out);
+    tw_print(out, "%s", group->rule->name);
     const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
     for (size_t i = 0; i < end; i++)
         if (spec->given[i] || spec->values[i] != inherited.values[i])
@@ -258,11 +258,10 @@ talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt, const cha
     TW_REQUIRE(opt);
     size_t index;
     TW_TRY(tw_find_group(&index, opt, group));
-    tw_text text;
-    TW_TRY(tw_text_open(&text));
+    tw_text text = {0};
     const talweg_status status =
-        print_spec(text.stream, &opt->groups[index], index ? &opt->groups[0] : NULL);
-    TW_TRY(tw_text_close(&text));
+        print_spec(&text, &opt->groups[index], index ? &opt->groups[0] : NULL);
+    TW_TRY(tw_text_finish(&text));
     free(opt->spec_text);
     *out = opt->spec_text = text.data;
     return status;

@@ -87,7 +87,7 @@ talweg_status tw_clear_own_gradients(talweg_optimizer *opt, bool all)
 /* The tile of its bank that an element of a share begins, or the one after the tensor's last. */
 static size_t tile_at(const talweg_tensor *tensor, size_t element)
 {
-    const TensorRow *row = &tensor->bank->rows[tensor->index];
+    const tw_tensor_row *row = &tensor->bank->rows[tensor->index];
     return row->first_tile + tw_min(element / tw_tile_size(tensor->bank->profile), row->tile_count);
 }
 
@@ -158,7 +158,7 @@ static talweg_status end_ascent(talweg_optimizer *opt)
 talweg_status tw_exchange_and_update(talweg_optimizer *opt)
 {
     tw_shard *shard = opt->shard;
-    Ledger before;
+    tw_ledger before;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &before, sizeof before));
     if (opt->displacement != IN_PLACE)
         TW_TRY(end_ascent(opt));

@@ -147,13 +147,14 @@ talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps)
                                                : TALWEG_OK;
 }
 
+#define STATE_FORMATS(word, any_sign, nonnegative) {FORMAT_##any_sign, FORMAT_##nonnegative},
+
 static unsigned slot_format(talweg_slot_kind kind, unsigned state_dtype)
 {
+    static const uint8_t formats[][2] = {TW_EACH_STATE_DTYPE(STATE_FORMATS)};
     if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE)
         return FORMAT_F32;
-    if (state_dtype == STATE_Q8)
-        return kind == TALWEG_SIGNED ? FORMAT_Q8 : FORMAT_Q8_NONNEGATIVE;
-    return state_dtype;
+    return formats[state_dtype][kind == TALWEG_NONNEGATIVE];
 }
 
 void tw_group_outfit(const tw_group *group, talweg_tensor *tensor)

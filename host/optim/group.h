@@ -49,8 +49,8 @@ float tw_initial_value(const tw_group *group, unsigned role);
 double tw_lookahead(const tw_spec *spec);
 
 /* The kernels' copy of the options. */
-Settings tw_settings_of(const tw_group *group);
+tw_settings tw_settings_of(const tw_group *group);
 bool tw_asks_for_skipping(const tw_spec *spec);
-Policy tw_policy_of(const tw_spec *spec);
+tw_policy tw_policy_of(const tw_spec *spec);
 
 #endif

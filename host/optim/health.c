@@ -21,9 +21,9 @@ static talweg_status clear_field(talweg_optimizer *opt, size_t field)
     return tw_write_bytes(opt->device, opt->ledger.handle, field, &none, sizeof none);
 }
 
-static talweg_status report_stray_index(talweg_optimizer *opt, const Ledger *ledger)
+static talweg_status report_stray_index(talweg_optimizer *opt, const tw_ledger *ledger)
 {
-    TW_TRY(clear_field(opt, offsetof(Ledger, stray_tensor)));
+    TW_TRY(clear_field(opt, offsetof(tw_ledger, stray_tensor)));
     const talweg_tensor *tensor = opt->tensors[ledger->stray_tensor - 1];
     return TW_FAIL(
         TALWEG_INVALID,
@@ -31,9 +31,9 @@ static talweg_status report_stray_index(talweg_optimizer *opt, const Ledger *led
         tensor->name, tw_row_count(tensor));
 }
 
-static talweg_status report_held(talweg_optimizer *opt, const Ledger *ledger)
+static talweg_status report_held(talweg_optimizer *opt, const tw_ledger *ledger)
 {
-    TW_TRY(clear_field(opt, offsetof(Ledger, held_tensor)));
+    TW_TRY(clear_field(opt, offsetof(tw_ledger, held_tensor)));
     const uint64_t count = tw_held_count(ledger) - opt->held_reported;
     opt->held_reported += count;
     return TW_FAIL(TALWEG_NONFINITE,
@@ -44,7 +44,7 @@ static talweg_status report_held(talweg_optimizer *opt, const Ledger *ledger)
                    name_of(opt, ledger->held_tensor));
 }
 
-static void append_cause_of_skip(const talweg_optimizer *opt, const Ledger *ledger)
+static void append_cause_of_skip(const talweg_optimizer *opt, const tw_ledger *ledger)
 {
     if (ledger->skip_tensor)
         tw_append_error("the gradient of tensor \"%s\" was NaN or infinite",
@@ -53,7 +53,7 @@ static void append_cause_of_skip(const talweg_optimizer *opt, const Ledger *ledg
         tw_append_error("the gradient's norm was above skip_norm");
 }
 
-static talweg_status report_unexpected_skips(talweg_optimizer *opt, const Ledger *ledger)
+static talweg_status report_unexpected_skips(talweg_optimizer *opt, const tw_ledger *ledger)
 {
     const uint32_t count = ledger->unexpected_skips - opt->watch.unexpected_skips;
     opt->watch.unexpected_skips += count;
@@ -64,7 +64,7 @@ static talweg_status report_unexpected_skips(talweg_optimizer *opt, const Ledger
     return TALWEG_NONFINITE;
 }
 
-static talweg_status report_stall(talweg_optimizer *opt, const Ledger *ledger)
+static talweg_status report_stall(talweg_optimizer *opt, const tw_ledger *ledger)
 {
     opt->watch.stalls = ledger->stalls;
     tw_set_error("the run has stopped learning: %d or more steps in a row were skipped, and at the "
@@ -78,7 +78,7 @@ static bool has_run_out(const tw_group *group, uint64_t taken)
 {
     if (!group->has_tensors || !tw_is_on(&group->spec, OPTION_SCHEDULE) || taken < STALL_STEPS)
         return false;
-    return schedule_factor(tw_schedule_of(&group->spec), taken - STALL_STEPS) == 0;
+    return tw_schedule_factor(tw_schedule_of(&group->spec), taken - STALL_STEPS) == 0;
 }
 
 static talweg_status report_spent_schedules(talweg_optimizer *opt, uint64_t taken)
@@ -98,7 +98,7 @@ static talweg_status report_spent_schedules(talweg_optimizer *opt, uint64_t take
                    spent->name, STALL_STEPS);
 }
 
-static bool has_news(const talweg_optimizer *opt, const Ledger *ledger)
+static bool has_news(const talweg_optimizer *opt, const tw_ledger *ledger)
 {
     return ledger->stray_tensor || ledger->held_tensor || ledger->stalls != opt->watch.stalls ||
            ledger->unexpected_skips != opt->watch.unexpected_skips;
@@ -106,9 +106,7 @@ static bool has_news(const talweg_optimizer *opt, const Ledger *ledger)
 
 static void drop_request(tw_watch *watch)
 {
-    if (watch->arrival)
-        clReleaseEvent(watch->arrival);
-    watch->arrival = NULL;
+    tw_drop_event(&watch->arrival);
     watch->steps = 0;
 }
 
@@ -116,7 +114,7 @@ talweg_status talweg_wait(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
     drop_request(&opt->watch);
-    Ledger ledger;
+    tw_ledger ledger;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
     if (ledger.stray_tensor)
         return report_stray_index(opt, &ledger);
@@ -137,18 +135,18 @@ talweg_status tw_watch_step(talweg_optimizer *opt)
     if (++watch->steps < WATCH_STEPS)
         return TALWEG_OK;
     if (watch->arrival) {
-        TW_TRY(TW_CL(clWaitForEvents, 1, &watch->arrival));
+        TW_TRY(tw_await(watch->arrival));
         if (has_news(opt, &watch->ledger))
             return talweg_wait(opt);
         TW_TRY(report_spent_schedules(opt, watch->attempts - watch->ledger.skipped));
     }
     drop_request(watch);
     watch->attempts = opt->attempts;
-    return TW_CL(clEnqueueReadBuffer, opt->device->queue, opt->ledger.handle, CL_FALSE, 0,
-                 sizeof watch->ledger, &watch->ledger, 0, NULL, &watch->arrival);
+    return tw_enqueue_read(opt->device, opt->ledger.handle, 0, &watch->ledger, sizeof watch->ledger,
+                           &watch->arrival);
 }
 
-talweg_status tw_resume_run(talweg_optimizer *opt, const Ledger *ledger, uint64_t attempts)
+talweg_status tw_resume_run(talweg_optimizer *opt, const tw_ledger *ledger, uint64_t attempts)
 {
     TW_TRY(tw_write_bytes(opt->device, opt->ledger.handle, 0, ledger, sizeof *ledger));
     drop_request(&opt->watch);

@@ -36,7 +36,7 @@ static talweg_status adopt_run(talweg_optimizer *opt)
 {
     uint64_t run[] = {opt->attempts, opt->held_reported, opt->last_step_measured};
     TW_TRY(tw_broadcast(tw_team_of(opt), run, sizeof run));
-    TW_TRY(tw_adopt_ledger(opt, sizeof(Ledger)));
+    TW_TRY(tw_adopt_ledger(opt, sizeof(tw_ledger)));
     opt->attempts = run[0];
     opt->held_reported = run[1];
     opt->last_step_measured = run[2];

@@ -206,13 +206,10 @@ static talweg_status wrap(piece *part)
                        part->tensor->name, tw_format_bytes(part->bytes).text, device->info.name,
                        tw_format_bytes(device->info.max_allocation).text);
     const cl_mem_flags source = needs_copy(part) ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR;
-    cl_int code;
-    part->view.buffer =
-        clCreateBuffer(device->context, CL_MEM_READ_WRITE | source, part->bytes, part->data, &code);
-    TW_TRY(tw_cl_status(code, "clCreateBuffer"));
+    TW_TRY(tw_create_memory(&part->view.buffer, device, source, part->bytes, part->data));
     if (is_row_list(part))
         return TALWEG_OK;
-    TW_TRY(TW_CL(clRetainMemObject, part->view.buffer));
+    TW_TRY(tw_retain_memory(part->view.buffer));
     rebind(part->tensor, part->role, (tw_binding){part->view, {part->view.buffer, 0, part->bytes}});
     return TALWEG_OK;
 }
@@ -221,16 +218,16 @@ typedef talweg_status copier(const piece *part, size_t first, size_t bytes);
 
 static talweg_status upload(const piece *part, size_t first, size_t bytes)
 {
-    return TW_CL(clEnqueueWriteBuffer, part->tensor->owner->device->queue, part->view.buffer,
-                 CL_FALSE, part->view.offset * element_size(part) + first, bytes,
-                 (char *)part->data + first, 0, NULL, NULL);
+    return tw_enqueue_write(part->tensor->owner->device, part->view.buffer,
+                            part->view.offset * element_size(part) + first,
+                            (char *)part->data + first, bytes, NULL);
 }
 
 static talweg_status download(const piece *part, size_t first, size_t bytes)
 {
-    return TW_CL(clEnqueueReadBuffer, part->tensor->owner->device->queue, part->view.buffer,
-                 CL_FALSE, part->view.offset * element_size(part) + first, bytes,
-                 (char *)part->data + first, 0, NULL, NULL);
+    return tw_enqueue_read(part->tensor->owner->device, part->view.buffer,
+                           part->view.offset * element_size(part) + first,
+                           (char *)part->data + first, bytes, NULL);
 }
 
 static talweg_status copy_piece(const piece *part, copier *copy)
@@ -259,7 +256,7 @@ static void set_on_loan(talweg_tensor *tensor, bool on_loan)
 static talweg_status copy_in(piece *part)
 {
     const talweg_view view = tw_view(part->tensor, part->role);
-    TW_TRY(TW_CL(clRetainMemObject, view.buffer));
+    TW_TRY(tw_retain_memory(view.buffer));
     part->view = view;
     if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, true);
@@ -307,13 +304,13 @@ static void take_back(const piece *part)
         rebind(part->tensor, part->role, (tw_binding){0});
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
-    clReleaseMemObject(part->view.buffer);
+    tw_release_memory(part->view.buffer);
 }
 
 /* The device may use the memory until its queue is finished. */
 static talweg_status close_loan(talweg_loan *loan)
 {
-    const talweg_status status = TW_CL(clFinish, loan->opt->device->queue);
+    const talweg_status status = tw_finish(loan->opt->device);
     for (size_t i = 0; i < loan->count; i++)
         take_back(&loan->pieces[i]);
     free(loan);

@@ -1,6 +1,5 @@
 /* The global gradient norm: a pass over each bank, then one work-group that decides. */
 #include "optim/sharded.h"
-#include "talweg_kernels.h"
 
 bool tw_measures_norm(const talweg_optimizer *opt)
 {
@@ -16,23 +15,14 @@ static talweg_status compile_verdict(talweg_optimizer *opt, tw_kernel *kernel, c
     snprintf(definitions, sizeof definitions,
              "#define GPU %d\n#define WIDTH 4\n#define GROUP_SIZE %u", opt->profile.gpu,
              opt->profile.group_size);
-    const char *const fragments[] = {
-        definitions,
-        tw_source_common_tables,
-        tw_source_common_vector,
-        tw_source_common_reduce,
-        tw_source_step_schedule,
-        tw_source_step_settings,
-        tw_source_step_decide,
-        NULL,
-    };
-    return tw_kernel_create(kernel, opt->device, fragments, name, opt->profile.group_size);
+    return tw_kernel_create(kernel, opt->device, (tw_source){"step/decide.cl", definitions}, name,
+                            opt->profile.group_size);
 }
 
 talweg_status tw_compile_norm(talweg_optimizer *opt, tw_stage *stage)
 {
     TW_TRY(tw_stage_compile(stage, PASS_MEASURE));
-    return compile_verdict(opt, &opt->decide, "decide");
+    return compile_verdict(opt, &opt->decide, "tw_decide");
 }
 
 static talweg_status measure(talweg_optimizer *opt, tw_kernel *verdict, const char *name,
@@ -47,16 +37,16 @@ static talweg_status measure(talweg_optimizer *opt, tw_kernel *verdict, const ch
                                      TW_ARGUMENT(opt->ledger.handle), last};
     TW_TRY(tw_kernel_launch(opt->device, verdict, 1, arguments, TW_COUNT(arguments)));
     /* Devices of two kinds could round their way to different verdicts. */
-    return opt->shard ? tw_adopt_ledger(opt, offsetof(Ledger, held_tensor)) : TALWEG_OK;
+    return opt->shard ? tw_adopt_ledger(opt, offsetof(tw_ledger, held_tensor)) : TALWEG_OK;
 }
 
 talweg_status tw_decide_step(talweg_optimizer *opt)
 {
-    const Policy policy = tw_policy_of(tw_globals(opt));
-    return measure(opt, &opt->decide, "decide", TW_ARGUMENT(policy));
+    const tw_policy policy = tw_policy_of(tw_globals(opt));
+    return measure(opt, &opt->decide, "tw_decide", TW_ARGUMENT(policy));
 }
 
 talweg_status tw_aim_ascent(talweg_optimizer *opt, float radius)
 {
-    return measure(opt, &opt->aim, "aim", TW_ARGUMENT(radius));
+    return measure(opt, &opt->aim, "tw_aim", TW_ARGUMENT(radius));
 }

@@ -47,7 +47,7 @@ static talweg_status set_up(talweg_optimizer *opt, const char *spec)
     tw_group group;
     TW_TRY(tw_group_init(&group, rule, NULL, options));
     TW_TRY(append_group(opt, group, "default"));
-    TW_TRY(tw_buffer_create(&opt->ledger, opt->device, sizeof(Ledger)));
+    TW_TRY(tw_buffer_create(&opt->ledger, opt->device, sizeof(tw_ledger)));
     return tw_reset_loss_scale(opt);
 }
 
@@ -84,9 +84,8 @@ talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
     tw_leave(opt);
     const talweg_status report = opt->attempts > 0 ? talweg_wait(opt) : TALWEG_OK;
     /* Queued work may still write the snapshot, or memory that the caller is about to free. */
-    clFinish(opt->device->queue);
-    if (opt->snapshot.arrival)
-        clReleaseEvent(opt->snapshot.arrival);
+    tw_finish(opt->device);
+    tw_drop_event(&opt->snapshot.arrival);
     tw_kernel_release(&opt->decide);
     tw_kernel_release(&opt->aim);
     tw_stage_destroy(opt->stages);

@@ -14,12 +14,12 @@ typedef enum {
 
 typedef struct {
     double lr;
-    Schedule schedule;
+    tw_schedule schedule;
 } tw_rate;
 
 typedef struct {
     cl_event arrival; /* NULL unless one was requested */
-    Ledger ledger;
+    tw_ledger ledger;
     uint64_t attempts;
     bool measured;
     tw_rate *rates; /* of each group, which may be set again before the snapshot is read */
@@ -31,7 +31,7 @@ typedef struct {
     uint32_t stalls, unexpected_skips;
     unsigned steps;   /* since the last look */
     cl_event arrival; /* of `ledger`; NULL unless it was requested */
-    Ledger ledger;
+    tw_ledger ledger;
     uint64_t attempts;
 } tw_watch;
 
@@ -78,7 +78,7 @@ static inline const tw_group *tw_group_of(const talweg_tensor *tensor)
     return &tensor->owner->groups[tensor->group];
 }
 
-static inline uint64_t tw_held_count(const Ledger *ledger)
+static inline uint64_t tw_held_count(const tw_ledger *ledger)
 {
     return (uint64_t)ledger->held_high << 32 | ledger->held_low;
 }
@@ -130,7 +130,7 @@ void tw_set_resting(talweg_tensor *tensor, bool frozen, bool sits_out);
 /* Call after each step. Its status is a report, as talweg_wait's is. */
 talweg_status tw_watch_step(talweg_optimizer *opt);
 /* Replaces the ledger and the count of steps, with nothing left to report. */
-talweg_status tw_resume_run(talweg_optimizer *opt, const Ledger *ledger, uint64_t attempts);
+talweg_status tw_resume_run(talweg_optimizer *opt, const tw_ledger *ledger, uint64_t attempts);
 
 /* displace.c */
 
@@ -168,6 +168,6 @@ talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles);
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count);
 /* Where a role's values are: in the role itself, or in the weights that it still reads as. */
-unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const Progress *progress);
+unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const tw_progress *progress);
 
 #endif

@@ -1,13 +1,35 @@
 #include "optim/options.h"
 
-#include <math.h>
+#include "formats/table.h"
 
 _Static_assert(OPTION_COUNT + TALWEG_MAX_RULE_OPTIONS <= TW_MAX_OPTIONS, "a spec must hold them");
+
+#define WORD(word, any_sign, nonnegative) " " #word
 
 /* Doubles count exactly up to 2^53. */
 #define STEPS "[0, 9e15]"
 
 /* clang-format off */
+#define SCHEDULE_DETAILS(prefix) \
+    [OPTION_END_FACTOR] = {prefix "end_factor", TALWEG_NUMBER, 0, "[0, 1]", \
+        "The share of the rate that linear, cosine and wsd end at"}, \
+    [OPTION_GAMMA] = {prefix "gamma", TALWEG_NUMBER, 0.1, "(0, 1]", \
+        "What step and exponential multiply the rate by"}, \
+    [OPTION_STEP_SIZE] = {prefix "step_size", TALWEG_INTEGER, 0, STEPS, \
+        "The steps between two drops of the step schedule"}, \
+    [OPTION_RESTART_STEPS] = {prefix "restart_steps", TALWEG_INTEGER, 0, STEPS, \
+        "The cosine starts again after these steps"}, \
+    [OPTION_RESTART_GROWTH] = {prefix "restart_growth", TALWEG_INTEGER, 1, "[1, 1000]", \
+        "Each cosine is this many times as long as the last"}, \
+    [OPTION_DECAY_STEPS] = {prefix "decay_steps", TALWEG_INTEGER, 0, STEPS, \
+        "The length of the final decay of wsd; 0 is a tenth of the steps after warm-up"}, \
+    [OPTION_PCT_START] = {prefix "pct_start", TALWEG_NUMBER, 0.3, "[0, 1]", \
+        "The share of one_cycle in which the rate rises"}, \
+    [OPTION_DIV_FACTOR] = {prefix "div_factor", TALWEG_NUMBER, 25, "[1, inf)", \
+        "one_cycle starts at lr over this"}, \
+    [OPTION_FINAL_DIV_FACTOR] = {prefix "final_div_factor", TALWEG_NUMBER, 1e4, "[1, inf)", \
+        "one_cycle ends at its first rate over this"}
+
 const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_LR] = {"lr", TALWEG_NUMBER, 1e-3, "[0, inf)", "The learning rate"},
     [OPTION_WEIGHT_DECAY] = {"weight_decay", TALWEG_NUMBER, 0, "[0, inf)",
@@ -40,31 +62,14 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
         "The rate rises linearly over these steps"},
     [OPTION_TOTAL_STEPS] = {"total_steps", TALWEG_INTEGER, 0, STEPS,
         "Where the schedule ends, warm-up included"},
-    [OPTION_END_FACTOR] = {"end_factor", TALWEG_NUMBER, 0, "[0, 1]",
-        "The share of the rate that linear, cosine and wsd end at"},
-    [OPTION_GAMMA] = {"gamma", TALWEG_NUMBER, 0.1, "(0, 1]",
-        "What step and exponential multiply the rate by"},
-    [OPTION_STEP_SIZE] = {"step_size", TALWEG_INTEGER, 0, STEPS,
-        "The steps between two drops of the step schedule"},
-    [OPTION_RESTART_STEPS] = {"restart_steps", TALWEG_INTEGER, 0, STEPS,
-        "The cosine starts again after these steps"},
-    [OPTION_RESTART_GROWTH] = {"restart_growth", TALWEG_INTEGER, 1, "[1, 1000]",
-        "Each cosine is this many times as long as the last"},
-    [OPTION_DECAY_STEPS] = {"decay_steps", TALWEG_INTEGER, 0, STEPS,
-        "The length of the final decay of wsd; 0 is a tenth of the steps after warm-up"},
-    [OPTION_PCT_START] = {"pct_start", TALWEG_NUMBER, 0.3, "[0, 1]",
-        "The share of one_cycle in which the rate rises"},
-    [OPTION_DIV_FACTOR] = {"div_factor", TALWEG_NUMBER, 25, "[1, inf)",
-        "one_cycle starts at lr over this"},
-    [OPTION_FINAL_DIV_FACTOR] = {"final_div_factor", TALWEG_NUMBER, 1e4, "[1, inf)",
-        "one_cycle ends at its first rate over this"},
+    SCHEDULE_DETAILS(""),
 
     [OPTION_PARAM_DTYPE] = {"param_dtype", TALWEG_CHOICE, 0, NULL, "How parameters are stored",
         "f32 bf16 f16"},
     [OPTION_GRAD_DTYPE] = {"grad_dtype", TALWEG_CHOICE, 0, NULL, "How gradients are stored",
         "f32 bf16 f16"},
     [OPTION_STATE_DTYPE] = {"state_dtype", TALWEG_CHOICE, 0, NULL, "How the rule's state is stored",
-        "f32 bf16 q8"},
+        &(TW_EACH_STATE_DTYPE(WORD))[1]},
     [OPTION_MASTER] = {"master", TALWEG_CHOICE, 0, NULL,
         "Whether 16-bit parameters keep full precision beside them, or round at random",
         "split none"},
@@ -93,6 +98,16 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_SEED] = {"seed", TALWEG_INTEGER, 0, "[0, 4294967295]", "For stochastic rounding"},
 };
 /* clang-format on */
+
+void tw_add_common_options(tw_spec *spec, const talweg_option *own)
+{
+    static const talweg_option renamed[] = {SCHEDULE_DETAILS("schedule_")};
+    tw_spec_add(spec, tw_common_options);
+    for (; own && own->name; own++)
+        for (unsigned option = FIRST_SCHEDULE_DETAIL; option < FIRST_STORAGE_OPTION; option++)
+            if (strcmp(own->name, tw_common_options[option].name) == 0)
+                spec->options[tw_common_index(spec, option)] = &renamed[option];
+}
 
 bool talweg_option_is_global(const char *key)
 {

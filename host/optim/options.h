@@ -66,11 +66,14 @@ enum {
     LOOKAHEAD_MOMENTUM = -1,
     LOSS_SCALE_OFF = -1,
     LOSS_SCALE_DYNAMIC = -2,
-    STATE_Q8 = 2,
     MASTER_NONE = 1
 };
 
 extern const talweg_option tw_common_options[OPTION_COUNT + 1];
+
+/* Where one of the rule's `own` options has the name of a schedule's detail, such as gamma, that
+ * detail is called schedule_gamma. */
+void tw_add_common_options(tw_spec *spec, const talweg_option *own);
 
 static inline size_t tw_own_option_count(const tw_spec *spec)
 {

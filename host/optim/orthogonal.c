@@ -123,7 +123,7 @@ static float option(const tw_spec *spec, const char *name)
     return (float)spec->values[tw_spec_index(spec, name)];
 }
 
-static bool has_work(const TensorRow *row)
+static bool has_work(const tw_tensor_row *row)
 {
     return row->count > 0 && !row->rests;
 }
@@ -131,7 +131,7 @@ static bool has_work(const TensorRow *row)
 /* The number of tensors from `first` that go into one batch. */
 static size_t batch_size(const tw_bank *bank, size_t first)
 {
-    const TensorRow *rows = &bank->rows[first];
+    const tw_tensor_row *rows = &bank->rows[first];
     const size_t side = tw_min(rows->row_count, rows->row_length);
     const size_t fitting = tw_min(BATCH_ELEMENTS / bank->tensors[first]->scratch_size,
                                   BATCH_GRAM_ELEMENTS / (side * side));
@@ -147,7 +147,7 @@ static talweg_status orthogonalise_batch(const tw_stage *stage, const tw_group *
                                          size_t first, size_t count)
 {
     const tw_bank *bank = &stage->bank;
-    const TensorRow *row = &bank->rows[first];
+    const tw_tensor_row *row = &bank->rows[first];
     const tw_spec *spec = &groups[row->group].spec;
     const matrix_batch batch = {stage, count, option(spec, "ns_a"), option(spec, "ns_b"),
                                 option(spec, "ns_c")};

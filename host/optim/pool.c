@@ -9,7 +9,7 @@ enum {
 /* Only the rank that holds a share knows that it is not finite. */
 static talweg_status pool_suspects(talweg_optimizer *opt)
 {
-    const size_t field = offsetof(Ledger, suspect_tensor);
+    const size_t field = offsetof(tw_ledger, suspect_tensor);
     uint32_t suspect;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, field, &suspect, sizeof suspect));
     uint64_t pooled = suspect;
@@ -39,15 +39,15 @@ talweg_status tw_pool_partials(talweg_optimizer *opt)
 
 talweg_status tw_adopt_ledger(talweg_optimizer *opt, size_t end)
 {
-    Ledger ledger;
+    tw_ledger ledger;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, end));
     TW_TRY(tw_broadcast(tw_team_of(opt), &ledger, end));
     return tw_write_bytes(opt->device, opt->ledger.handle, 0, &ledger, end);
 }
 
-talweg_status tw_pool_held(talweg_optimizer *opt, const Ledger *before)
+talweg_status tw_pool_held(talweg_optimizer *opt, const tw_ledger *before)
 {
-    Ledger ledger;
+    tw_ledger ledger;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
     double held = (double)(tw_held_count(&ledger) - tw_held_count(before));
     uint64_t tensor = held > 0 ? ledger.held_tensor : 0;

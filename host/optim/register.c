@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "optim/optimizer.h"
-#include "optim/own_names.h"
+#include "optim/rule_source.h"
 
 enum {
     MAX_IDENTIFIER = 31
@@ -27,12 +27,12 @@ static talweg_status check_field(const char *rule, const char *kind, const char 
     static const char keywords[] =
         " auto bool break case char const constant continue default do double else enum extern "
         "false float for generic global goto half if inline int kernel local long private register "
-        "restrict return short signed sizeof static struct supplied switch true typedef union "
-        "unsigned unused void volatile while ";
+        "restrict return short signed sizeof static struct switch true typedef union "
+        "unsigned void volatile while ";
     TW_TRY(check_identifier(rule, kind, name));
     char spaced[MAX_IDENTIFIER + 3];
     snprintf(spaced, sizeof spaced, " %s ", name);
-    if (!strstr(keywords, spaced))
+    if (!strstr(keywords, spaced) && strncmp(name, "tw_", 3) != 0)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID, "%s: the %s name \"%s\" is reserved in kernels; choose another",
                    rule, kind, name);
@@ -80,7 +80,7 @@ static talweg_status check_option(const talweg_rule *rule, const tw_spec *earlie
 static talweg_status check_options(const talweg_rule *rule)
 {
     tw_spec earlier = {0};
-    tw_spec_add(&earlier, tw_common_options);
+    tw_add_common_options(&earlier, rule->options);
     for (const talweg_option *option = rule->options; option && option->name; option++) {
         TW_TRY(check_option(rule, &earlier, option));
         earlier.options[earlier.count++] = option;
@@ -118,7 +118,8 @@ static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, un
 
 static talweg_status check_driver(const talweg_rule *rule)
 {
-    const bool surveys = strstr(rule->source, "rule_survey") && strstr(rule->source, "rule_adapt");
+    const bool surveys =
+        tw_mentions(rule->source, "rule_survey") && tw_mentions(rule->source, "rule_adapt");
     if (rule->driver == (surveys ? TALWEG_TENSOR_NORMS : TALWEG_ELEMENTWISE))
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
@@ -132,7 +133,7 @@ static talweg_status check_rule(const talweg_rule *rule)
     TW_TRY(check_identifier("talweg_register_rule", "rule", rule->name));
     if (tw_rule_named(NULL, tw_word_of(rule->name)))
         return TW_FAIL(TALWEG_INVALID, "%s is a built-in rule; choose another name", rule->name);
-    if (!strstr(rule->source, "rule_update"))
+    if (!tw_mentions(rule->source, "rule_update"))
         return TW_FAIL(
             TALWEG_INVALID,
             "%s: the source must define vec rule_update(vec w, vec g, State *s, Options o)",
@@ -226,14 +227,14 @@ static talweg_status keep_rule(talweg_device *device, const talweg_rule *rule)
     tw_registered_rule *copy = copy_rule(rule);
     if (!copy)
         return TW_OUT_OF_MEMORY();
-    mtx_lock(&device->lock);
+    tw_lock(&device->lock);
     for (tw_keepsake *kept = device->rules; kept; kept = kept->next) {
         tw_registered_rule *earlier = (tw_registered_rule *)kept;
         earlier->replaced |= strcmp(earlier->rule.name, rule->name) == 0;
     }
     copy->keepsake.next = device->rules;
     device->rules = &copy->keepsake;
-    mtx_unlock(&device->lock);
+    tw_unlock(&device->lock);
     return TALWEG_OK;
 }
 
@@ -243,15 +244,7 @@ talweg_status talweg_register_rule(talweg_device *device, const talweg_rule *rul
     TW_REQUIRE(rule);
     TW_REQUIRE(rule->name);
     TW_REQUIRE(rule->source);
-    char *source;
-    TW_TRY(tw_isolate_own_names(&source, rule->source));
-    talweg_rule isolated = *rule;
-    isolated.source = source;
-    talweg_status status = check_rule(&isolated);
-    if (status == TALWEG_OK)
-        status = try_compiling(device, &isolated);
-    if (status == TALWEG_OK)
-        status = keep_rule(device, &isolated);
-    free(source);
-    return status;
+    TW_TRY(check_rule(rule));
+    TW_TRY(try_compiling(device, rule));
+    return keep_rule(device, rule);
 }

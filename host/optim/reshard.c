@@ -29,7 +29,7 @@ static talweg_status take_state(tw_team *team, const talweg_tensor *tensor,
     for (unsigned role = BINDABLE_ROLES; role < ROLE_COUNT; role++)
         if (tw_has_role(tensor, role))
             TW_TRY(tw_spread_codes(team, tensor, role, old));
-    Progress progress;
+    tw_progress progress;
     TW_TRY(tw_read_progress(old->bank, old->index, 1, &progress));
     TW_TRY(tw_broadcast(team, &progress, sizeof progress));
     return tw_write_progress(tensor->bank, tensor->index, 1, &progress);

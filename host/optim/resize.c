@@ -127,7 +127,7 @@ static talweg_status fill_new_stages(const move *job, tw_stage **stages)
     TW_TRY(tw_build_stages(opt, *stages));
     for (size_t i = 0; i < job->count; i++) {
         const talweg_tensor *tensor = job->tensors[i], *old = &job->old[i];
-        Progress progress;
+        tw_progress progress;
         TW_TRY(tw_gather_rows(tensor, old, &job->fresh[i], job->rows.handle));
         TW_TRY(tw_read_progress(old->bank, old->index, 1, &progress));
         TW_TRY(tw_write_progress(tensor->bank, tensor->index, 1, &progress));

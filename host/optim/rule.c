@@ -13,11 +13,11 @@ const talweg_rule *talweg_rule_at(talweg_device *device, size_t index)
             return rule;
     if (!device)
         return NULL;
-    mtx_lock(&device->lock);
+    tw_lock(&device->lock);
     const tw_keepsake *kept = device->rules;
     while (kept && (((const tw_registered_rule *)kept)->replaced || index-- > 0))
         kept = kept->next;
-    mtx_unlock(&device->lock);
+    tw_unlock(&device->lock);
     return kept ? &((const tw_registered_rule *)kept)->rule : NULL;
 }
 
@@ -59,7 +59,7 @@ talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule)
     TW_TRY(tw_check_option_count(rule));
     *out = (tw_spec){.owner = rule->name};
     tw_spec_add(out, rule->options);
-    tw_spec_add(out, tw_common_options);
+    tw_add_common_options(out, rule->options);
     TW_TRY(tw_spec_parse(out, rule->defaults ? rule->defaults : ""));
     memset(out->given, 0, sizeof out->given);
     return TALWEG_OK;

@@ -36,7 +36,7 @@ static talweg_status drop_ignored_options(tw_spec *spec, const tw_spec *before)
     for (unsigned option = FIRST_SCHEDULE_DETAIL; option < FIRST_STORAGE_OPTION; option++) {
         if (schedules[kind_of(spec)].takes >> option & 1)
             continue;
-        const talweg_option *ignored = &tw_common_options[option];
+        const talweg_option *ignored = spec->options[tw_common_index(spec, option)];
         const double value = tw_option(spec, option);
         if (value != tw_option(before, option) && value != ignored->initial)
             return TW_FAIL(TALWEG_INVALID, "%s: %s has no effect with schedule=%s", spec->owner,
@@ -57,7 +57,7 @@ static talweg_status check_needs(const tw_spec *spec)
                            tw_option(spec, option) != tw_common_options[option].initial;
         if (given && tw_is_on(spec, option))
             return TALWEG_OK;
-        missing = missing ? missing : tw_common_options[option].name;
+        missing = missing ? missing : spec->options[tw_common_index(spec, option)]->name;
     }
     return missing ? TW_FAIL(TALWEG_INVALID, "%s: schedule=%s needs %s", spec->owner,
                              name_of(spec).text, missing)
@@ -85,7 +85,7 @@ static uint64_t period_of(const tw_spec *spec, uint64_t span)
     return kind == SCHEDULE_WSD && period == 0 ? tw_divide_up(span, 10) : period;
 }
 
-Schedule tw_schedule_of(const tw_spec *spec)
+tw_schedule tw_schedule_of(const tw_spec *spec)
 {
     const uint64_t warmup = (uint64_t)tw_option(spec, OPTION_WARMUP_STEPS);
     const uint64_t total = (uint64_t)tw_option(spec, OPTION_TOTAL_STEPS);
@@ -94,7 +94,7 @@ Schedule tw_schedule_of(const tw_spec *spec)
     const double end = kind_of(spec) == SCHEDULE_ONE_CYCLE
                            ? start / tw_option(spec, OPTION_FINAL_DIV_FACTOR)
                            : tw_option(spec, OPTION_END_FACTOR);
-    return (Schedule){
+    return (tw_schedule){
         .kind = kind_of(spec),
         .warmup = warmup,
         .span = span,

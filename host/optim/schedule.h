@@ -9,6 +9,6 @@
  * that it ignores and that were there `before` are dropped. */
 talweg_status tw_schedule_settle(tw_spec *spec, const tw_spec *before);
 
-Schedule tw_schedule_of(const tw_spec *spec);
+tw_schedule tw_schedule_of(const tw_spec *spec);
 
 #endif

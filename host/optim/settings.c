@@ -20,7 +20,7 @@ static uint32_t average_of(const tw_spec *spec)
 }
 
 /* Moves the bounds inward to values of the parameters' format, so that rounding stays inside. */
-static void tighten_bounds(Settings *settings, unsigned format)
+static void tighten_bounds(tw_settings *settings, unsigned format)
 {
     const float lower = tw_round_toward(format, settings->lower_bound, INFINITY);
     const float upper = tw_round_toward(format, settings->upper_bound, -INFINITY);
@@ -30,11 +30,11 @@ static void tighten_bounds(Settings *settings, unsigned format)
     }
 }
 
-Settings tw_settings_of(const tw_group *group)
+tw_settings tw_settings_of(const tw_group *group)
 {
     const tw_spec *spec = &group->spec;
     const double ema = fmax(tw_option(spec, OPTION_EMA), 0);
-    Settings settings = {
+    tw_settings settings = {
         .schedule = tw_schedule_of(spec),
         .mean_start = tw_max((uint64_t)tw_option(spec, OPTION_MEAN_START), 1),
         .lr = as_float(spec, OPTION_LR),
@@ -69,10 +69,10 @@ bool tw_asks_for_skipping(const tw_spec *spec)
            tw_option(spec, OPTION_LOSS_SCALE) != LOSS_SCALE_OFF;
 }
 
-Policy tw_policy_of(const tw_spec *spec)
+tw_policy tw_policy_of(const tw_spec *spec)
 {
     const bool dynamic = tw_option(spec, OPTION_LOSS_SCALE) == LOSS_SCALE_DYNAMIC;
-    return (Policy){
+    return (tw_policy){
         .clip_norm = as_float(spec, OPTION_CLIP_NORM),
         .skip_norm = as_float(spec, OPTION_SKIP_NORM),
         .micro_batches = as_float(spec, OPTION_MICRO_BATCHES),

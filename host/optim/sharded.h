@@ -72,6 +72,6 @@ talweg_status tw_pool_partials(talweg_optimizer *opt);
 /* Rank 0's ledger, up to the byte `end`. */
 talweg_status tw_adopt_ledger(talweg_optimizer *opt, size_t end);
 /* Makes the ledger count what any rank has held back since `before`. */
-talweg_status tw_pool_held(talweg_optimizer *opt, const Ledger *before);
+talweg_status tw_pool_held(talweg_optimizer *opt, const tw_ledger *before);
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "optim/orthogonal.h"
-#include "talweg_kernels.h"
+#include "optim/rule_source.h"
 
 enum {
     /* A pass that sees few roles is one program for many rules. */
@@ -19,30 +19,27 @@ static const struct {
     const char *dense_source, *sparse_source; /* NULL where the pass has no work */
     uint32_t roles;                           /* those that see all of them run the rule */
 } passes[PASS_COUNT] = {
-    [PASS_SORT] = {"sort_entries", NULL, tw_source_step_sparse_gradient, GRADIENT_ROLES},
+    [PASS_SORT] = {"tw_sort_entries", NULL, "step/sparse_gradient.cl", GRADIENT_ROLES},
     /* A rule's passes are one program. */
-    [PASS_SUM_FACTORS] = {"sum_factors", tw_source_step_update, NULL, ALL_ROLES},
-    [PASS_FINISH_FACTORS] = {"finish_factors", tw_source_step_update, NULL, ALL_ROLES},
-    [PASS_SURVEY] = {"survey", tw_source_step_update, NULL, ALL_ROLES},
-    [PASS_TALLY] = {"tally", tw_source_step_update, NULL, ALL_ROLES},
-    [PASS_NORMALISE] = {"normalise", tw_source_step_update, NULL, ALL_ROLES},
-    [PASS_UPDATE] = {"update_bank", tw_source_step_update, tw_source_step_sparse_update, ALL_ROLES},
-    [PASS_MEASURE] = {"measure", tw_source_step_gradient, tw_source_step_sparse_gradient,
-                      GRADIENT_ROLES},
-    [PASS_ZERO_GRAD] = {"zero_grad", tw_source_step_gradient, tw_source_step_sparse_gradient,
+    [PASS_SUM_FACTORS] = {"tw_sum_factors", "step/update.cl", NULL, ALL_ROLES},
+    [PASS_FINISH_FACTORS] = {"tw_finish_factors", "step/update.cl", NULL, ALL_ROLES},
+    [PASS_SURVEY] = {"tw_sum_tensor_squares", "step/update.cl", NULL, ALL_ROLES},
+    [PASS_TALLY] = {"tw_reduce_tensor_norms", "step/update.cl", NULL, ALL_ROLES},
+    [PASS_NORMALISE] = {"tw_normalise", "step/update.cl", NULL, ALL_ROLES},
+    [PASS_UPDATE] = {"tw_update_bank", "step/update.cl", "step/sparse_update.cl", ALL_ROLES},
+    [PASS_MEASURE] = {"tw_measure", "step/gradient.cl", "step/sparse_gradient.cl", GRADIENT_ROLES},
+    [PASS_ZERO_GRAD] = {"tw_zero_grad", "step/gradient.cl", "step/sparse_gradient.cl",
                         GRADIENT_ROLES},
-    [PASS_SWAP_IN] = {"swap_in", tw_source_step_displace, NULL, COMMON_ROLES},
-    [PASS_FIND_REWRITTEN] = {"find_rewritten", tw_source_step_displace, NULL, COMMON_ROLES},
-    [PASS_ASCEND] = {"ascend", tw_source_step_displace, NULL, COMMON_ROLES},
-    [PASS_RESTORE] = {"restore", tw_source_step_displace, NULL, COMMON_ROLES},
+    [PASS_SWAP_IN] = {"tw_swap_in", "step/swap.cl", NULL, COMMON_ROLES},
+    [PASS_FIND_REWRITTEN] = {"tw_find_rewritten", "step/swap.cl", NULL, COMMON_ROLES},
+    [PASS_ASCEND] = {"tw_ascend", "step/swap.cl", NULL, COMMON_ROLES},
+    [PASS_RESTORE] = {"tw_restore", "step/swap.cl", NULL, COMMON_ROLES},
 };
 
 static const char *const driver_sources[] = {
-    [TALWEG_ELEMENTWISE] = "",
-    [TALWEG_SCHEDULE_FREE] = tw_source_step_schedule_free,
-    [TALWEG_TENSOR_NORMS] = "",
-    [TALWEG_FACTORED] = tw_source_step_factored,
-    [TALWEG_ORTHOGONAL] = tw_source_step_orthogonal,
+    [TALWEG_ELEMENTWISE] = "step/update.cl",    [TALWEG_SCHEDULE_FREE] = "drivers/schedule_free.cl",
+    [TALWEG_TENSOR_NORMS] = "drivers/norms.cl", [TALWEG_FACTORED] = "drivers/factored.cl",
+    [TALWEG_ORTHOGONAL] = "drivers/matrix.cl",
 };
 
 static bool runs_rule(tw_pass pass)
@@ -113,32 +110,18 @@ talweg_status tw_stage_compile(tw_stage *stage, tw_pass pass)
     const bool with_rule = runs_rule(pass);
     char *definitions;
     TW_TRY(tw_stage_definitions(&definitions, stage, passes[pass].roles, with_rule));
-    const char *const fragments[] = {
-        definitions,
-        tw_source_common_tables,
-        tw_source_common_vector,
-        tw_source_common_reduce,
-        tw_source_common_random,
-        tw_source_common_format,
-        tw_source_step_schedule,
-        tw_source_step_settings,
-        tw_source_step_tile,
-        tw_source_step_storage,
-        tw_is_sparse(stage->bank.formats) ? tw_source_step_sparse : "",
-        with_rule ? tw_source_step_rule : "",
-        "#line 1 \"rule\"", /* so that the compiler counts a user's lines as the user does */
-        with_rule ? stage->rule->source : "",
-        with_rule ? tw_source_step_plan : "",
-        with_rule ? tw_source_step_values : "",
-        with_rule ? driver_sources[stage->rule->driver] : "",
-        with_rule ? tw_source_step_element : "",
-        with_rule && tw_needs_whole_tensors(stage->rule) ? tw_source_step_survey : "",
-        source_of(stage, pass),
-        NULL,
-    };
-    const talweg_status status =
-        tw_kernel_create(&stage->kernels[pass], stage->bank.device, fragments, passes[pass].kernel,
-                         stage->bank.profile.group_size);
+    tw_text rule = {0};
+    tw_print_rule(&rule, stage->rule->source);
+    talweg_status status = tw_text_finish(&rule);
+    const char *file = source_of(stage, pass);
+    const tw_source source = {strcmp(file, "step/update.cl") ? file
+                                                             : driver_sources[stage->rule->driver],
+                              definitions, with_rule ? rule.data : NULL};
+    if (status == TALWEG_OK) {
+        status = tw_kernel_create(&stage->kernels[pass], stage->bank.device, source,
+                                  passes[pass].kernel, stage->bank.profile.group_size);
+        free(rule.data);
+    }
     free(definitions);
     if (status == TALWEG_COMPILE_ERROR)
         tw_set_error("%s: %s", stage->rule->name, talweg_last_error());
@@ -172,11 +155,11 @@ static talweg_status launch_tensors(const tw_stage *stage, tw_pass pass,
                                     size_t count)
 {
     const tw_bank *bank = &stage->bank;
-    const TensorRow *last = &bank->rows[first + count - 1];
+    const tw_tensor_row *last = &bank->rows[first + count - 1];
     const size_t first_tile = bank->rows[first].first_tile;
     tiles =
         tw_overlap(tiles, (tw_span){first_tile, last->first_tile + last->tile_count - first_tile});
-    Launch launch = shared->launch;
+    tw_launch launch = shared->launch;
     launch.first_tensor = first;
     launch.first_tile = tiles.begin;
     launch.first_partial = stage->first_partial;

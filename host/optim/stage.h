@@ -60,7 +60,7 @@ void tw_stage_forget_kernels(tw_stage *stage);
 
 /* What all the stages of an optimizer share in a launch. */
 typedef struct {
-    Launch launch;
+    tw_launch launch;
     cl_mem groups, ledger, partials;
     const tw_group *host_groups;
 } tw_shared_arguments;

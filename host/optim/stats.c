@@ -3,13 +3,6 @@
 #include "optim/schedule.h"
 #include "optim/sharded.h"
 
-static void forget_request(tw_snapshot *snapshot)
-{
-    if (snapshot->arrival)
-        clReleaseEvent(snapshot->arrival);
-    snapshot->arrival = NULL;
-}
-
 static tw_rate rate_of(const tw_group *group)
 {
     return (tw_rate){tw_option(&group->spec, OPTION_LR), tw_schedule_of(&group->spec)};
@@ -32,15 +25,15 @@ talweg_status talweg_stats_request(talweg_optimizer *opt)
     tw_snapshot *snapshot = &opt->snapshot;
     TW_TRY(list_rates(opt));
     cl_event arrival;
-    TW_TRY(TW_CL(clEnqueueReadBuffer, opt->device->queue, opt->ledger.handle, CL_FALSE, 0,
-                 sizeof snapshot->ledger, &snapshot->ledger, 0, NULL, &arrival));
-    forget_request(snapshot);
+    TW_TRY(tw_enqueue_read(opt->device, opt->ledger.handle, 0, &snapshot->ledger,
+                           sizeof snapshot->ledger, &arrival));
+    tw_drop_event(&snapshot->arrival);
     snapshot->arrival = arrival;
     snapshot->attempts = opt->attempts;
     snapshot->measured = opt->last_step_measured;
     for (size_t i = 0; i < opt->group_count; i++)
         snapshot->rates[i] = rate_of(&opt->groups[i]);
-    return TW_CL(clFlush, opt->device->queue);
+    return tw_flush(opt->device);
 }
 
 bool talweg_stats_ready(talweg_optimizer *opt)
@@ -56,17 +49,17 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     TW_TRY(tw_find_group(&index, opt, group));
     tw_snapshot *snapshot = &opt->snapshot;
     TW_TRY(snapshot->arrival ? list_rates(opt) : talweg_stats_request(opt));
-    TW_TRY(TW_CL(clWaitForEvents, 1, &snapshot->arrival));
-    forget_request(snapshot);
+    TW_TRY(tw_await(snapshot->arrival));
+    tw_drop_event(&snapshot->arrival);
 
-    const Ledger *ledger = &snapshot->ledger;
+    const tw_ledger *ledger = &snapshot->ledger;
     const tw_rate rate = snapshot->rates[index];
     const uint64_t step = snapshot->attempts - ledger->skipped;
     *out = (talweg_stats){
         .step = step,
         .skipped = ledger->skipped,
         .held_back = tw_held_count(ledger),
-        .lr = rate.lr * schedule_factor(rate.schedule, tw_max(step, 1) - 1),
+        .lr = rate.lr * tw_schedule_factor(rate.schedule, tw_max(step, 1) - 1),
         .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
         .loss_scale = ledger->loss_scale,
         .streak = ledger->finite_streak,
@@ -80,7 +73,7 @@ static talweg_status write_stats(talweg_optimizer *opt, talweg_stats *stats)
     if (stats->step > INT64_MAX || stats->skipped > INT64_MAX || stats->streak > INT32_MAX)
         return TW_FAIL(TALWEG_INVALID,
                        "step and skipped must be below 2^63, and streak below 2^31");
-    Ledger ledger;
+    tw_ledger ledger;
     TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &ledger, sizeof ledger));
     if (tw_option(tw_globals(opt), OPTION_LOSS_SCALE) == LOSS_SCALE_DYNAMIC) {
         if (!(stats->loss_scale >= 0x1p-60 && stats->loss_scale <= 0x1p60))
@@ -109,6 +102,6 @@ talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt
 {
     TW_REQUIRE(out);
     TW_REQUIRE(opt);
-    *out = (talweg_view){opt->ledger.handle, offsetof(Ledger, loss_scale) / sizeof(float)};
+    *out = (talweg_view){opt->ledger.handle, offsetof(tw_ledger, loss_scale) / sizeof(float)};
     return TALWEG_OK;
 }

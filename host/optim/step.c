@@ -6,10 +6,10 @@
 static talweg_status upload_settings(talweg_optimizer *opt)
 {
     const size_t first = opt->stale_begin;
-    const size_t end = tw_min(opt->stale_end, opt->settings.bytes / sizeof(Settings));
+    const size_t end = tw_min(opt->stale_end, opt->settings.bytes / sizeof(tw_settings));
     if (first >= end)
         return TALWEG_OK;
-    Settings *settings = malloc((end - first) * sizeof *settings);
+    tw_settings *settings = malloc((end - first) * sizeof *settings);
     if (!settings)
         return TW_OUT_OF_MEMORY();
     for (size_t i = first; i < end; i++)
@@ -102,9 +102,7 @@ static talweg_status get_ready(talweg_optimizer *opt, cl_uint wait_count, const 
     TW_TRY(tw_check_bindings(opt));
     for (tw_stage *stage = opt->stages; stage; stage = stage->next)
         TW_TRY(tw_stage_compile_step(stage));
-    if (wait_count == 0)
-        return TALWEG_OK;
-    return TW_CL(clEnqueueBarrierWithWaitList, opt->device->queue, wait_count, wait_list, NULL);
+    return tw_enqueue_barrier(opt->device, wait_count, wait_list);
 }
 
 static talweg_status enqueue_passes(talweg_optimizer *opt)
@@ -134,9 +132,9 @@ static talweg_status take_step(talweg_optimizer *opt, cl_event *done)
     TW_TRY(opt->shard ? tw_exchange_and_update(opt) : enqueue_passes(opt));
     count_step(opt);
     if (done)
-        TW_TRY(TW_CL(clEnqueueMarkerWithWaitList, opt->device->queue, 0, NULL, done));
+        TW_TRY(tw_enqueue_marker(done, opt->device));
     /* A driver may sit on commands, and another queue may be waiting for `done`. */
-    return TW_CL(clFlush, opt->device->queue);
+    return tw_flush(opt->device);
 }
 
 talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
@@ -147,10 +145,8 @@ talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
     TW_REQUIRE(opt);
     talweg_status status = tw_begin_round(opt, CALL_STEP, get_ready(opt, wait_count, wait_list));
     status = tw_end_round(opt, status == TALWEG_OK ? take_step(opt, done) : status);
-    if (status != TALWEG_OK && done && *done) {
-        clReleaseEvent(*done);
-        *done = NULL;
-    }
+    if (status != TALWEG_OK && done)
+        tw_drop_event(done);
     return status == TALWEG_OK ? tw_watch_step(opt) : status;
 }
 

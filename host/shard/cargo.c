@@ -8,7 +8,6 @@
 #include "store/bank.h"
 #include "store/format.h"
 #include "store/share.h"
-#include "talweg_kernels.h"
 
 talweg_status tw_compile_cargo(tw_relay *relay, tw_profile profile)
 {
@@ -17,18 +16,10 @@ talweg_status tw_compile_cargo(tw_relay *relay, tw_profile profile)
     snprintf(definitions, sizeof definitions,
              "#define GPU %d\n#define WIDTH %u\n#define TILE_SIZE %zuU", profile.gpu, profile.width,
              relay->tile_size);
-    const char *const fragments[] = {
-        definitions,
-        tw_source_common_tables,
-        tw_source_common_vector,
-        tw_source_common_format,
-        tw_source_shard_piece,
-        tw_source_shard_bucket,
-        NULL,
-    };
-    TW_TRY(tw_kernel_create(&relay->pack, relay->device, fragments, "pack_gradient",
-                            profile.group_size));
-    return tw_kernel_create(&relay->unpack, relay->device, fragments, "unpack_params",
+    const tw_source source = {"shard/bucket.cl", definitions};
+    TW_TRY(
+        tw_kernel_create(&relay->pack, relay->device, source, "pack_gradient", profile.group_size));
+    return tw_kernel_create(&relay->unpack, relay->device, source, "unpack_params",
                             profile.group_size);
 }
 

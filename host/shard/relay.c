@@ -9,44 +9,11 @@
 #include "store/bank.h"
 #include "store/format.h"
 
-static talweg_status pin(tw_pinned *out, const talweg_device *device, size_t bytes)
-{
-    if (bytes > device->info.max_allocation)
-        return TW_FAIL(TALWEG_NO_MEMORY, "a bucket of %s is past the limit of %s on %s",
-                       tw_format_bytes(bytes).text,
-                       tw_format_bytes(device->info.max_allocation).text, device->info.name);
-    cl_int code;
-    out->buffer = clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes,
-                                 NULL, &code);
-    return tw_cl_status(code, "clCreateBuffer");
-}
-
-/* Without `done`, only a later command tells when the memory is there. */
-static talweg_status map(const tw_relay *relay, tw_pinned *pinned, cl_map_flags flags, size_t bytes,
-                         cl_event *done)
-{
-    cl_int code;
-    pinned->mapped = clEnqueueMapBuffer(relay->device->queue, pinned->buffer, CL_FALSE, flags, 0,
-                                        tw_max(bytes, 1), 0, NULL, done, &code);
-    return tw_cl_status(code, "clEnqueueMapBuffer");
-}
-
-static talweg_status unmap(const tw_relay *relay, tw_pinned *pinned)
-{
-    if (pinned->mapped)
-        TW_TRY(TW_CL(clEnqueueUnmapMemObject, relay->device->queue, pinned->buffer, pinned->mapped,
-                     0, NULL, NULL));
-    pinned->mapped = NULL;
-    return TALWEG_OK;
-}
-
 static talweg_status hand_back(const tw_relay *relay, tw_bay *bay)
 {
-    if (bay->loaded)
-        clReleaseEvent(bay->loaded);
-    bay->loaded = NULL;
-    TW_TRY(unmap(relay, &bay->all));
-    return unmap(relay, &bay->mine);
+    tw_drop_event(&bay->loaded);
+    TW_TRY(tw_unmap(relay->device, &bay->all));
+    return tw_unmap(relay->device, &bay->mine);
 }
 
 talweg_status tw_relay_create(tw_relay *out, talweg_device *device, tw_profile profile,
@@ -57,8 +24,10 @@ talweg_status tw_relay_create(tw_relay *out, talweg_device *device, tw_profile p
                       .lane_bytes = lane_length * sizeof(float),
                       .overlaps = profile.gpu};
     for (tw_bay *bay = out->bays; bay < out->bays + TW_COUNT(out->bays); bay++) {
-        TW_TRY(pin(&bay->all, device, team->place.size * out->lane_bytes));
-        TW_TRY(pin(&bay->mine, device, out->lane_bytes));
+        TW_TRY(tw_create_memory(&bay->all.buffer, device, CL_MEM_ALLOC_HOST_PTR,
+                                team->place.size * out->lane_bytes, NULL));
+        TW_TRY(tw_create_memory(&bay->mine.buffer, device, CL_MEM_ALLOC_HOST_PTR, out->lane_bytes,
+                                NULL));
         bay->counts = calloc(team->place.size, sizeof *bay->counts);
         bay->offsets = calloc(team->place.size, sizeof *bay->offsets);
         if (!bay->counts || !bay->offsets)
@@ -71,10 +40,8 @@ void tw_relay_release(tw_relay *relay)
 {
     tw_relay_abandon(relay);
     for (tw_bay *bay = relay->bays; bay < relay->bays + TW_COUNT(relay->bays); bay++) {
-        if (bay->all.buffer)
-            clReleaseMemObject(bay->all.buffer);
-        if (bay->mine.buffer)
-            clReleaseMemObject(bay->mine.buffer);
+        tw_release_memory(bay->all.buffer);
+        tw_release_memory(bay->mine.buffer);
         free(bay->counts);
         free(bay->offsets);
     }
@@ -102,8 +69,8 @@ static talweg_status deliver(tw_relay *relay, tw_bay *bay)
     if (!bay->loaded)
         return TALWEG_OK;
     /* Waiting need not start the commands that are behind the event. */
-    TW_TRY(TW_CL(clFlush, relay->device->queue));
-    TW_TRY(TW_CL(clWaitForEvents, 1, &bay->loaded));
+    TW_TRY(tw_flush(relay->device));
+    TW_TRY(tw_await(bay->loaded));
     TW_TRY(communicate(relay->team, bay));
     TW_TRY(hand_back(relay, bay));
     return tw_unload(relay, bay);
@@ -135,15 +102,13 @@ static talweg_status gather_in_place(const tw_relay *relay, const tw_bay *bay)
     for (int lane = 0; lane < relay->team->place.size; lane++)
         bay->offsets[lane] =
             (int)((lane * tensor->share_stride + bay->bucket.pieces->first) * size);
-    cl_int code;
-    tw_pinned params = {view.buffer};
-    params.mapped =
-        clEnqueueMapBuffer(relay->device->queue, view.buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                           view.offset * size, tensor->count * size, 0, NULL, NULL, &code);
-    TW_TRY(tw_cl_status(code, "clEnqueueMapBuffer"));
-    const talweg_status status =
-        tw_all_gather(relay->team, NULL, params.mapped, bay->counts, bay->offsets);
-    TW_TRY(unmap(relay, &params));
+    tw_mapping params = {view.buffer};
+    TW_TRY(tw_map(relay->device, &params, CL_MAP_READ | CL_MAP_WRITE, view.offset * size,
+                  tensor->count * size, NULL));
+    talweg_status status = tw_finish(relay->device);
+    if (status == TALWEG_OK)
+        status = tw_all_gather(relay->team, NULL, params.mapped, bay->counts, bay->offsets);
+    TW_TRY(tw_unmap(relay->device, &params));
     return status;
 }
 
@@ -158,9 +123,9 @@ talweg_status tw_relay_send(tw_relay *relay, tw_bucket bucket, tw_cargo cargo)
     if (bytes > 0) {
         const cl_map_flags out = CL_MAP_READ, in = CL_MAP_WRITE_INVALIDATE_REGION;
         TW_TRY(tw_load(relay, bay));
-        TW_TRY(map(relay, &bay->all, cargo == GRADIENTS ? out : in, bytes, NULL));
-        TW_TRY(map(relay, &bay->mine, cargo == GRADIENTS ? in : out,
-                   bay->counts[relay->team->place.rank], &bay->loaded));
+        TW_TRY(tw_map(relay->device, &bay->all, cargo == GRADIENTS ? out : in, 0, bytes, NULL));
+        TW_TRY(tw_map(relay->device, &bay->mine, cargo == GRADIENTS ? in : out, 0,
+                      bay->counts[relay->team->place.rank], &bay->loaded));
     }
     if (!relay->overlaps)
         return deliver(relay, bay);
@@ -187,8 +152,8 @@ static talweg_status pass_through(tw_relay *relay, collective *call, address fro
         const size_t part = tw_min(bytes - done, room);
         TW_TRY(tw_copy_bytes(relay->device, bay->all.buffer, 0, from.buffer, from.offset + done,
                              from.buffer ? part : 0));
-        TW_TRY(map(relay, &bay->all, CL_MAP_READ | CL_MAP_WRITE, part, &bay->loaded));
-        TW_TRY(TW_CL(clWaitForEvents, 1, &bay->loaded));
+        TW_TRY(tw_map(relay->device, &bay->all, CL_MAP_READ | CL_MAP_WRITE, 0, part, &bay->loaded));
+        TW_TRY(tw_await(bay->loaded));
         if (!from.buffer)
             memset(bay->all.mapped, 0, part);
         TW_TRY(call(relay->team, bay->all.mapped, part));

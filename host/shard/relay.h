@@ -14,13 +14,8 @@ typedef enum {
 } tw_cargo;
 
 typedef struct {
-    cl_mem buffer;
-    void *mapped; /* NULL while the device has it */
-} tw_pinned;
-
-typedef struct {
-    tw_pinned all, mine; /* every lane, and this rank's */
-    cl_event loaded;     /* NULL unless a bucket waits here */
+    tw_mapping all, mine; /* every lane, and this rank's */
+    cl_event loaded;      /* NULL unless a bucket waits here */
     tw_bucket bucket;
     tw_cargo cargo;
     int *counts, *offsets; /* of the lanes, in bytes */

@@ -10,10 +10,10 @@ enum {
     CHUNK = TW_SCRATCH_ELEMENTS
 };
 
-/* q8 codes take a quarter of the scratch, and their bases fit behind them. */
-static uint16_t *scratch_bases(const tw_team *team)
+/* Codes that have side data take at most half of the scratch, and that data fits behind them. */
+static char *scratch_side(const tw_team *team)
 {
-    return (uint16_t *)team->scratch + CHUNK / 2;
+    return (char *)(team->scratch + CHUNK / 2);
 }
 
 /* Gathers a chunk that has `size` bytes for each `block` of elements. */
@@ -36,17 +36,18 @@ static tw_span own_part(const talweg_tensor *tensor, unsigned role, tw_span chun
 }
 
 talweg_status tw_collect_codes(tw_team *team, const talweg_tensor *tensor, unsigned role,
-                               size_t first, size_t count, void *codes, uint16_t *bases)
+                               size_t first, size_t count, void *codes, void *side)
 {
     if (!team || role < BINDABLE_ROLES)
-        return tw_read_codes(tensor, role, first, count, codes, bases);
+        return tw_read_codes(tensor, role, first, count, codes, side);
     const unsigned format = tensor->formats[role];
     const tw_span chunk = {first, count}, mine = own_part(tensor, role, chunk);
-    TW_TRY(tw_read_codes(tensor, role, mine.begin, mine.count, team->scratch, scratch_bases(team)));
+    TW_TRY(tw_read_codes(tensor, role, mine.begin, mine.count, team->scratch, scratch_side(team)));
     TW_TRY(gather(team, tensor, role, chunk, 1, tw_element_size(format), team->scratch, codes));
-    if (!tw_is_q8(format))
+    if (!tw_formats[format].side_bytes)
         return TALWEG_OK;
-    return gather(team, tensor, role, chunk, Q8_BLOCK, sizeof *bases, scratch_bases(team), bases);
+    return gather(team, tensor, role, chunk, tw_formats[format].block,
+                  tw_formats[format].side_bytes, scratch_side(team), side);
 }
 
 talweg_status tw_collect_values(tw_team *team, const talweg_tensor *tensor, unsigned role,
@@ -85,21 +86,21 @@ talweg_status tw_spread_codes(tw_team *team, const talweg_tensor *tensor, unsign
 {
     const unsigned format = tensor->formats[role];
     const size_t total = tw_whole_size(tensor, role);
-    uint16_t *bases = scratch_bases(team);
+    char *side = scratch_side(team);
     for (size_t first = 0; first < total; first += CHUNK) {
         const size_t count = tw_min(total - first, CHUNK);
         if (tw_leads(team))
-            TW_TRY(tw_read_stored(unshared, role, first, count, team->scratch, bases));
+            TW_TRY(tw_read_stored(unshared, role, first, count, team->scratch, side));
         TW_TRY(tw_broadcast(team, team->scratch, count * tw_element_size(format)));
-        if (tw_is_q8(format))
-            TW_TRY(tw_broadcast(team, bases, tw_divide_up(count, Q8_BLOCK) * sizeof *bases));
+        if (tw_formats[format].side_bytes)
+            TW_TRY(tw_broadcast(team, side, tw_side_bytes(format, count)));
         const tw_span own = tw_own_share(tensor, role),
                       kept = tw_overlap((tw_span){first, count}, own);
         const size_t skipped = kept.begin - first;
         if (kept.count > 0)
             TW_TRY(tw_write_stored(tensor, role, kept.begin - own.begin, kept.count,
                                    (char *)team->scratch + skipped * tw_element_size(format),
-                                   bases + skipped / Q8_BLOCK));
+                                   side + tw_side_bytes(format, skipped)));
     }
     return TALWEG_OK;
 }

@@ -8,7 +8,7 @@
 
 /* Every rank gets them. `count` is at most TW_SCRATCH_ELEMENTS. */
 talweg_status tw_collect_codes(tw_team *team, const talweg_tensor *tensor, unsigned role,
-                               size_t first, size_t count, void *codes, uint16_t *bases);
+                               size_t first, size_t count, void *codes, void *side);
 talweg_status tw_collect_values(tw_team *team, const talweg_tensor *tensor, unsigned role,
                                 float *values);
 

@@ -6,15 +6,6 @@ static const char *const callback_names[TW_CALLBACK_KINDS] = {
     [TALWEG_HESSIAN] = "TALWEG_HESSIAN",
 };
 
-talweg_status tw_check_idle(const talweg_solver *solver)
-{
-    if (!solver->busy)
-        return TALWEG_OK;
-    return TW_FAIL(TALWEG_INVALID,
-                   "%s: a callback cannot drive or change its own solver; reply TALWEG_STOP first",
-                   solver->spec.owner);
-}
-
 talweg_status talweg_solver_set_callback(talweg_solver *solver, talweg_callback_kind kind,
                                          talweg_callback callback, void *user)
 {
@@ -221,7 +212,7 @@ static talweg_status difference(tw_sums *sums, talweg_solver *solver, tw_buffer 
 talweg_status tw_multiply(tw_sums *sums, talweg_solver *solver, tw_buffer out, tw_buffer vector,
                           double peak)
 {
-    if (solver->callbacks[TALWEG_PRODUCT].function || solver->method == &tw_linear_cg) {
+    if (solver->callbacks[TALWEG_PRODUCT].function || solver->method->is_linear) {
         TW_TRY(tw_call(NULL, solver, TALWEG_PRODUCT, solver->current.x, vector, out));
         TW_TRY(tw_survey(sums, &solver->space, out, TW_TERM(1, vector)));
     } else {

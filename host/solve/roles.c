@@ -152,9 +152,9 @@ talweg_status talweg_solver_copy(talweg_solver *solver, const char *role, talweg
     cl_mem buffer;
     TW_TRY(find_buffer(&buffer, solver, row));
     if (buffer != source.buffer)
-        TW_TRY(TW_CL(clEnqueueCopyBuffer, space->device->queue, source.buffer, buffer,
-                     source.offset * space->element_bytes, 0, space->size * space->element_bytes, 0,
-                     NULL, NULL));
+        TW_TRY(tw_copy_bytes(space->device, buffer, 0, source.buffer,
+                             source.offset * space->element_bytes,
+                             space->size * space->element_bytes));
     note_write(solver, row);
     return TALWEG_OK;
 }

@@ -4,13 +4,6 @@
 /* Iterations that lower neither the value nor the gradient before they count as rounding. */
 static const unsigned max_idle = 50;
 
-void tw_solver_restart(talweg_solver *solver)
-{
-    solver->started = solver->informed = false;
-    solver->kept.value = INFINITY;
-    solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
-}
-
 static talweg_status launch_confine(const talweg_solver *solver, bool commit)
 {
     const tw_space *space = &solver->space;
@@ -57,23 +50,6 @@ talweg_status tw_solver_begin(talweg_solver *solver)
     return TALWEG_OK;
 }
 
-static bool is_automatic(const talweg_solver *solver)
-{
-    return tw_solver_option(solver, "gtol") == TW_AUTO;
-}
-
-static double automatic_gtol(const talweg_solver *solver)
-{
-    return TW_AUTO_GTOL * fmin(1, solver->start.norm);
-}
-
-double tw_solver_tolerance(const talweg_solver *solver)
-{
-    const double gtol = is_automatic(solver) ? fmin(automatic_gtol(solver), solver->gtol_ceiling)
-                                             : tw_solver_option(solver, "gtol");
-    return fmax(gtol, tw_solver_option(solver, "rtol") * solver->start.norm);
-}
-
 static bool is_stationary(const talweg_solver *solver)
 {
     return solver->current.norm <= tw_solver_tolerance(solver);
@@ -82,8 +58,8 @@ static bool is_stationary(const talweg_solver *solver)
 /* gtol=auto asks more of a small first gradient, which may only mean a start near the minimum. */
 static bool is_good_enough(const talweg_solver *solver)
 {
-    return is_stationary(solver) ||
-           (is_automatic(solver) && solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
+    return is_stationary(solver) || (tw_has_automatic_gtol(solver) &&
+                                     solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
 }
 
 /* A tolerance that the caller chose is the caller's test. Ours is a guess at the problem's scale.
@@ -91,7 +67,7 @@ static bool is_good_enough(const talweg_solver *solver)
 static bool needs_probe(const talweg_solver *solver)
 {
     const double rtol = tw_solver_option(solver, "rtol");
-    return is_automatic(solver) && solver->method != &tw_linear_cg &&
+    return tw_has_automatic_gtol(solver) && !solver->method->is_linear &&
            !(rtol > 0 && solver->current.norm <= rtol * solver->start.norm);
 }
 
@@ -102,7 +78,7 @@ static talweg_status challenge(bool *moved, talweg_solver *solver)
         TW_TRY(solver->method->escape(moved, solver));
     if (!*moved && needs_probe(solver)) {
         const double before = solver->current.value;
-        TW_TRY(tw_probe(moved, solver, automatic_gtol(solver)));
+        TW_TRY(tw_probe(moved, solver, tw_automatic_gtol(solver)));
         /* The slope of that move is one that matters, so the tolerance must lie well below it. */
         const double slope = (before - solver->current.value) / solver->current.distance;
         if (*moved)

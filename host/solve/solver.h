@@ -35,6 +35,7 @@ typedef struct {
     const char *defaults;            /* overrides initial values: "c2=0.1" */
     size_t work_vectors;
     size_t state_size;
+    bool is_linear; /* it solves a system, and the caller gives products but no objective */
 
     /* Moves the solver to a lower point, if it finds one. The hooks after it are optional. */
     talweg_status (*iterate)(bool *moved, talweg_solver *solver);
@@ -86,6 +87,7 @@ struct talweg_solver {
     bool plunged; /* a value was -infinity */
 };
 
+double tw_option_or(const tw_spec *spec, const char *key, double absent);
 /* The value of an option that the method has. */
 double tw_solver_option(const talweg_solver *solver, const char *key);
 
@@ -95,6 +97,8 @@ talweg_status tw_check_idle(const talweg_solver *solver);
 void tw_solver_restart(talweg_solver *solver);
 /* Evaluates the start, unless that is done. */
 talweg_status tw_solver_begin(talweg_solver *solver);
+bool tw_has_automatic_gtol(const talweg_solver *solver);
+double tw_automatic_gtol(const talweg_solver *solver);
 /* The gradient norm at which the solve ends. */
 double tw_solver_tolerance(const talweg_solver *solver);
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/number.h"
-#include "talweg_kernels.h"
 
 enum {
     MAX_WIDTH = 16,
@@ -89,18 +88,12 @@ static talweg_status compile(unsigned *limit, tw_space *space, unsigned group_si
              "#define FINISH_GROUP_SIZE %d\n#define BLOCK %d\n#define PATCH %d",
              space->fp64, space->width, group_size, tile / group_size, FINISH_GROUP_SIZE,
              TW_DENSE_BLOCK, TW_DENSE_PATCH);
-    const char *const fragments[] = {defines,
-                                     tw_source_solve_tile,
-                                     tw_source_solve_algebra,
-                                     tw_source_solve_box,
-                                     tw_source_solve_history,
-                                     tw_source_solve_dense,
-                                     NULL};
     *limit = group_size;
     for (size_t i = 0; i < TW_PASS_COUNT; i++) {
         tw_kernel *kernel = &space->kernels[i];
         tw_kernel_release(kernel);
-        TW_TRY(tw_kernel_create(kernel, space->device, fragments, passes[i].name,
+        TW_TRY(tw_kernel_create(kernel, space->device, (tw_source){"solve/passes.cl", defines},
+                                passes[i].name,
                                 passes[i].group_size ? passes[i].group_size : group_size));
         if (!passes[i].group_size)
             *limit = tw_min(*limit, kernel->group_size);

@@ -28,8 +28,7 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
         bank->bound &= ~POOLED_ROLES;
     }
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (tw_is_q8(bank->formats[role]))
-            bank->profile.width = Q8_BLOCK;
+        bank->profile.width = tw_max(bank->profile.width, tw_formats[bank->formats[role]].block);
 }
 
 static size_t padded_size(const talweg_tensor *tensor, unsigned space)
@@ -137,8 +136,8 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
     return tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
-           tw_buffer_size(bank->tensor_count * sizeof(TensorRow)) +
-           2 * tw_buffer_size(bank->tensor_count * sizeof(Progress));
+           tw_buffer_size(bank->tensor_count * sizeof(tw_tensor_row)) +
+           2 * tw_buffer_size(bank->tensor_count * sizeof(tw_progress));
 }
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
@@ -150,7 +149,7 @@ talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
     return (talweg_view){buffers[role].handle, tensor->offsets[SPACE_OF(role)]};
 }
 
-static void set_row(tw_bank *bank, size_t index, TensorRow row)
+static void set_row(tw_bank *bank, size_t index, tw_tensor_row row)
 {
     if (memcmp(&row, &bank->rows[index], sizeof row) == 0)
         return;
@@ -163,7 +162,7 @@ void tw_bank_refresh(talweg_tensor *tensor)
 {
     if (!tensor->bank)
         return;
-    TensorRow row = tensor->bank->rows[tensor->index];
+    tw_tensor_row row = tensor->bank->rows[tensor->index];
     row.offsets[ROLE_PARAM] = tw_view(tensor, ROLE_PARAM).offset + tensor->share_begin;
     row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->share_begin;
     row.offsets[ROLE_ROWS] = tw_view(tensor, ROLE_ROWS).offset;
@@ -185,7 +184,7 @@ talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
         used += bank->tensors[i]->scratch_size;
     TW_TRY(tw_buffer_enlarge(&bank->scratch, bank->device, used * unit));
     for (size_t i = bank->tensor_count; i-- > 0;) {
-        TensorRow row = bank->rows[i];
+        tw_tensor_row row = bank->rows[i];
         row.scratch = used -= bank->tensors[i]->scratch_size;
         set_row(bank, i, row);
     }
@@ -196,10 +195,10 @@ void tw_bank_vacate(tw_bank *bank, size_t index)
 {
     static talweg_tensor nobody = {.name = "", .frozen = true};
     bank->tensors[index] = &nobody;
-    const TensorRow *row = &bank->rows[index];
-    set_row(
-        bank, index,
-        (TensorRow){.first_tile = row->first_tile, .tile_count = row->tile_count, .rests = true});
+    const tw_tensor_row *row = &bank->rows[index];
+    set_row(bank, index,
+            (tw_tensor_row){
+                .first_tile = row->first_tile, .tile_count = row->tile_count, .rests = true});
 }
 
 bool tw_bank_is_vacant(const tw_bank *bank)
@@ -209,9 +208,9 @@ bool tw_bank_is_vacant(const tw_bank *bank)
 
 talweg_status tw_bank_sync(tw_bank *bank)
 {
-    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale_begin * sizeof(TensorRow),
+    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale_begin * sizeof(tw_tensor_row),
                      bank->rows + bank->stale_begin,
-                     (bank->stale_end - bank->stale_begin) * sizeof(TensorRow)));
+                     (bank->stale_end - bank->stale_begin) * sizeof(tw_tensor_row)));
     bank->stale_begin = bank->stale_end = 0;
     return TALWEG_OK;
 }
@@ -228,7 +227,7 @@ static void lay_out(tw_bank *bank, uint32_t *tiles)
             tensor->offsets[space] = offsets[space];
             offsets[space] += padded_size(tensor, space);
         }
-        bank->rows[index] = (TensorRow){
+        bank->rows[index] = (tw_tensor_row){
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
             .offsets[SPACE_ROW_VAR] = tensor->offsets[SPACE_ROW_VAR],
             .offsets[SPACE_COL_VAR] = tensor->offsets[SPACE_COL_VAR],
@@ -254,10 +253,11 @@ talweg_status tw_bank_allocate(tw_bank *bank)
 {
     const size_t tile_bytes = bank->tile_count * sizeof(uint32_t);
     TW_TRY(tw_buffer_create(&bank->tiles, bank->device, tile_bytes));
-    TW_TRY(tw_buffer_create(&bank->table, bank->device, bank->tensor_count * sizeof(TensorRow)));
+    TW_TRY(
+        tw_buffer_create(&bank->table, bank->device, bank->tensor_count * sizeof(tw_tensor_row)));
     for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
         TW_TRY(tw_buffer_create(&bank->progress[copy], bank->device,
-                                bank->tensor_count * sizeof(Progress)));
+                                bank->tensor_count * sizeof(tw_progress)));
 
     bank->rows = calloc(bank->tensor_count, sizeof *bank->rows);
     uint32_t *tiles = bank->rows ? malloc(tile_bytes) : NULL;
@@ -305,23 +305,23 @@ void tw_bank_release(tw_bank *bank)
     free(bank->tensors);
 }
 
-talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out)
+talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, tw_progress *out)
 {
     return tw_read_bytes(bank->device, bank->progress[bank->current].handle,
-                         first * sizeof(Progress), out, count * sizeof(Progress));
+                         first * sizeof(tw_progress), out, count * sizeof(tw_progress));
 }
 
 talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
-                                const Progress *progress)
+                                const tw_progress *progress)
 {
     return tw_write_bytes(bank->device, bank->progress[bank->current].handle,
-                          first * sizeof(Progress), progress, count * sizeof(Progress));
+                          first * sizeof(tw_progress), progress, count * sizeof(tw_progress));
 }
 
 talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)
 {
-    const size_t bytes = bank->tensor_count * sizeof(Progress);
-    Progress *spare = malloc(bytes);
+    const size_t bytes = bank->tensor_count * sizeof(tw_progress);
+    tw_progress *spare = malloc(bytes);
     const talweg_status status =
         spare ? tw_read_bytes(bank->device, bank->progress[!bank->current].handle, 0, spare, bytes)
               : TW_OUT_OF_MEMORY();
@@ -335,7 +335,7 @@ talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)
 talweg_status tw_mark_rewritten(const talweg_tensor *tensor)
 {
     const tw_bank *bank = tensor->bank;
-    const Progress flagged = {.rewritten = true};
+    const tw_progress flagged = {.rewritten = true};
     return tw_upload(bank->device, bank->progress[!bank->current].handle,
                      tensor->index * sizeof flagged, &flagged, sizeof flagged);
 }

@@ -27,7 +27,7 @@ typedef struct tw_bank {
     tw_buffer progress[2];
     unsigned current; /* the progress that the next step reads */
 
-    TensorRow *rows; /* the host's copy of the table */
+    tw_tensor_row *rows; /* the host's copy of the table */
     size_t stale_begin, stale_end;
 } tw_bank;
 
@@ -66,16 +66,10 @@ talweg_status tw_bank_sync(tw_bank *bank);
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role);
 
-/* The q8 base of the block at `element`, counted in bases from the start of the buffer. */
-static inline size_t tw_first_base(const tw_bank *bank, size_t element)
-{
-    return bank->capacity[SPACE_STATE] / sizeof(uint16_t) + element / Q8_BLOCK;
-}
-
 /* Both wait. They cover `count` tensors of the bank from `first`. */
-talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, Progress *out);
+talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, tw_progress *out);
 talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
-                                const Progress *progress);
+                                const tw_progress *progress);
 
 /* During a swap: sets rewritten[id] for the tensors that a kernel has flagged, and flags one more.
  */

@@ -1,25 +1,51 @@
-/* Storage formats, as the host sees them. kernels/common/format.cl is the device's side. */
+/* Storage formats, as the host sees them. Their table and codings are in kernels/formats/. */
 #ifndef TW_STORE_FORMAT_H
 #define TW_STORE_FORMAT_H
 
-#include <stddef.h>
+#include "formats/table.h"
 
-#include "common/tables.h"
+enum {
+    TW_MAX_BLOCK = 16
+};
 
-size_t tw_element_size(unsigned format);
-/* With the bases of q8's blocks. */
-uint64_t tw_format_size(unsigned format, uint64_t count);
+/* A row of that table. */
+typedef struct {
+    const char *name; /* in capitals */
+    const char *dtype;
+    unsigned bits, block, side_bytes;
+    bool nonnegative, paired;
+    float blur;
+    void (*encode)(tw_coded out, const float *values);
+    void (*decode)(float *values, tw_coded in);
+} tw_format;
 
-static inline int tw_is_q8(unsigned format)
+extern const tw_format tw_formats[FORMAT_COUNT];
+
+static inline uint64_t tw_code_bytes(unsigned format, uint64_t count)
 {
-    return format == FORMAT_Q8 || format == FORMAT_Q8_NONNEGATIVE;
+    return (count * tw_formats[format].bits + 7) / 8;
 }
 
-/* Both round to nearest. `bases` has an entry for each started block, and only q8 uses it. The
- * low half is not a number on its own: see tw_split and tw_join. */
-void tw_encode(unsigned format, void *codes, uint16_t *bases, const float *values, size_t count);
-void tw_decode(unsigned format, float *values, const void *codes, const uint16_t *bases,
-               size_t count);
+static inline uint64_t tw_side_bytes(unsigned format, uint64_t count)
+{
+    const tw_format *traits = &tw_formats[format];
+    return (count + traits->block - 1) / traits->block * traits->side_bytes;
+}
+
+static inline uint64_t tw_format_size(unsigned format, uint64_t count)
+{
+    return tw_code_bytes(format, count) + tw_side_bytes(format, count);
+}
+
+/* The bytes of one code, or of the least that holds one. */
+static inline size_t tw_element_size(unsigned format)
+{
+    return tw_code_bytes(format, 1);
+}
+
+/* Encoding rounds to the nearest. `side` may be NULL for a format with no side data. */
+void tw_encode(unsigned format, void *codes, void *side, const float *values, size_t count);
+void tw_decode(unsigned format, float *values, const void *codes, const void *side, size_t count);
 
 /* The index of the first value that `format` would turn into something else altogether, or `count`.
  */

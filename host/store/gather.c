@@ -3,7 +3,6 @@
 #include "base/number.h"
 #include "device/kernel.h"
 #include "store/format.h"
-#include "talweg_kernels.h"
 
 enum {
     GROUP_SIZE = 64
@@ -11,16 +10,16 @@ enum {
 
 typedef struct {
     cl_mem buffer;
-    cl_ulong codes, bases;
+    cl_ulong first, capacity;
 } role_place;
 
 #define ROLE_ARGUMENTS(place)                                                                      \
-    TW_ARGUMENT((place).buffer), TW_ARGUMENT((place).codes), TW_ARGUMENT((place).bases)
+    TW_ARGUMENT((place).buffer), TW_ARGUMENT((place).first), TW_ARGUMENT((place).capacity)
 
 static role_place place_of(const talweg_tensor *tensor, unsigned role)
 {
     const talweg_view view = tw_view(tensor, role);
-    return (role_place){view.buffer, view.offset, tw_first_base(tensor->bank, view.offset)};
+    return (role_place){view.buffer, view.offset, tensor->bank->capacity[SPACE_STATE]};
 }
 
 static talweg_status gather_role(const tw_kernel *kernel, const talweg_tensor *const tensors[3],
@@ -36,7 +35,7 @@ static talweg_status gather_role(const tw_kernel *kernel, const talweg_tensor *c
         TW_ARGUMENT(row_length), TW_ARGUMENT(count),  TW_ARGUMENT(size),     TW_ARGUMENT(format),
     };
     return tw_kernel_launch(tensors[0]->bank->device, kernel,
-                            tw_divide_up(count, Q8_BLOCK * kernel->group_size), arguments,
+                            tw_divide_up(count, TW_MAX_BLOCK * kernel->group_size), arguments,
                             TW_COUNT(arguments));
 }
 
@@ -54,12 +53,9 @@ static talweg_status keep_columns(const talweg_tensor *to, const talweg_tensor *
 talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,
                              const talweg_tensor *fresh, cl_mem rows)
 {
-    const char *const fragments[] = {
-        "#define GPU 1\n#define WIDTH 16", tw_source_common_tables, tw_source_common_vector,
-        tw_source_common_format,           tw_source_common_gather, NULL,
-    };
+    const tw_source source = {"formats/gather.cl", "#define GPU 1\n#define WIDTH 16"};
     tw_kernel kernel;
-    TW_TRY(tw_kernel_create(&kernel, to->bank->device, fragments, "gather", GROUP_SIZE));
+    TW_TRY(tw_kernel_create(&kernel, to->bank->device, source, "tw_gather", GROUP_SIZE));
     const talweg_tensor *const tensors[] = {to, old, fresh};
     talweg_status status = TALWEG_OK;
     for (unsigned role = 0; role < ROLE_COUNT && status == TALWEG_OK; role++)

@@ -63,15 +63,16 @@ tw_span tw_share_of(const talweg_tensor *tensor, unsigned role, int rank)
 }
 
 talweg_status tw_keep_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                            const void *codes, const uint16_t *bases)
+                            const void *codes, const void *side)
 {
     const tw_span own = tw_own_share(tensor, role), kept = tw_overlap((tw_span){first, count}, own);
     if (kept.count == 0)
         return TALWEG_OK;
     const size_t skipped = kept.begin - first;
     return tw_write_codes(tensor, role, kept.begin - own.begin, kept.count,
-                          (const char *)codes + skipped * tw_element_size(tensor->formats[role]),
-                          bases ? bases + skipped / Q8_BLOCK : NULL);
+                          (const char *)codes + tw_code_bytes(tensor->formats[role], skipped),
+                          side ? (const char *)side + tw_side_bytes(tensor->formats[role], skipped)
+                               : NULL);
 }
 
 /* A parameter rounds differently beside a master, so every rank must split it. */

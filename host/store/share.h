@@ -1,5 +1,5 @@
 /* A role as a whole, and the share of it that a process holds. Here `first` counts from the start
- * of the whole role, and is a multiple of Q8_BLOCK. */
+ * of the whole role, and is a multiple of TW_MAX_BLOCK. */
 #ifndef TW_STORE_SHARE_H
 #define TW_STORE_SHARE_H
 
@@ -25,7 +25,7 @@ tw_span tw_share_of(const talweg_tensor *tensor, unsigned role, int rank);
 /* As tw_write_codes and tw_write_values, keeping what falls in this process's share. The master
  * writes all of its parameters. */
 talweg_status tw_keep_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                            const void *codes, const uint16_t *bases);
+                            const void *codes, const void *side);
 talweg_status tw_keep_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              const float *values);
 

@@ -123,15 +123,14 @@ talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, ta
     if (!view.buffer)
         return TALWEG_OK;
     TW_TRY(tw_check_foreign(&out->extent, device, view, count, element_size, written));
-    TW_TRY(TW_CL(clRetainMemObject, view.buffer));
+    TW_TRY(tw_retain_memory(view.buffer));
     out->view = view;
     return TALWEG_OK;
 }
 
 void tw_binding_release(tw_binding *binding)
 {
-    if (binding->view.buffer)
-        clReleaseMemObject(binding->view.buffer);
+    tw_release_memory(binding->view.buffer);
 }
 
 void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)

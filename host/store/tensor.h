@@ -2,8 +2,8 @@
 #ifndef TW_STORE_TENSOR_H
 #define TW_STORE_TENSOR_H
 
-#include "common/tables.h"
 #include "device/buffer.h"
+#include "store/format.h"
 
 /* CLBlast's offsets are int. */
 #define TW_MAX_BANK_ELEMENTS ((uint64_t)1 << 31)
@@ -14,7 +14,7 @@ typedef struct {
 } tw_binding;
 
 enum {
-    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, q8 blocks and GPU cache lines */
+    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, blocks and GPU cache lines */
 };
 
 /* How the ranks of a job divide a tensor's state. */

@@ -14,44 +14,45 @@ typedef struct {
     uint32_t codes[CHUNK];
     float weights[CHUNK];
     uint16_t visible[CHUNK];
-    uint16_t bases[CHUNK / Q8_BLOCK];
+    uint16_t side[CHUNK / TW_MAX_BLOCK];
 } staging;
 
 /* Where a stretch of a role lies, in bytes. */
 typedef struct {
     cl_mem buffer;
     size_t codes, code_bytes;
-    size_t bases, base_bytes;
+    size_t side, side_bytes;
 } stretch;
 
 static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, size_t count)
 {
     const talweg_view view = tw_view(tensor, role);
     const unsigned format = tensor->formats[role];
-    const size_t size = tw_element_size(format), element = view.offset + first;
+    const size_t element = view.offset + first;
     return (stretch){
         .buffer = view.buffer,
-        .codes = element * size,
-        .code_bytes = count * size,
-        .bases = tw_first_base(tensor->bank, element) * sizeof(uint16_t),
-        .base_bytes = tw_format_size(format, count) - count * size,
+        .codes = tw_code_bytes(format, element),
+        .code_bytes = tw_code_bytes(format, count),
+        .side = tw_code_bytes(format, tensor->bank->capacity[SPACE_STATE]) +
+                tw_side_bytes(format, element),
+        .side_bytes = tw_side_bytes(format, count),
     };
 }
 
 talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             void *codes, uint16_t *bases)
+                             void *codes, void *side)
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(tw_read_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
-    return tw_read_bytes(tensor->bank->device, at.buffer, at.bases, bases, at.base_bytes);
+    return tw_read_bytes(tensor->bank->device, at.buffer, at.side, side, at.side_bytes);
 }
 
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
-                              size_t count, const void *codes, const uint16_t *bases)
+                              size_t count, const void *codes, const void *side)
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(tw_write_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
-    return tw_write_bytes(tensor->bank->device, at.buffer, at.bases, bases, at.base_bytes);
+    return tw_write_bytes(tensor->bank->device, at.buffer, at.side, side, at.side_bytes);
 }
 
 /* The parameters of this process's share, with their master's precision, even during a swap. */
@@ -97,9 +98,9 @@ static talweg_status resolve_copy(const talweg_tensor *tensor, unsigned role, si
 }
 
 talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                            void *codes, uint16_t *bases)
+                            void *codes, void *side)
 {
-    TW_TRY(tw_read_stored(tensor, role, first, count, codes, bases));
+    TW_TRY(tw_read_stored(tensor, role, first, count, codes, side));
     if (!(tensor->relative & ROLE_BIT(role)) &&
         !(tensor->copies & ROLE_BIT(role) && has_nan(codes, count)))
         return TALWEG_OK;
@@ -123,10 +124,10 @@ static talweg_status write_offsets(const talweg_tensor *tensor, unsigned role, s
 }
 
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             const void *codes, const uint16_t *bases)
+                             const void *codes, const void *side)
 {
     if (!(tensor->relative & ROLE_BIT(role)))
-        return tw_write_stored(tensor, role, first, count, codes, bases);
+        return tw_write_stored(tensor, role, first, count, codes, side);
     staging *stage = malloc(sizeof *stage);
     talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
@@ -146,8 +147,8 @@ static talweg_status read_chunk(const talweg_tensor *tensor, unsigned role, size
 {
     if (role == ROLE_MASTER)
         return read_weights(tensor, first, count, values, stage);
-    TW_TRY(tw_read_codes(tensor, role, first, count, stage->codes, stage->bases));
-    tw_decode(tensor->formats[role], values, stage->codes, stage->bases, count);
+    TW_TRY(tw_read_codes(tensor, role, first, count, stage->codes, stage->side));
+    tw_decode(tensor->formats[role], values, stage->codes, stage->side, count);
     return TALWEG_OK;
 }
 
@@ -159,9 +160,9 @@ static talweg_status write_chunk(const talweg_tensor *tensor, unsigned role, siz
         TW_TRY(tw_write_codes(tensor, ROLE_PARAM, tensor->share_begin + first, count,
                               stage->visible, NULL));
     } else {
-        tw_encode(tensor->formats[role], stage->codes, stage->bases, values, count);
+        tw_encode(tensor->formats[role], stage->codes, stage->side, values, count);
     }
-    return tw_write_codes(tensor, role, first, count, stage->codes, stage->bases);
+    return tw_write_codes(tensor, role, first, count, stage->codes, stage->side);
 }
 
 talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,

@@ -1,22 +1,22 @@
 /* A role's values on their way between the host and the device. All of these wait. `first` counts
- * from the start of what the role holds, and is a multiple of Q8_BLOCK. */
+ * from the start of what the role holds, and is a multiple of TW_MAX_BLOCK. */
 #ifndef TW_STORE_VALUES_H
 #define TW_STORE_VALUES_H
 
 #include "store/bank.h"
 
-/* As they lie on the device. Only q8 uses `bases`. */
+/* As they lie on the device. Only a format with blocks uses `side`. */
 talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             void *codes, uint16_t *bases);
+                             void *codes, void *side);
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
-                              size_t count, const void *codes, const uint16_t *bases);
+                              size_t count, const void *codes, const void *side);
 
 /* The same, but a copy of the weights has its true values and not its offsets, so the parameters
  * must be in place first. A round trip leaves the next step's bits as they were. */
 talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                            void *codes, uint16_t *bases);
+                            void *codes, void *side);
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
-                             const void *codes, const uint16_t *bases);
+                             const void *codes, const void *side);
 
 /* As floats. The master stands for the parameter at full precision, and writing it writes both. */
 talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,

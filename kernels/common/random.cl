@@ -1,17 +1,21 @@
 /* Random bits as a function of their key, so that no launch order or width can change them. */
+#pragma once
+
+#include "common/tables.h"
+#include "common/vector.cl"
 
 #define GOLDEN 0x9E3779B1U
 
-INLINE uint scramble(uint x)
+INLINE uint tw_scramble(uint x)
 {
     x = (x ^ x >> 16) * 0x7FEB352DU;
     x = (x ^ x >> 15) * 0x846CA68BU;
     return x ^ x >> 16;
 }
 
-INLINE uint random_key(uint seed, ulong step, uint name_key)
+INLINE uint tw_random_key(uint seed, ulong step, uint name_key)
 {
-    return scramble(scramble(scramble(seed ^ name_key) + (uint)step) + (uint)(step >> 32));
+    return tw_scramble(tw_scramble(tw_scramble(seed ^ name_key) + (uint)step) + (uint)(step >> 32));
 }
 
 /* A hash for each element would cost as much as the rule. So 16 elements share one, and each of
@@ -19,17 +23,23 @@ INLINE uint random_key(uint seed, ulong step, uint name_key)
 typedef struct {
     uint hash;
     uint first; /* the vector's place among those 16 */
-} Noise;
+} tw_noise;
 
-INLINE Noise noise_at(uint key, uint element)
+INLINE tw_noise tw_noise_at(uint key, uint element)
 {
     const uint spread = (element / 16 + key) * 0x7FEB352DU;
-    return (Noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH};
+    return (tw_noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH};
 }
 
 /* Only the high bits are good. */
-INLINE uvec random_bits(Noise noise, uint role)
+INLINE uvec tw_random_bits(tw_noise noise, uint role)
 {
     const uvec spread = (16 * role + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
     return noise.hash * (spread ^ spread >> 15 | 1);
+}
+
+/* In [0, 1). */
+INLINE vec tw_dither_at(tw_noise noise)
+{
+    return WIDE(convert_float)(as_ivec(tw_random_bits(noise, ROLE_AVERAGE) >> 8U)) * 0x1p-24F;
 }

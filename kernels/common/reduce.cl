@@ -1,24 +1,20 @@
 /* Sums over a work-group, in a fixed order. */
+#pragma once
+
+#include "common/group.cl"
+#include "common/vector.cl"
 
 /* Work-item 0 gets the sum. `scratch` has GROUP_SIZE entries. */
-INLINE float4 sum_group(float4 mine, local float4 *scratch)
+INLINE float4 tw_sum_group(float4 mine, local float4 *scratch)
 {
-#if GROUP_SIZE == 1
-    return mine;
-#else
-    const uint item = get_local_id(0);
-    scratch[item] = mine;
-    for (uint others = get_local_size(0) / 2; others > 0; others /= 2) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (item < others)
-            scratch[item] += scratch[item + others];
-    }
-    return scratch[item];
+#if GROUP_SIZE > 1
+    REDUCE_GROUP(float4, mine, scratch, get_local_size(0), a + b);
 #endif
+    return mine;
 }
 
 /* Work-item 0 gets the sum of `count` partial sums. Compensated, since there can be a million. */
-INLINE float4 sum_partials(global const float4 *partials, uint count, local float4 *scratch)
+INLINE float4 tw_sum_partials(global const float4 *partials, uint count, local float4 *scratch)
 {
     float4 sum = 0, lost = 0;
     for (uint i = get_local_id(0); i < count; i += get_local_size(0)) {
@@ -26,7 +22,7 @@ INLINE float4 sum_partials(global const float4 *partials, uint count, local floa
         lost = (next - sum) - term;
         sum = next;
     }
-    return sum_group(sum, scratch);
+    return tw_sum_group(sum, scratch);
 }
 
 /* Squares leave fp32's range long before their norm does. So they are summed at three scales at
@@ -36,9 +32,9 @@ INLINE float4 sum_partials(global const float4 *partials, uint count, local floa
 
 typedef struct {
     vec magnified, plain, shrunk;
-} Squares;
+} tw_squares;
 
-INLINE void add_squares(Squares *sum, vec x)
+INLINE void tw_add_squares(tw_squares *sum, vec x)
 {
     const vec magnified = x * SQUARES_SCALE, shrunk = x * (1 / SQUARES_SCALE);
     sum->magnified = fma(magnified, magnified, sum->magnified);
@@ -47,26 +43,26 @@ INLINE void add_squares(Squares *sum, vec x)
 }
 
 /* In the order of the elements, so that a norm rounds alike in every storage format. */
-INLINE float sum_elements(vec x)
+INLINE float tw_sum_elements(vec x)
 {
 #if PAIRED
-    const lanes_of_uint paired = {as_uvec(x)};
-    lanes_of_uint ordered;
+    const tw_lanes_of_uint paired = {as_uvec(x)};
+    tw_lanes_of_uint ordered;
     for (uint element = 0; element < WIDTH; element++)
         ordered.lane[element] = paired.lane[LANE_OF(element)];
     x = as_vec(ordered.whole);
 #endif
-    return sum_lanes(x);
+    return tw_sum_lanes(x);
 }
 
-INLINE float4 total_squares(Squares sum)
+INLINE float4 tw_total_squares(tw_squares sum)
 {
-    return (float4)(sum_elements(sum.magnified), sum_elements(sum.plain), sum_elements(sum.shrunk),
-                    0);
+    return (float4)(tw_sum_elements(sum.magnified), tw_sum_elements(sum.plain),
+                    tw_sum_elements(sum.shrunk), 0);
 }
 
 /* The norm is the result times 2^exponent. It is finite if every element was. */
-INLINE float norm_of(float4 squares, int *exponent)
+INLINE float tw_norm_of(float4 squares, int *exponent)
 {
     if (!isfinite(squares.y)) {
         *exponent = SQUARES_SHIFT;

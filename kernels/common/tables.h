@@ -45,27 +45,6 @@ enum {
      : (role) == ROLE_COL_VAR ? SPACE_COL_VAR                                                      \
                               : SPACE_STATE)
 
-enum {
-    FORMAT_F32,
-    FORMAT_BF16,
-    FORMAT_F16,
-    FORMAT_Q8,
-    FORMAT_Q8_NONNEGATIVE,
-    FORMAT_LOW_HALF, /* the 16 bits that a bf16 parameter lacks */
-    FORMAT_FLAG,     /* a byte that is 0 or not */
-    FORMAT_INDEX,    /* a 32-bit integer */
-    FORMAT_COUNT,
-    FORMAT_BITS = 3
-};
-
-/* A q8 code counts float32 levels, eight to the octave, up from its block's base. The bases follow
- * the codes in the same buffer, 16 bits each. */
-enum {
-    Q8_BLOCK = 16,
-    Q8_DROPPED_BITS = 20,
-    Q8_SIGN = 128
-};
-
 /* The columns of a factored matrix are summed in bands of this many rows. */
 enum {
     BAND_ROWS = 64
@@ -84,17 +63,18 @@ typedef struct {
     uint32_t name_key; /* for random bits */
     uint32_t roles;
     uint32_t rests; /* frozen, or sitting out */
-} TensorRow;
+} tw_tensor_row;
 
 /* A tensor has two of these: a step reads one and writes the other. */
 typedef struct {
     uint64_t steps;
-    uint64_t seeded; /* roles that hold values of their own; the rest still read as the weights */
+    uint64_t
+        initialised; /* roles that hold values of their own; the rest still read as the weights */
     uint64_t average_start; /* the steps taken before the weights were last replaced */
     float scalars[SLOT_COUNT];
     float lead_rate;    /* if not 0, the iterate is the parameter plus this times the velocity */
     uint32_t rewritten; /* the caller changed the parameters while the average stood in them */
-} Progress;
+} tw_progress;
 
 /* A run that has gone this many steps without learning is reported. */
 enum {
@@ -120,7 +100,7 @@ typedef struct {
     uint32_t held_tensor;    /* it had elements held back since the last report */
     uint32_t stray_tensor;   /* it had a sparse index out of range since then */
     uint32_t held_low, held_high;
-} Ledger;
+} tw_ledger;
 
 /* Passed by value to every kernel that walks a bank. */
 typedef struct {
@@ -132,6 +112,6 @@ typedef struct {
     uint32_t measured; /* whether the ledger's factors and skip are this step's */
     float factor;      /* for the gradient, if they are not */
     uint32_t unused;   /* some drivers refuse an argument with tail padding */
-} Launch;
+} tw_launch;
 
 #endif

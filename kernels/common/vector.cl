@@ -1,4 +1,7 @@
 /* Vectors of WIDTH lanes, and moving them to and from global memory. */
+#pragma once
+
+#include "config.h"
 
 /* Fused and unfused products round differently, and a compiler's choice depends on the width. */
 #pragma OPENCL FP_CONTRACT OFF
@@ -32,6 +35,9 @@
 typedef WIDE(float) vec;
 typedef WIDE(int) ivec; /* as a mask, -1 in the lanes where it holds */
 typedef WIDE(uint) uvec;
+typedef WIDE(ushort) svec;
+
+#define MAGNITUDE 0x7FFFFFFF
 
 #define as_vec WIDE(as_float)
 #define as_ivec WIDE(as_int)
@@ -72,20 +78,20 @@ typedef WIDE(uint) uvec;
 #define EITHER(a, b) ((a) | (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-INLINE float sum_lanes(vec x)
+INLINE float tw_sum_lanes(vec x)
 {
     const float4 four = FOLD_TO_4(float, PLUS, x);
     return (four.x + four.z) + (four.y + four.w);
 }
 
-INLINE uint count_lanes(ivec mask)
+INLINE uint tw_count_lanes(ivec mask)
 {
     const int4 four = FOLD_TO_4(int, PLUS, mask);
     return -(four.x + four.y + four.z + four.w);
 }
 
 /* The built-in `any` tests lane by lane on PoCL. */
-INLINE bool any_lane(ivec mask)
+INLINE bool tw_any_lane(ivec mask)
 {
 #if CAN_REDUCE
     return __builtin_reduce_or(mask) != 0;
@@ -96,53 +102,58 @@ INLINE bool any_lane(ivec mask)
 }
 
 /* Fused or not, as the device likes: for sums whose last bit decides nothing stored. */
-INLINE vec add_square(vec sum, vec x)
+INLINE vec tw_add_square(vec sum, vec x)
 {
 #pragma OPENCL FP_CONTRACT ON
     return x * x + sum;
 }
 
+INLINE ivec tw_is_finite(vec x)
+{
+    return as_vec(as_ivec(x) & MAGNITUDE) <= FLT_MAX;
+}
+
 /* Unlike clamp, this lets NaN through for the guard to see. */
-INLINE vec confine(vec x, float low, float high)
+INLINE vec tw_confine(vec x, float low, float high)
 {
     x = x < low ? (vec)low : x;
     return x > high ? (vec)high : x;
 }
 
-/* A bank's tensors are aligned and padded, so a vector moves whole. A `loose` tensor is neither:
+/* A bank's tensors are aligned and padded, so a vector moves whole. An `unaligned` one is neither:
  * only its `lanes` may be touched, and a GPU needs to know that an address is aligned. On a CPU it
  * may be host memory at any byte. */
 #define DEFINE_ACCESS(type)                                                                        \
-    typedef WIDE(type) __attribute__((aligned(1))) unaligned_##type;                               \
-    typedef type __attribute__((aligned(GPU ? sizeof(type) : 1))) loose_##type;                    \
+    typedef WIDE(type) __attribute__((aligned(1))) tw_unaligned_##type;                            \
+    typedef type __attribute__((aligned(GPU ? sizeof(type) : 1))) tw_element_##type;               \
     typedef union {                                                                                \
         WIDE(type) whole;                                                                          \
         type lane[WIDTH];                                                                          \
-    } lanes_of_##type;                                                                             \
+    } tw_lanes_of_##type;                                                                          \
                                                                                                    \
-    INLINE WIDE(type) load_##type(global const type *at, bool loose, uint lanes)                   \
+    INLINE WIDE(type) tw_load_##type(global const type *at, bool unaligned, uint lanes)            \
     {                                                                                              \
-        if (!loose || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0))             \
+        if (!unaligned || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0))         \
             return *(global const WIDE(type) *)at;                                                 \
         if (!GPU && lanes == WIDTH)                                                                \
-            return *(global const unaligned_##type *)at;                                           \
-        lanes_of_##type part;                                                                      \
+            return *(global const tw_unaligned_##type *)at;                                        \
+        tw_lanes_of_##type part;                                                                   \
         for (uint lane = 0; lane < WIDTH; lane++)                                                  \
-            part.lane[lane] = lane < lanes ? ((global const loose_##type *)at)[lane] : 0;          \
+            part.lane[lane] = lane < lanes ? ((global const tw_element_##type *)at)[lane] : 0;     \
         return part.whole;                                                                         \
     }                                                                                              \
                                                                                                    \
-    INLINE void store_##type(global type *at, bool loose, uint lanes, WIDE(type) x)                \
+    INLINE void tw_store_##type(global type *at, bool unaligned, uint lanes, WIDE(type) x)         \
     {                                                                                              \
-        if (!loose || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0)) {           \
+        if (!unaligned || (GPU && lanes == WIDTH && (size_t)at % sizeof(WIDE(type)) == 0)) {       \
             *(global WIDE(type) *)at = x;                                                          \
         } else if (!GPU && lanes == WIDTH) {                                                       \
-            *(global unaligned_##type *)at = x;                                                    \
+            *(global tw_unaligned_##type *)at = x;                                                 \
         } else {                                                                                   \
-            const lanes_of_##type part = {x};                                                      \
+            const tw_lanes_of_##type part = {x};                                                   \
             for (uint lane = 0; lane < WIDTH; lane++)                                              \
                 if (lane < lanes)                                                                  \
-                    ((global loose_##type *)at)[lane] = part.lane[lane];                           \
+                    ((global tw_element_##type *)at)[lane] = part.lane[lane];                      \
         }                                                                                          \
     }
 

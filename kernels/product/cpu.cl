@@ -1,5 +1,8 @@
 /* Matrix products on a CPU. A work-item copies a panel of b to where the first-level cache keeps
  * it, and runs down the rows of a with a block of the result in vector registers. */
+#pragma once
+
+#include "product/tile.cl"
 
 #pragma OPENCL FP_CONTRACT ON
 
@@ -28,7 +31,7 @@ INLINE Range range_from(uint first, uint most, uint end)
 
 INLINE vec load_floats(global const float *at, uint lanes)
 {
-    return as_vec(load_uint((global const uint *)at, true, lanes));
+    return as_vec(tw_load_uint((global const uint *)at, true, lanes));
 }
 
 /* Columns past the matrix's last are 0. */
@@ -89,7 +92,7 @@ INLINE void store_block(global float *out, const Product *p, const Block *block,
             vec x = p->alpha * block->at[r][first / WIDTH];
             if (weight != 0)
                 x += weight * load_floats(old + at, lanes);
-            store_uint((global uint *)out + at, true, lanes, as_uvec(x));
+            tw_store_uint((global uint *)out + at, true, lanes, as_uvec(x));
         }
 }
 

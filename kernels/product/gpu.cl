@@ -1,6 +1,9 @@
 /* Matrix products on a GPU. A work-group of ITEMS by ITEMS stages slabs of a and b in local memory,
  * and each work-item keeps 8 by 8 sums in registers. Those are four squares of 4 by 4, half a tile
  * apart, so that neighbouring work-items read neighbouring vectors. */
+#pragma once
+
+#include "product/tile.cl"
 
 #pragma OPENCL FP_CONTRACT ON
 

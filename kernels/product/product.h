@@ -2,9 +2,7 @@
 #ifndef TW_PRODUCT_H
 #define TW_PRODUCT_H
 
-#ifndef __OPENCL_VERSION__
 #include "common/tables.h"
-#endif
 
 /* Where the matrices of a batch lie in their buffer, in floats. */
 typedef struct {

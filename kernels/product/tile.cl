@@ -1,4 +1,8 @@
 /* Which part of which product a work-group computes. */
+#pragma once
+
+#include "common/vector.cl"
+#include "product/product.h"
 
 #define PRODUCT_ARGUMENTS                                                                          \
     Product p, global const float *a, global const float *b, global const float *c,                \

@@ -1,4 +1,5 @@
-/* AdaBelief: Adam that divides by how far gradients stray from their mean, not by their size. */
+/* AdaBelief: Adam that divides by how far gradients stray from their mean, not by their size.
+ * Zhuang et al., 2020, arXiv 2010.07468. */
 
 typedef struct {
     float size, eps;

@@ -1,4 +1,5 @@
-/* AdaDelta: scale the gradient by the size of recent updates over the size of recent gradients. */
+/* AdaDelta: scale the gradient by the size of recent updates over the size of recent gradients.
+ * Zeiler, 2012, arXiv 1212.5701. */
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {

@@ -1,8 +1,9 @@
 /* Adafactor: RMSProp whose mean square, for a matrix, is kept as a row and a column. Its steps are
- * clipped, and relative to the size of the weights. */
+ * clipped, and relative to the size of the weights.
+ * Shazeer and Stern, 2018, arXiv 1804.04235. */
 
 typedef struct {
-    float intake, least_mean; /* for the factors too */
+    float intake, least_mean;
     float largest_scale, size;
 } Step;
 
@@ -11,10 +12,20 @@ Step rule_prepare(Options o, Scalars *k)
     return (Step){pow(o.t, o.beta2_decay), o.eps1, fmin(1 / o.eps1, FLT_MAX)};
 }
 
+float rule_intake(Step step)
+{
+    return step.intake;
+}
+
+float rule_least_mean(Step step)
+{
+    return step.least_mean;
+}
+
 vec direction(vec g, State *s, Options o, Step step)
 {
     if (FACTORED)
-        return g * confine(s->supplied, 0, step.largest_scale);
+        return g * tw_confine(s->tw_preconditioned, 0, step.largest_scale);
     s->variance = blend_square(s->variance, g, step.intake);
     return ratio(g, sqrt(larger(o.eps1 * o.eps1, s->variance)));
 }

@@ -1,4 +1,5 @@
-/* AdaGrad: divide the gradient by the root of the sum of its squares so far. */
+/* AdaGrad: divide the gradient by the root of the sum of its squares so far.
+ * Duchi et al., 2011, JMLR 12. */
 
 typedef struct {
     float lr;

@@ -1,4 +1,5 @@
-/* Adam: a moving average of the gradient, over the root of a moving average of its square. */
+/* Adam: a moving average of the gradient, over the root of a moving average of its square.
+ * Kingma and Ba, 2014, arXiv 1412.6980. */
 
 typedef struct {
     float size, eps_root, eps;

@@ -1,4 +1,5 @@
-/* Adamax: Adam with a fading maximum of the gradient's size in place of its root mean square. */
+/* Adamax: Adam with a fading maximum of the gradient's size in place of its root mean square.
+ * Kingma and Ba, 2014, arXiv 1412.6980. */
 
 typedef struct {
     float size;

@@ -1,4 +1,5 @@
-/* AdEMAMix: Adam with a second, much slower average of the gradient added to its momentum. */
+/* AdEMAMix: Adam with a second, much slower average of the gradient added to its momentum.
+ * Pagliardini et al., 2024, arXiv 2409.03137. */
 
 typedef struct {
     float fast_size, slow_size, one_minus_beta3;

@@ -1,4 +1,5 @@
-/* Averaged SGD: descent at a falling rate, and the mean of the iterates after step t0. */
+/* Averaged SGD: descent at a falling rate, and the mean of the iterates after step t0.
+ * Polyak and Juditsky, 1992, SIAM Journal on Control and Optimization 30(4). */
 
 typedef struct {
     float eta, mu;
@@ -16,6 +17,6 @@ Step rule_prepare(Options o, Scalars *k)
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     w -= step.eta * (g + o.lambd * w);
-    s->ax = approach(s->ax, w, step.mu, s->_dither);
+    s->ax = tw_approach(s->ax, w, step.mu, s->tw_dither);
     return w;
 }

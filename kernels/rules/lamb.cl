@@ -1,4 +1,5 @@
-/* LAMB: AdamW at a rate that moves each tensor by the same share of its norm. */
+/* LAMB: AdamW at a rate that moves each tensor by the same share of its norm.
+ * You et al., 2019, arXiv 1904.00962. */
 
 typedef struct {
     float correction, eps_root, eps;
@@ -26,7 +27,7 @@ Pair rule_survey(vec w, vec g, State *s, Options o, Step step)
 void rule_adapt(Options *o, float weights, float update, Step *step)
 {
     if (o->trust_ratio)
-        o->lr = trusted_rate(o->lr, weights, update);
+        o->lr = tw_trusted_rate(o->lr, weights, update);
 }
 
 vec rule_update(vec w, vec g, State *s, Options o, Step step)

@@ -1,4 +1,5 @@
-/* LARS: momentum over steps that are each a fixed share of the tensor's norm. */
+/* LARS: momentum over steps that are each a fixed share of the tensor's norm.
+ * You et al., 2017, arXiv 1708.03888. */
 
 Pair rule_survey(vec w, vec g, State *s, Options o)
 {
@@ -8,7 +9,7 @@ Pair rule_survey(vec w, vec g, State *s, Options o)
 void rule_adapt(Options *o, float weights, float gradient)
 {
     if (o->trust_ratio && gradient > 0)
-        o->lr = trusted_rate(o->lr, o->trust_coefficient * weights, gradient + o->eps);
+        o->lr = tw_trusted_rate(o->lr, o->trust_coefficient * weights, gradient + o->eps);
 }
 
 vec rule_update(vec w, vec g, State *s, Options o)

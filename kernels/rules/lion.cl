@@ -1,4 +1,5 @@
-/* Lion: move every element by the same amount, against a blend of momentum and gradient. */
+/* Lion: move every element by the same amount, against a blend of momentum and gradient.
+ * Chen et al., 2023, arXiv 2302.06675. */
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {

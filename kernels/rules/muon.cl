@@ -1,4 +1,5 @@
-/* Muon: momentum, with every singular value of its matrix brought near 1. */
+/* Muon: momentum, with every singular value of its matrix brought near 1.
+ * Jordan et al., 2024, kellerjordan.github.io/posts/muon. */
 
 typedef struct {
     float size, normaliser;
@@ -22,8 +23,13 @@ void rule_adapt(Options *o, float norm, float unused, Step *step)
     step->normaliser = fmin(1 / fmax(norm, o->eps), FLT_MAX);
 }
 
+float rule_normaliser(Step step)
+{
+    return step.normaliser;
+}
+
 vec rule_update(vec w, vec g, State *s, Options o, Step step)
 {
     s->momentum_buffer = blend(s->momentum_buffer, g, o.one_minus_momentum);
-    return fma(-step.size, s->supplied, w);
+    return fma(-step.size, s->tw_preconditioned, w);
 }

@@ -1,4 +1,5 @@
-/* NAdam: Adam with Nesterov's momentum, which rises on a schedule of its own. */
+/* NAdam: Adam with Nesterov's momentum, which rises on a schedule of its own.
+ * Dozat, 2016, "Incorporating Nesterov Momentum into Adam". */
 
 typedef struct {
     float gradient_size, momentum_size, eps_root, eps;

@@ -1,5 +1,6 @@
 /* RAdam: momentum alone until the mean square has enough samples, then Adam at a rate that makes up
- * for how few they are. */
+ * for how few they are.
+ * Liu et al., 2019, arXiv 1908.03265. */
 
 typedef struct {
     float size;

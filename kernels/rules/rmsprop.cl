@@ -1,4 +1,5 @@
-/* RMSProp: divide the gradient by a running root mean square of itself, or by its deviation. */
+/* RMSProp: divide the gradient by a running root mean square of itself, or by its deviation.
+ * Tieleman and Hinton, 2012, Neural Networks for Machine Learning, lecture 6.5. */
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {

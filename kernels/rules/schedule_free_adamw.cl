@@ -1,4 +1,5 @@
-/* Schedule-free AdamW: Adam without momentum for z, which the driver averages. */
+/* Schedule-free AdamW: Adam without momentum for z, which the driver averages.
+ * Defazio et al., 2024, arXiv 2405.15682. */
 
 typedef struct {
     float share, size, eps;
@@ -7,8 +8,18 @@ typedef struct {
 Step rule_prepare(Options o, Scalars *k)
 {
     const float correction = sqrt(bias_correction(o.log_beta2, o.t));
-    return (Step){share_of_step(&k->total_weight, &k->lr_max, o.lr, o.weight_lr_power),
+    return (Step){tw_share_of_step(&k->total_weight, &k->lr_max, o.lr, o.weight_lr_power),
                   o.lr * correction, o.eps * correction};
+}
+
+float rule_share(Step step)
+{
+    return step.share;
+}
+
+float2 rule_mix(Options o)
+{
+    return (float2)(o.beta1, o.one_minus_beta1);
 }
 
 vec rule_update(vec z, vec g, State *s, Options o, Step step)

@@ -1,4 +1,5 @@
-/* Schedule-free SGD: plain descent for z, which the driver averages. */
+/* Schedule-free SGD: plain descent for z, which the driver averages.
+ * Defazio et al., 2024, arXiv 2405.15682. */
 
 typedef struct {
     float share;
@@ -6,7 +7,17 @@ typedef struct {
 
 Step rule_prepare(Options o, Scalars *k)
 {
-    return (Step){share_of_step(&k->total_weight, &k->lr_max, o.lr, o.weight_lr_power)};
+    return (Step){tw_share_of_step(&k->total_weight, &k->lr_max, o.lr, o.weight_lr_power)};
+}
+
+float rule_share(Step step)
+{
+    return step.share;
+}
+
+float2 rule_mix(Options o)
+{
+    return (float2)(o.beta1, o.one_minus_beta1);
 }
 
 vec rule_update(vec z, vec g, State *s, Options o, Step step)

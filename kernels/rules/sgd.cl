@@ -1,7 +1,7 @@
-/* Gradient descent, with heavy-ball or Nesterov momentum. */
+/* Gradient descent, with heavy-ball or Nesterov momentum.
+ * Robbins and Monro, 1951; momentum as in Sutskever et al., 2013, PMLR 28. */
 
-#define RULE_VELOCITY momentum_buffer
-#define RULE_FOLLOWS_VELOCITY(o) !(o).nesterov
+#define RULE_MOVES_BY_FIRST_SLOT(o) !(o).nesterov
 
 typedef struct {
     float intake;

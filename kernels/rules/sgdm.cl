@@ -1,4 +1,5 @@
-/* Gradient descent along a moving average of the gradients. */
+/* Gradient descent along a moving average of the gradients.
+ * Polyak, 1964, "Some methods of speeding up the convergence of iteration methods". */
 
 vec rule_update(vec w, vec g, State *s, Options o)
 {

@@ -1,4 +1,8 @@
 /* Between a tensor and a bucket's lanes. A work-group takes one tile of one lane. */
+#pragma once
+
+#include "formats/table.h"
+#include "shard/piece.h"
 
 #define PREFETCH_BYTES 2048
 
@@ -30,22 +34,22 @@ INLINE uint inside(Piece piece, ulong element)
                                           : 0;
 }
 
-INLINE vec load_gradient(Piece piece, global const uchar *grad, ulong element)
+INLINE vec load_gradient(Piece piece, global uchar *grad, ulong element)
 {
     const ulong at = piece.tensor_offset + element;
 #if HAS_CACHE_HINTS
     __builtin_prefetch(grad + at * (piece.format == FORMAT_F32 ? 4 : 2) + PREFETCH_BYTES);
 #endif
+    const tw_address address = {grad, at, 0, inside(piece, element), true};
     if (piece.format == FORMAT_F32)
-        return as_vec(load_uint((global const uint *)grad + at, true, inside(piece, element)));
-    const svec bits = load_ushort((global const ushort *)grad + at, true, inside(piece, element));
-    return piece.format == FORMAT_BF16 ? from_bf16(bits) : from_f16(bits);
+        return tw_f32_load(address);
+    return piece.format == FORMAT_BF16 ? tw_bf16_load(address) : tw_f16_load(address);
 }
 
 INLINE ivec unmasked(Piece piece, global const uchar *mask, uint element)
 {
     uint row = element / piece.row_length;
-    lanes_of_uint live;
+    tw_lanes_of_uint live;
     for (uint i = 0; i < WIDTH; i++) {
         row += element + i == (row + 1) * piece.row_length;
         live.lane[i] = i < inside(piece, element) && mask[piece.mask_offset + row] ? ~0U : 0;
@@ -54,7 +58,7 @@ INLINE ivec unmasked(Piece piece, global const uchar *mask, uint element)
 }
 
 /* What has no weight, or is masked out, may hold anything and is not multiplied. */
-kernel void pack_gradient(Piece piece, global uchar *bucket, global const uchar *grad,
+kernel void pack_gradient(Piece piece, global uchar *bucket, global uchar *grad,
                           global const uchar *mask)
 {
     const Stretch stretch = find_stretch(piece, bucket);
@@ -77,10 +81,10 @@ kernel void unpack_params(Piece piece, global uchar *bucket, global uchar *param
         const ulong at = piece.tensor_offset + stretch.first + i;
         const uint count = inside(piece, stretch.first + i);
         if (piece.format == FORMAT_F32)
-            store_uint((global uint *)param + at, true, count,
-                       *(global uvec *)((global uint *)stretch.bytes + i));
+            tw_store_uint((global uint *)param + at, true, count,
+                          *(global uvec *)((global uint *)stretch.bytes + i));
         else
-            store_ushort((global ushort *)param + at, true, count,
-                         *(global svec *)((global ushort *)stretch.bytes + i));
+            tw_store_ushort((global ushort *)param + at, true, count,
+                            *(global svec *)((global ushort *)stretch.bytes + i));
     }
 }

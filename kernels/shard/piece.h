@@ -2,9 +2,7 @@
 #ifndef TW_PIECE_H
 #define TW_PIECE_H
 
-#ifndef __OPENCL_VERSION__
 #include "common/tables.h"
-#endif
 
 /* Lane k holds `length` elements of the tensor, from first + k * stride. */
 typedef struct {

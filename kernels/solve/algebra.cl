@@ -1,4 +1,7 @@
 // Linear algebra on whole vectors. Each pass also reports the products that its callers need next.
+#pragma once
+
+#include "solve/tile.cl"
 
 // A weight of 0 leaves the vector unread, whatever it holds.
 vec term(real weight, global const vec *v, ulong i)

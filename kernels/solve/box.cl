@@ -1,5 +1,9 @@
 // The passes that move or measure a point, and so must know its bounds. A bound is a vector with
 // stride 1, or one repeated value with stride 0. Without bounds, the values are infinite.
+#pragma once
+
+#include "solve/algebra.cl"
+
 #define BOX global const vec *lower, uint lower_stride, global const vec *upper, uint upper_stride
 #define BOUNDS_AT(i) bounds_of(lower[(i)*lower_stride], upper[(i)*upper_stride])
 

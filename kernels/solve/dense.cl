@@ -1,5 +1,8 @@
 // The matrices of the dense methods, which are n by n and row-major. Cholesky's factorisation goes
 // by blocks: the one at `corner` is BLOCK wide, or `width` at the matrix's edge.
+#pragma once
+
+#include "solve/tile.cl"
 
 // A row need not begin at a whole vector.
 #define load_vec(at) VECTOR_OF(vload, WIDTH)(0, at)

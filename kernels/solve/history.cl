@@ -3,6 +3,10 @@
 // The history is stored tile by tile, each with all its pairs side by side, so a work-group reads
 // one stretch of memory and a long history splits between buffers at any tile. A launch covers the
 // tiles of one buffer, from `first_tile`. The pairs in use are `pairs` slots of a ring.
+#pragma once
+
+#include "solve/box.cl"
+
 typedef struct {
     uint first_tile, slots, oldest, pairs;
 } ring;

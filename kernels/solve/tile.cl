@@ -2,6 +2,11 @@
 //
 // A work-group covers one tile of VECTORS * GROUP_SIZE vectors. Buffers are padded to whole
 // vectors, and gradients and directions are 0 in the padding, so no pass has a ragged end.
+#pragma once
+
+#include "common/group.cl"
+#include "config.h"
+
 #pragma OPENCL FP_CONTRACT OFF
 
 #if FP64
@@ -78,15 +83,11 @@ real4 merge(real4 a, real4 b, int sums)
 // Merges a row over `size` work-items, in a fixed order.
 void report(global real4 *out, real4 row, int sums, local real4 *shared, const uint size)
 {
-    const uint item = get_local_id(0);
-    for (uint reach = size / 2; reach > 0; reach /= 2) {
-        shared[item] = row;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (item < reach)
-            row = merge(row, shared[item + reach], sums);
-        barrier(CLK_LOCAL_MEM_FENCE);
+    if (size > 1) {
+        REDUCE_GROUP(real4, row, shared, size, merge(a, b, sums));
+        barrier(CLK_LOCAL_MEM_FENCE); // the next row uses the same memory
     }
-    if (item == 0)
+    if (get_local_id(0) == 0)
         *out = row;
 }
 

@@ -1,20 +1,17 @@
 /* One work-group turns the tiles' sums of squares into the step's verdict. */
+#pragma once
+
+#include "common/reduce.cl"
+#include "step/settings.h"
 
 #define SMALLEST_LOSS_SCALE 0x1p-60F
 #define LARGEST_LOSS_SCALE 0x1p60F
 
 /* Every work-item gets the sum over the work-group, or else the maximum. */
-INLINE ulong4 join_group(ulong4 mine, bool adds, local ulong4 *scratch)
+INLINE ulong4 tw_join_group(ulong4 mine, bool adds, local ulong4 *scratch)
 {
 #if GROUP_SIZE > 1
-    const uint item = get_local_id(0);
-    scratch[item] = mine;
-    for (uint others = get_local_size(0) / 2; others > 0; others /= 2) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (item < others)
-            scratch[item] = adds ? scratch[item] + scratch[item + others]
-                                 : max(scratch[item], scratch[item + others]);
-    }
+    REDUCE_GROUP(ulong4, mine, scratch, get_local_size(0), adds ? a + b : max(a, b));
     barrier(CLK_LOCAL_MEM_FENCE);
     mine = scratch[0];
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -23,49 +20,51 @@ INLINE ulong4 join_group(ulong4 mine, bool adds, local ulong4 *scratch)
 }
 
 /* Without the sign these are ordered like the numbers, with NaN on top. 0 past the last. */
-INLINE ulong4 bits_of(global const float4 *partials, uint count, uint index)
+INLINE ulong4 tw_bits_of(global const float4 *partials, uint count, uint index)
 {
     return index < count ? convert_ulong4(as_uint4(partials[index]) & 0x7fffffffU) : (ulong4)0;
 }
 
 /* Adds in fixed point, 38 bits below the largest term, so that the tiles' order makes no
  * difference. A resumed run needs that: its tensors may lie in other banks than they did. */
-INLINE float4 sum_in_any_order(global const float4 *partials, uint count, local ulong4 *scratch)
+INLINE float4 tw_sum_in_any_order(global const float4 *partials, uint count, local ulong4 *scratch)
 {
     ulong4 largest = 0, sum = 0;
     for (uint first = 0; first < count; first += get_local_size(0))
-        largest = max(largest, bits_of(partials, count, first + get_local_id(0)));
-    largest = join_group(largest, false, scratch);
+        largest = max(largest, tw_bits_of(partials, count, first + get_local_id(0)));
+    largest = tw_join_group(largest, false, scratch);
 
     const ulong4 top = largest >> 23;
     for (uint first = 0; first < count; first += get_local_size(0)) {
-        const ulong4 bits = bits_of(partials, count, first + get_local_id(0));
+        const ulong4 bits = tw_bits_of(partials, count, first + get_local_id(0));
         const ulong4 mantissa = (bits & 0x7fffff) | min(bits >> 23, (ulong4)1) << 23;
         sum += mantissa << 15 >> min(top - (bits >> 23), (ulong4)63);
     }
-    const float4 multiple = convert_float4(join_group(sum, true, scratch)) * 0x1p-38F;
+    const float4 multiple = convert_float4(tw_join_group(sum, true, scratch)) * 0x1p-38F;
     const float4 term = as_float4(convert_uint4(largest));
     return isfinite(term) ? multiple * as_float4(convert_uint4(top << 23)) : term;
 }
 
 /* As frexp, which Oclgrind cannot follow. `x` is finite and not negative. */
-INLINE float split_exponent(float x, int *exponent)
+INLINE float tw_split_exponent(float x, int *exponent)
 {
     *exponent = x > 0 ? ilogb(x) : 0;
     return ldexp(x, -*exponent);
 }
 
 /* Makes the factors' product numerator / (denominator * 2^exponent). */
-INLINE void set_factors(global Ledger *ledger, float numerator, float denominator, int exponent)
+INLINE void tw_set_factors(global tw_ledger *ledger, float numerator, float denominator,
+                           int exponent)
 {
     int above, below;
-    const float mantissa = split_exponent(numerator, &above) / split_exponent(denominator, &below);
+    const float mantissa =
+        tw_split_exponent(numerator, &above) / tw_split_exponent(denominator, &below);
     const int shift = above - below - exponent;
     ledger->factors[0] = ldexp(1.0F, shift / 2);
     ledger->factors[1] = ldexp(mantissa, shift - shift / 2);
 }
 
-INLINE void adapt_loss_scale(global Ledger *ledger, Policy policy, bool finite)
+INLINE void tw_adapt_loss_scale(global tw_ledger *ledger, tw_policy policy, bool finite)
 {
     const bool grows = finite && ledger->finite_streak + 1 >= policy.growth_interval;
     const float change = grows ? policy.growth_factor : finite ? 1 : policy.backoff_factor;
@@ -74,7 +73,7 @@ INLINE void adapt_loss_scale(global Ledger *ledger, Policy policy, bool finite)
     ledger->finite_streak = finite && !grows ? ledger->finite_streak + 1 : 0;
 }
 
-INLINE void count_skips(global Ledger *ledger, Policy policy, bool finite)
+INLINE void tw_count_skips(global tw_ledger *ledger, tw_policy policy, bool finite)
 {
     ledger->skipped += ledger->skip;
     ledger->skip_streak = ledger->skip ? ledger->skip_streak + 1 : 0;
@@ -85,44 +84,46 @@ INLINE void count_skips(global Ledger *ledger, Policy policy, bool finite)
     ledger->suspect_tensor = 0;
 }
 
-kernel void decide(global const float4 *partials, uint count, global Ledger *ledger, Policy policy)
+kernel void tw_decide(global const float4 *partials, uint count, global tw_ledger *ledger,
+                      tw_policy policy)
 {
     local ulong4 scratch[GROUP_SIZE];
-    const float4 squares = sum_in_any_order(partials, count, scratch);
+    const float4 squares = tw_sum_in_any_order(partials, count, scratch);
     if (get_local_id(0) != 0)
         return;
 
     int exponent, divisor_exponent;
-    const float scaled_norm = norm_of(squares, &exponent);
+    const float scaled_norm = tw_norm_of(squares, &exponent);
     const float divisor = ledger->loss_scale * policy.micro_batches;
-    ledger->norm = scaled_norm / split_exponent(divisor, &divisor_exponent);
+    ledger->norm = scaled_norm / tw_split_exponent(divisor, &divisor_exponent);
     ledger->norm_exponent = exponent - divisor_exponent;
     const float norm = ldexp(ledger->norm, ledger->norm_exponent);
 
     const bool finite = isfinite(scaled_norm);
     ledger->skip = !finite || norm > policy.skip_norm;
-    count_skips(ledger, policy, finite);
+    tw_count_skips(ledger, policy, finite);
     if (finite && norm > policy.clip_norm)
-        set_factors(ledger, policy.clip_norm, scaled_norm, exponent);
+        tw_set_factors(ledger, policy.clip_norm, scaled_norm, exponent);
     else
-        set_factors(ledger, 1, divisor, 0);
+        tw_set_factors(ledger, 1, divisor, 0);
     if (policy.growth_interval)
-        adapt_loss_scale(ledger, policy, finite);
+        tw_adapt_loss_scale(ledger, policy, finite);
 }
 
 /* Sets the factors that give the gradient the length `radius`, and leaves the rest alone. */
-kernel void aim(global const float4 *partials, uint count, global Ledger *ledger, float radius)
+kernel void tw_aim(global const float4 *partials, uint count, global tw_ledger *ledger,
+                   float radius)
 {
     local ulong4 scratch[GROUP_SIZE];
-    const float4 squares = sum_in_any_order(partials, count, scratch);
+    const float4 squares = tw_sum_in_any_order(partials, count, scratch);
     if (get_local_id(0) != 0)
         return;
 
     ledger->suspect_tensor = 0;
     int exponent;
-    const float norm = norm_of(squares, &exponent);
+    const float norm = tw_norm_of(squares, &exponent);
     if (isfinite(norm) && norm > 0)
-        set_factors(ledger, radius, norm, exponent);
+        tw_set_factors(ledger, radius, norm, exponent);
     else
-        set_factors(ledger, 0, 1, 0);
+        tw_set_factors(ledger, 0, 1, 0);
 }

@@ -1,68 +1,74 @@
 /* One vector's way through a step: load, condition the gradient, apply the rule, constrain the
  * result, guard, store. */
+#pragma once
 
-#if !RULE_IS_SUPPLIED
-#define supply(tile, i, g) 0
+#include "step/values.cl"
+
+/* A driver defines these two before it includes this file, if it has its own. */
+#ifndef PRECONDITION
+#define PRECONDITION(tile, i, g) 0
 #endif
 
-#if !SCHEDULE_FREE
-INLINE Values advance(const Tile *tile, const Plan *plan, Values old, vec g)
+#ifndef ADVANCE
+#define ADVANCE tw_advance
+INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values old, vec g)
 {
-    Values next = old;
+    tw_values next = old;
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
-    const vec w = constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
+    const vec w =
+        tw_constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
     next.param = next.iterate = w;
-    if (has(tile, ROLE_ITERATE) && plan->next.lead_rate != 0)
-        next.param = w - plan->next.lead_rate * VELOCITY_OF(next.state);
-    else if (has(tile, ROLE_ITERATE))
-        next.param =
-            confine(w + plan->lookahead * (w - old.iterate), plan->lower_bound, plan->upper_bound);
-    if (has(tile, ROLE_AVERAGE))
-        next.average = approach(old.average, w, plan->average_share, old.state._dither);
+    if (tw_has(tile, ROLE_ITERATE) && plan->next.lead_rate != 0)
+        next.param = w - plan->next.lead_rate * next.state.FIRST_SLOT;
+    else if (tw_has(tile, ROLE_ITERATE))
+        next.param = tw_confine(w + plan->lookahead * (w - old.iterate), plan->lower_bound,
+                                plan->upper_bound);
+    if (tw_has(tile, ROLE_AVERAGE))
+        next.average = tw_approach(old.average, w, plan->average_share, old.state.tw_dither);
     return next;
 }
 #endif
 
 /* A quick test that raises a false alarm only for huge values: one sum of squares, which is finite
  * if all of them are far from their formats' limits. */
-INLINE bool looks_sound(const Tile *tile, Values next, vec g)
+INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
 {
     const float headroom = FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? 0x1p49F : 1;
     vec alarm = g * g;
 #define SCREEN_SLOT(name, role, is_copy)                                                           \
-    if (has(tile, role))                                                                           \
-        alarm = add_square(alarm, next.state.name);
+    if (tw_has(tile, role))                                                                        \
+        alarm = tw_add_square(alarm, next.state.name);
     EACH_SLOT(SCREEN_SLOT)
     /* The weights are the last to be ready. */
-    alarm = add_square(alarm, next.param * headroom);
-    if (has(tile, ROLE_ITERATE))
-        alarm = add_square(alarm, next.iterate * headroom);
-    if (has(tile, ROLE_AVERAGE))
-        alarm = add_square(alarm, next.average);
-    return !any_lane(~(alarm < INFINITY));
+    alarm = tw_add_square(alarm, next.param * headroom);
+    if (tw_has(tile, ROLE_ITERATE))
+        alarm = tw_add_square(alarm, next.iterate * headroom);
+    if (tw_has(tile, ROLE_AVERAGE))
+        alarm = tw_add_square(alarm, next.average);
+    return !tw_any_lane(~(alarm < INFINITY));
 }
 
-INLINE ivec role_fits(uint role, vec x, vec param)
+INLINE ivec tw_role_fits(uint role, vec x, vec param)
 {
-    return fits(IS_RELATIVE(role) ? x - param : x, FORMAT_OF(role));
+    return tw_fits(IS_RELATIVE(role) ? x - param : x, FORMAT_OF(role));
 }
 
-INLINE ivec can_store(const Tile *tile, Values next)
+INLINE ivec tw_can_store(const tw_tile *tile, tw_values next)
 {
-    ivec sound = fits(next.param, FORMAT_OF(ROLE_PARAM));
-    if (has(tile, ROLE_ITERATE))
-        sound &= fits(next.iterate, FORMAT_OF(ROLE_PARAM)) &
-                 role_fits(ROLE_ITERATE, next.iterate, next.param);
-    if (has(tile, ROLE_AVERAGE))
-        sound &= role_fits(ROLE_AVERAGE, next.average, next.param);
+    ivec sound = tw_fits(next.param, FORMAT_OF(ROLE_PARAM));
+    if (tw_has(tile, ROLE_ITERATE))
+        sound &= tw_fits(next.iterate, FORMAT_OF(ROLE_PARAM)) &
+                 tw_role_fits(ROLE_ITERATE, next.iterate, next.param);
+    if (tw_has(tile, ROLE_AVERAGE))
+        sound &= tw_role_fits(ROLE_AVERAGE, next.average, next.param);
 #define CHECK_SLOT(name, role, is_copy)                                                            \
-    if (has(tile, role))                                                                           \
-        sound &= role_fits(role, next.state.name, next.param);
+    if (tw_has(tile, role))                                                                        \
+        sound &= tw_role_fits(role, next.state.name, next.param);
     EACH_SLOT(CHECK_SLOT)
     return sound;
 }
 
-INLINE Values choose_values(ivec take, Values next, Values old)
+INLINE tw_values tw_choose_values(ivec take, tw_values next, tw_values old)
 {
     next.param = take ? next.param : old.param;
     next.iterate = take ? next.iterate : old.iterate;
@@ -73,28 +79,28 @@ INLINE Values choose_values(ivec take, Values next, Values old)
 }
 
 /* Returns the number of elements held back. */
-INLINE uint update_vector(const Tile *tile, const Plan *plan, uint i, vec gradient)
+INLINE uint tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient)
 {
-    Values old = load_values(tile, plan, i);
-    const vec g = condition_gradient(plan, gradient, old.iterate);
-    old.state.supplied = supply(tile, i, g);
-    Values next = advance(tile, plan, old, g);
+    tw_values old = tw_load_values(tile, plan, i);
+    const vec g = tw_condition_gradient(plan, gradient, old.iterate);
+    old.state.tw_preconditioned = PRECONDITION(tile, i, g);
+    tw_values next = ADVANCE(tile, plan, old, g);
 
     uint held = 0;
-    if (!USUALLY(all_lanes_live(tile, i) && looks_sound(tile, next, g))) {
+    if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, g))) {
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
-        const ivec sound = can_store(tile, next) & fits(g, FORMAT_F32);
-        const ivec live = live_lanes(tile, i);
-        held = count_lanes(live & ~sound);
-        if (SCHEDULE_FREE)
-            old.average = load_average(tile, plan, i, old);
-        next = choose_values(live & sound, next, old);
+        const ivec sound = tw_can_store(tile, next) & tw_is_finite(g);
+        const ivec live = tw_live_lanes(tile, i);
+        held = tw_count_lanes(live & ~sound);
+        if (DERIVES_AVERAGE)
+            old.average = tw_load_average(tile, plan, i, old);
+        next = tw_choose_values(live & sound, next, old);
     }
-    store_values(tile, plan, i, next);
+    tw_store_values(tile, plan, i, next);
     return held;
 }
 
-INLINE void report_held(global Ledger *ledger, const Tile *tile, uint held)
+INLINE void tw_report_held(global tw_ledger *ledger, const tw_tile *tile, uint held)
 {
     if (held == 0)
         return;

@@ -1,28 +1,32 @@
 /* Passes over the gradient alone. They are the same for every rule. */
+#pragma once
+
+#include "common/reduce.cl"
+#include "step/storage.cl"
 
 /* Leaves each tile's sum of squares in `partials`. */
-kernel void measure(BANK_ARGUMENTS)
+kernel void tw_measure(BANK_ARGUMENTS)
 {
     local float4 sums[GROUP_SIZE];
     OPEN_TILE()
     if (tile.tensor.rests)
         tile.end = tile.begin;
 
-    Squares squares = {(vec)0, (vec)0, (vec)0};
+    tw_squares squares = {(vec)0, (vec)0, (vec)0};
     FOR_EACH_VECTOR (i, &tile) {
-        fetch_ahead(&tile, ROLE_GRAD, i);
-        vec g = load(&tile, ROLE_GRAD, i);
-        if (!all_lanes_live(&tile, i))
-            g = live_lanes(&tile, i) ? g : (vec)0;
-        add_squares(&squares, g);
+        tw_fetch_ahead(&tile, ROLE_GRAD, i);
+        vec g = tw_load(&tile, ROLE_GRAD, i);
+        if (!tw_all_lanes_live(&tile, i))
+            g = tw_live_lanes(&tile, i) ? g : (vec)0;
+        tw_add_squares(&squares, g);
     }
-    const float4 sum = sum_group(total_squares(squares), sums);
+    const float4 sum = tw_sum_group(tw_total_squares(squares), sums);
     if (get_local_id(0) == 0)
-        leave_squares(&tile, launch, ledger, sum);
+        tw_leave_squares(&tile, launch, ledger, sum);
 }
 
-kernel void zero_grad(BANK_ARGUMENTS)
+kernel void tw_zero_grad(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    clear_gradient(&tile);
+    tw_clear_gradient(&tile);
 }

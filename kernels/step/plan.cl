@@ -1,4 +1,12 @@
 /* Everything about a tensor's step that is the same for all its elements. */
+#pragma once
+
+#include "rules/interface.cl"
+
+/* Early, so that few of our macros can meet the names in a user's rule. */
+#include "rule.cl"
+
+#include "step/storage.cl"
 
 #if !RULE_PREPARES
 typedef char Step;
@@ -9,27 +17,25 @@ typedef char Step;
 #endif
 
 /* A rule whose update is -lr times its first slot says so, which spares look-ahead a read. */
-#ifdef RULE_VELOCITY
-#define VELOCITY_OF(state) (state).RULE_VELOCITY
-#else
-#define VELOCITY_OF(state) (vec)0
-#define RULE_FOLLOWS_VELOCITY(options) false
+#ifndef RULE_MOVES_BY_FIRST_SLOT
+#define RULE_MOVES_BY_FIRST_SLOT(options) false
 #endif
 
 typedef struct {
     Options options;
     Step step;
-    Progress next;
-    uint seeded;
+    tw_progress next;
+    uint initialised;
     uint random_key;
     float factors[2], clip_value;
     float coupled_decay, decoupled_decay;
     float threshold, lower_bound, upper_bound;
     float lookahead, last_lead_rate, average_share;
     bool conditions, constrains; /* each spares the usual step several rare options at once */
-} Plan;
+} tw_plan;
 
-INLINE Options load_options(const Tile *tile, global const Settings *settings, float lr, float t)
+INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *settings, float lr,
+                               float t)
 {
     global const float *values = settings->rule_values;
     const float decay = settings->decoupled_weight_decay ? settings->weight_decay : 0;
@@ -41,7 +47,7 @@ INLINE Options load_options(const Tile *tile, global const Settings *settings, f
 }
 
 /* Were a long rule_prepare left as a call, a GPU would keep the whole plan in memory. */
-INLINE FLATTENED void prepare_rule(Plan *plan)
+INLINE FLATTENED void tw_prepare_rule(tw_plan *plan)
 {
     Scalars scalars;
 #define LOAD_SCALAR(name, slot) scalars.name = plan->next.scalars[slot];
@@ -54,7 +60,7 @@ INLINE FLATTENED void prepare_rule(Plan *plan)
 }
 
 /* The weight of the new iterate in the average. */
-INLINE float average_share(global const Settings *settings, Progress next)
+INLINE float tw_average_share(global const tw_settings *settings, tw_progress next)
 {
     const ulong t = next.steps, since_start = t - next.average_start;
     const ulong mean_start = max(settings->mean_start, next.average_start + 1);
@@ -73,27 +79,27 @@ INLINE float average_share(global const Settings *settings, Progress next)
 }
 
 /* Whether the stored velocity alone tells how far the update moved every element. */
-INLINE bool moves_by_velocity(const Tile *tile, const Plan *plan)
+INLINE bool tw_moves_by_velocity(const tw_tile *tile, const tw_plan *plan)
 {
-    return RULE_FOLLOWS_VELOCITY(plan->options) && has(tile, ROLE_ITERATE) &&
-           has(tile, ROLE_SLOT) && FORMAT_OF(ROLE_SLOT) == FORMAT_F32 && keeps_fp32(tile) &&
-           !has(tile, ROLE_ROWS) && !plan->constrains && plan->options.weight_decay == 0;
+    return RULE_MOVES_BY_FIRST_SLOT(plan->options) && tw_has(tile, ROLE_ITERATE) &&
+           tw_has(tile, ROLE_SLOT) && FORMAT_OF(ROLE_SLOT) == FORMAT_F32 && tw_keeps_fp32(tile) &&
+           !tw_has(tile, ROLE_ROWS) && !plan->constrains && plan->options.weight_decay == 0;
 }
 
-INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progress progress,
-                      global const Ledger *ledger, Launch launch)
+INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *settings,
+                            tw_progress progress, global const tw_ledger *ledger, tw_launch launch)
 {
-    Plan plan;
-    plan.seeded = progress.seeded;
+    tw_plan plan;
+    plan.initialised = progress.initialised;
     plan.next = progress;
-    plan.next.seeded = tile->tensor.roles;
+    plan.next.initialised = tile->tensor.roles;
     const ulong t = ++plan.next.steps;
-    plan.random_key = random_key(launch.seed, t, tile->tensor.name_key);
+    plan.random_key = tw_random_key(launch.seed, t, tile->tensor.name_key);
 
     const ulong taken = launch.attempts - ledger->skipped;
-    const float lr = settings->lr * schedule_factor(settings->schedule, taken);
-    plan.options = load_options(tile, settings, lr, t);
-    prepare_rule(&plan);
+    const float lr = settings->lr * tw_schedule_factor(settings->schedule, taken);
+    plan.options = tw_load_options(tile, settings, lr, t);
+    tw_prepare_rule(&plan);
 
     const float direction = settings->maximize ? -1 : 1;
     plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : launch.factor);
@@ -109,27 +115,27 @@ INLINE Plan make_plan(const Tile *tile, global const Settings *settings, Progres
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
     plan.last_lead_rate = progress.lead_rate;
-    plan.next.lead_rate = moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
-    plan.average_share = has(tile, ROLE_AVERAGE) ? average_share(settings, plan.next) : 0;
+    plan.next.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
+    plan.average_share = tw_has(tile, ROLE_AVERAGE) ? tw_average_share(settings, plan.next) : 0;
     return plan;
 }
 
-INLINE bool takes_step(const Tile *tile, global const Ledger *ledger, Launch launch)
+INLINE bool tw_takes_step(const tw_tile *tile, global const tw_ledger *ledger, tw_launch launch)
 {
     return !tile->tensor.rests && !(launch.measured && ledger->skip);
 }
 
-/* A survey leaves two sums for each tile. The tally puts the norms in place of the first. */
-INLINE global float4 *survey_sums(const Tile *tile)
+/* Each tile leaves two sums of squares here. The tensor's two norms then replace the first. */
+INLINE global float4 *tw_tensor_sums(const tw_tile *tile)
 {
     return tile->partials + 2 * tile->tensor.first_tile;
 }
 
 /* The rule may change the rate once it knows its norms, and decay and L1 follow. */
-INLINE void settle_rate(Plan *plan, const Tile *tile, global const Settings *settings)
+INLINE void tw_adapt_rate(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings)
 {
-#if RULE_SURVEYS
-    const float4 norms = *survey_sums(tile);
+#if NEEDS_TENSOR_NORMS
+    const float4 norms = *tw_tensor_sums(tile);
     rule_adapt(&plan->options, norms.x, norms.y, &plan->step);
 #endif
     plan->decoupled_decay = plan->options.lr * plan->options.weight_decay;
@@ -137,18 +143,18 @@ INLINE void settle_rate(Plan *plan, const Tile *tile, global const Settings *set
 }
 
 /* Passes the tensor's progress on, and plans its step if it takes one. */
-INLINE bool begin_step(Plan *plan, const Tile *tile, global const Settings *settings,
-                       global const Progress *before, global Progress *after,
-                       global const Ledger *ledger, Launch launch)
+INLINE bool tw_begin_step(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings,
+                          global const tw_progress *before, global tw_progress *after,
+                          global const tw_ledger *ledger, tw_launch launch)
 {
-    if (!takes_step(tile, ledger, launch)) {
-        if (leads_tensor(tile))
+    if (!tw_takes_step(tile, ledger, launch)) {
+        if (tw_leads_tensor(tile))
             after[tile->index] = before[tile->index];
         return false;
     }
-    *plan = make_plan(tile, settings, before[tile->index], ledger, launch);
-    settle_rate(plan, tile, settings);
-    if (leads_tensor(tile))
+    *plan = tw_make_plan(tile, settings, before[tile->index], ledger, launch);
+    tw_adapt_rate(plan, tile, settings);
+    if (tw_leads_tensor(tile))
         after[tile->index] = plan->next;
     return true;
 }
@@ -158,6 +164,7 @@ INLINE bool begin_step(Plan *plan, const Tile *tile, global const Settings *sett
  */
 #define OPEN_PLANNED_TILE()                                                                        \
     OPEN_TILE()                                                                                    \
-    Plan plan = make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);  \
-    if (!takes_step(&tile, ledger, launch))                                                        \
+    tw_plan plan =                                                                                 \
+        tw_make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);       \
+    if (!tw_takes_step(&tile, ledger, launch))                                                     \
         tile.end = tile.begin;

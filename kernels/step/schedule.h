@@ -5,9 +5,9 @@
 
 #ifndef __OPENCL_VERSION__
 #include <tgmath.h>
+#endif
 
 #include "common/tables.h"
-#endif
 
 enum {
     SCHEDULE_CONSTANT,
@@ -31,48 +31,49 @@ typedef struct {
     float log_gamma;
     float start_factor, end_factor;
     float peak; /* the step at which one-cycle turns */
-} Schedule;
+} tw_schedule;
 
 /* Falls from 1 to 0 over `span` steps. Counting what is left keeps small rates accurate. */
-static inline float share_left(uint64_t step, uint64_t span)
+static inline float tw_share_left(uint64_t step, uint64_t span)
 {
     return step < span ? (float)(span - step) / (float)span : 0;
 }
 
 /* (1 - cos(pi x)) / 2, without its cancellation near 0. */
-static inline float half_cosine(float x)
+static inline float tw_half_cosine(float x)
 {
     const float sine = sin(1.57079633F * x);
     return sine * sine;
 }
 
-static inline float between(float low, float share)
+static inline float tw_between(float low, float share)
 {
     return low + (1 - low) * share;
 }
 
-static inline float share_left_until_restart(Schedule s, uint64_t step)
+static inline float tw_share_left_until_restart(tw_schedule s, uint64_t step)
 {
     uint64_t period = s.period;
     if (s.period_growth == 1)
         step %= period;
     for (; step >= period; period *= s.period_growth)
         step -= period;
-    return share_left(step, period);
+    return tw_share_left(step, period);
 }
 
-static inline float one_cycle_factor(Schedule s, uint64_t step)
+static inline float tw_one_cycle_factor(tw_schedule s, uint64_t step)
 {
     const float now = (float)step, last = (float)s.span - 1;
     if (now < s.peak)
-        return between(s.start_factor, half_cosine(now / s.peak));
+        return tw_between(s.start_factor, tw_half_cosine(now / s.peak));
     if (last <= s.peak)
         return 1;
-    return between(s.end_factor, now < last ? half_cosine((last - now) / (last - s.peak)) : 0);
+    return tw_between(s.end_factor,
+                      now < last ? tw_half_cosine((last - now) / (last - s.peak)) : 0);
 }
 
 /* The share of its rate that a group gets after `taken` steps. */
-static inline float schedule_factor(Schedule s, uint64_t taken)
+static inline float tw_schedule_factor(tw_schedule s, uint64_t taken)
 {
     if (taken < s.warmup)
         return (float)(taken + 1) / (float)s.warmup;
@@ -88,18 +89,19 @@ static inline float schedule_factor(Schedule s, uint64_t taken)
         return exp(s.log_gamma * (float)stairs);
     }
     case SCHEDULE_LINEAR:
-        return between(s.end_factor, share_left(step, s.span));
+        return tw_between(s.end_factor, tw_share_left(step, s.span));
     case SCHEDULE_COSINE:
-        return between(s.end_factor, half_cosine(s.period ? share_left_until_restart(s, held)
-                                                          : share_left(step, s.span)));
+        return tw_between(s.end_factor,
+                          tw_half_cosine(s.period ? tw_share_left_until_restart(s, held)
+                                                  : tw_share_left(step, s.span)));
     case SCHEDULE_INVERSE_SQRT:
         return sqrt((float)(s.warmup ? s.warmup : 1) / (float)(s.warmup + held + 1));
     case SCHEDULE_WSD:
         if (step + s.period <= s.span)
             return 1;
-        return between(s.end_factor, share_left(step + s.period - s.span, s.period));
+        return tw_between(s.end_factor, tw_share_left(step + s.period - s.span, s.period));
     case SCHEDULE_ONE_CYCLE:
-        return one_cycle_factor(s, step);
+        return tw_one_cycle_factor(s, step);
     default:
         return 1;
     }

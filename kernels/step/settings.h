@@ -2,9 +2,7 @@
 #ifndef TW_SETTINGS_H
 #define TW_SETTINGS_H
 
-#ifndef __OPENCL_VERSION__
 #include "step/schedule.h"
-#endif
 
 enum {
     AVERAGE_NONE,
@@ -19,14 +17,14 @@ enum {
 
 /* One for each group. */
 typedef struct {
-    Schedule schedule;
+    tw_schedule schedule;
     uint64_t mean_start;
     float lr, weight_decay, l1, lookahead;
     float clip_value, lower_bound, upper_bound;
     float one_minus_ema, log_ema;
     uint32_t average, maximize, decoupled_weight_decay, zero_grad;
     float rule_values[RULE_VALUE_COUNT];
-} Settings;
+} tw_settings;
 
 /* What the global norm decides. */
 typedef struct {
@@ -35,6 +33,6 @@ typedef struct {
     float growth_factor, backoff_factor;
     uint32_t growth_interval; /* 0 for a fixed loss scale */
     uint32_t expects_skips;   /* the caller asked for skipping, and not only for clipping */
-} Policy;
+} tw_policy;
 
 #endif

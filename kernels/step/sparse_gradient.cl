@@ -1,23 +1,27 @@
 /* Passes over a sparse gradient alone. */
+#pragma once
+
+#include "common/reduce.cl"
+#include "step/sparse.cl"
 
 /* Two tables with a number for each digit and work-item fill at most 16 KiB. */
 #define DIGIT_BITS (GROUP_SIZE <= 8 ? 8 : 3)
 #define DIGITS (1 << DIGIT_BITS)
 
-INLINE void meet(void)
+INLINE void tw_group_barrier(void)
 {
 #if GROUP_SIZE > 1
     barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
 #endif
 }
 
-INLINE uint digit_of(Sorted entry, uint round)
+INLINE uint tw_digit_of(tw_sorted entry, uint round)
 {
     return entry.row >> round * DIGIT_BITS & (DIGITS - 1);
 }
 
 /* Where this work-item's first entry with each digit goes. */
-INLINE void find_places(local uint (*places)[GROUP_SIZE], local uint (*counts)[GROUP_SIZE])
+INLINE void tw_find_places(local uint (*places)[GROUP_SIZE], local uint (*counts)[GROUP_SIZE])
 {
     for (uint digit = 0, total = 0; digit < DIGITS; digit++) {
         uint mine = total;
@@ -38,13 +42,13 @@ INLINE void find_places(local uint (*places)[GROUP_SIZE], local uint (*counts)[G
         if (k < count)
 
 /* The two lists take turns, so that the last round fills the first. */
-INLINE global Sorted *list_before(const Tile *tile, uint rounds_left)
+INLINE global tw_sorted *tw_list_before(const tw_tile *tile, uint rounds_left)
 {
-    return sorted_entries(tile) + rounds_left % 2 * tile->tensor.entries;
+    return tw_sorted_entries(tile) + rounds_left % 2 * tile->tensor.entries;
 }
 
 /* A radix sort by each tensor's first work-group. It is stable, so repeats keep their order. */
-kernel void sort_entries(BANK_ARGUMENTS)
+kernel void tw_sort_entries(BANK_ARGUMENTS)
 {
     local uint counts[DIGITS][GROUP_SIZE], places[DIGITS][GROUP_SIZE];
     OPEN_TILE()
@@ -53,48 +57,49 @@ kernel void sort_entries(BANK_ARGUMENTS)
     const uint limit = tile.tensor.row_count;
     const uint rounds = sorts ? (32 - clz(limit) + DIGIT_BITS - 1) / DIGIT_BITS : 0;
 
-    global const uint *indices = (global uint *)tile.roles[ROLE_ROWS] + place(&tile, ROLE_ROWS, 0);
+    global const uint *indices =
+        (global uint *)tile.roles[ROLE_ROWS] + tw_place(&tile, ROLE_ROWS, 0);
     FOR_EACH_ENTRY (k, count) {
-        list_before(&tile, rounds)[k] = (Sorted){min(indices[k], limit), k};
+        tw_list_before(&tile, rounds)[k] = (tw_sorted){min(indices[k], limit), k};
         if (indices[k] >= limit)
             atomic_max(&ledger->stray_tensor, tile.tensor.id + 1);
     }
 
     for (uint round = 0; round < rounds; round++) {
-        global const Sorted *from = list_before(&tile, rounds - round);
-        global Sorted *to = list_before(&tile, rounds - round - 1);
+        global const tw_sorted *from = tw_list_before(&tile, rounds - round);
+        global tw_sorted *to = tw_list_before(&tile, rounds - round - 1);
         for (uint digit = 0; digit < DIGITS; digit++)
             counts[digit][item] = 0;
         FOR_EACH_ENTRY (k, count)
-            counts[digit_of(from[k], round)][item]++;
-        meet();
-        find_places(places, counts);
+            counts[tw_digit_of(from[k], round)][item]++;
+        tw_group_barrier();
+        tw_find_places(places, counts);
         FOR_EACH_ENTRY (k, count)
-            to[places[digit_of(from[k], round)][item]++] = from[k];
-        meet();
+            to[places[tw_digit_of(from[k], round)][item]++] = from[k];
+        tw_group_barrier();
     }
 }
 
-kernel void measure(BANK_ARGUMENTS)
+kernel void tw_measure(BANK_ARGUMENTS)
 {
     local float4 sums[GROUP_SIZE];
     OPEN_TILE()
     if (tile.tensor.rests)
         tile.tensor.entries = 0;
 
-    Squares squares = {(vec)0, (vec)0, (vec)0};
-    FOR_EACH_PIECE (piece, &tile) {
-        Piece at;
-        if (gather(&at, &tile, piece, false))
-            add_squares(&squares, at.gradient);
+    tw_squares squares = {(vec)0, (vec)0, (vec)0};
+    FOR_EACH_ROW_VECTOR (job, &tile) {
+        tw_row_vector at;
+        if (tw_sum_repeats(&at, &tile, job, false))
+            tw_add_squares(&squares, at.gradient);
     }
-    const float4 sum = sum_group(total_squares(squares), sums);
+    const float4 sum = tw_sum_group(tw_total_squares(squares), sums);
     if (get_local_id(0) == 0)
-        leave_squares(&tile, launch, ledger, sum);
+        tw_leave_squares(&tile, launch, ledger, sum);
 }
 
-kernel void zero_grad(BANK_ARGUMENTS)
+kernel void tw_zero_grad(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    clear_entries(&tile);
+    tw_clear_entries(&tile);
 }

@@ -1,4 +1,9 @@
 /* A tile is the stretch of one tensor that one work-group walks. */
+#pragma once
+
+#include "common/tables.h"
+#include "common/vector.cl"
+#include "step/settings.h"
 
 #if BOUND_ROLES
 /* clang-format off */
@@ -10,42 +15,43 @@
 #define EACH_BINDING(X)
 #endif
 
-typedef global uchar *Bytes;
+typedef global uchar *tw_bytes;
 
-#define BINDING_ARGUMENTS(n) , Bytes param##n, Bytes grad##n, Bytes rows##n
+#define BINDING_ARGUMENTS(n) , tw_bytes param##n, tw_bytes grad##n, tw_bytes rows##n
 
 /* Every kernel that walks a bank takes these, so that one function on the host launches them all.
  */
 #define BANK_ARGUMENTS                                                                             \
-    Launch launch, global const uint *tiles, global const TensorRow *tensors,                      \
-        global const Settings *groups, global const Progress *before, global Progress *after,      \
-        global Ledger *ledger, global float4 *partials, Bytes scratch, Bytes param, Bytes grad,    \
-        Bytes rows, Bytes master, Bytes iterate, Bytes average, Bytes stash, Bytes row_var,        \
-        Bytes col_var, Bytes slot0, Bytes slot1, Bytes slot2, Bytes slot3, Bytes slot4,            \
-        Bytes slot5, Bytes slot6, Bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
+    tw_launch launch, global const uint *tiles, global const tw_tensor_row *tensors,               \
+        global const tw_settings *groups, global const tw_progress *before,                        \
+        global tw_progress *after, global tw_ledger *ledger, global float4 *partials,              \
+        tw_bytes scratch, tw_bytes param, tw_bytes grad, tw_bytes rows, tw_bytes master,           \
+        tw_bytes iterate, tw_bytes average, tw_bytes stash, tw_bytes row_var, tw_bytes col_var,    \
+        tw_bytes slot0, tw_bytes slot1, tw_bytes slot2, tw_bytes slot3, tw_bytes slot4,            \
+        tw_bytes slot5, tw_bytes slot6, tw_bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
 
 typedef struct {
-    Bytes roles[ROLE_COUNT];
-    Bytes scratch; /* for one pass to leave something to the next */
+    tw_bytes roles[ROLE_COUNT];
+    tw_bytes scratch; /* for one pass to leave something to the next */
     global float4 *partials;
-    TensorRow tensor;
+    tw_tensor_row tensor;
     uint number;     /* of the tile in its bank */
     uint index;      /* of the tensor in its bank */
     uint begin, end; /* elements */
     uint state_capacity;
     bool is_row; /* narrowed to one row, which may begin and end anywhere */
-} Tile;
+} tw_tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
 
 /* Neither aligned nor padded. */
-INLINE bool is_loose(const Tile *tile, uint role)
+INLINE bool tw_is_unaligned(const tw_tile *tile, uint role)
 {
     return tile->is_row || IS_BOUND(role);
 }
 
-INLINE void locate(Tile *tile, Launch launch, global const uint *tiles,
-                   global const TensorRow *tensors)
+INLINE void tw_locate(tw_tile *tile, tw_launch launch, global const uint *tiles,
+                      global const tw_tensor_row *tensors)
 {
     tile->number = launch.first_tile + get_group_id(0);
     tile->index = tiles[tile->number];
@@ -55,7 +61,7 @@ INLINE void locate(Tile *tile, Launch launch, global const uint *tiles,
     tile->state_capacity = launch.state_capacity;
 }
 
-INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
+INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
 {
     if (IS_BOUND(ROLE_PARAM))
         tile->roles[ROLE_PARAM] = param;
@@ -67,16 +73,16 @@ INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
 
 #define TAKE_BINDING(n)                                                                            \
     case n:                                                                                        \
-        bind(&tile, param##n, grad##n, rows##n);                                                   \
+        tw_bind(&tile, param##n, grad##n, rows##n);                                                \
         break;
 
 /* Declares `tile` in a kernel that takes BANK_ARGUMENTS. */
 #define OPEN_TILE()                                                                                \
-    Tile tile = {{param, grad, rows, master, iterate, average, stash, row_var, col_var, slot0,     \
-                  slot1, slot2, slot3, slot4, slot5, slot6, slot7},                                \
-                 scratch,                                                                          \
-                 partials};                                                                        \
-    locate(&tile, launch, tiles, tensors);                                                         \
+    tw_tile tile = {{param, grad, rows, master, iterate, average, stash, row_var, col_var, slot0,  \
+                     slot1, slot2, slot3, slot4, slot5, slot6, slot7},                             \
+                    scratch,                                                                       \
+                    partials};                                                                     \
+    tw_locate(&tile, launch, tiles, tensors);                                                      \
     switch (tile.index - launch.first_tensor) {                                                    \
         EACH_BINDING(TAKE_BINDING)                                                                 \
     }
@@ -87,7 +93,7 @@ INLINE void bind(Tile *tile, Bytes param, Bytes grad, Bytes rows)
          i += get_local_size(0) * WIDTH)
 
 /* For work that does not follow the elements: a tensor's tiles share its `count` jobs evenly. */
-INLINE uint first_job(const Tile *tile, ulong count, uint tiles_on)
+INLINE uint tw_first_job(const tw_tile *tile, ulong count, uint tiles_on)
 {
     return count * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
 }
@@ -95,15 +101,16 @@ INLINE uint first_job(const Tile *tile, ulong count, uint tiles_on)
 #define FOR_EACH_OF(i, first, end)                                                                 \
     for (uint i = (first) + get_local_id(0), stop = (end); i < stop; i += get_local_size(0))
 #define FOR_EACH_JOB(job, tile, count)                                                             \
-    FOR_EACH_OF (job, first_job(tile, count, 0), first_job(tile, count, 1))
+    FOR_EACH_OF (job, tw_first_job(tile, count, 0), tw_first_job(tile, count, 1))
 
-INLINE uint divide_up(uint a, uint b)
+INLINE uint tw_divide_up(uint a, uint b)
 {
     return (a + b - 1) / b;
 }
 
 /* Hands a tile's sum of squares to the global norm. At its smallest scale it cannot overflow. */
-INLINE void leave_squares(const Tile *tile, Launch launch, global Ledger *ledger, float4 sum)
+INLINE void tw_leave_squares(const tw_tile *tile, tw_launch launch, global tw_ledger *ledger,
+                             float4 sum)
 {
     tile->partials[launch.first_partial + tile->number] = sum;
     if (!isfinite(sum.z))
@@ -111,45 +118,45 @@ INLINE void leave_squares(const Tile *tile, Launch launch, global Ledger *ledger
 }
 
 /* One work-item for each tensor. */
-INLINE bool leads_tensor(const Tile *tile)
+INLINE bool tw_leads_tensor(const tw_tile *tile)
 {
     return tile->begin == 0 && get_local_id(0) == 0;
 }
 
 /* Known at compile time, unless the bank's tensors differ. */
-INLINE bool has(const Tile *tile, uint role)
+INLINE bool tw_has(const tw_tile *tile, uint role)
 {
     return (SHARED_ROLES & ROLE_BIT(role)) || (BANK_ROLES & tile->tensor.roles & ROLE_BIT(role));
 }
 
 /* A bound role may be waiting for its buffer while the tensor rests. */
-INLINE bool is_present(const Tile *tile, uint role)
+INLINE bool tw_is_present(const tw_tile *tile, uint role)
 {
     return tile->tensor.roles & ROLE_BIT(role);
 }
 
-INLINE uint lanes_at(const Tile *tile, uint i)
+INLINE uint tw_lanes_at(const tw_tile *tile, uint i)
 {
     const uint left = tile->tensor.count - i;
     return left < WIDTH ? left : WIDTH;
 }
 
-INLINE bool all_lanes_live(const Tile *tile, uint i)
+INLINE bool tw_all_lanes_live(const tw_tile *tile, uint i)
 {
-    return i < tile->tensor.count / WIDTH * WIDTH && !has(tile, ROLE_ROWS);
+    return i < tile->tensor.count / WIDTH * WIDTH && !tw_has(tile, ROLE_ROWS);
 }
 
 /* The lanes that are inside the tensor, in rows that the mask lets through. */
-INLINE ivec live_lanes(const Tile *tile, uint i)
+INLINE ivec tw_live_lanes(const tw_tile *tile, uint i)
 {
-    const uint lanes = lanes_at(tile, i);
-    if (!has(tile, ROLE_ROWS))
+    const uint lanes = tw_lanes_at(tile, i);
+    if (!tw_has(tile, ROLE_ROWS))
         return LANES < (int)lanes;
 
-    const Bytes flags = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS];
+    const tw_bytes flags = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS];
     const uint element = tile->tensor.first + i, row_length = tile->tensor.row_length;
     uint row = element / row_length;
-    lanes_of_uint live;
+    tw_lanes_of_uint live;
     for (uint lane = 0; lane < WIDTH; lane++) {
         row += element + lane == (row + 1) * row_length;
         live.lane[LANE_OF(lane)] = lane < lanes && flags[row] ? ~0U : 0;

@@ -75,15 +75,17 @@ START_TEST(a_rules_own_names_never_meet_the_drivers)
         .source = "\xEF\xBB\xBF// Has no rule_prepare.\r\n"
                   "#define WIDTH 3\r\n"
                   "#define plan(x) /* continued\r\n */ \\\r\n ((x) * WIDTH)\r\n"
-                  "enum { ROLE_GRAD = 5, Tile };\r\n"
+                  "enum { GRAD = 5, Tile };\r\n"
                   "typedef struct { vec load; } Values;\r\n"
                   "constant float fits[] = {1, 2}, place = 7;\r\n"
                   "vec load(Values v) { return v.load; }\r\n"
                   "vec\r\nadvance\r\n(vec x) { return plan(x); }\r\n"
-                  "vec sign(vec x) { return x + Tile; }\r\n"
-                  "float root(float root) { return root * fits[1] + place; }\r\n"
+                  "vec shift(vec x) { return x + Tile; }\r\n"
+                  "#define TWICE(x) ((x) * fits[1])\r\n#ifdef TWICE\r\n"
+                  "float twice(float x) { return TWICE(x) + place; }\r\n#else\r\n"
+                  "float twice(float x) { return 0; }\r\n#endif\r\n"
                   "vec rule_update(vec w, vec g, State *s, Options o) {\r\n"
-                  "    return sign(advance(load((Values){g}))) + root(o.root);\r\n"
+                  "    return shift(advance(load((Values){g}))) + twice(o.root);\r\n"
                   "} // and no line end",
         OPTIONS({"root", TALWEG_NUMBER, 100}),
     };
@@ -92,6 +94,27 @@ START_TEST(a_rules_own_names_never_meet_the_drivers)
     fill_role(model.w, "grad", 10);
     OK(talweg_step(model.opt));
     ASSERT_ROLE_IS(model.w, "param", 10 * 3 + 6 + 100 * 2 + 7, 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
+START_TEST(an_option_may_be_named_as_a_schedules_detail)
+{
+    const talweg_rule rule = {
+        .name = "scaled",
+        .source =
+            "vec rule_update(vec w, vec g, State *s, Options o) { return w - o.lr * o.gamma * g; }",
+        OPTIONS({"gamma", TALWEG_NUMBER, 2}),
+    };
+    OK(talweg_register_rule(test_device(), &rule));
+    talweg_optimizer *opt;
+    REFUSED(talweg_optimizer_create(&opt, test_device(), "scaled schedule=exponential gamma=0.5"),
+            TALWEG_INVALID, "needs schedule_gamma");
+    single model =
+        new_single("scaled lr=1 gamma=8 schedule=exponential schedule_gamma=0.5", NULL, 1);
+    step_with(model, FLOATS(1));
+    step_with(model, FLOATS(1));
+    ASSERT_ROLE_IS(model.w, "param", -8 - 4, 1e-6);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST
@@ -190,6 +213,7 @@ void add_own_rule_tests(Suite *suite)
     tcase_add_test(running, the_manuals_rule_follows_its_formula);
     tcase_add_test(running, every_kind_of_option_and_slot_reaches_the_rule);
     tcase_add_test(running, a_rules_own_names_never_meet_the_drivers);
+    tcase_add_test(running, an_option_may_be_named_as_a_schedules_detail);
     tcase_add_test(running, a_rule_is_copied_and_registering_it_again_spares_its_users);
 
     TCase *refused = add_case(suite, "bad rules", "");

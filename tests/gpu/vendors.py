@@ -41,7 +41,8 @@ LIMITS = [
 Q8_BASE = 2  # bytes, one for each 16 codes
 # These walk no tensor in a step or an iteration, or a vanishing part of one, or use local memory.
 NOT_STREAMING = {
-    *("clear", "decide", "gather", "sort_entries", "tally", "finish_factors"),
+    *("clear", "tw_decide", "tw_gather", "tw_sort_entries"),
+    *("tw_reduce_tensor_norms", "tw_finish_factors"),
     *("finish", "scatter", "shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply"),
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),

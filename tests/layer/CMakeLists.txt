@@ -7,7 +7,7 @@ target_compile_definitions(test_layer PRIVATE LAYER_PATH="$<TARGET_FILE:test_lay
 add_library(test_heap INTERFACE)
 target_sources(test_heap INTERFACE heap.c $<TARGET_OBJECTS:talweg_objects>)
 target_link_libraries(test_heap INTERFACE talweg_objects)
-foreach(function malloc calloc realloc strdup open_memstream mtx_init)
+foreach(function malloc calloc realloc strdup)
   target_link_options(test_heap INTERFACE LINKER:--wrap=${function})
 endforeach()
 

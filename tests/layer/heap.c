@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <jansson.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <threads.h>
 
 static long count, calls_to_failure;
 static const char *failed_call;
@@ -35,8 +33,6 @@ WRAP(void *, malloc, NULL, (size_t a), (a))
 WRAP(void *, calloc, NULL, (size_t a, size_t b), (a, b))
 WRAP(void *, realloc, NULL, (void *a, size_t b), (a, b))
 WRAP(char *, strdup, NULL, (const char *a), (a))
-WRAP(FILE *, open_memstream, NULL, (char **a, size_t *b), (a, b))
-WRAP(int, mtx_init, thrd_error, (mtx_t *a, int b), (a, b))
 /* clang-format on */
 
 long heap_take_count(void)

@@ -1,4 +1,8 @@
 /* What a rule is written against. The host derives the EACH_ lists from the rule's row. */
+#pragma once
+
+#include "common/tables.h"
+#include "common/vector.cl"
 
 #define DECLARE_OPTION(type, name, value) type name;
 #define DECLARE_SLOT(name, role, is_copy) vec name;
@@ -14,13 +18,13 @@ typedef struct {
 
 typedef struct {
     EACH_SLOT(DECLARE_SLOT)
-    vec supplied; /* by the factored and the orthogonal driver */
-    vec _dither;  /* random, in [0, 1) */
+    vec tw_preconditioned; /* what the factored or the matrix driver has worked out */
+    vec tw_dither;         /* random numbers for tw_approach */
 } State;
 
 typedef struct {
     EACH_SCALAR(DECLARE_SCALAR)
-    char unused; /* a struct cannot be empty */
+    char tw_unused; /* a struct cannot be empty */
 } Scalars;
 
 /* What rule_survey wants the norms of. */
@@ -38,7 +42,7 @@ INLINE vec blend(vec average, vec sample, float one_minus_beta)
 
 /* sum + share * x^2, which is finite even where x^2 is not. The share's power of two goes first,
  * so the result rounds as the plain product would. */
-INLINE vec add_share_of_square(vec sum, float share, vec x)
+INLINE vec tw_add_share_of_square(vec sum, float share, vec x)
 {
     const float power = as_float(as_uint(share) & 0x7F800000);
     const float mantissa = as_float((as_uint(share) & 0x007FFFFF) | 0x3F800000);
@@ -48,12 +52,7 @@ INLINE vec add_share_of_square(vec sum, float share, vec x)
 /* One step of a moving mean square. */
 INLINE vec blend_square(vec average, vec x, float one_minus_beta)
 {
-    return add_share_of_square(fma(-one_minus_beta, average, average), one_minus_beta, x);
-}
-
-INLINE vec dither_at(Noise noise)
-{
-    return WIDE(convert_float)(as_ivec(random_bits(noise, ROLE_AVERAGE) >> 8U)) * 0x1p-24F;
+    return tw_add_share_of_square(fma(-one_minus_beta, average, average), one_minus_beta, x);
 }
 
 /* 1 - beta^t */
@@ -83,11 +82,7 @@ INLINE vec larger(vec a, vec b)
  */
 INLINE vec variance_from(vec mean_square, vec mean)
 {
-    float blur = 0;
-#define BLUR_OF_SLOT(name, role, is_copy)                                                          \
-    blur = IS_Q8(FORMAT_OF(role)) ? 0x1p-3F : FORMAT_OF(role) == FORMAT_BF16 ? 0x1p-5F : blur;
-    EACH_SLOT(BLUR_OF_SLOT)
-    return larger(mean_square - mean * mean, blur * mean_square);
+    return larger(mean_square - mean * mean, STATE_BLUR * mean_square);
 }
 
 INLINE vec magnitude(vec x)
@@ -97,7 +92,7 @@ INLINE vec magnitude(vec x)
 
 /* Moves an average by `share` of its distance to `target`. A slow one rounds at random, since its
  * moves are often less than half the spacing of fp32. */
-INLINE vec approach(vec average, vec target, float share, vec dither)
+INLINE vec tw_approach(vec average, vec target, float share, vec dither)
 {
     const vec move = share * (target - average), nearest = average + move;
     if (share >= 0x1p-8F)
@@ -114,14 +109,14 @@ INLINE vec sign_of(vec x)
 }
 
 /* rate * weights / update, or the plain rate where a norm of 0 leaves nothing to compare. */
-INLINE float trusted_rate(float rate, float weights, float update)
+INLINE float tw_trusted_rate(float rate, float weights, float update)
 {
     return weights > 0 && update > 0 ? fmin(rate * weights / update, FLT_MAX) : rate;
 }
 
 /* This step's share of a mean in which each step weighs (the largest rate so far)^power. The total
  * weight is kept in units of the latest, which at a steady rate counts exactly. */
-INLINE float share_of_step(float *total, float *lr_max, float lr, float power)
+INLINE float tw_share_of_step(float *total, float *lr_max, float lr, float power)
 {
     if (lr > *lr_max) {
         *total *= pow(*lr_max / lr, power);

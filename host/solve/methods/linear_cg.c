@@ -90,6 +90,7 @@ const tw_method tw_linear_cg = {
     .defaults = "gtol=0 rtol=1e-5",
     .work_vectors = 1,
     .state_size = sizeof(linear_state),
+    .is_linear = true,
     .iterate = iterate,
     .begin = begin,
 };

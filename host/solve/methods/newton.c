@@ -37,8 +37,8 @@ static talweg_status fetch_hessian(talweg_solver *solver, tw_buffer hessian)
         tw_sums sums;
         TW_TRY(tw_scatter(space, axis, i, i + 1, 0));
         TW_TRY(tw_multiply(&sums, solver, row, axis, 1));
-        TW_TRY(TW_CL(clEnqueueCopyBuffer, space->device->queue, row.handle, hessian.handle, 0,
-                     i * row_bytes, row_bytes, 0, NULL, NULL));
+        TW_TRY(
+            tw_copy_bytes(space->device, hessian.handle, i * row_bytes, row.handle, 0, row_bytes));
     }
     return TALWEG_OK;
 }

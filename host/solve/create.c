@@ -49,24 +49,13 @@ bool talweg_method_option_at(talweg_option *out, const talweg_method *method, si
     return true;
 }
 
-static double option_or(const tw_spec *spec, const char *key, double absent)
-{
-    const int index = tw_spec_index(spec, key);
-    return index < 0 ? absent : spec->values[index];
-}
-
-double tw_solver_option(const talweg_solver *solver, const char *key)
-{
-    return option_or(&solver->spec, key, NAN);
-}
-
 static talweg_status check_options(const tw_spec *spec)
 {
-    const double c1 = option_or(spec, "c1", 0), c2 = option_or(spec, "c2", 1);
+    const double c1 = tw_option_or(spec, "c1", 0), c2 = tw_option_or(spec, "c2", 1);
     if (c1 >= c2)
         return TW_FAIL(TALWEG_INVALID, "%s: c1=%s is not below c2=%s; give a smaller c1",
                        spec->owner, tw_format_number(c1).text, tw_format_number(c2).text);
-    const double lower = option_or(spec, "lower", 0), upper = option_or(spec, "upper", 0);
+    const double lower = tw_option_or(spec, "lower", 0), upper = tw_option_or(spec, "upper", 0);
     if (lower > upper)
         return TW_FAIL(TALWEG_INVALID, "%s: lower=%s is above upper=%s", spec->owner,
                        tw_format_number(lower).text, tw_format_number(upper).text);
@@ -138,9 +127,9 @@ static talweg_status allocate(talweg_solver *solver)
         return TW_FAIL(room, "%s; cg, and lbfgs with a short history, need the least",
                        talweg_last_error());
 
-    TW_TRY(tw_space_open(space, (size_t)option_or(&solver->spec, "history", 1),
-                         option_or(&solver->spec, "lower", -INFINITY),
-                         option_or(&solver->spec, "upper", INFINITY)));
+    TW_TRY(tw_space_open(space, (size_t)tw_option_or(&solver->spec, "history", 1),
+                         tw_option_or(&solver->spec, "lower", -INFINITY),
+                         tw_option_or(&solver->spec, "upper", INFINITY)));
     for (size_t i = 0; i < vectors; i++)
         TW_TRY(tw_vector_create(vector_at(solver, i), space));
     solver->state = calloc(1, tw_max(method->state_size, 1));

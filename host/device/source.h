@@ -1,0 +1,16 @@
+/* A program's text: a file of kernels/ with all that it includes. */
+#ifndef TW_DEVICE_SOURCE_H
+#define TW_DEVICE_SOURCE_H
+
+#include "base/text.h"
+
+typedef struct {
+    const char *file;
+    /* These stand in for the files config.h and rule.cl, which are samples. They may be NULL. */
+    const char *config, *rule;
+} tw_source;
+
+/* Also writes it to the folder that TALWEG_DUMP_PROGRAMS names. The caller frees the text. */
+talweg_status tw_assemble(char **out, tw_source source);
+
+#endif

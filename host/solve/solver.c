@@ -1,0 +1,49 @@
+/* A solver's options and status, as every other part reads them. */
+#include "solve/solver.h"
+
+#include <math.h>
+
+double tw_option_or(const tw_spec *spec, const char *key, double absent)
+{
+    const int index = tw_spec_index(spec, key);
+    return index < 0 ? absent : spec->values[index];
+}
+
+double tw_solver_option(const talweg_solver *solver, const char *key)
+{
+    return tw_option_or(&solver->spec, key, NAN);
+}
+
+talweg_status tw_check_idle(const talweg_solver *solver)
+{
+    if (!solver->busy)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "%s: a callback cannot drive or change its own solver; reply TALWEG_STOP first",
+                   solver->spec.owner);
+}
+
+void tw_solver_restart(talweg_solver *solver)
+{
+    solver->started = solver->informed = false;
+    solver->kept.value = INFINITY;
+    solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
+}
+
+bool tw_has_automatic_gtol(const talweg_solver *solver)
+{
+    return tw_solver_option(solver, "gtol") == TW_AUTO;
+}
+
+double tw_automatic_gtol(const talweg_solver *solver)
+{
+    return TW_AUTO_GTOL * fmin(1, solver->start.norm);
+}
+
+double tw_solver_tolerance(const talweg_solver *solver)
+{
+    const double gtol = tw_has_automatic_gtol(solver)
+                            ? fmin(tw_automatic_gtol(solver), solver->gtol_ceiling)
+                            : tw_solver_option(solver, "gtol");
+    return fmax(gtol, tw_solver_option(solver, "rtol") * solver->start.norm);
+}

@@ -1,0 +1,52 @@
+/* Loading and storing in any format. With a constant `format`, each call compiles to the code of
+ * that one alone. */
+#pragma once
+
+#include "formats/table.h"
+
+#define TRAITS_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)      \
+    case FORMAT_##id:                                                                              \
+        return (tw_traits){bits, block, nonnegative, largest};
+#define LOAD_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)        \
+    case FORMAT_##id:                                                                              \
+        return tw_##coding##_load(at);
+#define STORE_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)       \
+    case FORMAT_##id:                                                                              \
+        tw_##coding##_store(at, x, noise);                                                         \
+        break;
+
+typedef struct {
+    uint bits, block;
+    bool nonnegative;
+    float largest;
+} tw_traits;
+
+INLINE tw_traits tw_traits_of(uint format)
+{
+    switch (format) {
+        TW_EACH_FORMAT(TRAITS_CASE)
+    }
+    return (tw_traits){16, 1}; /* FORMAT_LOW_HALF */
+}
+
+INLINE ivec tw_fits(vec x, uint format)
+{
+    return as_vec(as_ivec(x) & MAGNITUDE) <= tw_traits_of(format).largest;
+}
+
+INLINE vec tw_load_as(uint format, tw_address at)
+{
+    at.nonnegative = tw_traits_of(format).nonnegative;
+    switch (format) {
+        TW_EACH_FORMAT(LOAD_CASE)
+    }
+    return 0;
+}
+
+INLINE void tw_store_as(uint format, tw_address at, vec x, uvec noise)
+{
+    at.nonnegative = tw_traits_of(format).nonnegative;
+    switch (format) {
+        TW_EACH_FORMAT(STORE_CASE)
+    }
+}

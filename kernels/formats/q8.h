@@ -1,0 +1,123 @@
+/* 8-bit state. A code counts fp32 levels, eight to the octave, up from the base of its block, and
+ * the base is set so that the block's largest value gets the top code. */
+#ifndef TW_FORMATS_Q8_H
+#define TW_FORMATS_Q8_H
+
+#include "formats/bf16.h"
+
+enum {
+    Q8_BLOCK = 16,
+    Q8_DROPPED_BITS = 20,
+    Q8_SIGN = 128
+};
+
+#ifdef __OPENCL_VERSION__
+/* A q8 level is a bf16 without its last bits, so the coding runs on 16-bit lanes. NVIDIA's older
+ * compiler shifts those only by a vector. */
+#define Q8_SHIFT (svec)(Q8_DROPPED_BITS - 16)
+#define BF16_SIGN (ushort)0x8000
+
+INLINE ushort tw_largest_lane(svec x)
+{
+    ushort4 four = FOLD_TO_4(ushort, LARGER, x);
+    four = LARGER(four, four.zwxy);
+    return LARGER(four, four.yxwz).x;
+}
+
+INLINE global WIDE(uchar) * tw_q8_codes(tw_address at)
+{
+    return (global WIDE(uchar) *)(at.buffer + at.element);
+}
+
+INLINE global ushort *tw_q8_base(tw_address at)
+{
+    return (global ushort *)(at.buffer + at.capacity) + at.element / Q8_BLOCK;
+}
+
+/* A compiler for NVIDIA moves at most four lanes at once, and sees through a mere cast. */
+INLINE WIDE(uchar) tw_load_codes(tw_address at)
+{
+#if GPU && WIDTH == 16
+    const uint4 words = *(global uint4 *)tw_q8_codes(at);
+    return convert_uchar16(words.xxxxyyyyzzzzwwww >> as_uvec(IN_ORDER % 4 * 8));
+#else
+    return *tw_q8_codes(at);
+#endif
+}
+
+INLINE void tw_store_codes(tw_address at, WIDE(uchar) codes)
+{
+#if GPU && WIDTH == 16
+    const tw_lanes_of_uint placed = {convert_uint16(codes) << as_uvec(IN_ORDER % 4 * 8)};
+#define WORD(k) (placed.lane[k] | placed.lane[k + 1] | placed.lane[k + 2] | placed.lane[k + 3])
+    *(global uint4 *)tw_q8_codes(at) = (uint4)(WORD(0), WORD(4), WORD(8), WORD(12));
+#undef WORD
+#else
+    *tw_q8_codes(at) = codes;
+#endif
+}
+
+INLINE vec tw_q8_load(tw_address at)
+{
+    const svec code = WIDE(convert_ushort)(tw_load_codes(at));
+    const svec steps = at.nonnegative ? code : code & (ushort)(Q8_SIGN - 1);
+    const svec size = steps == (svec)0 ? (svec)0 : (steps + *tw_q8_base(at)) << Q8_SHIFT;
+    return tw_from_bf16(at.nonnegative ? size : size | (code << (svec)8 & BF16_SIGN));
+}
+
+/* Levels are the same in every block, so a moving base never rounds a value again. Below the
+ * block's reach a signed value becomes 0, and a non-negative one the least that is not 0: both
+ * make an update smaller. */
+INLINE void tw_q8_store(tw_address at, vec x, uvec noise)
+{
+    const svec rounded = tw_high_half(as_uvec(x) + (noise >> (32 - Q8_DROPPED_BITS)));
+    const svec level = (rounded & (ushort)~BF16_SIGN) >> Q8_SHIFT;
+    const ushort base = max(tw_largest_lane(level) - (at.nonnegative ? 255 : Q8_SIGN - 1), 0);
+    const svec steps = LARGER(level, (svec)base) - base;
+    const svec least = level == (svec)0 ? (svec)0 : (svec)1;
+    tw_store_codes(at,
+                   WIDE(convert_uchar)(at.nonnegative ? LARGER(steps, least)
+                                                      : steps | (rounded & BF16_SIGN) >> (svec)8));
+    *tw_q8_base(at) = base;
+}
+#else
+static inline uint32_t tw_q8_level(float value)
+{
+    const uint32_t level = tw_shift_to_even(tw_bits_of(value) & ~SIGN_BIT, Q8_DROPPED_BITS);
+    const uint32_t largest = (INFINITY_BITS >> Q8_DROPPED_BITS) - 1;
+    return level < largest ? level : largest;
+}
+
+static inline void tw_q8_encode(tw_coded out, const float *values)
+{
+    const uint32_t reach = out.nonnegative ? UINT8_MAX : Q8_SIGN - 1;
+    uint8_t *codes = out.codes;
+    for (size_t first = 0; first < out.count; first += Q8_BLOCK) {
+        const size_t end = first + Q8_BLOCK < out.count ? first + Q8_BLOCK : out.count;
+        uint32_t base = 0;
+        for (size_t i = first; i < end; i++)
+            base = tw_q8_level(values[i]) > base + reach ? tw_q8_level(values[i]) - reach : base;
+        ((uint16_t *)out.side)[first / Q8_BLOCK] = base;
+        for (size_t i = first; i < end; i++) {
+            const uint32_t steps =
+                tw_q8_level(values[i]) > base ? tw_q8_level(values[i]) - base : 0;
+            if (out.nonnegative)
+                codes[i] = values[i] > 0 ? steps + (steps == 0) : 0;
+            else
+                codes[i] = steps | (signbit(values[i]) ? Q8_SIGN : 0);
+        }
+    }
+}
+
+static inline void tw_q8_decode(float *values, tw_coded in)
+{
+    for (size_t i = 0; i < in.count; i++) {
+        const uint32_t code = ((uint8_t *)in.codes)[i], base = ((uint16_t *)in.side)[i / Q8_BLOCK];
+        const uint32_t steps = in.nonnegative ? code : code % Q8_SIGN;
+        const float size = steps ? tw_float_of((steps + base) << Q8_DROPPED_BITS) : 0;
+        values[i] = code == steps ? size : -size;
+    }
+}
+#endif
+
+#endif

@@ -1,0 +1,110 @@
+/* Puts something else in the parameters' place for a while. Their bits wait in the stash, and
+ * their master is left alone. */
+#pragma once
+
+#include "step/storage.cl"
+
+INLINE void tw_copy_bits(const tw_tile *tile, uint to, uint from, uint i)
+{
+    if (FORMAT_OF(ROLE_PARAM) == FORMAT_F32)
+        tw_store_32(tw_address_of(tile, to, i), tw_load_32(tw_address_of(tile, from, i)));
+    else
+        tw_store_16(tw_address_of(tile, to, i), tw_load_16(tw_address_of(tile, from, i)));
+}
+
+INLINE vec tw_if_it_fits(ivec wanted, vec x, vec otherwise)
+{
+    return wanted & tw_fits(x, FORMAT_OF(ROLE_PARAM)) ? x : otherwise;
+}
+
+/* What one evaluates, where the parameters are `visible`: the average, or else the iterate. */
+INLINE vec tw_to_evaluate(const tw_tile *tile, uint initialised, uint i, vec visible)
+{
+    const vec param = tw_with_master(tile, i, visible);
+    if (tw_has(tile, ROLE_AVERAGE) && initialised & ROLE_BIT(ROLE_AVERAGE)) {
+        const vec stored = tw_load(tile, ROLE_AVERAGE, i);
+        return tw_if_it_fits(-1, IS_RELATIVE(ROLE_AVERAGE) ? param + stored : stored, visible);
+    }
+    if (tw_has(tile, ROLE_ITERATE) && initialised & ROLE_BIT(ROLE_ITERATE))
+        return tw_if_it_fits(-1, param + tw_load(tile, ROLE_ITERATE, i), visible);
+    return visible;
+}
+
+INLINE vec tw_rounded_to_param(vec x)
+{
+    if (FORMAT_OF(ROLE_PARAM) == FORMAT_F32)
+        return x;
+    return FORMAT_OF(ROLE_PARAM) == FORMAT_BF16 ? tw_from_bf16(tw_to_bf16(x))
+                                                : tw_from_f16(tw_to_f16(x));
+}
+
+/* No step comes between a displacement and its end, so the spare progress is free for a flag. */
+INLINE void tw_clear_rewritten(const tw_tile *tile, global tw_progress *after)
+{
+    if (tw_leads_tensor(tile))
+        after[tile->index].rewritten = false;
+}
+
+kernel void tw_swap_in(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    tw_clear_rewritten(&tile, after);
+    if (!tw_is_present(&tile, ROLE_PARAM))
+        return;
+    const uint initialised = before[tile.index].initialised;
+    FOR_EACH_VECTOR (i, &tile) {
+        tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
+        if (initialised & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE)))
+            tw_store_nearest(&tile, ROLE_PARAM, i,
+                             tw_to_evaluate(&tile, initialised, i, tw_load(&tile, ROLE_PARAM, i)));
+    }
+}
+
+/* Flags the tensors whose parameters are no longer what tw_swap_in left there. */
+kernel void tw_find_rewritten(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    if (!tw_is_present(&tile, ROLE_PARAM))
+        return;
+    const uint initialised = before[tile.index].initialised;
+    ivec differs = 0;
+    FOR_EACH_VECTOR (i, &tile) {
+        const vec shown = tw_rounded_to_param(
+            tw_to_evaluate(&tile, initialised, i, tw_load(&tile, ROLE_STASH, i)));
+        const vec found = tw_load(&tile, ROLE_PARAM, i);
+        differs |= (found != shown) & (shown == shown) & (LANES < (int)tw_lanes_at(&tile, i));
+    }
+    if (tw_any_lane(differs))
+        atomic_or(&after[tile.index].rewritten, true);
+}
+
+kernel void tw_ascend(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    tw_clear_rewritten(&tile, after);
+    global const tw_settings *settings = &groups[tile.tensor.group];
+    const float uphill = settings->maximize ? -ledger->factors[0] : ledger->factors[0];
+    const float scale = ledger->factors[1], low = settings->lower_bound,
+                high = settings->upper_bound;
+    if (tw_is_present(&tile, ROLE_PARAM))
+        FOR_EACH_VECTOR (i, &tile) {
+            tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
+            if (tile.tensor.rests)
+                continue;
+            const vec move = tw_load(&tile, ROLE_GRAD, i) * uphill * scale;
+            const vec moved = tw_confine(tw_load_param(&tile, i) + move, low, high);
+            tw_store_nearest(
+                &tile, ROLE_PARAM, i,
+                tw_if_it_fits(tw_live_lanes(&tile, i), moved, tw_load(&tile, ROLE_PARAM, i)));
+        }
+    if (settings->zero_grad)
+        tw_clear_gradient(&tile);
+}
+
+kernel void tw_restore(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    if (tw_is_present(&tile, ROLE_PARAM) && !after[tile.index].rewritten)
+        FOR_EACH_VECTOR (i, &tile)
+            tw_copy_bits(&tile, ROLE_PARAM, ROLE_STASH, i);
+}
