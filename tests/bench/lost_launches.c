@@ -10,7 +10,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
 {
     char name[64] = "";
     clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
-    if (strcmp(name, "update_bank") == 0)
+    if (strcmp(name, "tw_update_bank") == 0)
         return CL_SUCCESS;
     __typeof__(clEnqueueNDRangeKernel) *enqueue;
     *(void **)&enqueue = dlsym(RTLD_NEXT, "clEnqueueNDRangeKernel");

@@ -28,7 +28,7 @@ class Limit:
 
 
 # The update of any rule that needs no whole tensor.
-ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ update_bank$"
+ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ tw_update_bank$"
 
 LIMITS = [
     Limit(True, "no spills", " amd-", lambda usage: usage.spilled == 0),
