@@ -10,8 +10,8 @@
 
 /* The bank's layout. The masks have a ROLE_BIT for each role. */
 #define FORMAT_OF(role) FORMAT_F32
-#define BANK_ROLES 0x603   /* some tensor has them */
-#define SHARED_ROLES 0x603 /* all have them */
+#define BANK_ROLES 0xc03   /* some tensor has them */
+#define SHARED_ROLES 0xc03 /* all have them */
 #define BOUND_ROLES 0x0    /* in the caller's buffers */
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
 #define PAIRED 0           /* see LANES in common/vector.cl */
@@ -24,7 +24,7 @@
     X(float, eps_root, values[9]) X(int, amsgrad, 0) X(int, bias_correction, values[15])        \
     X(int, eps_hat, values[18])
 /* clang-format on */
-#define EACH_SLOT(X) X(exp_avg, 9, 0) X(exp_avg_sq, 10, 0) X(max_exp_avg_sq, 11, 0)
+#define EACH_SLOT(X) X(exp_avg, 10, 0) X(exp_avg_sq, 11, 0) X(max_exp_avg_sq, 12, 0)
 #define EACH_SCALAR(X)
 #define FIRST_SLOT exp_avg
 #define STATE_BLUR 0.0F /* see formats/table.h */

@@ -27,6 +27,9 @@ say "warnings as errors"
 configure build/lint -DCMAKE_C_FLAGS=-Werror
 build build/lint
 
+say "layers"
+build/venv/bin/python scripts/layers.py build/lint
+
 # The library builds its kernels with warnings off. Wide vectors never cross an ABI in them.
 say "warnings in kernels"
 # Each file alone, as clangd sees it. A rule takes its options from its row, so it needs a program.

@@ -31,7 +31,7 @@ talweg_status tw_list_option_changes(tw_names *lines, const talweg_optimizer *op
 
 talweg_status tw_list_freezing(tw_names *lines, const talweg_tensor *tensor, bool frozen)
 {
-    if (tensor->frozen == frozen)
+    if (talweg_is_frozen(tensor) == frozen)
         return TALWEG_OK;
     char line[LINE_SIZE];
     snprintf(line, sizeof line, "tensor \"%s\": %s", tensor->name, frozen ? "frozen" : "thawed");

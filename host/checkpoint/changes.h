@@ -3,7 +3,7 @@
 #define TW_CHECKPOINT_CHANGES_H
 
 #include "checkpoint/file.h"
-#include "optim/optimizer.h"
+#include "optimizer/optimizer.h"
 
 /* `drafts` are the optimizer's groups to come. */
 talweg_status tw_list_option_changes(tw_names *lines, const talweg_optimizer *opt,

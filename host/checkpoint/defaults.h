@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "optim/group.h"
+#include "rules/group.h"
 
 /* What a spec in a file means by the options that it leaves out. */
 talweg_status tw_saved_defaults(tw_spec *out, const talweg_rule *rule);

@@ -1,20 +1,20 @@
 /* Exporting the weights that one would evaluate, as a plain safetensors file. */
 #include <string.h>
 
-#include "checkpoint/transfer.h"
+#include "checkpoint/checks.h"
 #include "checkpoint/writer.h"
 #include "store/format.h"
 
 /* An average that was turned off keeps its values, but training has since left them behind. */
 static bool is_averaging(const tw_group *group)
 {
-    return group->rule->driver == TALWEG_SCHEDULE_FREE || tw_is_on(&group->spec, OPTION_MEAN) ||
-           tw_option(&group->spec, OPTION_EMA) != EMA_OFF;
+    return tw_driver_of(group->rule)->roles & ROLE_BIT(ROLE_AVERAGE) ||
+           tw_is_on(&group->spec, OPTION_MEAN) || tw_option(&group->spec, OPTION_EMA) != EMA_OFF;
 }
 
 static unsigned evaluated_role(const talweg_tensor *tensor, const tw_progress *progress)
 {
-    if (tensor->owner->displacement == SWAPPED)
+    if (tensor->owner->swap == SWAPPED)
         return ROLE_PARAM;
     const unsigned wanted = is_averaging(tw_group_of(tensor)) ? ROLE_AVERAGE : ROLE_ITERATE;
     const unsigned role = tw_source_role(tensor, wanted, progress);
@@ -24,7 +24,7 @@ static unsigned evaluated_role(const talweg_tensor *tensor, const tw_progress *p
 static talweg_status describe(tw_writer *out, size_t index)
 {
     const talweg_tensor *tensor = out->opt->tensors[index];
-    const unsigned format = tensor->formats[ROLE_PARAM];
+    const unsigned format = tensor->layout.formats[ROLE_PARAM];
     return tw_put_description(out, tensor->name, tw_formats[format].dtype, tensor->rank,
                               tensor->shape, tw_format_size(format, tensor->count));
 }
@@ -33,14 +33,18 @@ static talweg_status put_weights(tw_writer *out, size_t index)
 {
     const talweg_tensor *tensor = out->opt->tensors[index];
     const unsigned role = evaluated_role(tensor, &out->progress[index]);
-    const unsigned format = tensor->formats[ROLE_PARAM];
+    const unsigned format = tensor->layout.formats[ROLE_PARAM];
     for (size_t first = 0; first < tensor->count; first += TW_CHUNK) {
         const size_t count = tw_min(tensor->count - first, TW_CHUNK);
-        TW_TRY(tw_fetch_codes(tensor, role, first, count, out->codes, out->side));
-        if (tensor->formats[role] != format) {
-            tw_decode(tensor->formats[role], out->values, out->codes, out->side, count);
-            tw_encode(format, out->codes, out->side, out->values, count);
-        }
+        TW_TRY(tw_fetch_chunk(out, tensor, role, (tw_span){first, count}));
+        tw_decode(tensor->layout.formats[role], out->values, out->codes, out->side, count);
+        for (size_t i = 0; i < count; i++)
+            if (!isfinite(out->values[i]))
+                return TW_FAIL(TALWEG_NONFINITE,
+                               "element %zu of tensor \"%s\" is NaN or infinite; export weights "
+                               "from before the run diverged",
+                               first + i, tensor->name);
+        tw_encode(format, out->codes, out->side, out->values, count);
         TW_TRY(tw_put(out, out->codes, tw_format_size(format, count)));
     }
     return TALWEG_OK;
@@ -51,7 +55,7 @@ static talweg_status visit_tensors(tw_writer *out, talweg_status (*visit)(tw_wri
 {
     for (size_t width = sizeof(float); width > 1; width /= 2)
         for (size_t i = 0; i < out->opt->tensor_count; i++)
-            if (tw_element_size(out->opt->tensors[i]->formats[ROLE_PARAM]) == width)
+            if (tw_element_size(out->opt->tensors[i]->layout.formats[ROLE_PARAM]) == width)
                 TW_TRY(visit(out, i));
     return TALWEG_OK;
 }
@@ -67,7 +71,7 @@ static talweg_status fill(tw_writer *out)
     return tw_put_header_size(out, header_size);
 }
 
-static talweg_status export_weights(talweg_optimizer *opt, const char *path)
+static talweg_status check_export(talweg_optimizer *opt, const char *path)
 {
     if (!path)
         return TW_FAIL(TALWEG_INVALID, "cannot export: path is NULL");
@@ -75,16 +79,15 @@ static talweg_status export_weights(talweg_optimizer *opt, const char *path)
         if (strcmp(opt->tensors[i]->name, "__metadata__") == 0)
             return TW_FAIL(TALWEG_INVALID, "cannot export tensor \"__metadata__\", since "
                                            "safetensors reserves that name; give it another");
-    if (opt->displacement != SWAPPED)
+    if (opt->swap != SWAPPED)
         TW_TRY(tw_check_in_place(opt, "export"));
     TW_TRY(tw_check_reachable(opt, "export"));
-    TW_TRY(tw_check_has_weights(opt, "export"));
-    return tw_write_file(opt, path, fill, NULL);
+    return tw_check_has_weights(opt, "export");
 }
 
 talweg_status talweg_export(talweg_optimizer *opt, const char *path)
 {
     TW_REQUIRE(opt);
-    tw_begin_call(tw_team_of(opt), CALL_EXPORT, 0);
-    return tw_agree(tw_team_of(opt), export_weights(opt, path));
+    const talweg_status status = tw_begin(opt, CALL_EXPORT, 0, check_export(opt, path));
+    return tw_end(opt, status == TALWEG_OK ? tw_write_file(opt, path, fill, NULL) : status);
 }

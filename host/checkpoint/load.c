@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "checkpoint/changes.h"
+#include "checkpoint/checks.h"
+#include "checkpoint/copy.h"
 #include "checkpoint/merge.h"
-#include "checkpoint/source.h"
-#include "checkpoint/transfer.h"
 #include "checkpoint/weights.h"
 #include "store/values.h"
 
@@ -123,7 +123,7 @@ static talweg_status start_afresh(const tw_copier *copier, const talweg_tensor *
     progress->initialised &= ~(uint64_t)ROLE_BIT(role);
     if (tw_is_scalar(group->rule, role))
         progress->scalars[role - ROLE_SLOT] = value;
-    else if (!copier->rehearsal && !(tensor->bound & ROLE_BIT(role)))
+    else if (!copier->rehearsal && !(tensor->layout.bound & ROLE_BIT(role)))
         return tw_fill_values(tensor, role, value);
     return TALWEG_OK;
 }
@@ -152,7 +152,7 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
     const uint32_t roles = tw_listed_roles(tensor);
     tw_progress progress = {.steps = saved.steps,
                             .average_start = saved.average_start,
-                            .initialised = saved.initialised & (roles | tensor->roles)};
+                            .initialised = saved.initialised & (roles | tensor->layout.roles)};
     TW_TRY(restore_weights(copier, tensor, &progress));
     const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
@@ -172,20 +172,21 @@ static talweg_status rehearse(loader *job)
     job->copier.rehearsal = true;
     for (size_t i = 0; i < job->opt->tensor_count; i++) {
         talweg_tensor stand_in = *job->opt->tensors[i];
-        tw_group_outfit(&job->drafts[stand_in.group], &stand_in);
+        stand_in.layout =
+            tw_assign_roles(&job->drafts[stand_in.group], stand_in.rank, stand_in.layout);
         TW_TRY(tw_about_tensor(&stand_in, restore_tensor(job, &stand_in)));
     }
     return TALWEG_OK;
 }
 
-/* A role that the load takes away keeps its buffer, and must be found zeroed if it returns. */
+/* A role that the load takes away keeps its buffer, and must be found zeroed if it returns. The
+ * checksum is of weights that are going. */
 static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_group *before)
 {
-    talweg_tensor old = *tensor;
-    tw_group_outfit(before, &old);
+    const tw_layout old = tw_assign_roles(before, tensor->rank, tensor->layout);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (old.roles & ~tensor->roles & ROLE_BIT(role))
-            TW_TRY(tw_fill_values(&old, role, 0));
+        if (old.roles & (~tensor->layout.roles | ROLE_BIT(ROLE_CHECKSUM)) & ROLE_BIT(role))
+            TW_TRY(tw_clear_role(tensor, role));
     return TALWEG_OK;
 }
 
@@ -193,7 +194,7 @@ static talweg_status restore_run(const loader *job)
 {
     talweg_optimizer *opt = job->opt;
     TW_TRY(tw_resume_run(opt, &job->run.ledger, job->run.attempts));
-    opt->last_step_measured = job->run.measured;
+    opt->step.measured = job->run.measured;
     return tw_continues_loss_scale(tw_globals(opt), &job->mergers[0].saved.spec)
                ? TALWEG_OK
                : tw_reset_loss_scale(opt);
@@ -207,6 +208,7 @@ static talweg_status restore(loader *job)
         TW_TRY(clear_dropped_roles(tensor, &job->drafts[tensor->group]));
         TW_TRY(tw_about_tensor(tensor, restore_tensor(job, tensor)));
     }
+    TW_TRY(tw_refresh_copies(job->opt, NULL));
     return restore_run(job);
 }
 
@@ -225,7 +227,7 @@ static talweg_status load(loader *job, talweg_checkpoint *file)
     TW_TRY(tw_verify_data(file));
     TW_TRY(rehearse(job));
     TW_TRY(tw_check_same_file(job->opt, file));
-    TW_TRY(tw_commit_round(job->opt));
+    TW_TRY(TW_HOOK(job->opt, commit, job->opt));
     TW_TRY(tw_adopt_groups(job->opt, job->drafts));
     return tw_partly_loaded(restore(job));
 }
@@ -255,17 +257,14 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file)
     return tw_about_shared_file(opt, file->path, status);
 }
 
-/* A failure to open the file is this call's too, which the other ranks must hear of. */
+/* A failure to open the file is this call's too, which the other processes must hear of. */
 static talweg_status load_together(talweg_optimizer *opt, talweg_checkpoint *file,
                                    talweg_status opened)
 {
-    tw_begin_call(tw_team_of(opt), CALL_LOAD, 0);
-    const talweg_status status =
-        tw_end_round(opt, opened == TALWEG_OK ? load_from(opt, file) : opened);
+    opened = tw_begin(opt, CALL_LOAD, 0, opened);
+    const talweg_status status = tw_end(opt, opened == TALWEG_OK ? load_from(opt, file) : opened);
     if (status != TALWEG_OK && file)
         tw_free_copies(&file->changes);
-    if (status == TALWEG_OK && opt->shard)
-        opt->shard->torn = false;
     return status;
 }
 

@@ -100,7 +100,7 @@ talweg_status tw_merge_group(tw_group *draft, tw_merger *group, const tw_merger 
     /* Compared with itself, it quietly drops the details of a schedule that was replaced. */
     const tw_spec merged = draft->spec;
     draft->roles = 0;
-    if (tw_group_settle(draft, &merged) == TALWEG_OK)
+    if (tw_group_validate(draft, &merged) == TALWEG_OK)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_BAD_FILE, "its options here do not go with the file's: %s",
                    talweg_last_error());
@@ -118,15 +118,15 @@ bool tw_continues_loss_scale(const tw_spec *merged, const tw_spec *saved)
 bool tw_takes_frozen(const talweg_tensor *tensor, const tw_saved_tensor *saved,
                      const tw_merger *group)
 {
-    return tensor->frozen_at_start == saved->frozen_at_start ||
-           (!tensor->freeze_given && group->resumes);
+    return tensor->first_freeze.frozen == saved->frozen_at_start ||
+           (!tensor->first_freeze.given && group->resumes);
 }
 
 talweg_status tw_take_frozen(talweg_tensor *tensor, const tw_saved_tensor *saved)
 {
-    const bool given = tensor->freeze_given;
+    const bool given = tensor->first_freeze.given;
     TW_TRY(talweg_freeze(tensor, saved->frozen));
-    tensor->freeze_given = given;
-    tensor->frozen_at_start = saved->frozen_at_start;
+    tensor->first_freeze.given = given;
+    tensor->first_freeze.frozen = saved->frozen_at_start;
     return TALWEG_OK;
 }

@@ -202,7 +202,8 @@ talweg_status tw_read_group_record(tw_group *out, const json_t *record, const ta
 
 uint32_t tw_listed_roles(const talweg_tensor *tensor)
 {
-    uint32_t roles = tensor->roles & ~(ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_STASH));
+    uint32_t roles = tensor->layout.roles &
+                     ~(ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_STASH) | ROLE_BIT(ROLE_CHECKSUM));
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (tw_is_scalar(tw_group_of(tensor)->rule, role))
             roles |= ROLE_BIT(role);
@@ -252,15 +253,16 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progres
     const tw_number_text steps = format_count(progress->steps);
     const tw_number_text average_start = format_count(progress->average_start);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
-    const role_list initialised = format_roles(group->rule, progress->initialised);
+    const role_list initialised =
+        format_roles(group->rule, progress->initialised & ~(uint64_t)ROLE_BIT(ROLE_CHECKSUM));
     const field fields[] = {
         {"group", group->name},
         {"steps", steps.text},
         {"average_start", average_start.text},
         {"roles", roles.text},
         {"seeded", initialised.text},
-        {"frozen", tensor->frozen ? "true" : "false"},
-        {"frozen_at_start", tensor->frozen_at_start ? "true" : "false"},
+        {"frozen", talweg_is_frozen(tensor) ? "true" : "false"},
+        {"frozen_at_start", tensor->first_freeze.frozen ? "true" : "false"},
     };
     return record_of(fields, TW_COUNT(fields));
 }

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "optim/optimizer.h"
+#include "optimizer/optimizer.h"
 
 /* The state of the optimizer as a whole. */
 typedef struct {

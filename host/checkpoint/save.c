@@ -1,6 +1,6 @@
 /* Saving a run: its records, and an array for each role. */
+#include "checkpoint/checks.h"
 #include "checkpoint/records.h"
-#include "checkpoint/transfer.h"
 #include "checkpoint/writer.h"
 #include "store/format.h"
 
@@ -21,17 +21,17 @@ typedef struct {
     const void *data;
     const talweg_tensor *tensor;
     unsigned role;
-} piece;
+} file_array;
 
-typedef talweg_status visitor(tw_writer *job, const piece *array);
+typedef talweg_status visitor(tw_writer *job, const file_array *array);
 
 static talweg_status put_metadata(tw_writer *job)
 {
     talweg_optimizer *opt = job->opt;
     /* Hugging Face's loaders refuse metadata without this. */
     TW_TRY(tw_put_member(job, "format", json_string("pt")));
-    tw_run run = {.attempts = opt->attempts, .measured = opt->last_step_measured};
-    TW_TRY(tw_read_bytes(opt->device, opt->ledger.handle, 0, &run.ledger, sizeof run.ledger));
+    tw_run run = {.attempts = opt->step.attempts, .measured = opt->step.measured};
+    TW_TRY(tw_read_bytes(opt->device, opt->step.ledger.handle, 0, &run.ledger, sizeof run.ledger));
     TW_TRY(tw_put_record(job, TW_RUN_KEY, tw_run_record(&run)));
     for (const tw_group *group = opt->groups; group < opt->groups + opt->group_count; group++)
         TW_TRY(tw_put_record(job, tw_record_key("group", group->name).text,
@@ -51,7 +51,7 @@ static talweg_status put_metadata(tw_writer *job)
     return tw_put_text(job, "}");
 }
 
-static talweg_status describe(tw_writer *job, const piece *array)
+static talweg_status describe(tw_writer *job, const file_array *array)
 {
     const size_t rank = array->like_tensor ? array->tensor->rank : !array->is_scalar;
     const size_t *sizes = array->like_tensor ? array->tensor->shape : &array->count;
@@ -59,15 +59,15 @@ static talweg_status describe(tw_writer *job, const piece *array)
                               array->count * array->width);
 }
 
-static talweg_status put_data(tw_writer *job, const piece *array)
+static talweg_status put_data(tw_writer *job, const file_array *array)
 {
     if (array->is_scalar || !array->tensor)
         return tw_put(job, array->data, array->count * array->width);
     const size_t total = tw_whole_size(array->tensor, array->role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
         const size_t count = tw_min(total - first, TW_CHUNK);
-        TW_TRY(tw_fetch_codes(array->tensor, array->role, first, count, job->codes, job->side));
-        const unsigned format = array->tensor->formats[array->role];
+        TW_TRY(tw_fetch_chunk(job, array->tensor, array->role, (tw_span){first, count}));
+        const unsigned format = array->tensor->layout.formats[array->role];
         TW_TRY(array->is_side ? tw_put(job, job->side, tw_side_bytes(format, count))
                               : tw_put(job, job->codes, tw_code_bytes(format, count)));
     }
@@ -76,7 +76,7 @@ static talweg_status put_data(tw_writer *job, const piece *array)
 
 /* An average that has had no step yet is not saved. Quantised state is two arrays: its codes, and
  * the side data of its blocks. */
-static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
+static size_t arrays_of(file_array *out, const talweg_tensor *tensor, unsigned role,
                         const tw_progress *progress)
 {
     const talweg_rule *rule = tw_group_of(tensor)->rule;
@@ -88,8 +88,8 @@ static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
         tw_has_role(tensor, ROLE_ITERATE) && progress->initialised & ROLE_BIT(ROLE_ITERATE);
     const bool is_weights = role == (looks_ahead ? ROLE_ITERATE : ROLE_PARAM);
     const bool is_scalar = tw_is_scalar(rule, role);
-    const unsigned format = is_scalar ? FORMAT_F32 : tensor->formats[role];
-    out[0] = (piece){
+    const unsigned format = is_scalar ? FORMAT_F32 : tensor->layout.formats[role];
+    out[0] = (file_array){
         .key = is_weights ? tw_weights_key(tensor->name) : tw_state_key(name, tensor->name),
         .dtype = tw_formats[format].dtype,
         .width = tw_element_size(format),
@@ -102,7 +102,7 @@ static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
     out[0].like_tensor = !is_scalar && role != ROLE_ROWS && out[0].count == tensor->count;
     if (!tw_formats[format].side_bytes)
         return 1;
-    out[1] = (piece){
+    out[1] = (file_array){
         .key = tw_side_key(format, name, tensor->name),
         .dtype = TW_SIDE_DTYPE,
         .width = sizeof(uint16_t),
@@ -117,9 +117,9 @@ static size_t pieces_of(piece *out, const talweg_tensor *tensor, unsigned role,
 static talweg_status visit_tensor(tw_writer *job, visitor *visit, size_t index, size_t width)
 {
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
-        piece arrays[2];
+        file_array arrays[2];
         const size_t count =
-            pieces_of(arrays, job->opt->tensors[index], role, &job->progress[index]);
+            arrays_of(arrays, job->opt->tensors[index], role, &job->progress[index]);
         for (size_t i = 0; i < count; i++)
             if (arrays[i].width == width)
                 TW_TRY(visit(job, &arrays[i]));
@@ -136,11 +136,11 @@ static talweg_status visit_arrays(tw_writer *job, visitor *visit)
     const entry_list *entries = job->context;
     for (size_t i = 0; i < entries->count; i++) {
         const talweg_entry *entry = &entries->at[i];
-        const piece array = {.key = tw_record_key("entry", entry->key),
-                             .dtype = "U8",
-                             .width = 1,
-                             .count = entry->size,
-                             .data = entry->data};
+        const file_array array = {.key = tw_record_key("entry", entry->key),
+                                  .dtype = "U8",
+                                  .width = 1,
+                                  .count = entry->size,
+                                  .data = entry->data};
         TW_TRY(visit(job, &array));
     }
     return TALWEG_OK;
@@ -189,24 +189,25 @@ static talweg_status check_entries(const talweg_entry *entries, size_t count)
     return status;
 }
 
-static talweg_status save(talweg_optimizer *opt, const char *path, const talweg_entry *entries,
-                          size_t count)
+static talweg_status check_save(talweg_optimizer *opt, const char *path,
+                                const talweg_entry *entries, size_t count)
 {
     if (!path || (count > 0 && !entries))
         return TW_FAIL(TALWEG_INVALID, "cannot save: %s is NULL", path ? "entries" : "path");
     TW_TRY(check_entries(entries, count));
     TW_TRY(tw_check_in_place(opt, "save"));
     TW_TRY(tw_check_reachable(opt, "save"));
-    TW_TRY(tw_check_has_weights(opt, "save"));
-    return tw_write_file(opt, path, fill, &(entry_list){entries, count});
+    return tw_check_has_weights(opt, "save");
 }
 
 talweg_status talweg_save_with(talweg_optimizer *opt, const char *path, const talweg_entry *entries,
                                size_t count)
 {
     TW_REQUIRE(opt);
-    tw_begin_call(tw_team_of(opt), CALL_SAVE, 0);
-    return tw_agree(tw_team_of(opt), save(opt, path, entries, count));
+    const talweg_status status = tw_begin(opt, CALL_SAVE, 0, check_save(opt, path, entries, count));
+    return tw_end(opt, status == TALWEG_OK
+                           ? tw_write_file(opt, path, fill, &(entry_list){entries, count})
+                           : status);
 }
 
 talweg_status talweg_save(talweg_optimizer *opt, const char *path)

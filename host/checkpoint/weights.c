@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "checkpoint/source.h"
-#include "checkpoint/transfer.h"
-#include "optim/optimizer.h"
+#include "checkpoint/checks.h"
+#include "checkpoint/copy.h"
+#include "optimizer/optimizer.h"
 
 enum {
     NAMES_SHOWN = 5
@@ -67,7 +67,7 @@ static talweg_status copy_weights(tw_copier *copier, talweg_tensor *tensor)
     if (copier->rehearsal)
         return TALWEG_OK;
     tensor->weights_source = WEIGHTS_LOADED;
-    return tw_restart_copies(tensor, tensor->copies);
+    return tw_restart_copies(tensor, tensor->layout.copies);
 }
 
 static talweg_status copy_all(tw_copier *copier, const talweg_optimizer *opt, bool rehearsal)
@@ -94,7 +94,7 @@ static talweg_status load_weights(tw_copier *copier, talweg_optimizer *opt, talw
     copier->finite_only = true;
     TW_TRY(copy_all(copier, opt, true));
     TW_TRY(tw_check_same_file(opt, file));
-    TW_TRY(tw_commit_round(opt));
+    TW_TRY(TW_HOOK(opt, commit, opt));
     return tw_partly_loaded(copy_all(copier, opt, false));
 }
 
@@ -114,6 +114,6 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file, b
 talweg_status talweg_load_weights(talweg_optimizer *opt, talweg_checkpoint *file, bool partial)
 {
     TW_REQUIRE(opt);
-    tw_begin_call(tw_team_of(opt), CALL_LOAD_WEIGHTS, 0);
-    return tw_end_round(opt, load_from(opt, file, partial));
+    TW_TRY(tw_begin(opt, CALL_LOAD_WEIGHTS, 0, TALWEG_OK));
+    return tw_end(opt, load_from(opt, file, partial));
 }

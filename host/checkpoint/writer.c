@@ -2,15 +2,24 @@
 
 #include <stdlib.h>
 
-#include "checkpoint/transfer.h"
+#include "checkpoint/checks.h"
+#include "store/span.h"
 
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes)
 {
-    if (bytes > 0 && fwrite(data, 1, bytes, out->stream) != bytes)
+    if (out->stream && bytes > 0 && fwrite(data, 1, bytes, out->stream) != bytes)
         return tw_system_failure("write");
     XXH3_64bits_update(out->checksum, data, bytes);
     out->written += bytes;
     return TALWEG_OK;
+}
+
+talweg_status tw_fetch_chunk(tw_writer *out, const talweg_tensor *tensor, unsigned role,
+                             tw_span chunk)
+{
+    TW_TRY(tw_fetch_codes(tensor, role, chunk, out->codes, out->side));
+    return TW_HOOK(out->opt, assemble, tensor, role, chunk, tensor->layout.formats[role],
+                   out->codes, out->side);
 }
 
 talweg_status tw_put_text(tw_writer *out, const char *text)
@@ -80,7 +89,7 @@ talweg_status tw_put_description(tw_writer *out, const char *key, const char *dt
 
 talweg_status tw_put_header_size(tw_writer *out, uint64_t size)
 {
-    if (fseek(out->stream, 0, SEEK_SET) != 0)
+    if (out->stream && fseek(out->stream, 0, SEEK_SET) != 0)
         return tw_system_failure("write");
     return tw_put(out, &size, sizeof size);
 }
@@ -104,27 +113,23 @@ static talweg_status fill_stream(FILE *stream, void *context)
     writing *job = context;
     job->writer.stream = stream;
     XXH3_64bits_reset(job->writer.checksum);
-    TW_TRY(job->fill(&job->writer));
-    return tw_end_fetching(job->writer.opt);
+    return job->fill(&job->writer);
 }
 
-static talweg_status write_or_serve(writing *job, const char *path)
+static talweg_status write_file(writing *job, const char *path)
 {
     tw_writer *out = &job->writer;
-    if (!tw_leads(tw_team_of(out->opt)))
-        return tw_serve_codes(out->opt, out->codes, out->side);
+    TW_TRY(tw_refresh_copies(out->opt, NULL));
     for (size_t i = 0; i < out->opt->tensor_count; i++) {
         const talweg_tensor *tensor = out->opt->tensors[i];
         TW_TRY(tw_read_progress(tensor->bank, tensor->index, 1, &out->progress[i]));
     }
-    return tw_replace_file(path, fill_stream, job);
+    return out->opt->follows ? fill_stream(NULL, job) : tw_replace_file(path, fill_stream, job);
 }
 
 talweg_status tw_write_file(talweg_optimizer *opt, const char *path,
                             talweg_status (*fill)(tw_writer *), const void *context)
 {
-    TW_TRY(tw_check_untorn(opt));
-    TW_TRY(tw_check_alike(opt));
     writing *job = calloc(1, sizeof *job);
     if (!job)
         return TW_OUT_OF_MEMORY();
@@ -135,7 +140,7 @@ talweg_status tw_write_file(talweg_optimizer *opt, const char *path,
     out->progress = calloc(opt->tensor_count + 1, sizeof *out->progress);
     out->checksum = XXH3_createState();
     const talweg_status status =
-        out->progress && out->checksum ? write_or_serve(job, path) : TW_OUT_OF_MEMORY();
+        out->progress && out->checksum ? write_file(job, path) : TW_OUT_OF_MEMORY();
     XXH3_freeState(out->checksum);
     free(out->progress);
     free(job);

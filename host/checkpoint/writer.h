@@ -7,7 +7,7 @@
 
 #include "checkpoint/layout.h"
 #include "checkpoint/safetensors.h"
-#include "optim/optimizer.h"
+#include "optimizer/optimizer.h"
 
 typedef struct {
     talweg_optimizer *opt;
@@ -25,9 +25,14 @@ typedef struct {
     float values[TW_CHUNK];
 } tw_writer;
 
-/* Collective. Rank 0 has `fill` write the file's replacement, and the others serve their shares. */
+/* Has `fill` write the file's replacement. Where processes share the optimizer, all run `fill`, so
+ * that they meet at each chunk, but only the leader has a stream. */
 talweg_status tw_write_file(talweg_optimizer *opt, const char *path,
                             talweg_status (*fill)(tw_writer *), const void *context);
+
+/* Brings at most TW_CHUNK elements of a role into `codes` and `side`. */
+talweg_status tw_fetch_chunk(tw_writer *out, const talweg_tensor *tensor, unsigned role,
+                             tw_span chunk);
 
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes);
 talweg_status tw_put_text(tw_writer *out, const char *text);

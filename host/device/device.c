@@ -102,7 +102,7 @@ void talweg_device_close(talweg_device *device)
     tw_uploads_free(device);
     tw_programs_free(device);
     while (device->rules) {
-        tw_keepsake *rule = device->rules;
+        tw_registry_entry *rule = device->rules;
         device->rules = rule->next;
         rule->destroy(rule);
     }

@@ -24,10 +24,10 @@ typedef struct {
 } tw_device_info;
 
 /* The head of a record that a higher layer leaves with the device, to be freed when it closes. */
-typedef struct tw_keepsake {
-    struct tw_keepsake *next;
-    void (*destroy)(struct tw_keepsake *self);
-} tw_keepsake;
+typedef struct tw_registry_entry {
+    struct tw_registry_entry *next;
+    void (*destroy)(struct tw_registry_entry *self);
+} tw_registry_entry;
 
 struct talweg_device {
     tw_device_info info;
@@ -41,7 +41,7 @@ struct talweg_device {
     tw_mutex lock; /* guards the lists below */
     struct tw_program *programs;
     struct tw_upload *uploads;
-    tw_keepsake *rules;
+    tw_registry_entry *rules;
 };
 
 /* talweg_device_close gives the reference back. */

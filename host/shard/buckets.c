@@ -6,7 +6,7 @@
 #include "base/array.h"
 #include "base/number.h"
 
-static talweg_status append(tw_plan *plan, tw_piece piece)
+static talweg_status append(tw_bucket_plan *plan, tw_piece piece)
 {
     if (plan->piece_count == plan->capacity) {
         TW_TRY(TW_MAKE_ROOM(plan->pieces, plan->capacity));
@@ -17,9 +17,9 @@ static talweg_status append(tw_plan *plan, tw_piece piece)
 }
 
 /* An evenly shared tensor fills all lanes alike, and the first stands for them. */
-static talweg_status cut(tw_plan *plan, talweg_tensor *tensor, size_t length)
+static talweg_status cut(tw_bucket_plan *plan, talweg_tensor *tensor, size_t length)
 {
-    tw_lane_end *end = &plan->ends[tensor->holder];
+    tw_lane_end *end = &plan->ends[tw_share_of(tensor)->holder];
     size_t first = 0;
     while (length - first > plan->lane_length - end->used) {
         const size_t fits = (plan->lane_length - end->used) / TW_GRAIN * TW_GRAIN;
@@ -40,7 +40,7 @@ static int compare_pieces(const void *left, const void *right)
     return (a->tensor->id > b->tensor->id) - (a->tensor->id < b->tensor->id);
 }
 
-talweg_status tw_plan_buckets(tw_plan *plan, talweg_tensor *const *tensors, size_t count,
+talweg_status tw_plan_buckets(tw_bucket_plan *plan, talweg_tensor *const *tensors, size_t count,
                               tw_sharing sharing, tw_travels *travels)
 {
     if (!plan->ends && !(plan->ends = malloc(plan->lane_count * sizeof *plan->ends)))
@@ -48,20 +48,21 @@ talweg_status tw_plan_buckets(tw_plan *plan, talweg_tensor *const *tensors, size
     memset(plan->ends, 0, plan->lane_count * sizeof *plan->ends);
     plan->piece_count = 0;
     for (size_t i = 0; i < count; i++)
-        if (tensors[i]->sharing == sharing)
-            TW_TRY(cut(plan, tensors[i], travels(tensors[i]) ? tensors[i]->share_stride : 0));
+        if (tw_share_of(tensors[i])->sharing == sharing)
+            TW_TRY(
+                cut(plan, tensors[i], travels(tensors[i]) ? tw_share_of(tensors[i])->stride : 0));
     if (sharing == SHARED_WHOLE && plan->piece_count > 0)
         qsort(plan->pieces, plan->piece_count, sizeof *plan->pieces, compare_pieces);
     return TALWEG_OK;
 }
 
-void tw_plan_release(tw_plan *plan)
+void tw_bucket_plan_release(tw_bucket_plan *plan)
 {
     free(plan->ends);
     free(plan->pieces);
 }
 
-static tw_bucket bucket_from(const tw_plan *plan, size_t first)
+static tw_bucket bucket_from(const tw_bucket_plan *plan, size_t first)
 {
     size_t end = first;
     while (end < plan->piece_count && plan->pieces[end].bucket == plan->pieces[first].bucket)
@@ -69,12 +70,12 @@ static tw_bucket bucket_from(const tw_plan *plan, size_t first)
     return (tw_bucket){end > first ? plan->pieces + first : NULL, end - first};
 }
 
-tw_bucket tw_first_bucket(const tw_plan *plan)
+tw_bucket tw_first_bucket(const tw_bucket_plan *plan)
 {
     return bucket_from(plan, 0);
 }
 
-tw_bucket tw_next_bucket(const tw_plan *plan, tw_bucket bucket)
+tw_bucket tw_next_bucket(const tw_bucket_plan *plan, tw_bucket bucket)
 {
     return bucket_from(plan, (size_t)(bucket.pieces - plan->pieces) + bucket.count);
 }

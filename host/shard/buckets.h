@@ -6,7 +6,7 @@
 #ifndef TW_SHARD_BUCKETS_H
 #define TW_SHARD_BUCKETS_H
 
-#include "store/tensor.h"
+#include "shard/share.h"
 
 enum {
     TW_GRAIN = 16384 /* a share is cut at multiples of this, and so between two tiles */
@@ -34,16 +34,16 @@ typedef struct {
     tw_lane_end *ends;
     tw_piece *pieces; /* by bucket, then by tensor */
     size_t piece_count, capacity;
-} tw_plan;
+} tw_bucket_plan;
 
 typedef bool tw_travels(const talweg_tensor *tensor);
 
 /* Replaces the plan with one for those of the tensors that are shared as `sharing`. */
-talweg_status tw_plan_buckets(tw_plan *plan, talweg_tensor *const *tensors, size_t count,
+talweg_status tw_plan_buckets(tw_bucket_plan *plan, talweg_tensor *const *tensors, size_t count,
                               tw_sharing sharing, tw_travels *travels);
-void tw_plan_release(tw_plan *plan);
+void tw_bucket_plan_release(tw_bucket_plan *plan);
 
-tw_bucket tw_first_bucket(const tw_plan *plan);
-tw_bucket tw_next_bucket(const tw_plan *plan, tw_bucket bucket);
+tw_bucket tw_first_bucket(const tw_bucket_plan *plan);
+tw_bucket tw_next_bucket(const tw_bucket_plan *plan, tw_bucket bucket);
 
 #endif

@@ -9,26 +9,17 @@
 #include "store/format.h"
 
 enum {
-    POOLED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
+    COMBINED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
     SPARSE_TILES_PER_UNIT = 4
 };
 
-void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
-                  const talweg_tensor *model)
+void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_layout layout)
 {
-    *bank = (tw_bank){.device = device,
-                      .profile = profile,
-                      .bound = model->bound,
-                      .relative = model->relative,
-                      .factored = tw_is_factored(model)};
-    memcpy(bank->formats, model->formats, sizeof bank->formats);
-    bank->sharded = model->sharing != UNSHARED;
-    if (bank->sharded) {
-        bank->formats[ROLE_GRAD] = FORMAT_F32;
-        bank->bound &= ~POOLED_ROLES;
+    if (layout.partitioned) {
+        layout.formats[ROLE_GRAD] = FORMAT_F32;
+        layout.bound &= ~COMBINED_ROLES;
     }
-    for (unsigned role = 0; role < ROLE_COUNT; role++)
-        bank->profile.width = tw_max(bank->profile.width, tw_formats[bank->formats[role]].block);
+    *bank = (tw_bank){device, tw_profile_for(&layout, profile), layout};
 }
 
 static size_t padded_size(const talweg_tensor *tensor, unsigned space)
@@ -40,16 +31,17 @@ static size_t padded_size(const talweg_tensor *tensor, unsigned space)
  * device busy, however long its table. */
 static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    const size_t tiles = tw_max(tw_divide_up(tensor->share_count, tw_tile_size(bank->profile)), 1);
+    const size_t tiles =
+        tw_max(tw_divide_up(tensor->layout.span.count, tw_tile_size(bank->profile)), 1);
     const size_t enough = (size_t)SPARSE_TILES_PER_UNIT * bank->device->info.compute_units;
-    return tw_is_sparse(bank->formats) ? tw_min(tiles, enough) : tiles;
+    return bank->layout.sparse ? tw_min(tiles, enough) : tiles;
 }
 
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    const talweg_tensor *model = bank->tensors[0];
-    if (tensor->bound != model->bound || tw_is_factored(tensor) != bank->factored ||
-        memcmp(tensor->formats, model->formats, sizeof model->formats) != 0)
+    const tw_layout *a = &bank->tensors[0]->layout, *b = &tensor->layout;
+    if (a->bound != b->bound || (a->roles ^ b->roles) & FACTOR_ROLES ||
+        memcmp(a->formats, b->formats, sizeof a->formats) != 0)
         return false;
     /* Leaves room for an fp32 role, which an option may ask for later. */
     const uint64_t limit =
@@ -64,8 +56,9 @@ static talweg_status check_fits(const tw_device_info *device, const talweg_tenso
 {
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         const uint64_t bytes =
-            tw_format_size(tensor->formats[role], padded_size(tensor, SPACE_OF(role)));
-        if (tensor->roles & ~tensor->bound & ROLE_BIT(role) && bytes > device->max_allocation)
+            tw_format_size(tensor->layout.formats[role], padded_size(tensor, SPACE_OF(role)));
+        if (tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role) &&
+            bytes > device->max_allocation)
             return TW_FAIL(TALWEG_NO_MEMORY,
                            "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows "
                            "%s; split it into several",
@@ -90,7 +83,7 @@ uint32_t tw_bank_roles(const tw_bank *bank)
 {
     uint32_t roles = 0;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        roles |= bank->tensors[i]->roles;
+        roles |= bank->tensors[i]->layout.roles;
     return roles;
 }
 
@@ -98,39 +91,40 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank)
 {
     uint32_t roles = ROLE_BIT(ROLE_COUNT) - 1;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        if (bank->tensors[i]->roles) /* a vacant place has none */
-            roles &= bank->tensors[i]->roles;
+        if (bank->tensors[i]->layout.roles) /* a vacant place has none */
+            roles &= bank->tensors[i]->layout.roles;
     return roles;
 }
 
-static bool is_pooled(const tw_bank *bank, unsigned role)
+static bool is_combined(const tw_bank *bank, unsigned role)
 {
-    return bank->sharded && POOLED_ROLES & ROLE_BIT(role);
+    return bank->layout.partitioned && COMBINED_ROLES & ROLE_BIT(role);
 }
 
 static unsigned space_in(const tw_bank *bank, unsigned role)
 {
-    return bank->sharded && role == ROLE_GRAD ? SPACE_STATE : SPACE_OF(role);
+    return bank->layout.partitioned && role == ROLE_GRAD ? SPACE_STATE : SPACE_OF(role);
 }
 
-static uint64_t seen_bytes(const tw_bank *bank, unsigned role)
+static uint64_t kernel_bytes(const tw_bank *bank, unsigned role)
 {
-    if (bank->bound & ROLE_BIT(role))
+    if (bank->layout.bound & ROLE_BIT(role))
         return 0;
     return tw_buffer_size(
-        tw_format_size(bank->formats[role], bank->capacity[space_in(bank, role)]));
+        tw_format_size(bank->layout.formats[role], bank->capacity[space_in(bank, role)]));
 }
 
 static uint64_t own_bytes(const tw_bank *bank, unsigned role)
 {
-    if (!is_pooled(bank, role) || bank->tensors[0]->bound & ROLE_BIT(role))
+    if (!is_combined(bank, role) || bank->tensors[0]->layout.bound & ROLE_BIT(role))
         return 0;
-    return tw_buffer_size(tw_format_size(bank->tensors[0]->formats[role], bank->capacity[role]));
+    return tw_buffer_size(
+        tw_format_size(bank->tensors[0]->layout.formats[role], bank->capacity[role]));
 }
 
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 {
-    return seen_bytes(bank, role) + own_bytes(bank, role);
+    return kernel_bytes(bank, role) + own_bytes(bank, role);
 }
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
@@ -142,10 +136,10 @@ uint64_t tw_bank_table_bytes(const tw_bank *bank)
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
 {
-    if (tensor->bound & ROLE_BIT(role))
+    if (tensor->layout.bound & ROLE_BIT(role))
         return tensor->bindings[role].view;
     const tw_buffer *buffers =
-        is_pooled(tensor->bank, role) ? tensor->bank->own : tensor->bank->roles;
+        is_combined(tensor->bank, role) ? tensor->bank->own : tensor->bank->roles;
     return (talweg_view){buffers[role].handle, tensor->offsets[SPACE_OF(role)]};
 }
 
@@ -154,8 +148,7 @@ static void set_row(tw_bank *bank, size_t index, tw_tensor_row row)
     if (memcmp(&row, &bank->rows[index], sizeof row) == 0)
         return;
     bank->rows[index] = row;
-    bank->stale_begin = bank->stale_end ? tw_min(bank->stale_begin, index) : index;
-    bank->stale_end = tw_max(bank->stale_end, index + 1);
+    bank->stale = tw_cover(bank->stale, (tw_span){index, 1});
 }
 
 void tw_bank_refresh(talweg_tensor *tensor)
@@ -163,16 +156,16 @@ void tw_bank_refresh(talweg_tensor *tensor)
     if (!tensor->bank)
         return;
     tw_tensor_row row = tensor->bank->rows[tensor->index];
-    row.offsets[ROLE_PARAM] = tw_view(tensor, ROLE_PARAM).offset + tensor->share_begin;
-    row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->share_begin;
+    row.offsets[ROLE_PARAM] = tw_view(tensor, ROLE_PARAM).offset + tensor->layout.span.begin;
+    row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->layout.span.begin;
     row.offsets[ROLE_ROWS] = tw_view(tensor, ROLE_ROWS).offset;
     row.entries = tensor->entries;
-    row.roles = tensor->roles & ~tw_missing_roles(tensor);
-    row.rests = tw_rests(tensor);
+    row.roles = tensor->layout.roles & ~tw_missing_roles(tensor);
+    row.rests = tensor->rests;
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-        if (is_pooled(tensor->bank, role)) {
+        if (is_combined(tensor->bank, role)) {
             row.offsets[role] = tensor->offsets[space_in(tensor->bank, role)];
-            row.roles |= tensor->roles & ROLE_BIT(role);
+            row.roles |= tensor->layout.roles & ROLE_BIT(role);
         }
     set_row(tensor->bank, tensor->index, row);
 }
@@ -193,7 +186,7 @@ talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
 
 void tw_bank_vacate(tw_bank *bank, size_t index)
 {
-    static talweg_tensor nobody = {.name = "", .frozen = true};
+    static talweg_tensor nobody = {.name = "", .rests = REST_FROZEN};
     bank->tensors[index] = &nobody;
     const tw_tensor_row *row = &bank->rows[index];
     set_row(bank, index,
@@ -208,10 +201,9 @@ bool tw_bank_is_vacant(const tw_bank *bank)
 
 talweg_status tw_bank_sync(tw_bank *bank)
 {
-    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale_begin * sizeof(tw_tensor_row),
-                     bank->rows + bank->stale_begin,
-                     (bank->stale_end - bank->stale_begin) * sizeof(tw_tensor_row)));
-    bank->stale_begin = bank->stale_end = 0;
+    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale.begin * sizeof *bank->rows,
+                     bank->rows + bank->stale.begin, bank->stale.count * sizeof *bank->rows));
+    bank->stale = (tw_span){0};
     return TALWEG_OK;
 }
 
@@ -231,8 +223,8 @@ static void lay_out(tw_bank *bank, uint32_t *tiles)
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
             .offsets[SPACE_ROW_VAR] = tensor->offsets[SPACE_ROW_VAR],
             .offsets[SPACE_COL_VAR] = tensor->offsets[SPACE_COL_VAR],
-            .first = tensor->share_begin,
-            .count = tensor->share_count,
+            .first = tensor->layout.span.begin,
+            .count = tensor->layout.span.count,
             .row_count = tw_row_count(tensor),
             .row_length = tw_row_length(tensor),
             .matrix_rows = tw_matrix_rows(tensor),
@@ -280,8 +272,8 @@ talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         if (!(roles & ROLE_BIT(role)))
             continue;
-        TW_TRY(provide(&bank->roles[role], bank->device, seen_bytes(bank, role)));
-        if (is_pooled(bank, role))
+        TW_TRY(provide(&bank->roles[role], bank->device, kernel_bytes(bank, role)));
+        if (is_combined(bank, role))
             TW_TRY(provide(&bank->own[role], bank->device, own_bytes(bank, role)));
     }
     return TALWEG_OK;

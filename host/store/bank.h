@@ -7,9 +7,7 @@
 typedef struct tw_bank {
     talweg_device *device;
     tw_profile profile;
-    uint8_t formats[ROLE_COUNT];
-    uint32_t bound, relative;
-    bool factored;
+    tw_layout layout; /* as its kernels see it. Its tensors may differ in their other roles */
 
     talweg_tensor **tensors;
     size_t tensor_count;
@@ -17,9 +15,8 @@ typedef struct tw_bank {
     size_t tile_count;
 
     tw_buffer roles[ROLE_COUNT];
-    /* The kernels of a sharded bank see the ranks' mean gradient, in fp32 and for its shares alone,
-     * and the union of their masks. This rank's own are here, unless they are bound. */
-    bool sharded;
+    /* The kernels of a partitioned bank see a gradient and a mask that were combined over all
+     * processes, the gradient in fp32 and for their spans alone. This process's own are here. */
     tw_buffer own[BINDABLE_ROLES];
     tw_buffer tiles; /* each tile's tensor */
     tw_buffer table; /* each tensor's TensorRow */
@@ -28,14 +25,13 @@ typedef struct tw_bank {
     unsigned current; /* the progress that the next step reads */
 
     tw_tensor_row *rows; /* the host's copy of the table */
-    size_t stale_begin, stale_end;
+    tw_span stale;
 } tw_bank;
 
 /* Planning touches no device memory. */
 
-/* An empty bank for tensors that are stored as `model` is. */
-void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile,
-                  const talweg_tensor *model);
+/* An empty bank for tensors with this layout. */
+void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_layout layout);
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor);
 /* Refuses, by name, a tensor that no allocation can hold. */
 talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
@@ -43,7 +39,7 @@ talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
 /* The roles that some tensor has, and those that all have. */
 uint32_t tw_bank_roles(const tw_bank *bank);
 uint32_t tw_bank_shared_roles(const tw_bank *bank);
-/* With this rank's own, in a sharded bank. */
+/* With this process's own, in a partitioned bank. */
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
 uint64_t tw_bank_table_bytes(const tw_bank *bank);
 

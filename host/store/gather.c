@@ -29,7 +29,7 @@ static talweg_status gather_role(const tw_kernel *kernel, const talweg_tensor *c
                      fresh = place_of(tensors[2], role);
     const cl_uint count = tw_space_size(tensors[0], SPACE_OF(role));
     const cl_uint row_length = count / tw_max(tw_row_count(tensors[0]), 1);
-    const cl_uint format = tensors[0]->formats[role], size = tw_element_size(format);
+    const cl_uint format = tensors[0]->layout.formats[role], size = tw_element_size(format);
     const tw_argument arguments[] = {
         ROLE_ARGUMENTS(to),      ROLE_ARGUMENTS(old), ROLE_ARGUMENTS(fresh), TW_ARGUMENT(rows),
         TW_ARGUMENT(row_length), TW_ARGUMENT(count),  TW_ARGUMENT(size),     TW_ARGUMENT(format),
@@ -59,7 +59,7 @@ talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,
     const talweg_tensor *const tensors[] = {to, old, fresh};
     talweg_status status = TALWEG_OK;
     for (unsigned role = 0; role < ROLE_COUNT && status == TALWEG_OK; role++)
-        if (to->roles & ~to->bound & ROLE_BIT(role))
+        if (to->layout.roles & ~to->layout.bound & ROLE_BIT(role))
             status = role == ROLE_COL_VAR && to->rank == 2
                          ? keep_columns(to, old)
                          : gather_role(&kernel, tensors, role, rows);

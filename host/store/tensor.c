@@ -56,7 +56,7 @@ talweg_status tw_tensor_create(talweg_tensor **out, const char *name, size_t ran
     tensor->rank = rank;
     for (size_t i = 0; i < rank; i++)
         tensor->shape[i] = shape[i];
-    tensor->count = tensor->share_count = count;
+    tensor->count = tensor->layout.span.count = count;
     *out = tensor;
     return TALWEG_OK;
 }
@@ -85,10 +85,10 @@ size_t tw_row_length(const talweg_tensor *tensor)
     return length;
 }
 
-size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
+static size_t space_size(const talweg_tensor *tensor, unsigned space, size_t span)
 {
-    const size_t rows = tw_is_sparse(tensor->formats) ? tensor->entries : tw_row_count(tensor);
-    const size_t factored = tw_is_factored(tensor) ? tensor->share_count : 0;
+    const size_t rows = tensor->layout.sparse ? tensor->entries : tw_row_count(tensor);
+    const size_t factored = tensor->layout.roles & FACTOR_ROLES ? span : 0;
     switch (space) {
     case ROLE_PARAM:
         return tensor->count;
@@ -101,8 +101,18 @@ size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
     case SPACE_COL_VAR:
         return factored ? factored / tw_matrix_rows(tensor) : 0;
     default:
-        return tensor->share_count;
+        return span;
     }
+}
+
+size_t tw_space_size(const talweg_tensor *tensor, unsigned space)
+{
+    return space_size(tensor, space, tensor->layout.span.count);
+}
+
+size_t tw_whole_size(const talweg_tensor *tensor, unsigned role)
+{
+    return space_size(tensor, SPACE_OF(role), tensor->count);
 }
 
 uint32_t tw_missing_roles(const talweg_tensor *tensor)
@@ -111,9 +121,7 @@ uint32_t tw_missing_roles(const talweg_tensor *tensor)
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         if (!tensor->bindings[role].view.buffer && tw_space_size(tensor, role) > 0)
             missing |= ROLE_BIT(role);
-    const bool is_away = tensor->streamed && !tensor->on_loan && tensor->count > 0;
-    return (missing & tensor->bound) | (is_away ? ROLE_BIT(ROLE_PARAM) : 0) |
-           (tensor->grad_withheld ? ROLE_BIT(ROLE_GRAD) : 0);
+    return (missing & tensor->layout.bound) | tensor->loan.away;
 }
 
 talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, talweg_view view,
@@ -137,7 +145,7 @@ void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
 {
     tw_binding_release(&tensor->bindings[role]);
     tensor->bindings[role] = binding;
-    tensor->bound |= ROLE_BIT(role);
+    tensor->layout.bound |= ROLE_BIT(role);
 }
 
 const char *talweg_tensor_name(const talweg_tensor *tensor)
@@ -157,5 +165,5 @@ const size_t *talweg_tensor_shape(const talweg_tensor *tensor)
 
 bool talweg_is_frozen(const talweg_tensor *tensor)
 {
-    return tensor && tensor->frozen;
+    return tensor && tensor->rests & REST_FROZEN;
 }

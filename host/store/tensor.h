@@ -3,9 +3,9 @@
 #define TW_STORE_TENSOR_H
 
 #include "device/buffer.h"
-#include "store/format.h"
+#include "store/layout.h"
 
-/* CLBlast's offsets are int. */
+/* Kernels count a tensor's elements in 32 bits. */
 #define TW_MAX_BANK_ELEMENTS ((uint64_t)1 << 31)
 
 typedef struct {
@@ -17,20 +17,6 @@ enum {
     TW_ALIGNMENT = 32 /* elements: a whole number of vectors, blocks and GPU cache lines */
 };
 
-/* How the ranks of a job divide a tensor's state. */
-typedef enum {
-    UNSHARED,
-    SHARED_EVENLY,
-    SHARED_WHOLE
-} tw_sharing;
-
-/* Whether a tensor takes the step under way, where the ranks have had to settle it. */
-typedef enum {
-    UNDECIDED,
-    CALLED_IN,
-    SENT_OUT
-} tw_verdict;
-
 /* Who last gave a tensor its weights. */
 enum {
     WEIGHTS_UNSET,
@@ -38,40 +24,37 @@ enum {
     WEIGHTS_LOADED
 };
 
+/* The reasons for which a tensor stays out of a step. */
+enum {
+    REST_FROZEN = 1,
+    REST_SITS_OUT = 2
+};
+
 struct talweg_tensor {
     talweg_optimizer *owner;
     const char *name;
     uint32_t id, group;
-    size_t rank, shape[TALWEG_MAX_RANK];
-    size_t count;
-    size_t share_begin, share_count; /* the elements that this process updates and has state for */
-    tw_sharing sharing;
-    size_t share_stride; /* the most that one rank has, with padding */
-    int holder;          /* the rank that has the first element */
-    tw_verdict verdict;
-    bool started;   /* from rank 0's parameters */
-    bool displaced; /* the last swap or ascent sent it to the other ranks */
-    bool stashed;   /* its parameters wait in the stash, while something else stands in for them */
+    size_t rank, shape[TALWEG_MAX_RANK], count;
+    tw_layout layout;
 
-    uint8_t formats[ROLE_COUNT];
-    uint32_t roles;    /* a ROLE_BIT for each that it has */
-    uint32_t bound;    /* those in the caller's buffers */
-    uint32_t copies;   /* those that hold another version of the weights, such as their average */
-    uint32_t relative; /* the copies that are stored as offsets from the parameters */
+    uint8_t rests; /* 0 if it takes part */
+    struct {
+        bool given, frozen;
+    } first_freeze; /* what talweg_freeze was told before the first step */
+
     tw_binding bindings[BINDABLE_ROLES];
-    bool streamed,
-        on_loan;        /* its true parameters are in host memory, and here only during a loan */
-    bool grad_withheld; /* its loan has no gradient, so the device's copy is an old one */
-    bool grad_cleared;  /* by talweg_zero_grad, since its loan began */
+    size_t entries; /* in a sparse gradient */
     uint8_t weights_source;
-    bool frozen, sits_out;
-    bool freeze_given, frozen_at_start; /* what talweg_freeze was told before the first step */
-    size_t entries;                     /* in a sparse gradient */
-    size_t scratch_size;                /* what it needs of its bank's scratch */
+    bool stashed; /* its parameters wait in the stash, while something else stands in for them */
+    struct {
+        uint32_t away; /* roles whose true values are in host memory, and not here now */
+        bool is_open, grad_cleared;
+    } loan;
 
     struct tw_bank *bank; /* NULL until it is allocated */
     uint32_t index;       /* in the bank */
     size_t offsets[SPACE_COUNT];
+    size_t scratch_size; /* what it needs of its bank's scratch */
 };
 
 talweg_status tw_check_name(const char *kind, const char *name);
@@ -105,29 +88,20 @@ static inline size_t tw_matrix_columns(const talweg_tensor *tensor)
     return tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
 }
 
-static inline bool tw_is_factored(const talweg_tensor *tensor)
-{
-    return tensor->roles & FACTOR_ROLES;
-}
-
-/* Takes the formats of a tensor or a bank. */
-static inline bool tw_is_sparse(const uint8_t *formats)
-{
-    return formats[ROLE_ROWS] == FORMAT_INDEX;
-}
-
 /* The elements that a role in this space holds for the tensor. */
 size_t tw_space_size(const talweg_tensor *tensor, unsigned space);
+/* The same over all processes. */
+size_t tw_whole_size(const talweg_tensor *tensor, unsigned role);
 
 static inline bool tw_has_role(const talweg_tensor *tensor, unsigned role)
 {
-    return tensor->roles & ROLE_BIT(role);
+    return tensor->layout.roles & ROLE_BIT(role);
 }
 
-static inline bool tw_rests(const talweg_tensor *tensor)
+/* The role that holds the parameters most precisely. */
+static inline unsigned tw_precise_param(const talweg_tensor *tensor)
 {
-    return tensor->frozen ||
-           (tensor->verdict == UNDECIDED ? tensor->sits_out : tensor->verdict == SENT_OUT);
+    return tw_has_role(tensor, ROLE_MASTER) ? ROLE_MASTER : ROLE_PARAM;
 }
 
 /* The bound roles that are still waiting for a buffer. */

@@ -15,7 +15,7 @@ typedef struct {
     float weights[CHUNK];
     uint16_t visible[CHUNK];
     uint16_t side[CHUNK / TW_MAX_BLOCK];
-} staging;
+} chunk_memory;
 
 /* Where a stretch of a role lies, in bytes. */
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
 static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, size_t count)
 {
     const talweg_view view = tw_view(tensor, role);
-    const unsigned format = tensor->formats[role];
+    const unsigned format = tensor->layout.formats[role];
     const size_t element = view.offset + first;
     return (stretch){
         .buffer = view.buffer,
@@ -55,24 +55,24 @@ talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t
     return tw_write_bytes(tensor->bank->device, at.buffer, at.side, side, at.side_bytes);
 }
 
-/* The parameters of this process's share, with their master's precision, even during a swap. */
+/* The parameters of this process's span, with their master's precision, even during a swap. */
 static talweg_status read_weights(const talweg_tensor *tensor, size_t first, size_t count,
-                                  float *weights, staging *stage)
+                                  float *weights, chunk_memory *room)
 {
     if (tensor->stashed)
-        TW_TRY(tw_read_stored(tensor, ROLE_STASH, first, count, stage->codes, NULL));
+        TW_TRY(tw_read_stored(tensor, ROLE_STASH, first, count, room->codes, NULL));
     else if (tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": this state follows the parameters; bind or lend them first",
                        tensor->name);
     else
-        TW_TRY(tw_read_stored(tensor, ROLE_PARAM, tensor->share_begin + first, count, stage->codes,
-                              NULL));
-    tw_decode(tensor->formats[ROLE_PARAM], weights, stage->codes, NULL, count);
+        TW_TRY(tw_read_stored(tensor, ROLE_PARAM, tensor->layout.span.begin + first, count,
+                              room->codes, NULL));
+    tw_decode(tensor->layout.formats[ROLE_PARAM], weights, room->codes, NULL, count);
     if (!tw_has_role(tensor, ROLE_MASTER))
         return TALWEG_OK;
-    TW_TRY(tw_read_stored(tensor, ROLE_MASTER, first, count, stage->codes, NULL));
-    tw_join(tensor->formats[ROLE_MASTER], weights, stage->codes, count);
+    TW_TRY(tw_read_stored(tensor, ROLE_MASTER, first, count, room->codes, NULL));
+    tw_join(tensor->layout.formats[ROLE_MASTER], weights, room->codes, count);
     return TALWEG_OK;
 }
 
@@ -84,16 +84,16 @@ static bool has_nan(const float *values, size_t count)
     return index < count;
 }
 
-/* As `resolve_copy` in kernels/step/values.cl. */
+/* As tw_resolve_copy in kernels/step/values.cl. */
 static talweg_status resolve_copy(const talweg_tensor *tensor, unsigned role, size_t first,
-                                  size_t count, float *values, staging *stage)
+                                  size_t count, float *values, chunk_memory *room)
 {
-    TW_TRY(read_weights(tensor, first, count, stage->weights, stage));
+    TW_TRY(read_weights(tensor, first, count, room->weights, room));
     for (size_t i = 0; i < count; i++)
-        if (tensor->relative & ROLE_BIT(role))
-            values[i] += stage->weights[i];
+        if (tensor->layout.relative & ROLE_BIT(role))
+            values[i] += room->weights[i];
         else if (isnan(values[i]))
-            values[i] = stage->weights[i];
+            values[i] = room->weights[i];
     return TALWEG_OK;
 }
 
@@ -101,23 +101,23 @@ talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t f
                             void *codes, void *side)
 {
     TW_TRY(tw_read_stored(tensor, role, first, count, codes, side));
-    if (!(tensor->relative & ROLE_BIT(role)) &&
-        !(tensor->copies & ROLE_BIT(role) && has_nan(codes, count)))
+    if (!(tensor->layout.relative & ROLE_BIT(role)) &&
+        !(tensor->layout.copies & ROLE_BIT(role) && has_nan(codes, count)))
         return TALWEG_OK;
-    staging *stage = malloc(sizeof *stage);
-    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    chunk_memory *room = malloc(sizeof *room);
+    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
         status = resolve_copy(tensor, role, first + i, tw_min(count - i, CHUNK), (float *)codes + i,
-                              stage);
-    free(stage);
+                              room);
+    free(room);
     return status;
 }
 
 static talweg_status write_offsets(const talweg_tensor *tensor, unsigned role, size_t first,
-                                   size_t count, const float *values, staging *stage)
+                                   size_t count, const float *values, chunk_memory *room)
 {
-    float *offsets = stage->weights;
-    TW_TRY(read_weights(tensor, first, count, offsets, stage));
+    float *offsets = room->weights;
+    TW_TRY(read_weights(tensor, first, count, offsets, room));
     for (size_t i = 0; i < count; i++)
         offsets[i] = values[i] - offsets[i];
     return tw_write_stored(tensor, role, first, count, offsets, NULL);
@@ -126,43 +126,43 @@ static talweg_status write_offsets(const talweg_tensor *tensor, unsigned role, s
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              const void *codes, const void *side)
 {
-    if (!(tensor->relative & ROLE_BIT(role)))
+    if (!(tensor->layout.relative & ROLE_BIT(role)))
         return tw_write_stored(tensor, role, first, count, codes, side);
-    staging *stage = malloc(sizeof *stage);
-    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    chunk_memory *room = malloc(sizeof *room);
+    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
         status = write_offsets(tensor, role, first + i, tw_min(count - i, CHUNK),
-                               (const float *)codes + i, stage);
-    free(stage);
+                               (const float *)codes + i, room);
+    free(room);
     return status;
 }
 
 static bool is_plain(const talweg_tensor *tensor, unsigned role)
 {
-    return tensor->formats[role] == FORMAT_F32 && role != ROLE_MASTER;
+    return tensor->layout.formats[role] == FORMAT_F32 && role != ROLE_MASTER;
 }
 
 static talweg_status read_chunk(const talweg_tensor *tensor, unsigned role, size_t first,
-                                size_t count, float *values, staging *stage)
+                                size_t count, float *values, chunk_memory *room)
 {
     if (role == ROLE_MASTER)
-        return read_weights(tensor, first, count, values, stage);
-    TW_TRY(tw_read_codes(tensor, role, first, count, stage->codes, stage->side));
-    tw_decode(tensor->formats[role], values, stage->codes, stage->side, count);
+        return read_weights(tensor, first, count, values, room);
+    TW_TRY(tw_read_codes(tensor, role, first, count, room->codes, room->side));
+    tw_decode(tensor->layout.formats[role], values, room->codes, room->side, count);
     return TALWEG_OK;
 }
 
 static talweg_status write_chunk(const talweg_tensor *tensor, unsigned role, size_t first,
-                                 size_t count, const float *values, staging *stage)
+                                 size_t count, const float *values, chunk_memory *room)
 {
     if (role == ROLE_MASTER) {
-        tw_split(tensor->formats[ROLE_MASTER], stage->visible, stage->codes, values, count);
-        TW_TRY(tw_write_codes(tensor, ROLE_PARAM, tensor->share_begin + first, count,
-                              stage->visible, NULL));
+        tw_split(tensor->layout.formats[ROLE_MASTER], room->visible, room->codes, values, count);
+        TW_TRY(tw_write_codes(tensor, ROLE_PARAM, tensor->layout.span.begin + first, count,
+                              room->visible, NULL));
     } else {
-        tw_encode(tensor->formats[role], stage->codes, stage->side, values, count);
+        tw_encode(tensor->layout.formats[role], room->codes, room->side, values, count);
     }
-    return tw_write_codes(tensor, role, first, count, stage->codes, stage->side);
+    return tw_write_codes(tensor, role, first, count, room->codes, room->side);
 }
 
 talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
@@ -170,11 +170,11 @@ talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t 
 {
     if (is_plain(tensor, role))
         return tw_read_codes(tensor, role, first, count, values, NULL);
-    staging *stage = malloc(sizeof *stage);
-    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    chunk_memory *room = malloc(sizeof *room);
+    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
-        status = read_chunk(tensor, role, first + i, tw_min(count - i, CHUNK), values + i, stage);
-    free(stage);
+        status = read_chunk(tensor, role, first + i, tw_min(count - i, CHUNK), values + i, room);
+    free(room);
     return status;
 }
 
@@ -183,11 +183,11 @@ talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t
 {
     if (is_plain(tensor, role))
         return tw_write_codes(tensor, role, first, count, values, NULL);
-    staging *stage = malloc(sizeof *stage);
-    talweg_status status = stage ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    chunk_memory *room = malloc(sizeof *room);
+    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
-        status = write_chunk(tensor, role, first + i, tw_min(count - i, CHUNK), values + i, stage);
-    free(stage);
+        status = write_chunk(tensor, role, first + i, tw_min(count - i, CHUNK), values + i, room);
+    free(room);
     return status;
 }
 
@@ -201,9 +201,16 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
         values[i] = value;
     talweg_status status = TALWEG_OK;
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
-        status = tensor->copies & ROLE_BIT(role)
+        status = tensor->layout.copies & ROLE_BIT(role)
                      ? tw_write_stored(tensor, role, i, tw_min(count - i, CHUNK), values, NULL)
                      : tw_write_values(tensor, role, i, tw_min(count - i, CHUNK), values);
     free(values);
     return status;
+}
+
+talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role)
+{
+    const stretch at = locate(tensor, role, 0, tw_space_size(tensor, SPACE_OF(role)));
+    return at.buffer ? tw_clear_bytes(tensor->bank->device, at.buffer, at.codes, at.code_bytes)
+                     : TALWEG_OK;
 }

@@ -1,5 +1,7 @@
 /* The schedule-free driver. The rule moves z, the average x follows z, and the parameters, where
- * the gradient is taken, lie between them: y = beta1 x + (1 - beta1) z. */
+ * the gradient is taken, lie between them: y = beta1 x + (1 - beta1) z. So y and z
+ * are all the state. Where the caller has changed y, which a checksum tells, z and x start again.
+ */
 #pragma once
 
 #include "step/values.cl"
@@ -11,27 +13,42 @@ float2 rule_mix(Options o);
 
 #define ADVANCE tw_advance_schedule_free
 
-/* x is worked out from y, so that parameters that the caller overwrites count. */
 INLINE tw_values tw_advance_schedule_free(const tw_tile *tile, const tw_plan *plan, tw_values old,
                                           vec g)
 {
     tw_values next = old;
-    const float share = rule_share(plan->step), beta1 = rule_mix(plan->options).x;
+    const float share = rule_share(plan->step);
     const float one_minus_beta1 = rule_mix(plan->options).y;
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.state.FIRST_SLOT);
     const vec z =
         tw_constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
     vec y = old.iterate +
             fma(share, z - old.iterate, (1 - share) * one_minus_beta1 * (z - old.state.FIRST_SLOT));
-    vec x = fma(one_minus_beta1 / beta1, y - z, y);
-    if (!USUALLY(!plan->constrains)) {
+    if (!USUALLY(!plan->constrains))
         y = tw_confine(y, plan->lower_bound, plan->upper_bound);
-        x = tw_confine(x, plan->lower_bound, plan->upper_bound);
-    }
     next.state.FIRST_SLOT = z;
     next.param = next.iterate = y;
-    next.average = x;
     return next;
+}
+
+/* Works out x, and takes note of what the caller has changed. */
+kernel void tw_refresh_average(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    if (!tw_is_present(&tile, ROLE_PARAM))
+        return;
+    const tw_plan plan =
+        tw_make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);
+    const float2 weights = rule_mix(plan.options);
+    FOR_EACH_VECTOR (i, &tile) {
+        const tw_values now = tw_load_values(&tile, &plan, i);
+        const vec y = now.param, z = now.state.FIRST_SLOT;
+        const vec x =
+            tw_confine(fma(weights.y / weights.x, y - z, y), plan.lower_bound, plan.upper_bound);
+        tw_store_nearest(&tile, ROLE_AVERAGE, i, (tw_is_finite(x) & (y != z)) ? x : y);
+        tw_store_nearest(&tile, ROLE_SLOT, i, z);
+        tw_store_16(tw_address_of(&tile, ROLE_CHECKSUM, i), tw_checksum_of(y));
+    }
 }
 
 #include "step/update.cl"

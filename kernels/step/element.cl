@@ -23,7 +23,7 @@ INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values 
     else if (tw_has(tile, ROLE_ITERATE))
         next.param = tw_confine(w + plan->lookahead * (w - old.iterate), plan->lower_bound,
                                 plan->upper_bound);
-    if (tw_has(tile, ROLE_AVERAGE))
+    if (STEPS_AVERAGE(tile))
         next.average = tw_approach(old.average, w, plan->average_share, old.state.tw_dither);
     return next;
 }
@@ -43,7 +43,7 @@ INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
     alarm = tw_add_square(alarm, next.param * headroom);
     if (tw_has(tile, ROLE_ITERATE))
         alarm = tw_add_square(alarm, next.iterate * headroom);
-    if (tw_has(tile, ROLE_AVERAGE))
+    if (STEPS_AVERAGE(tile))
         alarm = tw_add_square(alarm, next.average);
     return !tw_any_lane(~(alarm < INFINITY));
 }
@@ -55,17 +55,17 @@ INLINE ivec tw_role_fits(uint role, vec x, vec param)
 
 INLINE ivec tw_can_store(const tw_tile *tile, tw_values next)
 {
-    ivec sound = tw_fits(next.param, FORMAT_OF(ROLE_PARAM));
+    ivec storable = tw_fits(next.param, FORMAT_OF(ROLE_PARAM));
     if (tw_has(tile, ROLE_ITERATE))
-        sound &= tw_fits(next.iterate, FORMAT_OF(ROLE_PARAM)) &
-                 tw_role_fits(ROLE_ITERATE, next.iterate, next.param);
-    if (tw_has(tile, ROLE_AVERAGE))
-        sound &= tw_role_fits(ROLE_AVERAGE, next.average, next.param);
+        storable &= tw_fits(next.iterate, FORMAT_OF(ROLE_PARAM)) &
+                    tw_role_fits(ROLE_ITERATE, next.iterate, next.param);
+    if (STEPS_AVERAGE(tile))
+        storable &= tw_is_finite(next.average);
 #define CHECK_SLOT(name, role, is_copy)                                                            \
     if (tw_has(tile, role))                                                                        \
-        sound &= tw_role_fits(role, next.state.name, next.param);
+        storable &= tw_role_fits(role, next.state.name, next.param);
     EACH_SLOT(CHECK_SLOT)
-    return sound;
+    return storable;
 }
 
 INLINE tw_values tw_choose_values(ivec take, tw_values next, tw_values old)
@@ -89,12 +89,10 @@ INLINE uint tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
     uint held = 0;
     if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, g))) {
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
-        const ivec sound = tw_can_store(tile, next) & tw_is_finite(g);
+        const ivec storable = tw_can_store(tile, next) & tw_is_finite(g);
         const ivec live = tw_live_lanes(tile, i);
-        held = tw_count_lanes(live & ~sound);
-        if (DERIVES_AVERAGE)
-            old.average = tw_load_average(tile, plan, i, old);
-        next = tw_choose_values(live & sound, next, old);
+        held = tw_count_lanes(live & ~storable);
+        next = tw_choose_values(live & storable, next, old);
     }
     tw_store_values(tile, plan, i, next);
     return held;

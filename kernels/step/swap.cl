@@ -21,10 +21,8 @@ INLINE vec tw_if_it_fits(ivec wanted, vec x, vec otherwise)
 INLINE vec tw_to_evaluate(const tw_tile *tile, uint initialised, uint i, vec visible)
 {
     const vec param = tw_with_master(tile, i, visible);
-    if (tw_has(tile, ROLE_AVERAGE) && initialised & ROLE_BIT(ROLE_AVERAGE)) {
-        const vec stored = tw_load(tile, ROLE_AVERAGE, i);
-        return tw_if_it_fits(-1, IS_RELATIVE(ROLE_AVERAGE) ? param + stored : stored, visible);
-    }
+    if (tw_has(tile, ROLE_AVERAGE) && initialised & ROLE_BIT(ROLE_AVERAGE))
+        return tw_if_it_fits(-1, tw_load(tile, ROLE_AVERAGE, i), visible);
     if (tw_has(tile, ROLE_ITERATE) && initialised & ROLE_BIT(ROLE_ITERATE))
         return tw_if_it_fits(-1, param + tw_load(tile, ROLE_ITERATE, i), visible);
     return visible;

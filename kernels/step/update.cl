@@ -25,7 +25,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     uint held = 0;
     FOR_EACH_VECTOR (i, &tile) {
         tw_fetch_inputs_ahead(&tile, &plan, i);
-        if (!DERIVES_AVERAGE)
+        if (STEPS_AVERAGE(&tile))
             tw_fetch_ahead(&tile, ROLE_AVERAGE, i);
         if (!tw_is_masked_out(&tile, &plan, i))
             held += tw_update_vector(&tile, &plan, i, tw_load(&tile, ROLE_GRAD, i));

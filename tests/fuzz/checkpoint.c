@@ -35,7 +35,7 @@ static void set_up(void)
     snprintf(part_path, sizeof part_path, "%s/part", folder);
     descriptor = open(path, O_WRONLY | O_CREAT, 0600);
     EXPECT(descriptor >= 0 && link(path, index_path) == 0);
-    EXPECT(talweg_save(opt, part_path) == TALWEG_OK);
+    EXPECT(talweg_step(opt) == TALWEG_OK && talweg_save(opt, part_path) == TALWEG_OK);
 }
 
 /* Of the spec, and of the tensors that a load reaches first and last. */

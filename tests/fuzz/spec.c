@@ -5,15 +5,14 @@
 
 #include "base/text.h"
 #include "fuzz.h"
-#include "optim/group.h"
+#include "rules/group.h"
 
 static void check_round_trip(const tw_group *group)
 {
-    tw_text text;
-    EXPECT(tw_text_open(&text) == TALWEG_OK);
+    tw_text text = {0};
     for (size_t i = 0; i < group->spec.count; i++)
-        tw_spec_print_option(text.stream, &group->spec, i);
-    EXPECT(tw_text_close(&text) == TALWEG_OK);
+        tw_spec_print_option(&text, &group->spec, i);
+    EXPECT(tw_text_finish(&text) == TALWEG_OK);
 
     tw_group again;
     EXPECT(tw_group_init(&again, group->rule, NULL, text.data) == TALWEG_OK);

@@ -15,7 +15,7 @@ jax.config.update("jax_enable_x64", True)
 ALIASES = {
     "nag": ("sgd", {"momentum": 0.9, "lookahead": "momentum"}),
     "amsgrad": ("adam", {"amsgrad": True}),
-    "adafactor": ("adafactor", {"eps1": 2**-23}),
+    "adafactor": ("adafactor", {"eps1": 1e-30}),
 }
 TORCH_RULES = {name.lower(): rule for name, rule in vars(torch.optim).items() if name[0].isupper()}
 TORCH_TUPLES = {

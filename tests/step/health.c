@@ -135,6 +135,28 @@ START_TEST(a_limit_of_zero_is_refused_and_off_is_accepted)
 }
 END_TEST
 
+START_TEST(an_option_takes_effect_or_is_refused)
+{
+    talweg_optimizer *opt;
+    REFUSED(talweg_optimizer_create(&opt, test_device(), "rprop warmup_steps=9"), TALWEG_INVALID,
+            "sizes its own steps");
+    const single model = new_single("adagrad lr=1", NULL, 1);
+    OK(talweg_set(model.opt, NULL, "initial_accumulator_value", 3));
+    step_with(model, FLOATS(1));
+    ASSERT_ROLE_IS(model.w, "param", -0.5, 1e-7);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(weights_that_are_no_numbers_are_not_exported)
+{
+    const single model = new_single("sgd", FLOATS(1, NAN), 2);
+    REFUSED(talweg_export(model.opt, "nan.safetensors"), TALWEG_NONFINITE,
+            "element 1 of tensor \"w\"");
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "small", "small");
@@ -144,6 +166,8 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(tests, a_caller_that_never_waits_hears_within_a_thousand_steps, 0, 4);
     tcase_add_test(tests, what_nobody_has_heard_is_reported_at_the_end);
     tcase_add_test(tests, the_queue_is_bounded);
+    tcase_add_test(tests, an_option_takes_effect_or_is_refused);
+    tcase_add_test(tests, weights_that_are_no_numbers_are_not_exported);
     tcase_add_test(tests, steps_past_a_schedule_that_ends_at_zero_are_reported_once);
     tcase_add_loop_test(tests, a_limit_of_zero_is_refused_and_off_is_accepted, 0, 3);
 }

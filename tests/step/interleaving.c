@@ -102,6 +102,9 @@ static void check_all(trial *run)
     check_role(run, precise_param(run), plain->param, run->storage->param_error, true);
     if (!run->has_copies && plain->lookahead == 0)
         memcpy(plain->iterate, plain->param, SIZE * sizeof(double));
+    /* The published equations have y follow from x, but here y was rounded. */
+    for (size_t i = 0; is_schedule_free(run) && run->storage->param_error > 0 && i < SIZE; i++)
+        plain->average[i] = (plain->param[i] - 0.1 * plain->slots[0][i]) / 0.9;
     const char *role;
     for (size_t i = 0; (role = talweg_role_at(run->model.w, i)); i++)
         if (plain_role(plain, role) != plain->param && plain_role(plain, role) != plain->grad)
@@ -112,12 +115,8 @@ static void check_all(trial *run)
 static void step(trial *run)
 {
     float grad[SIZE];
-    for (size_t i = 0; i < SIZE; i++) {
+    for (size_t i = 0; i < SIZE; i++)
         run->plain.grad[i] = grad[i] = draw_value(run) / 16;
-        /* The published equations need x to go with y, which a narrow y has rounded away from. */
-        if (is_schedule_free(run))
-            run->plain.average[i] = (run->plain.param[i] - 0.1 * run->plain.slots[0][i]) / 0.9;
-    }
     step_with(run->model, grad);
     plain_step(&run->plain);
 }
@@ -143,7 +142,8 @@ static void poke(trial *run, size_t index, float value)
         size, run->storage->param_bits ? (const void *)&narrow : &value, 0, NULL, NULL));
 }
 
-/* The parameters have moved from `before`, and the points that they derive from come along. */
+/* The parameters have moved from `before`, and look-ahead comes along. Schedule-free points
+ * start again. */
 static void follow(trial *run, const double *before)
 {
     plain_tensor *plain = &run->plain;
@@ -152,10 +152,8 @@ static void follow(trial *run, const double *before)
     for (size_t i = 0; i < SIZE; i++) {
         const double shift = plain->param[i] - before[i];
         plain->iterate[i] += shift;
-        if (is_schedule_free(run)) {
-            plain->slots[0][i] += shift;
-            plain->average[i] += shift;
-        }
+        if (is_schedule_free(run) && shift != 0)
+            plain->slots[0][i] = plain->average[i] = plain->param[i];
     }
     if (plain->averaged_steps == 0)
         plain_restart(plain);

@@ -55,6 +55,29 @@ START_TEST(a_write_in_place_holds)
 }
 END_TEST
 
+START_TEST(a_schedule_free_rule_forgets_where_it_was_heading)
+{
+    const single model = start_at("schedule_free_adamw lr=0.1", 0);
+    take_steps(model, 1, 200);
+    const float average = read_first(model.w, "average");
+    write_in_place(model.w, 1, SIZE - 1, 5);
+    float *values = read_role(model.w, "average");
+    ASSERT_NEAR(values, FLOATS(average, 5, 5), 3, 0);
+    free(values);
+    write_in_place(model.w, 0, 1, 5);
+    take_steps(model, 0, 3000);
+    ASSERT_ROLE_IS(model.w, "param", 5, 0);
+
+    /* Pushed against a clamp, all its points stay there. */
+    for (int step = 0; step < 100; step++) {
+        take_steps(model, 1, 1);
+        write_in_place(model.w, 0, SIZE, 5);
+    }
+    assert_evaluates_to(model, 5);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
 /* PyTorch's SGD(nesterov=True) has no second copy, and its parameters are the point ahead. */
 START_TEST(a_clamp_acts_on_nag_as_on_pytorchs_form)
 {
@@ -167,6 +190,7 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(small, weights_written_during_a_swap_stay_and_the_others_come_back, 0, 2);
     TCase *tests = add_folder_case(suite, "truth", NULL);
     tcase_add_loop_test(tests, a_write_in_place_holds, 0, COUNT(with_copies));
+    tcase_add_test(tests, a_schedule_free_rule_forgets_where_it_was_heading);
     tcase_add_loop_test(tests, loaded_weights_start_the_average_again, 0, 2);
     tcase_add_loop_test(tests, a_new_row_starts_from_what_the_caller_puts_there, 0, 3);
     tcase_add_test(tests, a_users_slow_weights_move_with_the_parameters);

@@ -1,0 +1,30 @@
+/* The drivers. One that needs code on the host has a file for it. */
+#include "drivers/driver.h"
+
+static const tw_driver elementwise = {"step/update.cl"};
+
+static const tw_driver schedule_free = {
+    .source = "drivers/schedule_free.cl",
+    .refresh = "tw_refresh_average",
+    .refuses = {"ema", "mean", "lookahead"},
+    .reason = "it keeps an average of its own, and takes the gradient ahead of it",
+    .roles = ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_CHECKSUM),
+};
+
+static const tw_driver tensor_norms = {
+    .source = "drivers/norms.cl",
+    .passes = {TW_NORM_PASSES},
+    .refuses = {"sparse"},
+    .reason = "it needs whole tensors",
+    .whole_tensors = true,
+};
+
+const tw_driver *tw_driver_of(const talweg_rule *rule)
+{
+    static const tw_driver *const drivers[] = {
+        [TALWEG_ELEMENTWISE] = &elementwise,     [TALWEG_SCHEDULE_FREE] = &schedule_free,
+        [TALWEG_TENSOR_NORMS] = &tensor_norms,   [TALWEG_FACTORED] = &tw_factored_driver,
+        [TALWEG_ORTHOGONAL] = &tw_matrix_driver,
+    };
+    return drivers[rule->driver];
+}

@@ -1,0 +1,313 @@
+/* A tensor's roles by name: listing, reading, writing and viewing them. */
+#include <string.h>
+
+#include "optimizer/optimizer.h"
+#include "store/span.h"
+#include "store/values.h"
+
+static const talweg_rule *rule_of(const talweg_tensor *tensor)
+{
+    return tw_group_of(tensor)->rule;
+}
+
+static bool offers(const talweg_tensor *tensor, unsigned role)
+{
+    return (tw_has_role(tensor, role) && role != ROLE_CHECKSUM) ||
+           tw_is_scalar(rule_of(tensor), role);
+}
+
+const char *talweg_role_at(const talweg_tensor *tensor, size_t index)
+{
+    for (unsigned role = 0; tensor && role < ROLE_COUNT; role++)
+        if (offers(tensor, role) && index-- == 0)
+            return tw_role_name(rule_of(tensor), role);
+    return NULL;
+}
+
+talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name)
+{
+    for (*out = 0; *out < ROLE_COUNT; ++*out)
+        if (offers(tensor, *out) && strcmp(name, tw_role_name(rule_of(tensor), *out)) == 0)
+            return TALWEG_OK;
+    *out = ROLE_PARAM;
+    if (strcmp(name, "iterate") == 0)
+        return TALWEG_OK;
+    tw_set_error("tensor \"%s\" has no role \"%s\" (roles:", tensor->name, name);
+    for (size_t i = 0; talweg_role_at(tensor, i); i++)
+        tw_append_error("%s %s", i ? "," : "", talweg_role_at(tensor, i));
+    tw_append_error(")");
+    return TALWEG_INVALID;
+}
+
+static size_t role_size(const talweg_tensor *tensor, unsigned role)
+{
+    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_whole_size(tensor, role);
+}
+
+talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const char *role)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    *out = role_size(tensor, index);
+    return TALWEG_OK;
+}
+
+static talweg_status check_reachable(const talweg_tensor *tensor, unsigned role)
+{
+    TW_TRY(tw_check_allocated(tensor));
+    return tw_check_present(tensor, ROLE_BIT(role));
+}
+
+static talweg_status check_count(const talweg_tensor *tensor, unsigned role, size_t count)
+{
+    if (count == role_size(tensor, role))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": \"%s\" has %zu values, but the count is %zu; pass all of them",
+                   tensor->name, tw_role_name(rule_of(tensor), role), role_size(tensor, role),
+                   count);
+}
+
+static talweg_status read_progress(tw_progress *out, const talweg_tensor *tensor)
+{
+    return tw_read_progress(tensor->bank, tensor->index, 1, out);
+}
+
+static talweg_status write_progress(const talweg_tensor *tensor, const tw_progress *progress)
+{
+    return tw_write_progress(tensor->bank, tensor->index, 1, progress);
+}
+
+static uint64_t subject_of(const talweg_tensor *tensor, unsigned role)
+{
+    return (uint64_t)tensor->id * ROLE_COUNT + role;
+}
+
+static talweg_status read_whole(const talweg_tensor *tensor, unsigned role, float *values)
+{
+    const tw_span own = tw_own_span(tensor, role), all = {0, tw_whole_size(tensor, role)};
+    if (own.count > 0)
+        TW_TRY(tw_read_values(tensor, role, 0, own.count, values + own.begin));
+    return TW_HOOK(tensor->owner, assemble, tensor, role, all, FORMAT_F32, values, NULL);
+}
+
+static talweg_status write_whole(const talweg_tensor *tensor, unsigned role, const float *values)
+{
+    const tw_hooks *hooks = tensor->owner->hooks;
+    return hooks ? hooks->scatter(tensor, role, values)
+                 : tw_write_values(tensor, role, 0, tw_whole_size(tensor, role), values);
+}
+
+static talweg_status refresh_if_copy(const talweg_tensor *tensor, unsigned role)
+{
+    return tensor->layout.copies & ROLE_BIT(role) ? tw_refresh_copies(tensor->owner, tensor)
+                                                  : TALWEG_OK;
+}
+
+static talweg_status read_role(const talweg_tensor *tensor, unsigned index, float *values,
+                               size_t count)
+{
+    if (count > 0 && !values)
+        return TW_FAIL(TALWEG_INVALID, "talweg_read: values is NULL");
+    TW_TRY(check_reachable(tensor, index));
+    TW_TRY(check_count(tensor, index, count));
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (tw_is_scalar(rule_of(tensor), index)) {
+        *values = progress.scalars[index - ROLE_SLOT];
+        return TALWEG_OK;
+    }
+    TW_TRY(refresh_if_copy(tensor, index));
+    index = tw_source_role(tensor, index, &progress);
+    if (index == ROLE_MASTER)
+        TW_TRY(tw_check_in_place(tensor->owner, "read the parameters at full precision"));
+    if (index == ROLE_MASTER || index == ROLE_PARAM)
+        TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    return read_whole(tensor, index, values);
+}
+
+static bool is_partitioned(const talweg_tensor *tensor, unsigned role)
+{
+    return role >= BINDABLE_ROLES && !tw_is_scalar(rule_of(tensor), role);
+}
+
+talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values, size_t count)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    if (!is_partitioned(tensor, index))
+        return read_role(tensor, index, values, count);
+    TW_TRY(tw_begin(tensor->owner, CALL_READ, subject_of(tensor, index), TALWEG_OK));
+    return tw_end(tensor->owner, read_role(tensor, index, values, count));
+}
+
+/* An average goes on, since the caller may well write at every step, as for a projection. */
+static talweg_status write_param(talweg_tensor *tensor, const float *values)
+{
+    TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
+    TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    TW_TRY(write_whole(tensor, tw_precise_param(tensor), values));
+    tensor->weights_source = WEIGHTS_GIVEN;
+    const tw_layout *layout = &tensor->layout;
+    return tw_restart_copies(tensor, tw_has_role(tensor, ROLE_CHECKSUM) ? layout->copies
+                                                                        : layout->relative);
+}
+
+static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values)
+{
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (tw_is_scalar(rule_of(tensor), role)) {
+        progress.scalars[role - ROLE_SLOT] = tensor->owner->follows ? 0 : *values;
+        TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &progress.scalars[role - ROLE_SLOT],
+                       sizeof *values));
+    } else {
+        TW_TRY(refresh_if_copy(tensor, role));
+        TW_TRY(write_whole(tensor, role, values));
+    }
+    progress.initialised |= ROLE_BIT(role);
+    progress.lead_rate = 0;
+    return write_progress(tensor, &progress);
+}
+
+/* Narrowing must not turn a finite value into an infinite one, nor quantising the reverse. */
+talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
+                                size_t count)
+{
+    const unsigned format = tensor->layout.formats[role == ROLE_MASTER ? ROLE_PARAM : role];
+    const size_t first = tw_find_unstorable(format, values, count);
+    if (first == count || role == ROLE_GRAD) /* an overflowing gradient is for the step to judge */
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": element %zu is %s, which the format of \"%s\" cannot hold",
+                   tensor->name, first, tw_format_number(values[first]).text,
+                   tw_role_name(rule_of(tensor), role));
+}
+
+static talweg_status write_role(talweg_tensor *tensor, unsigned role, const float *values,
+                                size_t count)
+{
+    const bool counts = !tensor->owner->follows || role == ROLE_GRAD || role == ROLE_ROWS;
+    if (count > 0 && !values && counts)
+        return TW_FAIL(TALWEG_INVALID, "talweg_write: values is NULL");
+    TW_TRY(check_reachable(tensor, role));
+    TW_TRY(check_count(tensor, role, count));
+    if (counts)
+        TW_TRY(tw_check_storable(tensor, role, values, count));
+    if (role == ROLE_PARAM || role == ROLE_MASTER)
+        return write_param(tensor, values);
+    if (role < BINDABLE_ROLES)
+        return tw_write_values(tensor, role, 0, count, values);
+    return write_state(tensor, role, values);
+}
+
+talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float *values,
+                           size_t count)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    if (index == ROLE_GRAD || index == ROLE_ROWS)
+        return write_role(tensor, index, values, count);
+    TW_TRY(tw_begin(tensor->owner, CALL_WRITE, subject_of(tensor, index), TALWEG_OK));
+    return tw_end(tensor->owner, write_role(tensor, index, values, count));
+}
+
+talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_check_allocated(tensor));
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    *out = progress.steps;
+    return TALWEG_OK;
+}
+
+static talweg_status set_steps(const talweg_tensor *tensor, uint64_t steps)
+{
+    TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &steps, sizeof steps));
+    TW_TRY(tw_check_allocated(tensor));
+    if (steps > INT64_MAX)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": a step count must be below 2^63",
+                       tensor->name);
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    progress.steps = steps;
+    progress.average_start = 0;
+    return write_progress(tensor, &progress);
+}
+
+talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_begin(tensor->owner, CALL_SET_STEPS, subject_of(tensor, 0), TALWEG_OK));
+    return tw_end(tensor->owner, set_steps(tensor, steps));
+}
+
+talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_check_allocated(tensor));
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    *out = progress.average_start;
+    return TALWEG_OK;
+}
+
+static talweg_status set_average_start(const talweg_tensor *tensor, uint64_t steps)
+{
+    TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &steps, sizeof steps));
+    TW_TRY(tw_check_allocated(tensor));
+    tw_progress progress;
+    TW_TRY(read_progress(&progress, tensor));
+    if (steps > progress.steps)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": its average cannot start after its last step", tensor->name);
+    progress.average_start = steps;
+    return write_progress(tensor, &progress);
+}
+
+talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    TW_TRY(tw_begin(tensor->owner, CALL_SET_STEPS, subject_of(tensor, 1), TALWEG_OK));
+    return tw_end(tensor->owner, set_average_start(tensor, steps));
+}
+
+talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    TW_TRY(check_reachable(tensor, index));
+    if (tensor->layout.partitioned && is_partitioned(tensor, index))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" is sharded, so no rank has a view of it; use "
+                       "talweg_read",
+                       tensor->name, role);
+    if (tw_is_scalar(rule_of(tensor), index))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "
+                       "use talweg_read",
+                       tensor->name, role);
+    if (tensor->layout.relative & ROLE_BIT(index) ||
+        (index == ROLE_AVERAGE && tw_has_role(tensor, ROLE_CHECKSUM)))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" moves along with \"param\" and has no view; use "
+                       "talweg_read, or talweg_swap_in_average and the view of \"param\"",
+                       tensor->name, role);
+    if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
+        tensor->weights_source = WEIGHTS_GIVEN;
+    *out = tw_view(tensor, index);
+    return TALWEG_OK;
+}

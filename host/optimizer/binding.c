@@ -1,0 +1,105 @@
+/* Roles that live in the caller's buffers: bound ones, and the rows of a sparse gradient. */
+#include "optimizer/optimizer.h"
+#include "store/format.h"
+
+talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer, size_t offset)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    if (index >= BINDABLE_ROLES)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" always lives in Talweg's own buffers; reach it with "
+                       "talweg_get_view",
+                       tensor->name, role);
+    if (index == ROLE_GRAD && tensor->layout.sparse)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" is sparse; give its gradient with talweg_set_rows",
+                       tensor->name);
+    if (tensor->bank && !(tensor->layout.bound & ROLE_BIT(index)))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": \"%s\" is allocated already; bind it before "
+                       "talweg_allocate, with a NULL buffer if you have none yet",
+                       tensor->name, role);
+    if (index == ROLE_PARAM)
+        TW_TRY(tw_check_in_place(tensor->owner, "bind parameters"));
+    tw_binding binding;
+    const talweg_status status =
+        tw_binding_create(&binding, tensor->owner->device, (talweg_view){buffer, offset},
+                          tw_space_size(tensor, index),
+                          tw_element_size(tensor->layout.formats[index]), index == ROLE_PARAM);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "tensor \"%s\", role \"%s\": %s", tensor->name, role,
+                       talweg_last_error());
+    tw_tensor_rebind(tensor, index, binding);
+    if (index == ROLE_PARAM && buffer)
+        tensor->weights_source = WEIGHTS_GIVEN;
+    tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
+    tw_bank_refresh(tensor);
+    return TALWEG_OK;
+}
+
+talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count)
+{
+    if (count >= TW_MAX_BANK_ELEMENTS / tw_max(tw_row_length(tensor), 1))
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": %zu rows are past the limit of 2^31 values",
+                       tensor->name, count);
+    return TALWEG_OK;
+}
+
+/* Scratch is renewed by every step, so growing it moves nothing. */
+static talweg_status make_room_to_sort(talweg_tensor *tensor, size_t entries)
+{
+    const size_t needed = 2 * entries;
+    if (needed <= tensor->scratch_size)
+        return TALWEG_OK;
+    const size_t before = tensor->scratch_size;
+    tensor->scratch_size = tw_max(needed, 2 * before);
+    const talweg_status status = tw_bank_share_scratch(tensor->bank, sizeof(cl_uint2));
+    if (status != TALWEG_OK)
+        tensor->scratch_size = before;
+    return status;
+}
+
+static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talweg_view gradients,
+                               size_t count)
+{
+    const talweg_device *device = tensor->owner->device;
+    tw_binding rows, grad;
+    TW_TRY(make_room_to_sort(tensor, count));
+    talweg_status status = tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "indices: %s", talweg_last_error());
+    status = tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
+                               tw_element_size(tensor->layout.formats[ROLE_GRAD]), false);
+    if (status != TALWEG_OK) {
+        tw_binding_release(&rows);
+        return TW_FAIL(status, "gradients: %s", talweg_last_error());
+    }
+    tw_tensor_rebind(tensor, ROLE_ROWS, rows);
+    tw_tensor_rebind(tensor, ROLE_GRAD, grad);
+    tensor->entries = count;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices, talweg_view gradients,
+                              size_t count)
+{
+    TW_REQUIRE(tensor);
+    if (count > 0) {
+        TW_REQUIRE(indices.buffer);
+        TW_REQUIRE(gradients.buffer);
+    }
+    if (!tensor->layout.sparse)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
+                       tensor->name);
+    TW_TRY(tw_check_allocated(tensor));
+    TW_TRY(tw_check_entries(tensor, count));
+    const talweg_status status = take_rows(tensor, indices, gradients, count);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());
+    tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
+    tw_bank_refresh(tensor);
+    return TALWEG_OK;
+}

@@ -1,0 +1,192 @@
+/* The optimizer, and what the files that make it up need of each other. */
+#ifndef TW_OPTIMIZER_OPTIMIZER_H
+#define TW_OPTIMIZER_OPTIMIZER_H
+
+#include "optimizer/hooks.h"
+#include "rules/group.h"
+#include "step/step.h"
+
+/* What stands in the parameters' place. */
+typedef enum {
+    IN_PLACE,
+    SWAPPED,
+    ASCENDED
+} tw_swap;
+
+typedef struct {
+    double lr;
+    tw_schedule schedule;
+} tw_rate;
+
+typedef struct {
+    cl_event arrival; /* NULL unless one was requested */
+    tw_ledger ledger;
+    uint64_t attempts;
+    bool measured;
+    tw_rate *rates; /* of each group, which may be set again before the snapshot is read */
+    size_t rate_count;
+} tw_snapshot;
+
+/* What has been reported of a run's trouble, and the look at the ledger that is under way. */
+typedef struct {
+    uint64_t held;
+    uint32_t stalls, unexpected_skips;
+    unsigned steps;   /* since the last look */
+    cl_event arrival; /* of `ledger`; NULL unless it was requested */
+    tw_ledger ledger;
+    uint64_t attempts;
+} tw_watch;
+
+struct talweg_optimizer {
+    talweg_device *device;
+    tw_group *groups; /* the first is "default" */
+    size_t group_count;
+    talweg_tensor **tensors;
+    size_t tensor_count, allocated_count;
+    struct json_t *group_ids, *tensor_ids; /* by name */
+
+    tw_step step;
+    tw_swap swap;
+    tw_snapshot snapshot;
+    tw_watch watch;
+    char *spec_text;
+    /* What the next step has to catch up with. */
+    bool bindings_unchecked, overlap_unchecked, someone_sits_out;
+
+    const tw_hooks *hooks; /* NULL unless it has joined other processes */
+    bool follows;          /* one of those leads: its values count, and it writes the files */
+    uint64_t samples;      /* behind this process's gradients */
+};
+
+static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
+{
+    return &opt->groups[0].spec;
+}
+
+static inline const tw_group *tw_group_of(const talweg_tensor *tensor)
+{
+    return &tensor->owner->groups[tensor->group];
+}
+
+static inline uint64_t tw_held_count(const tw_ledger *ledger)
+{
+    return (uint64_t)ledger->held_high << 32 | ledger->held_low;
+}
+
+static inline const char *tw_name_of_role(const talweg_tensor *tensor, unsigned role)
+{
+    return tw_role_name(tw_group_of(tensor)->rule, role);
+}
+
+static inline bool tw_has_params(const talweg_tensor *tensor)
+{
+    return tensor->bank && !(tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM));
+}
+
+static inline talweg_status tw_begin(talweg_optimizer *opt, tw_call call, uint64_t subject,
+                                     talweg_status checked)
+{
+    return opt->hooks ? opt->hooks->begin(opt, call, subject, checked) : checked;
+}
+
+static inline talweg_status tw_end(talweg_optimizer *opt, talweg_status status)
+{
+    return opt->hooks ? opt->hooks->end(opt, status) : status;
+}
+
+/* ready.c */
+
+talweg_status tw_check_allocated(const talweg_tensor *tensor);
+talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
+talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
+/* `action` completes "cannot ...". */
+talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
+/* Whether a step can use the buffers that are bound. Free unless something has changed. */
+talweg_status tw_check_bindings(talweg_optimizer *opt);
+/* Refuses if the optimizer cannot launch, and enqueues the tables that have changed. */
+talweg_status tw_catch_up(talweg_optimizer *opt);
+/* Hands the options of some groups to the step. */
+void tw_publish_groups(talweg_optimizer *opt, tw_span groups);
+void tw_set_resting(talweg_tensor *tensor, unsigned reason, bool rests);
+
+/* overlap.c */
+
+/* The bytes that a role takes, on the device or on the host. */
+typedef struct {
+    tw_extent extent;
+    const talweg_tensor *tensor;
+    unsigned role;
+    bool *needs_copy; /* NULL unless the role is only read, and a copy would serve */
+} tw_claim;
+
+/* Refuses roles on the same bytes, where work-groups would race. It sorts the claims. */
+talweg_status tw_check_claims(tw_claim *claims, size_t count);
+/* The same for all tensors on the device, which are allocated. Free unless something has changed.
+ */
+talweg_status tw_check_disjoint(talweg_optimizer *opt);
+
+/* lists.c. A NULL name is "default". */
+
+talweg_status tw_append_group(talweg_optimizer *opt, tw_group group, const char *name);
+talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char *name);
+
+/* allocate.c */
+
+/* Plans updaters for `count` tensors, without touching the device. The caller destroys them. */
+talweg_status tw_plan_updaters(tw_updater **out, talweg_optimizer *opt,
+                               talweg_tensor *const *tensors, size_t count);
+/* Allocates planned updaters, and gives their roles their initial values. */
+talweg_status tw_build_updaters(talweg_optimizer *opt, tw_updater *updaters);
+/* On success the updaters are the optimizer's. */
+talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters);
+void tw_drop_vacant_updaters(talweg_optimizer *opt);
+/* Gives an updater the buffers and kernels that its tensors' roles and the options call for. */
+talweg_status tw_prepare_updater(talweg_optimizer *opt, tw_updater *updater);
+/* Gives `roles` of an allocated tensor their initial values, where those are not 0. */
+talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles);
+
+/* configure.c */
+
+/* Takes `groups` as the new groups, all or nothing. They are valid, and as many as there are. */
+talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *groups);
+talweg_status tw_reset_loss_scale(talweg_optimizer *opt);
+
+/* copies.c */
+
+/* Where a role's values are: in the role itself, or in the weights that it still reads as. */
+unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const tw_progress *progress);
+/* Has these copies of the weights start again from the parameters. */
+talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles);
+/* Brings the copies that a step leaves alone up to date: of one tensor, or with NULL of all. */
+talweg_status tw_refresh_copies(talweg_optimizer *opt, const talweg_tensor *tensor);
+
+/* health.c */
+
+/* Call after each step. Its status is a report, as talweg_wait's is. */
+talweg_status tw_watch_step(talweg_optimizer *opt);
+/* Replaces the ledger and the count of steps, with nothing left to report. */
+talweg_status tw_resume_run(talweg_optimizer *opt, const tw_ledger *ledger, uint64_t attempts);
+
+/* swap.c */
+
+/* Refuses unless the parameters that can be reached are those that were stashed. */
+talweg_status tw_check_way_back(const talweg_optimizer *opt);
+/* Puts this process's spans of the parameters back, if they are stashed. */
+talweg_status tw_put_back(talweg_optimizer *opt);
+/* The same as a call of its own, unless `checked` is a failure. */
+talweg_status tw_swap_out(talweg_optimizer *opt, talweg_status checked);
+void tw_end_swap(talweg_optimizer *opt);
+
+/* binding.c */
+
+talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count);
+
+/* access.c */
+
+/* Refuses an unknown role with the list of the tensor's. Without look-ahead, "iterate" is "param".
+ */
+talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
+talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
+                                size_t count);
+
+#endif

@@ -1,0 +1,87 @@
+/* Whether the optimizer can do what is asked, and keeping the step's tables in line with it. */
+#include "optimizer/optimizer.h"
+
+talweg_status tw_check_allocated(const talweg_tensor *tensor)
+{
+    if (tensor->bank)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is not allocated yet; call talweg_allocate",
+                   tensor->name);
+}
+
+talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles)
+{
+    if (roles & tensor->loan.away & ROLE_BIT(ROLE_PARAM))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has its parameters in host memory; lend them first",
+                       tensor->name);
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        if (roles & tw_missing_roles(tensor) & ROLE_BIT(role))
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensor \"%s\" has no buffer for \"%s\"; bind one, or call "
+                           "talweg_sit_out",
+                           tensor->name, tw_name_of_role(tensor, role));
+    return TALWEG_OK;
+}
+
+talweg_status tw_check_grad_writable(const talweg_tensor *tensor)
+{
+    if (!tensor->bindings[ROLE_GRAD].extent.read_only)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": a gradient in a read-only buffer cannot be zeroed; create it "
+                   "with CL_MEM_READ_WRITE",
+                   tensor->name);
+}
+
+talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
+{
+    if (opt->swap == IN_PLACE)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "cannot %s while %s", action,
+                   opt->swap == SWAPPED
+                       ? "the average is swapped in; call talweg_swap_out_average first"
+                       : "talweg_ascend has moved the parameters; call talweg_step first");
+}
+
+talweg_status tw_check_bindings(talweg_optimizer *opt)
+{
+    if (!opt->bindings_unchecked)
+        return TALWEG_OK;
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        const talweg_tensor *tensor = opt->tensors[i];
+        if (!tensor->rests)
+            TW_TRY(tw_check_present(tensor, tw_missing_roles(tensor)));
+        if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
+            TW_TRY(tw_check_grad_writable(tensor));
+    }
+    opt->bindings_unchecked = false;
+    return TALWEG_OK;
+}
+
+talweg_status tw_catch_up(talweg_optimizer *opt)
+{
+    if (opt->allocated_count < opt->tensor_count)
+        return tw_check_allocated(opt->tensors[opt->allocated_count]);
+    TW_TRY(tw_check_disjoint(opt));
+    return tw_step_sync(&opt->step);
+}
+
+void tw_publish_groups(talweg_optimizer *opt, tw_span groups)
+{
+    tw_step *step = &opt->step;
+    for (size_t i = groups.begin; i < groups.begin + groups.count; i++)
+        step->settings[i] = tw_settings_of(&opt->groups[i]);
+    step->stale = tw_cover(step->stale, groups);
+    step->policy = tw_policy_of(tw_globals(opt));
+    step->seed = (uint32_t)tw_option(tw_globals(opt), OPTION_SEED);
+    step->measures = isfinite(step->policy.clip_norm) || step->policy.expects_skips;
+}
+
+void tw_set_resting(talweg_tensor *tensor, unsigned reason, bool rests)
+{
+    tensor->rests = rests ? tensor->rests | reason : tensor->rests & ~reason;
+    tensor->owner->someone_sits_out |= (tensor->rests & REST_SITS_OUT) != 0;
+    tensor->owner->bindings_unchecked |= tw_missing_roles(tensor) != 0;
+    tw_bank_refresh(tensor);
+}

@@ -1,0 +1,98 @@
+/* Stepping, and which tensors take part. */
+#include "optimizer/optimizer.h"
+
+talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
+{
+    TW_REQUIRE(tensor);
+    tw_set_resting(tensor, REST_FROZEN, frozen);
+    if (tensor->owner->step.attempts == 0) {
+        tensor->first_freeze.given = true;
+        tensor->first_freeze.frozen = frozen;
+    }
+    return TALWEG_OK;
+}
+
+talweg_status talweg_sit_out(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    tw_set_resting(tensor, REST_SITS_OUT, true);
+    return TALWEG_OK;
+}
+
+talweg_status talweg_cancel_sit_out(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    tw_set_resting(tensor, REST_SITS_OUT, false);
+    return TALWEG_OK;
+}
+
+static talweg_status get_ready(talweg_optimizer *opt, cl_uint wait_count, const cl_event *wait_list)
+{
+    if (wait_count > 0 && !wait_list)
+        return TW_FAIL(TALWEG_INVALID, "talweg_step_after: wait_list is NULL");
+    TW_TRY(opt->swap == ASCENDED ? tw_check_way_back(opt) : tw_check_in_place(opt, "step"));
+    TW_TRY(tw_catch_up(opt));
+    TW_TRY(tw_check_bindings(opt));
+    for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
+        TW_TRY(tw_updater_compile_step(updater));
+    return tw_enqueue_barrier(opt->device, wait_count, wait_list);
+}
+
+static talweg_status update_all(talweg_optimizer *opt)
+{
+    for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
+        TW_TRY(tw_step_update(&opt->step, updater, tw_all_tiles(updater)));
+    return TALWEG_OK;
+}
+
+static void end_sitting_out(talweg_optimizer *opt)
+{
+    for (size_t i = 0; opt->someone_sits_out && i < opt->tensor_count; i++)
+        if (opt->tensors[i]->rests & REST_SITS_OUT)
+            tw_set_resting(opt->tensors[i], REST_SITS_OUT, false);
+    opt->someone_sits_out = false;
+}
+
+static talweg_status take_step(talweg_optimizer *opt, cl_event *done)
+{
+    TW_TRY(tw_put_back(opt));
+    TW_TRY(TW_HOOK(opt, combine_gradients, opt));
+    TW_TRY(tw_step_begin(&opt->step));
+    TW_TRY(opt->hooks ? opt->hooks->update(opt) : update_all(opt));
+    tw_step_end(&opt->step);
+    end_sitting_out(opt);
+    if (done)
+        TW_TRY(tw_enqueue_marker(done, opt->device));
+    /* A driver may sit on commands, and another queue may be waiting for `done`. */
+    return tw_flush(opt->device);
+}
+
+talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
+                                const cl_event *wait_list, cl_event *done)
+{
+    if (done)
+        *done = NULL;
+    TW_REQUIRE(opt);
+    talweg_status status = tw_begin(opt, CALL_STEP, 0, get_ready(opt, wait_count, wait_list));
+    status = tw_end(opt, status == TALWEG_OK ? take_step(opt, done) : status);
+    if (status != TALWEG_OK && done)
+        tw_drop_event(done);
+    return status == TALWEG_OK ? tw_watch_step(opt) : status;
+}
+
+talweg_status talweg_step(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    return talweg_step_after(opt, 0, NULL, NULL);
+}
+
+talweg_status talweg_zero_grad(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        TW_TRY(tw_check_grad_writable(opt->tensors[i]));
+    TW_TRY(tw_catch_up(opt));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->loan.grad_cleared = true;
+    return opt->hooks ? opt->hooks->zero_grad(opt) : tw_step_run(&opt->step, PASS_ZERO_GRAD);
+}

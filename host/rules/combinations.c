@@ -1,0 +1,84 @@
+#include "rules/combinations.h"
+
+#include "store/format.h"
+
+/* The first of these options that is in use, or NULL. They end at a NULL. */
+static const char *first_in_use(const tw_spec *spec, const char *const *options)
+{
+    for (; *options; options++) {
+        const int index = tw_spec_index(spec, *options);
+        if (spec->values[index] != spec->options[index]->initial)
+            return *options;
+    }
+    return NULL;
+}
+
+static talweg_status check_driver(const talweg_rule *rule, const tw_spec *spec)
+{
+    const char *option = first_in_use(spec, tw_driver_of(rule)->refuses);
+    if (!option)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "%s cannot go with %s, since %s; turn it off for this group",
+                   rule->name, option, tw_driver_of(rule)->reason);
+}
+
+static talweg_status check_sparse(const talweg_rule *rule, const tw_spec *spec)
+{
+    const char *const dense[] = {"weight_decay", "l1",  "lookahead", "mean",
+                                 "row_mask",     "ema", NULL};
+    const char *option = first_in_use(spec, dense);
+    if (option)
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s: %s acts on every row, so it cannot go with sparse=true; turn it off "
+                       "for this group",
+                       rule->name, option);
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT; role++)
+        if (tw_starts_as_weights(rule, role))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: its \"%s\" follows every row, so it cannot go with sparse=true",
+                           rule->name, tw_role_name(rule, role));
+    return TALWEG_OK;
+}
+
+talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec)
+{
+    if (tw_option(spec, OPTION_LOWER_BOUND) > tw_option(spec, OPTION_UPPER_BOUND))
+        return TW_FAIL(TALWEG_INVALID, "%s: lower_bound is above upper_bound", spec->owner);
+    if (tw_option(spec, OPTION_EMA) != EMA_OFF && tw_is_on(spec, OPTION_MEAN))
+        return TW_FAIL(TALWEG_INVALID, "%s: ema and mean share the role \"average\"; choose one",
+                       spec->owner);
+    if (tw_option(spec, OPTION_LOOKAHEAD) == LOOKAHEAD_MOMENTUM &&
+        tw_spec_index(spec, "momentum") < 0)
+        return TW_FAIL(TALWEG_INVALID, "%s has no momentum for lookahead to follow; give a number",
+                       spec->owner);
+    TW_TRY(check_driver(rule, spec));
+    return tw_is_on(spec, OPTION_SPARSE) ? check_sparse(rule, spec) : TALWEG_OK;
+}
+
+talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec)
+{
+    const char *option = first_in_use(spec, (const char *[]){"schedule", "warmup_steps", NULL});
+    if (!option || strcmp(rule->name, "rprop") != 0)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "rprop sizes its own steps, so %s would not do what it says; give this group "
+                   "schedule=constant warmup_steps=0",
+                   option);
+}
+
+talweg_status tw_check_shape_fits(const talweg_rule *rule, const talweg_tensor *tensor)
+{
+    if (tensor->rank < tw_driver_of(rule)->least_rank)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has rank %zu, and %s is for matrices; put it in a group "
+                       "with another rule, such as adamw",
+                       tensor->name, tensor->rank, rule->name);
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tensor->layout.sparse; role++)
+        if (tw_row_length(tensor) % tw_formats[tensor->layout.formats[role]].block)
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensor \"%s\": sparse rows of quantised state must be a multiple of %u "
+                           "elements long, not %zu; pad them, or use state_dtype=bf16",
+                           tensor->name, tw_formats[tensor->layout.formats[role]].block,
+                           tw_row_length(tensor));
+    return TALWEG_OK;
+}

@@ -1,0 +1,14 @@
+/* Rules, options and shapes that have no meaning together, refused by name. */
+#ifndef TW_RULES_COMBINATIONS_H
+#define TW_RULES_COMBINATIONS_H
+
+#include "rules/rule.h"
+#include "store/tensor.h"
+
+talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec);
+/* Refuses what would do no harm in a saved run, but nothing that its caller meant. */
+talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec);
+/* The tensor has its roles and formats. */
+talweg_status tw_check_shape_fits(const talweg_rule *rule, const talweg_tensor *tensor);
+
+#endif

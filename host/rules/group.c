@@ -1,0 +1,199 @@
+#include "rules/group.h"
+
+#include <float.h>
+#include <string.h>
+
+#include "rules/combinations.h"
+#include "rules/schedule.h"
+
+static bool same_option(const tw_spec *a, const tw_spec *b, tw_common_option option)
+{
+    return tw_option(a, option) == tw_option(b, option);
+}
+
+static void copy_option(tw_spec *spec, const tw_spec *from, tw_common_option option)
+{
+    spec->values[tw_common_index(spec, option)] = tw_option(from, option);
+    spec->given[tw_common_index(spec, option)] = from->given[tw_common_index(from, option)];
+}
+
+void tw_copy_globals(tw_spec *spec, const tw_spec *from)
+{
+    for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
+        copy_option(spec, from, option);
+}
+
+/* Under another rule, the rate and the look-ahead would mean something else. */
+static void inherit_common_options(tw_spec *spec, const tw_spec *parent)
+{
+    for (unsigned option = 0; option < FIRST_GLOBAL_OPTION; option++)
+        if (tw_is_given(parent, option) && option != OPTION_LR && option != OPTION_LOOKAHEAD)
+            copy_option(spec, parent, option);
+    tw_copy_globals(spec, parent);
+}
+
+talweg_status tw_inherit(tw_spec *out, const talweg_rule *rule, const tw_group *parent)
+{
+    TW_TRY(tw_rule_spec(out, rule));
+    if (parent && parent->rule == rule)
+        *out = parent->spec;
+    else if (parent)
+        inherit_common_options(out, &parent->spec);
+    return TALWEG_OK;
+}
+
+talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before)
+{
+    for (unsigned option = FIRST_GLOBAL_OPTION; option < OPTION_COUNT; option++)
+        if (!same_option(spec, before, option))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: %s holds for the whole optimizer, not for one group; give it in "
+                           "the optimizer's spec",
+                           spec->owner, tw_common_options[option].name);
+    return TALWEG_OK;
+}
+
+/* A decay that was chosen as decoupled would be far too strong as an L2 penalty. */
+static talweg_status inherit_kind_of_decay(tw_spec *spec, const tw_spec *parent,
+                                           const char *options)
+{
+    tw_spec own = *spec;
+    memset(own.given, 0, sizeof own.given);
+    TW_TRY(tw_spec_parse(&own, options));
+    const bool inherits = tw_is_given(parent, OPTION_WEIGHT_DECAY) &&
+                          tw_is_on(parent, OPTION_WEIGHT_DECAY) &&
+                          !tw_is_given(&own, OPTION_WEIGHT_DECAY) &&
+                          !tw_is_given(&own, OPTION_DECOUPLED_WEIGHT_DECAY);
+    if (inherits && tw_is_on(parent, OPTION_DECOUPLED_WEIGHT_DECAY))
+        spec->values[tw_common_index(spec, OPTION_DECOUPLED_WEIGHT_DECAY)] = true;
+    return TALWEG_OK;
+}
+
+talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
+                            const char *options)
+{
+    tw_spec inherited;
+    TW_TRY(tw_inherit(&inherited, rule, parent));
+    *out = (tw_group){.rule = rule, .spec = inherited};
+    TW_TRY(tw_spec_parse(&out->spec, options));
+    if (parent) {
+        TW_TRY(tw_check_globals_kept(&out->spec, &inherited));
+        TW_TRY(inherit_kind_of_decay(&out->spec, &parent->spec, options));
+    }
+    TW_TRY(tw_group_validate(out, &inherited));
+    out->setup[SETUP_ALLOCATED] = out->setup[SETUP_STARTED] = out->spec;
+    return TALWEG_OK;
+}
+
+static talweg_status check_fits_fp32(const tw_spec *spec)
+{
+    for (size_t i = 0; i < spec->count; i++)
+        if (isfinite(spec->values[i]) && fabs(spec->values[i]) > FLT_MAX)
+            return TW_FAIL(TALWEG_INVALID, "%s: %s cannot be %s; fp32 ends at 3.4e38", spec->owner,
+                           spec->options[i]->name, tw_format_number(spec->values[i]).text);
+    return TALWEG_OK;
+}
+
+static talweg_status check_storage_kept(const tw_spec *spec, const tw_spec *before)
+{
+    for (unsigned option = FIRST_STORAGE_OPTION; option < FIRST_GLOBAL_OPTION; option++)
+        if (!same_option(spec, before, option))
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s: %s cannot change once the group has tensors; give it in the spec",
+                           spec->owner, tw_common_options[option].name);
+    return TALWEG_OK;
+}
+
+static uint32_t roles_needed(const talweg_rule *rule, const tw_spec *spec)
+{
+    uint32_t roles = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_GRAD) | tw_driver_of(rule)->roles;
+    if (tw_is_on(spec, OPTION_ROW_MASK))
+        roles |= ROLE_BIT(ROLE_ROWS);
+    if (tw_option(spec, OPTION_PARAM_DTYPE) != FORMAT_F32 &&
+        tw_option(spec, OPTION_MASTER) != MASTER_NONE)
+        roles |= ROLE_BIT(ROLE_MASTER);
+    if (tw_is_on(spec, OPTION_LOOKAHEAD))
+        roles |= ROLE_BIT(ROLE_ITERATE);
+    if (tw_option(spec, OPTION_EMA) != EMA_OFF || tw_is_on(spec, OPTION_MEAN))
+        roles |= ROLE_BIT(ROLE_AVERAGE);
+    for (size_t i = 0; i < tw_slot_count(rule); i++) {
+        const talweg_slot *slot = &rule->slots[i];
+        if (slot->kind != TALWEG_SCALAR &&
+            (!slot->needs || spec->values[tw_spec_index(spec, slot->needs)] != 0))
+            roles |= ROLE_BIT(ROLE_SLOT + i);
+    }
+    return roles;
+}
+
+talweg_status tw_group_validate(tw_group *group, const tw_spec *before)
+{
+    TW_TRY(check_fits_fp32(&group->spec));
+    TW_TRY(tw_check_combinations(group->rule, &group->spec));
+    TW_TRY(tw_schedule_validate(&group->spec, before));
+    if (group->has_tensors)
+        TW_TRY(check_storage_kept(&group->spec, before));
+    group->roles =
+        (group->has_tensors ? group->roles : 0) | roles_needed(group->rule, &group->spec);
+    return TALWEG_OK;
+}
+
+talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps)
+{
+    const bool late = steps > 0 && (double)steps >= tw_option(spec, OPTION_MEAN_START);
+    return late && tw_is_on(spec, OPTION_MEAN) ? tw_spec_set(spec, "mean_start", (double)steps + 1)
+                                               : TALWEG_OK;
+}
+
+#define STATE_FORMATS(word, any_sign, nonnegative) {FORMAT_##any_sign, FORMAT_##nonnegative},
+
+static unsigned slot_format(talweg_slot_kind kind, unsigned state_dtype)
+{
+    static const uint8_t formats[][2] = {TW_EACH_STATE_DTYPE(STATE_FORMATS)};
+    if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE)
+        return FORMAT_F32;
+    return formats[state_dtype][kind == TALWEG_NONNEGATIVE];
+}
+
+tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
+{
+    const tw_spec *spec = &group->spec;
+    const tw_driver *driver = tw_driver_of(group->rule);
+    layout.roles = driver->choose_roles ? driver->choose_roles(group->roles, rank) : group->roles;
+    layout.sparse = tw_is_on(spec, OPTION_SPARSE);
+    if (layout.sparse)
+        layout.bound |= ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS);
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        layout.copies |= (uint32_t)tw_starts_as_weights(group->rule, role) << role;
+        layout.relative |= (uint32_t)tw_moves_with_weights(group->rule, role) << role;
+    }
+
+    /* The dtype options list their words in the order of the formats. */
+    uint8_t *formats = layout.formats;
+    formats[ROLE_PARAM] = formats[ROLE_STASH] = (uint8_t)tw_option(spec, OPTION_PARAM_DTYPE);
+    formats[ROLE_GRAD] = (uint8_t)tw_option(spec, OPTION_GRAD_DTYPE);
+    formats[ROLE_ROWS] = layout.sparse ? FORMAT_INDEX : FORMAT_FLAG;
+    formats[ROLE_MASTER] = formats[ROLE_PARAM] == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
+    formats[ROLE_CHECKSUM] = FORMAT_LOW_HALF;
+    for (size_t i = 0; i < tw_slot_count(group->rule); i++)
+        formats[ROLE_SLOT + i] =
+            slot_format(group->rule->slots[i].kind, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
+    return layout;
+}
+
+float tw_initial_value(const tw_group *group, unsigned role)
+{
+    if (role < ROLE_SLOT)
+        return role == ROLE_ROWS ? 1 : 0;
+    const char *initial = group->rule->slots[role - ROLE_SLOT].initial;
+    if (!initial)
+        return 0;
+    const int option = tw_spec_index(&group->spec, initial);
+    return (float)(option >= 0 ? group->spec.values[option] : tw_parse_number(initial, NULL));
+}
+
+double tw_lookahead(const tw_spec *spec)
+{
+    const double lookahead = tw_option(spec, OPTION_LOOKAHEAD);
+    return lookahead == LOOKAHEAD_MOMENTUM ? spec->values[tw_spec_index(spec, "momentum")]
+                                           : lookahead;
+}

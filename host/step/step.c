@@ -1,0 +1,117 @@
+#include "step/step.h"
+
+#include <stdlib.h>
+
+talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, tw_span tiles)
+{
+    const tw_shared_arguments shared = {
+        .launch.attempts = step->attempts,
+        .launch.seed = step->seed,
+        .launch.measured = step->measures,
+        .launch.factor = (float)(1.0 / step->policy.micro_batches),
+        .groups = step->settings_table.handle,
+        .ledger = step->ledger.handle,
+        .partials = step->partials.handle,
+    };
+    return tw_updater_launch(updater, pass, &shared, tiles);
+}
+
+talweg_status tw_step_run(tw_step *step, tw_pass pass)
+{
+    /* Compiling first means that a failure leaves no bank ahead of another. */
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        TW_TRY(tw_updater_compile(updater, pass));
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        TW_TRY(tw_step_run_on(step, pass, updater, tw_all_tiles(updater)));
+    return TALWEG_OK;
+}
+
+static talweg_status compile_verdict(tw_step *step, tw_kernel *kernel, const char *name)
+{
+    if (kernel->handle)
+        return TALWEG_OK;
+    char config[96];
+    snprintf(config, sizeof config, "#define GPU %d\n#define WIDTH 4\n#define GROUP_SIZE %u",
+             step->profile.gpu, step->profile.group_size);
+    return tw_kernel_create(kernel, step->device, (tw_source){"step/decide.cl", config}, name,
+                            step->profile.group_size);
+}
+
+/* The global norm: a pass over each bank, and then the kernel `verdict` acts on the sum. */
+static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argument last)
+{
+    TW_TRY(tw_step_run(step, PASS_MEASURE));
+    if (step->join_sums)
+        TW_TRY(step->join_sums(step));
+    const cl_uint count = step->join_sums ? tw_min(step->partial_count, 1) : step->partial_count;
+    const tw_argument arguments[] = {TW_ARGUMENT(step->partials.handle), TW_ARGUMENT(count),
+                                     TW_ARGUMENT(step->ledger.handle), last};
+    TW_TRY(tw_kernel_launch(step->device, verdict, 1, arguments, TW_COUNT(arguments)));
+    return step->join_ledgers ? step->join_ledgers(step) : TALWEG_OK;
+}
+
+talweg_status tw_step_begin(tw_step *step)
+{
+    TW_TRY(tw_step_run(step, PASS_SORT));
+    if (!step->measures)
+        return TALWEG_OK;
+    TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
+    return measure(step, &step->decide, TW_ARGUMENT(step->policy));
+}
+
+talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles)
+{
+    for (tw_pass pass = PASS_DRIVER; pass < PASS_UPDATE; pass++)
+        TW_TRY(tw_step_run_on(step, pass, updater, tiles));
+    if (updater->driver->multiply)
+        TW_TRY(updater->driver->multiply(&updater->work, &updater->bank, updater->rule,
+                                         step->settings));
+    return tw_step_run_on(step, PASS_UPDATE, updater, tiles);
+}
+
+void tw_step_end(tw_step *step)
+{
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        updater->bank.current = !updater->bank.current;
+    step->attempts++;
+    step->measured = step->measures;
+}
+
+talweg_status tw_step_aim(tw_step *step, float radius)
+{
+    TW_TRY(compile_verdict(step, &step->aim, "tw_aim"));
+    return measure(step, &step->aim, TW_ARGUMENT(radius));
+}
+
+talweg_status tw_step_compile(tw_step *step, tw_updater *updater)
+{
+    TW_TRY(tw_updater_compile_step(updater));
+    if (!step->measures)
+        return TALWEG_OK;
+    TW_TRY(tw_updater_compile(updater, PASS_MEASURE));
+    return compile_verdict(step, &step->decide, "tw_decide");
+}
+
+talweg_status tw_step_sync(tw_step *step)
+{
+    /* Groups that came after the last allocation have no tensor on the device yet. */
+    const size_t size = sizeof *step->settings;
+    const tw_span sent = tw_overlap(step->stale, (tw_span){0, step->settings_table.bytes / size});
+    TW_TRY(tw_upload(step->device, step->settings_table.handle, sent.begin * size,
+                     step->settings + sent.begin, sent.count * size));
+    step->stale = (tw_span){0};
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        TW_TRY(tw_bank_sync(&updater->bank));
+    return TALWEG_OK;
+}
+
+void tw_step_release(tw_step *step)
+{
+    tw_kernel_release(&step->decide);
+    tw_kernel_release(&step->aim);
+    tw_updater_destroy(step->updaters);
+    tw_buffer_release(step->device, &step->settings_table);
+    tw_buffer_release(step->device, &step->ledger);
+    tw_buffer_release(step->device, &step->partials);
+    free(step->settings);
+}

@@ -1,0 +1,54 @@
+/* The step on the device: begin, update some tensors, end. Its cost follows the banks, not the
+ * tensors, and it only enqueues. */
+#ifndef TW_STEP_STEP_H
+#define TW_STEP_STEP_H
+
+#include "step/updater.h"
+
+typedef struct tw_step tw_step;
+
+struct tw_step {
+    talweg_device *device;
+    tw_profile profile;
+    tw_updater *updaters;
+
+    tw_settings *settings; /* of each group */
+    tw_span stale;         /* those that the device lacks */
+    tw_buffer settings_table;
+    tw_policy policy;
+    uint32_t seed;
+    bool measures; /* the gradient's norm */
+
+    uint64_t attempts; /* steps so far, skipped or not */
+    bool measured;     /* the last one */
+    tw_buffer ledger;
+    tw_buffer partials; /* a float4 for each tile */
+    size_t partial_count;
+    tw_kernel decide, aim;
+
+    /* NULL unless other processes hold a part of the gradient. The first leaves the sum of all
+     * their partial sums in the first of ours, and the second gives all the same ledger. */
+    talweg_status (*join_sums)(tw_step *step);
+    talweg_status (*join_ledgers)(tw_step *step);
+};
+
+/* Sorts sparse gradients, and settles clipping, skipping and the loss scale. */
+talweg_status tw_step_begin(tw_step *step);
+/* Updates some tiles of a bank: all of them, if its driver needs whole tensors. Every tile must
+ * have its turn before the end. */
+talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles);
+/* Makes the counts and scalars that the updates wrote the current ones. */
+void tw_step_end(tw_step *step);
+
+/* Compiles what a step runs on this bank. */
+talweg_status tw_step_compile(tw_step *step, tw_updater *updater);
+/* Enqueues the tables that have changed. */
+talweg_status tw_step_sync(tw_step *step);
+/* One pass over every bank, or over some tiles of one. */
+talweg_status tw_step_run(tw_step *step, tw_pass pass);
+talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, tw_span tiles);
+/* Leaves factors in the ledger that give the gradient the length `radius`. */
+talweg_status tw_step_aim(tw_step *step, float radius);
+void tw_step_release(tw_step *step);
+
+#endif

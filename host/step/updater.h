@@ -1,0 +1,64 @@
+/* An updater is a bank, its rule, and the kernels that pass over it. */
+#ifndef TW_STEP_UPDATER_H
+#define TW_STEP_UPDATER_H
+
+#include "step/program.h"
+
+typedef enum {
+    PASS_SORT,
+    PASS_DRIVER, /* the first of the driver's own */
+    PASS_UPDATE = PASS_DRIVER + TW_MAX_DRIVER_PASSES,
+    PASS_MEASURE,
+    PASS_ZERO_GRAD,
+    PASS_REFRESH,
+    PASS_SWAP_IN,
+    PASS_FIND_REWRITTEN,
+    PASS_ASCEND,
+    PASS_RESTORE,
+    PASS_COUNT
+} tw_pass;
+
+typedef struct tw_updater {
+    struct tw_updater *next;
+    tw_bank bank;
+    const talweg_rule *rule;
+    const tw_driver *driver;
+    tw_kernel kernels[PASS_COUNT];
+    tw_workspace work;
+    size_t first_partial;
+} tw_updater;
+
+/* With an empty bank. */
+talweg_status tw_updater_create(tw_updater **out, talweg_device *device, tw_profile profile,
+                                const talweg_rule *rule, tw_layout layout);
+/* Destroys the updaters that follow it too. Takes NULL. */
+void tw_updater_destroy(tw_updater *updater);
+
+/* With the bank's scratch. For an updater that is only planned, what they will take. */
+uint64_t tw_workspace_bytes(const tw_updater *updater);
+/* Creates the workspace and the bank's tables. */
+talweg_status tw_updater_allocate(tw_updater *updater);
+
+/* Does nothing if the kernel is there, or if the pass has no work in this bank. */
+talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass);
+/* Compiles all that a step runs, but for the global norm. */
+talweg_status tw_updater_compile_step(tw_updater *updater);
+/* For when the roles that they were compiled for change. */
+void tw_updater_forget_kernels(tw_updater *updater);
+
+/* What all the updaters of an optimizer share in a launch. */
+typedef struct {
+    tw_launch launch;
+    cl_mem groups, ledger, partials;
+} tw_shared_arguments;
+
+static inline tw_span tw_all_tiles(const tw_updater *updater)
+{
+    return (tw_span){0, updater->bank.tile_count};
+}
+
+/* One launch, or one for every BINDINGS_PER_LAUNCH tensors that are in the caller's buffers. */
+talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
+                                const tw_shared_arguments *shared, tw_span tiles);
+
+#endif

@@ -1,0 +1,47 @@
+/* How a tensor is stored: which roles it has, in which formats, and where. A plain value. */
+#ifndef TW_STORE_LAYOUT_H
+#define TW_STORE_LAYOUT_H
+
+#include "base/number.h"
+#include "device/profile.h"
+#include "store/format.h"
+
+typedef struct {
+    size_t begin, count;
+} tw_span;
+
+/* An empty overlap begins where `a` does. */
+static inline tw_span tw_overlap(tw_span a, tw_span b)
+{
+    const size_t begin = tw_max(a.begin, b.begin);
+    const size_t end = tw_min(a.begin + a.count, b.begin + b.count);
+    return begin < end ? (tw_span){begin, end - begin} : (tw_span){a.begin, 0};
+}
+
+/* The least span that has both. `a` may be empty. */
+static inline tw_span tw_cover(tw_span a, tw_span b)
+{
+    const size_t begin = tw_min(a.begin, b.begin);
+    return a.count ? (tw_span){begin, tw_max(a.begin + a.count, b.begin + b.count) - begin} : b;
+}
+
+typedef struct {
+    uint8_t formats[ROLE_COUNT];
+    uint32_t roles;    /* a ROLE_BIT for each that it has */
+    uint32_t bound;    /* those in the caller's buffers */
+    uint32_t copies;   /* those that hold another version of the weights, such as their average */
+    uint32_t relative; /* the copies that are stored as offsets from the parameters */
+    bool sparse;       /* its gradient is a list of rows */
+    bool partitioned;  /* other processes update the elements outside `span` */
+    tw_span span;      /* the elements that this process updates, and has state for */
+} tw_layout;
+
+/* A vector must be a whole block of each format. */
+static inline tw_profile tw_profile_for(const tw_layout *layout, tw_profile profile)
+{
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        profile.width = tw_max(profile.width, tw_formats[layout->formats[role]].block);
+    return profile;
+}
+
+#endif
