@@ -139,9 +139,13 @@ talweg_status tw_updater_allocate(tw_updater *updater)
 
 talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
 {
-    const pass_plan plan = plan_pass(updater, pass);
-    if (updater->kernels[pass].handle || !plan.kernel || !plan.file)
+    if (updater->kernels[pass].handle || updater->idle_passes >> pass & 1)
         return TALWEG_OK;
+    const pass_plan plan = plan_pass(updater, pass);
+    if (!plan.kernel || !plan.file) {
+        updater->idle_passes |= 1U << pass;
+        return TALWEG_OK;
+    }
     const tw_bank *bank = &updater->bank;
     tw_structure structure = {bank->device, bank->profile, bank->layout,
                               tw_bank_shared_roles(bank) & plan.roles,

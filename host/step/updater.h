@@ -24,6 +24,7 @@ typedef struct tw_updater {
     const talweg_rule *rule;
     const tw_driver *driver;
     tw_kernel kernels[PASS_COUNT];
+    uint32_t idle_passes; /* a bit for each that is known to have no work here */
     tw_workspace work;
     size_t first_partial;
 } tw_updater;

@@ -34,7 +34,10 @@ INLINE tw_noise tw_noise_at(uint key, uint element)
 /* Only the high bits are good. */
 INLINE uvec tw_random_bits(tw_noise noise, uint role)
 {
-    const uvec spread = (16 * role + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
+    /* A resumed run needs the bits that it had, so the checksum, which needs none, is not counted.
+     */
+    const uint stream = role - (role > ROLE_CHECKSUM);
+    const uvec spread = (16 * stream + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
     return noise.hash * (spread ^ spread >> 15 | 1);
 }
 

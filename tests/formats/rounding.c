@@ -162,8 +162,26 @@ START_TEST(every_profile_and_tuning_gives_the_same_bits)
 }
 END_TEST
 
+/* The expected values are from release 0.1.0, whose saved runs must go on as they would have. */
+START_TEST(the_random_bits_stay_the_same_in_every_release)
+{
+    static const float expected[][8] = {
+        {0x1.4cp-1F, 0x1.4ep-1F, 0x1.4cp-1F, 0x1.5p-1F, 0x1.4ep-1F, 0x1.4cp-1F, 0x1.4ap-1F,
+         0x1.5p-1F},
+        {0x1.6p-1F, 0x1.4p-1F, 0x1.2p-1F, 0x1.4p-1F, 0x1.4p-1F, 0x1.4p-1F, 0x1.6p-1F, 0x1.6p-1F}};
+    const single model = new_single(_i ? "sgdm state_dtype=q8" : "sgdm state_dtype=bf16", NULL, 8);
+    fill_role(model.w, "grad", 1);
+    for (int step = 0; step < 10; step++)
+        OK(talweg_step(model.opt));
+    ASSERT_ROLE(model.w, "exp_avg", expected[_i], 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
+    tcase_add_loop_test(add_case(suite, "released", NULL),
+                        the_random_bits_stay_the_same_in_every_release, 0, 2);
     TCase *chance = add_case(suite, "chance", "");
     tcase_add_loop_test(chance, a_value_goes_up_as_often_as_it_is_near_the_upper_neighbour, 0,
                         FORMATS);
