@@ -48,7 +48,7 @@ def check_sizes() -> Iterator[str]:
 
 
 def symbols(path: Path, which: str) -> set[str]:
-    command = ["nm", "--extern-only", "--format=just-symbols", which, path]
+    command = ["nm", "--extern-only", "--format=just-symbols", which, str(path)]
     return set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
 
 
