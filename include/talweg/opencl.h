@@ -21,9 +21,9 @@ TALWEG_API cl_command_queue talweg_device_queue(const talweg_device *device);
 TALWEG_API cl_context talweg_device_context(const talweg_device *device);
 TALWEG_API cl_device_id talweg_device_id(const talweg_device *device);
 
-/* On a CPU device, replaces CLBlast's GEMM settings with ones about ten times faster; elsewhere it
- * does nothing. CLBlast keeps them for the whole process, the caller's own products included, so
- * Talweg never does this unasked. Call it before any thread uses CLBlast. */
+/* For a program that calls CLBlast itself, as talweg-train does; no rule or solver uses it. On a
+ * CPU device, replaces CLBlast's GEMM settings with ones about ten times faster; elsewhere it does
+ * nothing. They hold for the whole process. Call it before any thread uses CLBlast. */
 TALWEG_API talweg_status talweg_tune_clblast(talweg_device *device);
 
 typedef struct {
