@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/number.h"
@@ -10,6 +11,8 @@
 enum {
     MAX_WIDTH = 16,
     FINISH_GROUP_SIZE = 64,
+    /* In tiles. So few for a work-item that their sum needs no compensation. */
+    FINISH_SPAN = 4 * FINISH_GROUP_SIZE,
     PLAIN_GROUP_SIZE = 64,
     /* A work-item keeps two arrays of its vectors, in a GPU's registers or a CPU's first cache. */
     MAX_VECTORS = 4,
@@ -75,6 +78,7 @@ talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, b
         .tile_bytes = tile * width * element_bytes,
         .tiles = tw_divide_up(size, tile * width),
     };
+    out->spans = tw_divide_up(out->tiles, FINISH_SPAN);
     return TALWEG_OK;
 }
 
@@ -127,7 +131,10 @@ talweg_status tw_space_open(tw_space *space, size_t rows, double lower, double u
     TW_TRY(create_kernels(space));
     const size_t bytes = rows * 4 * space->element_bytes;
     TW_TRY(tw_buffer_create(&space->partials, space->device, space->tiles * bytes));
-    TW_TRY(tw_buffer_create(&space->totals, space->device, bytes));
+    TW_TRY(tw_buffer_create(&space->totals, space->device, space->spans * bytes));
+    space->host_totals = malloc(space->spans * bytes);
+    if (!space->host_totals)
+        return TW_OUT_OF_MEMORY();
     space->bounded = isfinite(lower) || isfinite(upper);
     TW_TRY(create_bound(&space->lower, space, tw_round_inwards(space, lower, INFINITY)));
     return create_bound(&space->upper, space, tw_round_inwards(space, upper, -INFINITY));
@@ -141,6 +148,7 @@ void tw_space_close(tw_space *space)
         tw_kernel_release(&space->kernels[i]);
     tw_buffer_release(space->device, &space->partials);
     tw_buffer_release(space->device, &space->totals);
+    free(space->host_totals);
     tw_buffer_release(space->device, &space->lower.values);
     tw_buffer_release(space->device, &space->upper.values);
     talweg_device_close(space->device);
@@ -170,18 +178,32 @@ talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
     return tw_kernel_launch(space->device, kernel, groups, arguments, argument_count);
 }
 
+/* As the kernels' merge: a maximum keeps a NaN. */
+static void merge(double total[4], const double row[4], int sums)
+{
+    for (int i = 0; i < 4; i++) {
+        if (i < sums)
+            total[i] += row[i];
+        else if (row[i] > total[i] || isnan(row[i]))
+            total[i] = row[i];
+    }
+}
+
 talweg_status tw_space_collect(double (*out)[4], const tw_space *space, size_t rows, int sums)
 {
+    const size_t count = rows * space->spans, row_bytes = 4 * space->element_bytes;
     const tw_buffer totals = space->tiles > 1 ? space->totals : space->partials;
     if (space->tiles > 1)
-        TW_TRY(TW_LAUNCH(space, TW_FINISH, rows * space->kernels[TW_FINISH].group_size,
-                         TW_BUFFER(totals), TW_BUFFER(space->partials), TW_ULONG(space->tiles),
-                         TW_ARGUMENT(sums)));
-    unsigned char elements[TW_MAX_HISTORY * 4 * sizeof(double)];
-    const size_t row_bytes = 4 * space->element_bytes;
-    TW_TRY(tw_read_bytes(space->device, totals.handle, 0, elements, rows * row_bytes));
-    for (size_t row = 0; row < rows; row++)
-        tw_space_decode(out[row], space, elements + row * row_bytes, 4);
+        TW_TRY(TW_LAUNCH(space, TW_FINISH, count * space->kernels[TW_FINISH].group_size,
+                         TW_BUFFER(totals), TW_BUFFER(space->partials), TW_UINT(space->tiles),
+                         TW_UINT(FINISH_SPAN), TW_ARGUMENT(sums)));
+    TW_TRY(tw_read_bytes(space->device, totals.handle, 0, space->host_totals, count * row_bytes));
+    memset(out, 0, rows * sizeof *out);
+    for (size_t i = 0; i < count; i++) {
+        double row[4];
+        tw_space_decode(row, space, (const char *)space->host_totals + i * row_bytes, 4);
+        merge(out[i / space->spans], row, sums);
+    }
     return TALWEG_OK;
 }
 

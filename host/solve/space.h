@@ -54,7 +54,9 @@ typedef struct {
     cl_ulong vectors; /* of those, in a buffer */
     size_t tile_bytes, tiles;
     tw_kernel kernels[TW_PASS_COUNT];
-    tw_buffer partials, totals;
+    size_t spans;               /* of tiles, each of which a work-group of TW_FINISH merges */
+    tw_buffer partials, totals; /* a row for each tile, and for each span */
+    void *host_totals;
 
     tw_bound lower, upper;
     cl_int bounded;

@@ -8,25 +8,23 @@
 #define load_vec(at) VECTOR_OF(vload, WIDTH)(0, at)
 
 // out = weight A v, with a work-group for each row.
-PASS void multiply_rows(global real *out, global const real *a, uint n, real weight,
+PASS void multiply_rows(global real *out, global const real *matrix, uint n, real weight,
                         global const real *v)
 {
     local real shared[GROUP_SIZE];
-    global const real *row = a + get_group_id(0) * n;
-    const uint item = get_local_id(0), whole = n / WIDTH * WIDTH;
+    global const real *row = matrix + get_group_id(0) * n;
+    const uint me = get_local_id(0), whole = n / WIDTH * WIDTH;
     vec products = 0;
-    for (uint i = item * WIDTH; i < whole; i += GROUP_SIZE * WIDTH)
+    for (uint i = me * WIDTH; i < whole; i += GROUP_SIZE * WIDTH)
         products += load_vec(row + i) * load_vec(v + i);
     real sum = sum_of(products);
-    for (uint i = whole + item; i < n; i += GROUP_SIZE)
+    for (uint i = whole + me; i < n; i += GROUP_SIZE)
         sum += row[i] * v[i];
-    shared[item] = sum;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item > 0)
-        return;
-    for (uint other = 1; other < GROUP_SIZE; other++)
-        sum += shared[other];
-    out[get_group_id(0)] = weight * sum;
+#if GROUP_SIZE > 1
+    REDUCE_GROUP(real, sum, shared, GROUP_SIZE, a + b);
+#endif
+    if (me == 0)
+        out[get_group_id(0)] = weight * sum;
 }
 
 // A += u v' + v u', with a work-group for each row. A symmetric A stays so, bit for bit.

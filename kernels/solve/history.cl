@@ -53,6 +53,7 @@ PASS void record_pair(global real4 *partials, ulong count, global vec *history, 
 {
     local real4 shared[GROUP_SIZE];
     const ulong tile = in.first_tile + get_group_id(0), start = tile * TILE + get_local_id(0);
+    const ulong tiles = (count - 1) / TILE + 1;
     global vec *newest = history + pair_offset(in, in.pairs - 1);
     vec new_y[VECTORS], new_g[VECTORS];
     FOR_EACH_OF_MINE(k, start, count)
@@ -80,7 +81,7 @@ PASS void record_pair(global real4 *partials, ulong count, global vec *history, 
             yg += y * new_g[k];
         }
         const real4 row = {sum_of(sy), sum_of(yy), sum_of(sg), sum_of(yg)};
-        report(partials + tile * in.pairs + age, row, 4, shared, GROUP_SIZE);
+        report(partials + age * tiles + tile, row, 4, shared, GROUP_SIZE);
     }
 }
 

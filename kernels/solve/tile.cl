@@ -91,18 +91,17 @@ void report(global real4 *out, real4 row, int sums, local real4 *shared, const u
         *out = row;
 }
 
-// Merges one row over all tiles. Lanes and trees keep the sums before this one short; this one is
-// as long as the vector, so it carries its rounding error along (Kahan).
-kernel void finish(global real4 *totals, global const real4 *partials, ulong tiles, int sums)
+// `partials` has each row's `tiles` reports side by side. A work-group merges `span` of them, and
+// the host merges the groups' few results, which it has to wait for anyway.
+kernel void finish(global real4 *totals, global const real4 *partials, uint tiles, uint span,
+                   int sums)
 {
     local real4 shared[FINISH_GROUP_SIZE];
-    const size_t row = get_group_id(0), rows = get_num_groups(0);
-    real4 total = 0, lost = 0;
-    for (ulong tile = get_local_id(0); tile < tiles; tile += get_local_size(0)) {
-        const real4 term = partials[tile * rows + row] + lost;
-        const real4 next = merge(total, term, sums);
-        lost = ((real4)(0, 1, 2, 3) < (real)sums) & isfinite(next) ? term - (next - total) : 0;
-        total = next;
-    }
-    report(totals + row, total, sums, shared, get_local_size(0));
+    const uint group = get_group_id(0), spans = (tiles - 1) / span + 1;
+    const uint first = group % spans * span, end = min(first + span, tiles);
+    global const real4 *row = partials + group / spans * (ulong)tiles;
+    real4 total = 0;
+    for (uint tile = first + get_local_id(0); tile < end; tile += get_local_size(0))
+        total = merge(total, row[tile], sums);
+    report(totals + group, total, sums, shared, get_local_size(0));
 }

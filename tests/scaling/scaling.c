@@ -167,8 +167,8 @@ static const struct {
     {"tensors", many_tensors, "lamb clip_norm=1", 2000},
     {"sparse-repeated", one_index, "sgd sparse=true clip_norm=1", 10000},
     {"sparse-distinct", distinct_indices, "sgd sparse=true clip_norm=1", 2500},
-    {"lbfgs", solve, "lbfgs max_iterations=3 history=2", LONG / 4},
-    {"lbfgs-boxed", solve, "lbfgs max_iterations=3 history=2 lower=-1 upper=0.9", LONG / 4},
+    {"lbfgs", solve, "lbfgs max_iterations=3 history=1", LONG / 4},
+    {"lbfgs-boxed", solve, "lbfgs max_iterations=3 history=1 lower=-1 upper=0.9", LONG / 4},
     {"cg", solve, "cg max_iterations=2", LONG / 4},
     {"newton-cg", solve, "newton-cg max_iterations=1", LONG / 4},
 };

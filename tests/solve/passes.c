@@ -4,7 +4,8 @@
 #include "solve/host.h"
 
 enum {
-    MAX_SIZE = 4099, /* a few elements into a second tile on a GPU */
+    TWO_TILES = 4099,   /* a few elements into a second tile on a GPU */
+    MAX_SIZE = 1100000, /* more tiles than one work-group sums */
     STEPS = 7
 };
 
@@ -109,40 +110,67 @@ static void two_loops(double *q, const pair *pairs, int count, size_t size)
             size);
 }
 
-static void follow_the_textbook(const char *dtype, double tolerance)
+static void follow_the_textbook(size_t size, const char *dtype, double tolerance)
 {
     static pair pairs[STEPS];
     static double x[MAX_SIZE], g[MAX_SIZE], expected[MAX_SIZE];
     const int history = 3;
-    host_problem problem = {MAX_SIZE, bowls};
+    host_problem problem = {size, bowls};
     open_solver(&problem, NULL, "lbfgs history=%d dtype=%s", history, dtype);
-    memset(x, 0, sizeof x);
+    memset(x, 0, size * sizeof *x);
     bowls(&problem, x, g);
     for (int k = 0; k < STEPS; k++) {
         double *s = pairs[k].s, *y = pairs[k].y;
         const int count = k < history ? k : history;
-        memcpy(expected, g, sizeof g);
+        memcpy(expected, g, size * sizeof *g);
         if (count)
-            two_loops(expected, pairs + k - count, count, MAX_SIZE);
+            two_loops(expected, pairs + k - count, count, size);
         OK(talweg_solver_iterate(NULL, problem.solver));
-        OK(talweg_solver_read(problem.solver, "x", s, MAX_SIZE));
-        OK(talweg_solver_read(problem.solver, "gradient", y, MAX_SIZE));
-        add(s, -1, x, MAX_SIZE);
-        add(y, -1, g, MAX_SIZE);
-        add(x, 1, s, MAX_SIZE);
-        add(g, 1, y, MAX_SIZE);
+        OK(talweg_solver_read(problem.solver, "x", s, size));
+        OK(talweg_solver_read(problem.solver, "gradient", y, size));
+        add(s, -1, x, size);
+        add(y, -1, g, size);
+        add(x, 1, s, size);
+        add(g, 1, y, size);
         /* After the first, every step on this function is a whole one. */
-        add(expected, 1, s, MAX_SIZE);
+        add(expected, 1, s, size);
         if (count)
-            ck_assert_double_le(sqrt(dot(expected, expected, MAX_SIZE) / dot(s, s, MAX_SIZE)),
-                                tolerance);
+            ck_assert_double_le(sqrt(dot(expected, expected, size) / dot(s, s, size)), tolerance);
     }
     close_solver(&problem, NULL);
 }
 
 START_TEST(lbfgs_takes_the_steps_of_the_two_loop_recursion)
 {
-    follow_the_textbook(dtypes[_i], _i ? 1e-13 : 1e-5);
+    follow_the_textbook(TWO_TILES, dtypes[_i], _i ? 1e-13 : 1e-5);
+}
+
+START_TEST(lbfgs_takes_those_steps_with_a_million_unknowns)
+{
+    follow_the_textbook(MAX_SIZE, "fp32", 1e-5);
+}
+
+/* `data` is the gradient. */
+static double plane(const host_problem *problem, const double *x, double *gradient)
+{
+    memcpy(gradient, problem->data, problem->size * sizeof *gradient);
+    return dot(gradient, x, problem->size);
+}
+
+START_TEST(one_element_in_a_million_decides_the_gradients_norm)
+{
+    static double gradient[MAX_SIZE];
+    const size_t places[] = {0, MAX_SIZE / 2, MAX_SIZE - 1};
+    for (size_t i = 0; i < COUNT(places); i++) {
+        host_problem problem = {MAX_SIZE, plane, .data = gradient};
+        open_solver(&problem, NULL, "gd gtol=10");
+        gradient[places[i]] = NAN;
+        REFUSED(talweg_solver_run(NULL, problem.solver), TALWEG_NONFINITE, "not finite");
+        gradient[places[i]] = -3;
+        ck_assert_double_eq(run_solver(&problem).gradient_norm, 3);
+        gradient[places[i]] = 1;
+        close_solver(&problem, NULL);
+    }
 }
 
 static double slope(const host_problem *problem, const double *x, double *gradient)
@@ -219,6 +247,8 @@ void add_tests(Suite *suite)
     const TTest *const others[] = {
         every_unknown_is_solved_at_sizes_around_a_vector_and_a_tile,
         a_sum_of_four_million_terms_keeps_fp32_accuracy,
+        lbfgs_takes_those_steps_with_a_million_unknowns,
+        one_element_in_a_million_decides_the_gradients_norm,
         the_dense_methods_solve_across_blocks,
     };
     add_all(add_case(suite, "small", "small"), small, COUNT(small));
