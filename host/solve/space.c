@@ -37,6 +37,7 @@ static const struct {
     [TW_BLEND_PAIRS] = {"blend_pairs"},
     [TW_MULTIPLY_ROWS] = {"multiply_rows"},
     [TW_ADD_OUTER] = {"add_outer"},
+    [TW_SOLVE_BLOCK] = {"solve_block"},
     [TW_FINISH] = {"finish", FINISH_GROUP_SIZE},
     [TW_SCATTER] = {"scatter", PLAIN_GROUP_SIZE},
     [TW_SHIFT_DIAGONAL] = {"shift_diagonal", PLAIN_GROUP_SIZE},
@@ -44,7 +45,6 @@ static const struct {
     [TW_UPDATE_PANEL] = {"update_panel", PLAIN_GROUP_SIZE},
     [TW_FACTOR_BLOCK] = {"factor_block", TW_DENSE_BLOCK},
     [TW_SOLVE_PANEL] = {"solve_panel", PLAIN_GROUP_SIZE},
-    [TW_SOLVE_BLOCK] = {"solve_block", 1},
     [TW_ELIMINATE_BLOCK] = {"eliminate_block", PLAIN_GROUP_SIZE},
 };
 

@@ -11,8 +11,8 @@ enum {
     TW_DENSE_PATCH = 4
 };
 
-/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, and the next two row
- * by row. */
+/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, the next two row by
+ * row, and TW_SOLVE_BLOCK on one block. */
 typedef enum {
     TW_COMBINE,
     TW_ADVANCE,
@@ -26,6 +26,7 @@ typedef enum {
     TW_BLEND_PAIRS,
     TW_MULTIPLY_ROWS,
     TW_ADD_OUTER,
+    TW_SOLVE_BLOCK,
     TW_FINISH,
     TW_SCATTER,
     TW_SHIFT_DIAGONAL,
@@ -33,7 +34,6 @@ typedef enum {
     TW_UPDATE_PANEL,
     TW_FACTOR_BLOCK,
     TW_SOLVE_PANEL,
-    TW_SOLVE_BLOCK,
     TW_ELIMINATE_BLOCK,
     TW_PASS_COUNT
 } tw_pass;
@@ -90,7 +90,7 @@ tw_argument tw_real_argument(tw_real *storage, const tw_space *space, double val
     TW_BUFFER((space)->lower.values), TW_ARGUMENT((space)->lower.stride),                          \
         TW_BUFFER((space)->upper.values), TW_ARGUMENT((space)->upper.stride)
 
-/* `work` counts tiles or rows for the passes that work by those, and work-items for the others. */
+/* `work` counts tiles, rows or blocks for the passes that work by those, else work-items. */
 talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
                               const tw_argument *arguments, size_t argument_count);
 #define TW_LAUNCH(space, pass, work, ...)                                                          \

@@ -80,6 +80,13 @@ kernel void update_panel(global real *matrix, uint n, uint corner, uint width)
     }
 }
 
+void stage_triangle(local real (*block)[BLOCK + 1], global const real *l, uint n, uint width)
+{
+    for (uint row = 0; row < width; row++)
+        for (uint column = get_local_id(0); column <= row; column += get_local_size(0))
+            block[row][column] = l[row * n + column];
+}
+
 // Factors a diagonal block in place. A pivot that is not positive turns into NaN, which reaches
 // the solution: so the host learns of it without a wait of its own.
 kernel void factor_block(global real *matrix, uint n, uint corner, uint width)
@@ -87,9 +94,7 @@ kernel void factor_block(global real *matrix, uint n, uint corner, uint width)
     local real block[BLOCK][BLOCK + 1];
     global real *l = matrix + corner * n + corner;
     const uint item = get_local_id(0), items = get_local_size(0);
-    for (uint row = 0; row < width; row++)
-        for (uint column = item; column <= row; column += items)
-            block[row][column] = l[row * n + column];
+    stage_triangle(block, l, n, width);
     for (uint column = 0; column < width; column++) {
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         const real square = block[column][column], pivot = square > 0 ? sqrt(square) : NAN;
@@ -101,33 +106,44 @@ kernel void factor_block(global real *matrix, uint n, uint corner, uint width)
     }
 }
 
-// Solves L v = b in place for the factored block `l`, or L' v = b.
-void substitute(global real *b, global const real *l, uint n, uint width, bool transposed)
-{
-    for (uint done = 0; done < width; done++) {
-        const uint i = transposed ? width - 1 - done : done;
-        real rest = b[i];
-        for (uint k = 0; k < done; k++) {
-            const uint j = transposed ? width - 1 - k : k;
-            rest -= b[j] * l[transposed ? j * n + i : i * n + j];
-        }
-        b[i] = rest / l[i * n + i];
-    }
-}
-
 // Finishes the factor's rows below a factored block.
 kernel void solve_panel(global real *matrix, uint n, uint corner, uint width)
 {
     const uint row = corner + width + get_global_id(0);
-    if (row < n)
-        substitute(matrix + row * n + corner, matrix + corner * n + corner, n, width, false);
+    if (row >= n)
+        return;
+    global const real *l = matrix + corner * n + corner;
+    global real *b = matrix + row * n + corner;
+    for (uint i = 0; i < width; i++) {
+        real rest = b[i];
+        for (uint j = 0; j < i; j++)
+            rest -= b[j] * l[i * n + j];
+        b[i] = rest / l[i * n + i];
+    }
 }
 
+// Solves L v = b in place for a factored block, or L' v = b. Each unknown, once it is known, is
+// taken out of all the others at once.
 kernel void solve_block(global const real *matrix, uint n, uint corner, uint width, global real *b,
                         int transposed)
 {
-    if (get_global_id(0) == 0)
-        substitute(b + corner, matrix + corner * n + corner, n, width, transposed);
+    local real block[BLOCK][BLOCK + 1], rest[BLOCK];
+    const uint item = get_local_id(0), items = get_local_size(0);
+    stage_triangle(block, matrix + corner * n + corner, n, width);
+    for (uint i = item; i < width; i += items)
+        rest[i] = b[corner + i];
+    for (uint done = 0; done < width; done++) {
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        const uint j = transposed ? width - 1 - done : done;
+        for (uint k = done + item; k < width; k += items) {
+            const uint i = transposed ? width - 1 - k : k;
+            const real known = rest[j] / block[j][j];
+            if (i == j)
+                b[corner + j] = known;
+            else
+                rest[i] -= known * block[max(i, j)][min(i, j)];
+        }
+    }
 }
 
 // Takes a solved block of b out of the elements after it, or for L' out of those before it.
