@@ -46,6 +46,8 @@ static talweg_status open_device(talweg_device **out, const tw_device_info *info
     if (status == TALWEG_OK)
         status = queue ? adopt_queue(device, queue) : create_queue(device);
     if (status == TALWEG_OK)
+        status = tw_uploads_create(device);
+    if (status == TALWEG_OK)
         *out = device;
     else
         talweg_device_close(device);

@@ -14,6 +14,7 @@ typedef struct {
     cl_device_type type;
     char name[256];
     char platform[128];
+    cl_uint vendor; /* on the PCI bus */
     cl_uint compute_units;
     cl_bool shares_host_memory;
     cl_device_fp_config fp64; /* 0 without it */
@@ -33,6 +34,7 @@ struct talweg_device {
     tw_device_info info;
     cl_context context;
     cl_command_queue queue;
+    cl_command_queue pinning_queue; /* maps pinned memory, which must not wait behind `queue` */
     tw_profile profile;
     char tuning[96];
     atomic_int references;
@@ -40,7 +42,7 @@ struct talweg_device {
 
     tw_mutex lock; /* guards the lists below */
     struct tw_program *programs;
-    struct tw_upload *uploads;
+    struct tw_upload_block *uploads;
     tw_registry_entry *rules;
 };
 

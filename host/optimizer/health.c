@@ -136,14 +136,14 @@ talweg_status tw_watch_step(talweg_optimizer *opt)
         return TALWEG_OK;
     if (watch->arrival) {
         TW_TRY(tw_await(watch->arrival));
-        if (has_news(opt, &watch->ledger))
+        if (has_news(opt, watch->ledger))
             return talweg_wait(opt);
-        TW_TRY(report_spent_schedules(opt, watch->attempts - watch->ledger.skipped));
+        TW_TRY(report_spent_schedules(opt, watch->attempts - watch->ledger->skipped));
     }
     drop_request(watch);
     watch->attempts = opt->step.attempts;
-    return tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, &watch->ledger,
-                           sizeof watch->ledger, &watch->arrival);
+    return tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, watch->ledger,
+                           sizeof *watch->ledger, &watch->arrival);
 }
 
 talweg_status tw_resume_run(talweg_optimizer *opt, const tw_ledger *ledger, uint64_t attempts)

@@ -15,6 +15,9 @@ static talweg_status set_up(talweg_optimizer *opt, const char *spec)
     TW_TRY(tw_group_init(&group, rule, NULL, options));
     TW_TRY(tw_append_group(opt, group, "default"));
     TW_TRY(tw_buffer_create(&opt->step.ledger, opt->device, sizeof(tw_ledger)));
+    TW_TRY(tw_pinned_create(&opt->ledgers, opt->device, 2 * sizeof(tw_ledger)));
+    opt->snapshot.ledger = opt->ledgers.data;
+    opt->watch.ledger = opt->snapshot.ledger + 1;
     return tw_reset_loss_scale(opt);
 }
 
@@ -54,6 +57,7 @@ talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
     /* Queued work may still write the snapshot, or memory that the caller is about to free. */
     tw_finish(opt->device);
     tw_drop_event(&opt->snapshot.arrival);
+    tw_pinned_release(opt->device, &opt->ledgers);
     tw_step_release(&opt->step);
     for (size_t i = 0; i < opt->tensor_count; i++)
         tw_tensor_destroy(opt->tensors[i]);

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     cl_event arrival; /* NULL unless one was requested */
-    tw_ledger ledger;
+    tw_ledger *ledger;
     uint64_t attempts;
     bool measured;
     tw_rate *rates; /* of each group, which may be set again before the snapshot is read */
@@ -33,7 +33,7 @@ typedef struct {
     uint32_t stalls, unexpected_skips;
     unsigned steps;   /* since the last look */
     cl_event arrival; /* of `ledger`; NULL unless it was requested */
-    tw_ledger ledger;
+    tw_ledger *ledger;
     uint64_t attempts;
 } tw_watch;
 
@@ -49,6 +49,7 @@ struct talweg_optimizer {
     tw_swap swap;
     tw_snapshot snapshot;
     tw_watch watch;
+    tw_pinned ledgers; /* where those two receive their copies */
     char *spec_text;
     /* What the next step has to catch up with. */
     bool bindings_unchecked, overlap_unchecked, someone_sits_out;

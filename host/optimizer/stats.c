@@ -25,8 +25,8 @@ talweg_status talweg_stats_request(talweg_optimizer *opt)
     tw_snapshot *snapshot = &opt->snapshot;
     TW_TRY(list_rates(opt));
     cl_event arrival;
-    TW_TRY(tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, &snapshot->ledger,
-                           sizeof snapshot->ledger, &arrival));
+    TW_TRY(tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, snapshot->ledger,
+                           sizeof *snapshot->ledger, &arrival));
     tw_drop_event(&snapshot->arrival);
     snapshot->arrival = arrival;
     snapshot->attempts = opt->step.attempts;
@@ -52,7 +52,7 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     TW_TRY(tw_await(snapshot->arrival));
     tw_drop_event(&snapshot->arrival);
 
-    const tw_ledger *ledger = &snapshot->ledger;
+    const tw_ledger *ledger = snapshot->ledger;
     const tw_rate rate = snapshot->rates[index];
     const uint64_t step = snapshot->attempts - ledger->skipped;
     *out = (talweg_stats){

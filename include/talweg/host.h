@@ -27,11 +27,11 @@ TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
 TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                           size_t count);
 
-/* Hands host memory to allocated tensors, without waiting. A role that was promised, by talweg_bind
- * with a NULL buffer, uses the memory in place. A role in Talweg's own buffers gets a copy. Leave
- * the memory alone, and the optimizer alive, until talweg_reclaim. Between loans, calls that need
- * the parameters are refused. Weights that were loaded before the first loan replace the memory's.
- */
+/* Hands host memory to allocated tensors. A role that was promised, by talweg_bind with a NULL
+ * buffer, uses the memory in place. A role in Talweg's own buffers gets a copy, which the driver
+ * may wait for. Leave the memory alone, and the optimizer alive, until talweg_reclaim. Between
+ * loans, calls that need the parameters are refused. Weights that were loaded before the first loan
+ * replace the memory's. */
 TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
                                      const talweg_host_tensor *tensors, size_t count);
 /* Waits until the memory holds the parameters as they are now, and any gradients that were

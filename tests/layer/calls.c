@@ -164,6 +164,25 @@ START_TEST(changing_values_costs_one_write_that_does_not_wait)
 }
 END_TEST
 
+/* These steps send several times the pinned memory that a device starts with. */
+START_TEST(changing_values_allocates_nothing_while_the_device_keeps_up)
+{
+    talweg_optimizer *opt = new_model("sgd", "", "");
+    start(opt);
+    heap_take_count();
+    for (int t = 1; t <= 200; t++) {
+        talweg_freeze(talweg_tensor_at(opt, 0), t % 2);
+        talweg_freeze(talweg_tensor_at(opt, TENSORS - 1), t % 2);
+        talweg_step(opt);
+        talweg_wait(opt);
+    }
+    const long allocations = heap_take_count();
+    ck_assert_int_eq(allocations, 0);
+    ASSERT_CALLS(.launches = 200, .writes = 200, .reads = 200, .waits = 200);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 START_TEST(statistics_wait_for_no_later_step)
 {
     single model = new_single("sgd clip_norm=10", NULL, 2);
@@ -246,6 +265,7 @@ void add_tests(Suite *suite)
     tcase_add_test(calls, muon_multiplies_all_matrices_of_a_shape_at_once_and_allocates_nothing);
     tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
+    tcase_add_test(calls, changing_values_allocates_nothing_while_the_device_keeps_up);
     tcase_add_test(calls, statistics_wait_for_no_later_step);
 
     TCase *choice = add_case(suite, "choice", "pocl");
