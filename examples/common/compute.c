@@ -17,6 +17,10 @@ bool list_devices(void)
         TRY_TALWEG(talweg_device_describe(description, sizeof description, i));
         printf("%zu: %s\n", i, description);
     }
+    char advice[1024];
+    TRY_TALWEG(talweg_device_advice(advice, sizeof advice));
+    if (*advice)
+        puts(advice);
     return true;
 }
 

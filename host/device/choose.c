@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/spec.h"
-#include "device/device.h"
+#include "device/cards.h"
 
 enum {
     MAX_PLATFORMS = 16,
@@ -47,6 +47,7 @@ talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
         {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
         {CL_DEVICE_TYPE, &out->type, sizeof out->type},
         {CL_DEVICE_NAME, out->name, sizeof out->name},
+        {CL_DEVICE_VENDOR_ID, &out->vendor, sizeof out->vendor},
         {CL_DEVICE_MAX_COMPUTE_UNITS, &out->compute_units, sizeof out->compute_units},
         {CL_DEVICE_HOST_UNIFIED_MEMORY, &out->shares_host_memory, sizeof out->shares_host_memory},
         {CL_DEVICE_DOUBLE_FP_CONFIG, &out->fp64, sizeof out->fp64},
@@ -89,6 +90,15 @@ static void list_platform(device_list *list, cl_platform_id platform)
     }
 }
 
+/* Ends the message of a failure with a line for each card that is missing from the list. */
+static talweg_status with_advice(talweg_status failure, const device_list *list)
+{
+    char message[TW_MESSAGE_SIZE], advice[TW_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", talweg_last_error());
+    tw_advise_on_cards(advice, sizeof advice, list->devices, list->count);
+    return TW_FAIL(failure, "%s%s%s", message, *advice ? "\n" : "", advice);
+}
+
 static talweg_status list_platforms(device_list *list)
 {
     cl_platform_id platforms[MAX_PLATFORMS];
@@ -96,7 +106,6 @@ static talweg_status list_platforms(device_list *list)
     const cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
     if (code != CL_PLATFORM_NOT_FOUND_KHR)
         TW_TRY(tw_cl_status(code, "clGetPlatformIDs"));
-    *list = (device_list){0};
     for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
         list_platform(list, platforms[i]);
     if (list->count == 0 && list->failure != TALWEG_OK)
@@ -113,10 +122,11 @@ static talweg_status list_platforms(device_list *list)
 static talweg_status list_devices(device_list *list)
 {
     static tw_mutex turn = TW_UNLOCKED;
+    *list = (device_list){0};
     tw_lock(&turn);
     const talweg_status status = list_platforms(list);
     tw_unlock(&turn);
-    return status;
+    return status == TALWEG_OK ? status : with_advice(status, list);
 }
 
 static const char *kind_of(const tw_device_info *device)
@@ -144,8 +154,10 @@ static int rank_of(const tw_device_info *device)
     return device->type & CL_DEVICE_TYPE_GPU ? 2 - (int)device->shares_host_memory : 0;
 }
 
-static bool is_better(const tw_device_info *a, const tw_device_info *b)
+static bool is_better(const tw_device_info *a, const tw_device_info *b, bool for_host)
 {
+    if (for_host && a->shares_host_memory != b->shares_host_memory)
+        return a->shares_host_memory;
     return rank_of(a) != rank_of(b) ? rank_of(a) > rank_of(b) : a->memory > b->memory;
 }
 
@@ -183,6 +195,28 @@ static void trim(char *out, size_t size, const char *text)
         out[length - 1] = '\0';
 }
 
+typedef struct {
+    char selector[256];
+    bool for_host; /* it began with "host" */
+    bool from_environment;
+} request;
+
+static request parse(const char *selector, bool from_environment)
+{
+    request out = {.from_environment = from_environment};
+    const char *text = selector ? selector : "", *rest;
+    out.for_host = tw_word_is(tw_spec_name(text, &rest), "host");
+    trim(out.selector, sizeof out.selector, out.for_host ? rest : text);
+    return out;
+}
+
+/* NULL and "host" ask for a default, which the user may replace. */
+static request request_of(const char *selector)
+{
+    const request given = parse(selector, false), named = parse(getenv("TALWEG_DEVICE"), true);
+    return (!selector || given.for_host) && (*named.selector || named.for_host) ? named : given;
+}
+
 /* Another platform may show the same card again. */
 static const tw_device_info *take_turn(const device_list *list, const tw_device_info *best,
                                        const char *selector, size_t turn)
@@ -200,15 +234,15 @@ static const tw_device_info *take_turn(const device_list *list, const tw_device_
 
 talweg_status tw_device_choose(tw_device_info *out, const char *selector, size_t turn)
 {
-    const char *given = selector ? selector : getenv("TALWEG_DEVICE");
-    char wanted[sizeof out->name];
-    trim(wanted, sizeof wanted, given ? given : "");
+    const request asked = request_of(selector);
+    const char *wanted = asked.selector;
 
     device_list list;
     TW_TRY(list_devices(&list));
     const tw_device_info *best = NULL;
     for (size_t i = 0; i < list.count; i++)
-        if (matches(&list.devices[i], i, wanted) && (!best || is_better(&list.devices[i], best)))
+        if (matches(&list.devices[i], i, wanted) &&
+            (!best || is_better(&list.devices[i], best, asked.for_host)))
             best = &list.devices[i];
     if (best) {
         *out = *take_turn(&list, best, wanted, turn);
@@ -218,12 +252,12 @@ talweg_status tw_device_choose(tw_device_info *out, const char *selector, size_t
         tw_set_error("no OpenCL device can be used; install another driver. There are:");
     else
         tw_set_error("no OpenCL device matches %s\"%s\"; install its driver, or choose from:",
-                     selector ? "" : "TALWEG_DEVICE=", wanted);
+                     asked.from_environment ? "TALWEG_DEVICE=" : "", wanted);
     for (size_t i = 0; i < list.count; i++)
         tw_append_error("%s %zu: %s (%s)%s", i ? "," : "", i, list.devices[i].name,
                         kind_of(&list.devices[i]), flaw_of(&list.devices[i]).text);
     tw_append_error("%s", list.skipped);
-    return TALWEG_NO_DEVICE;
+    return with_advice(TALWEG_NO_DEVICE, &list);
 }
 
 talweg_status talweg_device_count(size_t *out)
@@ -232,6 +266,16 @@ talweg_status talweg_device_count(size_t *out)
     device_list list;
     TW_TRY(list_devices(&list));
     *out = list.count;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_device_advice(char *out, size_t size)
+{
+    TW_REQUIRE(out);
+    device_list list;
+    TW_TRY(list_devices(&list));
+    if (size > 0)
+        tw_advise_on_cards(out, size, list.devices, list.count);
     return TALWEG_OK;
 }
 

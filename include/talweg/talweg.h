@@ -50,10 +50,12 @@ TALWEG_API const char *talweg_version(void);
 /* Devices are numbered from 0 over all platforms. A description is cut to `size` bytes. */
 TALWEG_API talweg_status talweg_device_count(size_t *out);
 TALWEG_API talweg_status talweg_device_describe(char *out, size_t size, size_t index);
+/* What to do about each GPU that is present but not listed, a line for each; empty if none is. */
+TALWEG_API talweg_status talweg_device_advice(char *out, size_t size);
 
 /* `selector` is "gpu", "cpu", an index or part of a name. NULL takes TALWEG_DEVICE if it is set,
- * else the best GPU, else a CPU. A device lives on until the last of its optimizers is destroyed.
- */
+ * else the best GPU, else a CPU. "host" is the same for arrays in host memory: it prefers a device
+ * that shares that. A device lives on until the last of its optimizers is destroyed. */
 TALWEG_API talweg_status talweg_device_open(talweg_device **out, const char *selector);
 TALWEG_API void talweg_device_close(talweg_device *device);
 TALWEG_API const char *talweg_device_name(const talweg_device *device);

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from . import _c
-from ._device import Device, DeviceLike, as_device
+from ._device import Device, DeviceLike, as_device, for_host
 from ._errors import InvalidError
 
 Array: TypeAlias = Any  # a numpy.ndarray or a pyopencl.array.Array
@@ -22,9 +22,9 @@ def is_on_device(array: object) -> bool:
 
 
 def device_for(array: Array, device: DeviceLike) -> Device:
-    """The device that was asked for, or else the one behind a PyOpenCL array's queue."""
+    """The device that was asked for, or else the one that is nearest to the array."""
     if device is not None or not is_on_device(array):
-        return as_device(device)
+        return for_host(device)
     if array.queue is None:
         raise InvalidError("the array has no queue; give one as device=queue")
     return as_device(array.queue)

@@ -9,6 +9,8 @@ from typing import Any
 
 from . import _errors as errors
 
+LIBRARY = os.environ.get("TALWEG_LIBRARY") or str(resources.files("talweg") / "libtalweg.so")
+
 pointer, text, size, number, enum = ct.c_void_p, ct.c_char_p, ct.c_size_t, ct.c_double, ct.c_int
 count = ct.c_uint64
 
@@ -90,6 +92,7 @@ WARNINGS: dict[int, type[Warning]] = {
 FALLIBLE: dict[str, list[Any]] = {
     "talweg_device_count": [pointer],
     "talweg_device_describe": [pointer, size, size],
+    "talweg_device_advice": [pointer, size],
     "talweg_device_open": [pointer, text],
     "talweg_device_from_queue": [pointer, pointer],
     "talweg_device_tune": [pointer, text],
@@ -183,8 +186,7 @@ def check_opencl(code: Any, function: Any, _: object) -> Any:
 
 
 def load() -> ct.CDLL:
-    path = os.environ.get("TALWEG_LIBRARY") or resources.files("talweg") / "libtalweg.so"
-    library = ct.CDLL(str(path))
+    library = ct.CDLL(LIBRARY)
     for name, arguments in FALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.errcheck = arguments, check_status

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from . import _c
 from ._c import lib
+from ._errors import warn
 from ._handle import Handle, claim_driver
 
 if TYPE_CHECKING:
@@ -18,9 +19,15 @@ DeviceLike: TypeAlias = "Device | Selector"
 
 
 def devices() -> list[str]:
-    """A description of each device, in the order of their indices."""
+    """A description of each device, in the order of their indices.
+
+    It warns of a GPU that is present but that no OpenCL platform shows, and says what to do.
+    """
     claim_driver()
     description = ctypes.create_string_buffer(1024)
+    lib.talweg_device_advice(description, len(description))
+    if description.value:
+        warn(description.value.decode(), UserWarning)
 
     def describe(index: int) -> str:
         lib.talweg_device_describe(description, len(description), index)
@@ -32,7 +39,8 @@ def devices() -> list[str]:
 class Device:
     """An open device: "gpu", "cpu", an index, part of a name, or an in-order PyOpenCL queue.
 
-    None takes TALWEG_DEVICE if it is set, else the best GPU, else a CPU.
+    None takes TALWEG_DEVICE if it is set, else the best GPU, else a CPU. "host" is the same, but
+    prefers a device that shares the host's memory, and is the default for arrays there.
     """
 
     def __init__(self, selector: Selector = None) -> None:
@@ -75,3 +83,8 @@ _open_shared = functools.lru_cache(maxsize=8)(Device)
 
 def as_device(device: DeviceLike) -> Device:
     return device if isinstance(device, Device) else _open_shared(device)
+
+
+def for_host(device: DeviceLike) -> Device:
+    """The device for arrays in host memory, which a card would move over its bus at each step."""
+    return as_device("host" if device is None else device)

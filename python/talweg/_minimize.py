@@ -60,7 +60,7 @@ def _device(start: Array, device: DeviceLike, spec: str) -> Device:
     if named or "fp64" not in spec.lower():
         return device_for(start, device)
     try:
-        return device_for(start, "fp64")
+        return device_for(start, "host fp64")
     except NoDeviceError as error:
         raise NoDeviceError(f"{error}. A float32 x0 needs no fp64") from None
 

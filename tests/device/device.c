@@ -142,6 +142,28 @@ START_TEST(a_sound_gpu_comes_first_unless_fp64_is_asked_for)
 }
 END_TEST
 
+START_TEST(host_arrays_pass_over_a_card_unless_it_is_named)
+{
+    see_gpu_that("has fp64");
+    assert_opens("host", "");
+    assert_opens("Host fp64", "");
+    talweg_device *device;
+    REFUSED(talweg_device_open(&device, "fp64"), TALWEG_DEVICE_ERROR, "clCreateContext");
+    setenv("TALWEG_DEVICE", "gpu", 1);
+    REFUSED(talweg_device_open(&device, "host"), TALWEG_DEVICE_ERROR, "clCreateContext");
+    setenv("TALWEG_DEVICE", "host", 1);
+    assert_opens(NULL, "");
+}
+END_TEST
+
+START_TEST(host_arrays_take_a_card_if_there_is_nothing_else)
+{
+    setenv("OCL_ICD_VENDORS", MOCK_VENDORS "/mock.icd", 1);
+    talweg_device *device;
+    REFUSED(talweg_device_open(&device, "host"), TALWEG_DEVICE_ERROR, "clCreateContext");
+}
+END_TEST
+
 static const struct {
     const char *behaviour, *words;
 } broken_gpus[] = {
@@ -219,6 +241,8 @@ void add_tests(Suite *suite)
     tcase_add_test(choice, threads_that_start_together_all_see_the_devices);
     tcase_add_test(choice, two_devices_train_side_by_side);
     tcase_add_test(choice, a_sound_gpu_comes_first_unless_fp64_is_asked_for);
+    tcase_add_test(choice, host_arrays_pass_over_a_card_unless_it_is_named);
+    tcase_add_test(choice, host_arrays_take_a_card_if_there_is_nothing_else);
     tcase_add_loop_test(choice, a_broken_gpu_is_passed_over_and_named_if_nothing_else_fits, 0,
                         COUNT(broken_gpus));
     tcase_add_loop_test(choice, a_broken_gpu_on_its_own_is_named, 0, COUNT(broken_gpus));

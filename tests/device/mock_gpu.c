@@ -1,5 +1,5 @@
-/* An OpenCL platform with one GPU, which has no fp64 and gives no context. MOCK_GPU says what else
- * is wrong with it. */
+/* An OpenCL platform with one card of NVIDIA's, which has no fp64 and gives no context. MOCK_GPU
+ * says how else it differs. */
 #include <CL/cl_icd.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -60,6 +60,10 @@ static cl_int get_device_info(cl_device_id id, cl_device_info key, size_t room, 
         return VALUE(cl_platform_id, (cl_platform_id)&platform);
     case CL_DEVICE_TYPE:
         return VALUE(cl_device_type, CL_DEVICE_TYPE_GPU);
+    case CL_DEVICE_VENDOR_ID:
+        return VALUE(cl_uint, 0x10DE);
+    case CL_DEVICE_DOUBLE_FP_CONFIG:
+        return VALUE(cl_device_fp_config, it("has fp64") ? CL_FP_FMA : 0);
     case CL_DEVICE_NAME:
         return TEXT("Mock");
     case CL_DEVICE_OPENCL_C_VERSION:

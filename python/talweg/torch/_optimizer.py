@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch.optim.optimizer import ParamsT
 
-from .._device import DeviceLike, as_device
+from .._device import DeviceLike, for_host
 from .._engine import Stats
 from .._rules import Rule, Value, rules
 from . import _tensors as tensors
@@ -81,7 +81,7 @@ class Optimizer(torch.optim.Optimizer):
         del given["params"]
         usual = {key: self.__signature__.parameters[key].default for key in self._always_in_groups}
         defaults = {**usual, **given, **self.presets}
-        self._state = State(Runner(self._translator(defaults), as_device(device), in_place))
+        self._state = State(Runner(self._translator(defaults), for_host(device), in_place))
         self._runner.sharded = is_inside_zero()
         super().__init__(params, defaults)
 
