@@ -26,6 +26,7 @@ include(GNUInstallDirs)
 include(cmake/Embed.cmake)
 add_subdirectory(host)
 include(cmake/Install.cmake)
+add_subdirectory(python)
 
 option(TALWEG_PROGRAMS "Build the examples, the benchmark and the tests" ON)
 if(TALWEG_PROGRAMS)

@@ -34,15 +34,6 @@ typedef struct {
     size_t slice_count;
 } stream;
 
-double bytes_per_element(const bench_traffic *traffic)
-{
-    double bytes = 0;
-    for (size_t pass = 0; pass < MAX_PASSES; pass++)
-        for (size_t i = 0; i < traffic->array_count; i++)
-            bytes += traffic->element_bytes[i] * __builtin_popcount(traffic->passes[pass][i]);
-    return bytes;
-}
-
 static bool enqueue_pass(const stream *s, size_t pass, const stream_slice *slice)
 {
     cl_kernel kernel = s->passes[pass];

@@ -22,7 +22,14 @@ typedef struct {
     access_kind passes[MAX_PASSES][MAX_ARRAYS]; /* 0 where a pass leaves an array alone */
 } bench_traffic;
 
-double bytes_per_element(const bench_traffic *traffic);
+static inline double bytes_per_element(const bench_traffic *traffic)
+{
+    double bytes = 0;
+    for (size_t pass = 0; pass < MAX_PASSES; pass++)
+        for (size_t i = 0; i < traffic->array_count; i++)
+            bytes += traffic->element_bytes[i] * __builtin_popcount(traffic->passes[pass][i]);
+    return bytes;
+}
 
 bool open_stream(bench_race *race, const bench_traffic *traffic, size_t elements);
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # install.sh PYTHON SOURCE wheel|git installs the package in a clean environment outside the
-# checkout, and runs the README's Python example there. A git URL gives the last commit.
+# checkout, and runs the README's Python example and `python -m talweg` there. A git URL gives the
+# last commit.
 set -euo pipefail
 python=$1 source=$2
 work=$(mktemp -d)
@@ -20,3 +21,4 @@ fi
 
 awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' "$source/README.md" >example.py
 venv/bin/python example.py | diff -u - <(printf '%s a = 3.000, b = -2.000\n' 'Adam:  ' 'L-BFGS:')
+venv/bin/python -m talweg | grep -x 'Checks that failed: 0'
