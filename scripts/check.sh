@@ -74,7 +74,21 @@ check_rusticl() {
         run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes|shard\.3)\.gpu$'
 }
 
-parts=(sanitizers oclgrind faults vendors traffic limits rusticl)
+# tests/discrete/card.h says what the layer does. A mistake that it catches may hang.
+check_discrete() {
+    configure build
+    build build
+    local -x OPENCL_LAYERS=$PWD/build/tests/libdiscrete_card.so
+    local whole='^(api|checkpoint-resume|(host|interop|step-(health|interleaving|statistics))\.gpu'
+    whole+='|shard\.2|solve-api|train-resume)$'
+    CK_INCLUDE_TAGS=small run_tests build --timeout 600 --label-exclude '^(check|outside)$' \
+        --exclude-regex "\.cpu$|^shard|$whole"
+    run_tests build --timeout 600 --tests-regex "$whole"
+    # PyOpenCL's wheel has a loader of its own, whose calls would pass the layer by.
+    LD_PRELOAD=libOpenCL.so.1 run_tests build --timeout 600 --tests-regex '^python$'
+}
+
+parts=(sanitizers oclgrind faults vendors traffic limits rusticl discrete)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2

@@ -1,7 +1,8 @@
 #include "layer.h"
 
-#include <CL/cl_layer.h>
 #include <stdlib.h>
+
+#include "entry.h"
 
 static const cl_icd_dispatch *driver;
 static layer_counts counts;
@@ -224,25 +225,10 @@ static cl_int on_clGetDeviceInfo(cl_device_id device, cl_device_info key, ANSWER
     return code;
 }
 
-cl_int clGetLayerInfo(cl_layer_info param_name, size_t param_value_size, void *param_value,
-                      size_t *param_value_size_ret)
-{
-    if (param_name != CL_LAYER_API_VERSION ||
-        (param_value && param_value_size < sizeof(cl_layer_api_version)))
-        return CL_INVALID_VALUE;
-    if (param_value)
-        *(cl_layer_api_version *)param_value = CL_LAYER_API_VERSION_100;
-    if (param_value_size_ret)
-        *param_value_size_ret = sizeof(cl_layer_api_version);
-    return CL_SUCCESS;
-}
-
 #define HOOK(name, ...) .name = on_##name,
 #define HOOK_BOTH(retain, release, type) .retain = on_##retain, .release = on_##release,
 
-/* The loader passes the calls that have no entry here straight to the driver. */
-cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch *target_dispatch,
-                   cl_uint *num_entries_ret, const cl_icd_dispatch **layer_dispatch_ret)
+const cl_icd_dispatch *layer_hooks(const cl_icd_dispatch *target)
 {
     /* clang-format off */
     static const cl_icd_dispatch hooks = {
@@ -252,9 +238,6 @@ cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch *target_dispatch,
         EACH_PLAIN_CALL(HOOK) EACH_ENQUEUE(HOOK) EACH_CREATE(HOOK) EACH_HANDLE(HOOK_BOTH)
     };
     /* clang-format on */
-    const cl_uint known = sizeof hooks / sizeof(void *);
-    driver = target_dispatch;
-    *layer_dispatch_ret = &hooks;
-    *num_entries_ret = known < num_entries ? known : num_entries;
-    return CL_SUCCESS;
+    driver = target;
+    return &hooks;
 }
