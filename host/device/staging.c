@@ -35,7 +35,7 @@ void tw_pinned_release(const talweg_device *device, tw_pinned *memory)
     if (!memory->buffer)
         return;
     clEnqueueUnmapMemObject(device->pinning_queue, memory->buffer, memory->data, 0, NULL, NULL);
-    clFinish(device->pinning_queue);
+    clFlush(device->pinning_queue);
     clReleaseMemObject(memory->buffer);
     *memory = (tw_pinned){0};
 }
@@ -125,8 +125,10 @@ void tw_uploads_free(talweg_device *device)
         tw_pinned_release(device, &block->memory);
         free(block);
     }
-    if (device->pinning_queue)
-        clReleaseCommandQueue(device->pinning_queue);
+    if (!device->pinning_queue)
+        return;
+    clFinish(device->pinning_queue);
+    clReleaseCommandQueue(device->pinning_queue);
 }
 
 talweg_status tw_map(const talweg_device *device, tw_mapping *mapping, cl_map_flags flags,
