@@ -12,7 +12,7 @@ enum {
 
 /* The points lie on y = 1 - 2 x + 0.5 x^2 + 3 x^3. A view arrives as a buffer and an offset. */
 static const char *source =
-    "float x_of(int i) { return i / 128.0f - 1; }\n"
+    "float x_of(int i) { return 2.0f * i / POINTS - 1; }\n"
     "float y_of(float x) { return 1 + x * (-2 + x * (0.5f + x * 3)); }\n"
     "kernel void forward(global const float *param, ulong offset, global float *error) {\n"
     "    global const float *w = param + offset;\n"
@@ -23,9 +23,9 @@ static const char *source =
     "kernel void backward(global float *grad, ulong offset, global const float *error) {\n"
     "    const int term = get_global_id(0);\n"
     "    float sum = 0;\n"
-    "    for (int i = 0; i < 256; i++)\n"
+    "    for (int i = 0; i < POINTS; i++)\n"
     "        sum += error[i] * pown(x_of(i), term);\n"
-    "    grad[offset + term] = sum / 256;\n"
+    "    grad[offset + term] = sum / POINTS;\n"
     "}\n";
 
 static void check(talweg_status status)
@@ -42,6 +42,18 @@ static void check_cl(cl_int code)
         fprintf(stderr, "OpenCL error %d\n", code);
         exit(EXIT_FAILURE);
     }
+}
+
+static void build(cl_program program, talweg_device *device)
+{
+    char options[32], log[4096] = "";
+    snprintf(options, sizeof options, "-D POINTS=%d", POINTS);
+    const cl_int code = clBuildProgram(program, 0, NULL, options, NULL, NULL);
+    if (code == CL_BUILD_PROGRAM_FAILURE)
+        clGetProgramBuildInfo(program, talweg_device_id(device), CL_PROGRAM_BUILD_LOG, sizeof log,
+                              log, NULL);
+    fputs(log, stderr);
+    check_cl(code);
 }
 
 /* A view stays valid from step to step, so a kernel's arguments are set once. */
@@ -62,7 +74,9 @@ int main(void)
     talweg_optimizer *opt;
     talweg_tensor *cubic;
     check(talweg_device_open(&device, NULL));
-    check(talweg_optimizer_create(&opt, device, "adam lr=0.1 schedule=cosine total_steps=1000"));
+    char spec[64];
+    snprintf(spec, sizeof spec, "adam lr=0.1 schedule=cosine total_steps=%d", STEPS);
+    check(talweg_optimizer_create(&opt, device, spec));
     check(talweg_add_tensor(&cubic, opt, "cubic", 1, (size_t[]){TERMS}, NULL));
     check(talweg_allocate(opt));
 
@@ -72,7 +86,7 @@ int main(void)
     check_cl(code);
     cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &code);
     check_cl(code);
-    check_cl(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+    build(program, device);
 
     talweg_view param, grad;
     check(talweg_get_view(&param, cubic, "param"));

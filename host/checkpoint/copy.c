@@ -77,19 +77,21 @@ talweg_status tw_find_saved_param(tw_saved_role *out, const talweg_checkpoint *f
                                                  : refuse_array(out->codes);
 }
 
-/* The key of the side data says which format it is. */
-static bool find_block_format(tw_saved_role *source, const talweg_checkpoint *file,
+/* The key of the side data says which format it is, or without any, the dtype. */
+static bool find_state_format(tw_saved_role *source, const talweg_checkpoint *file,
                               const talweg_tensor *tensor, unsigned role)
 {
     const size_t count = tw_whole_size(tensor, role);
-    for (unsigned format = 0; format < FORMAT_COUNT; format++) {
+    for (unsigned format = 0; format < FORMAT_LOW_HALF; format++) {
         const tw_key key = tw_side_key(format, tw_name_of_role(tensor, role), tensor->name);
         source->format = format;
-        source->side = tw_find_array(&file->contents, key.text);
-        if (source->side && tw_formats[format].side_bytes)
-            return holds(source->codes, tw_formats[format].dtype, tw_code_count(format, count)) &&
-                   holds(source->side, TW_SIDE_DTYPE,
-                         tw_side_bytes(format, count) / sizeof(uint16_t));
+        source->side =
+            tw_formats[format].side_bytes ? tw_find_array(&file->contents, key.text) : NULL;
+        if (holds(source->codes, tw_formats[format].dtype, tw_code_count(format, count)) &&
+            (!tw_formats[format].side_bytes ||
+             (source->side &&
+              holds(source->side, TW_SIDE_DTYPE, tw_side_bytes(format, count) / sizeof(uint16_t)))))
+            return true;
     }
     return false;
 }
@@ -107,8 +109,7 @@ talweg_status tw_find_saved_state(tw_saved_role *out, const talweg_checkpoint *f
         out->format = FORMAT_FLAG;
         valid = holds(out->codes, tw_formats[FORMAT_FLAG].dtype, tw_whole_size(tensor, role));
     } else {
-        valid = find_float_format(out, tw_whole_size(tensor, role)) ||
-                find_block_format(out, file, tensor, role);
+        valid = find_state_format(out, file, tensor, role);
     }
     return valid ? TALWEG_OK : refuse_array(out->codes);
 }

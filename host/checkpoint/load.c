@@ -180,7 +180,7 @@ static talweg_status rehearse(loader *job)
 }
 
 /* A role that the load takes away keeps its buffer, and must be found zeroed if it returns. The
- * checksum is of weights that are going. */
+ * checksums go too, or the loaded weights would look like the caller's edits. */
 static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_group *before)
 {
     const tw_layout old = tw_assign_roles(before, tensor->rank, tensor->layout);

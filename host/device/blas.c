@@ -1,11 +1,14 @@
-#include "device/blas.h"
+/* Settings for CLBlast, which a caller's own products may run on. */
+#include <clblast_c.h>
+
+#include "device/device.h"
 
 enum {
     MAX_SETTINGS = 16,
     AVX512_BYTES = 64
 };
 
-talweg_status tw_blas_status(CLBlastStatusCode code, const char *call)
+static talweg_status blas_status(CLBlastStatusCode code, const char *call)
 {
     /* CLBlast passes OpenCL's codes on, and numbers its own from -1007 down. */
     if (code > CLBlastInsufficientMemoryY)
@@ -36,7 +39,8 @@ static talweg_status override(cl_device_id id, CLBlastPrecision precision, const
         names[count] = row->settings[count].name;
         values[count] = row->settings[count].value;
     }
-    return TW_BLAS(CLBlastOverrideParameters, id, row->kernel, precision, count, names, values);
+    return blas_status(CLBlastOverrideParameters(id, row->kernel, precision, count, names, values),
+                       "CLBlastOverrideParameters");
 }
 
 /* A work-item keeps a block of the product in half of the processor's vector registers: two

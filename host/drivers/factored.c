@@ -23,7 +23,7 @@ const tw_driver tw_factored_driver = {
     .passes = {{"tw_sum_factors", FACTOR_ROLES},
                {"tw_finish_factors", FACTOR_ROLES},
                TW_NORM_PASSES},
-    .refuses = {"sparse", "row_mask"},
+    .refuses = {"row_mask"},
     .reason = "it needs whole tensors",
     .whole_tensors = true,
     .preconditions = true,

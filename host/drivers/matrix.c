@@ -202,7 +202,7 @@ static void size_buffers(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank)
 const tw_driver tw_matrix_driver = {
     .source = "drivers/matrix.cl",
     .passes = {TW_NORM_PASSES, {"tw_normalise"}},
-    .refuses = {"sparse", "row_mask"},
+    .refuses = {"row_mask"},
     .reason = "it needs whole tensors",
     .least_rank = 2,
     .whole_tensors = true,

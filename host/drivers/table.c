@@ -14,8 +14,6 @@ static const tw_driver schedule_free = {
 static const tw_driver tensor_norms = {
     .source = "drivers/norms.cl",
     .passes = {TW_NORM_PASSES},
-    .refuses = {"sparse"},
-    .reason = "it needs whole tensors",
     .whole_tensors = true,
 };
 

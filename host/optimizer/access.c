@@ -303,7 +303,7 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
     if (tensor->layout.relative & ROLE_BIT(index) ||
         (index == ROLE_AVERAGE && tw_has_role(tensor, ROLE_CHECKSUM)))
         return TW_FAIL(TALWEG_INVALID,
-                       "tensor \"%s\": \"%s\" moves along with \"param\" and has no view; use "
+                       "tensor \"%s\": \"%s\" is worked out from \"param\" and has no view; use "
                        "talweg_read, or talweg_swap_in_average and the view of \"param\"",
                        tensor->name, role);
     if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)

@@ -34,6 +34,7 @@ typedef struct {
      */
     talweg_status (*begin)(talweg_optimizer *opt, tw_call call, uint64_t subject,
                            talweg_status checked);
+    /* A vote, before the first change that cannot be undone. */
     talweg_status (*commit)(talweg_optimizer *opt);
     talweg_status (*end)(talweg_optimizer *opt, talweg_status status);
     /* Whether the last failure is one that all have heard of. */

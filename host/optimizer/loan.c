@@ -259,7 +259,7 @@ static talweg_status hand_over(lent_array *part)
     return TALWEG_OK;
 }
 
-/* Putting stashed parameters back skips the step's checks, so it needs true tables at once. */
+/* Restoring stashed parameters does not upload the tables, so that is done now. */
 static talweg_status sync_if_swapped(talweg_optimizer *opt)
 {
     return opt->swap == IN_PLACE ? TALWEG_OK : tw_step_sync(&opt->step);

@@ -57,8 +57,8 @@ talweg_status tw_combine_gradients(talweg_optimizer *opt)
 {
     tw_shard *shard = tw_shard_of(opt);
     const bool is_step = shard->comm.call == CALL_STEP;
-    /* A step commits this early only to end an ascent. Its update sends the other tensors anyway.
-     */
+    /* Undoing an ascent restored only this rank's shares. Those of resting tensors are sent now,
+     * since the update skips them. */
     if (shard->committed)
         TW_TRY(exchange(opt, is_swapped_and_rests, PARAMS));
     TW_TRY(unite_masks(opt));

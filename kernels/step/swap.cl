@@ -36,7 +36,7 @@ INLINE vec tw_rounded_to_param(vec x)
                                                 : tw_from_f16(tw_to_f16(x));
 }
 
-/* No step comes between a displacement and its end, so the spare progress is free for a flag. */
+/* No step runs while the parameters are stashed, so `after` can hold the flag. */
 INLINE void tw_clear_rewritten(const tw_tile *tile, global tw_progress *after)
 {
     if (tw_leads_tensor(tile))

@@ -23,7 +23,8 @@ INLINE vec tw_resolve_copy(const tw_plan *plan, uint role, vec stored, tw_values
     return stored == stored ? stored : old.iterate;
 }
 
-/* The iterate's offset, rounded as a checkpoint would round it. */
+/* iterate - param, from the velocity. Adding and subtracting param rounds it as a save and a load
+ * would. */
 INLINE vec tw_lead_of(tw_values at, float lead_rate)
 {
     return (at.param + lead_rate * at.state.FIRST_SLOT) - at.param;
