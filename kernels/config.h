@@ -14,7 +14,10 @@
 #define SHARED_ROLES 0xc03 /* all have them */
 #define BOUND_ROLES 0x0    /* in the caller's buffers */
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
-#define PAIRED 0           /* see LANES in common/vector.cl */
+#define SPARSE 0
+#define DRAFTED_ROLES 0x0 /* their blocks are longer than a vector */
+#define DRAFT_COUNT 0
+#define PAIRED 0 /* see LANES in common/vector.cl */
 
 /* The rule's row, as the fields of Options, State and Scalars. */
 /* clang-format off */

@@ -33,4 +33,12 @@ static inline uint64_t tw_round_up(uint64_t count, uint64_t unit)
     return tw_divide_up(count, unit) * unit;
 }
 
+static inline unsigned tw_count_bits(uint32_t bits)
+{
+    unsigned count = 0;
+    for (; bits; bits &= bits - 1)
+        count++;
+    return count;
+}
+
 #endif

@@ -1,11 +1,19 @@
 #include "device/buffer.h"
 
+#include <stdatomic.h>
+
 #include "device/kernel.h"
 
 enum {
     CLEAR_UNIT = sizeof(cl_uint4),
     CLEAR_GROUP_SIZE = 256
 };
+
+uint64_t tw_next_serial(void)
+{
+    static atomic_uint_least64_t last;
+    return ++last;
+}
 
 talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const char *what)
 {
@@ -61,7 +69,7 @@ void tw_release_memory(cl_mem buffer)
 
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
 {
-    tw_buffer buffer = {.bytes = tw_buffer_size(bytes)};
+    tw_buffer buffer = {.bytes = tw_buffer_size(bytes), .serial = tw_next_serial()};
     if (bytes <= device->info.max_allocation)
         TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
     TW_TRY(tw_create_memory(&buffer.handle, device, 0, buffer.bytes, NULL));

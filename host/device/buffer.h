@@ -7,7 +7,11 @@
 typedef struct {
     cl_mem handle;
     size_t bytes;
+    uint64_t serial;
 } tw_buffer;
+
+/* A released buffer's handle may come back as another's. A serial never does, and is never 0. */
+uint64_t tw_next_serial(void);
 
 /* Plain OpenCL buffers, which do not count as ours. Releasing takes NULL too. */
 talweg_status tw_create_memory(cl_mem *out, const talweg_device *device, cl_mem_flags flags,

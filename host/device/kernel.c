@@ -107,8 +107,11 @@ talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, tw_source 
     TW_TRY(tw_cl_status(code, "clCreateKernel"));
 
     size_t limit;
-    const talweg_status status = TW_CL(clGetKernelWorkGroupInfo, kernel.handle, device->info.id,
-                                       CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
+    talweg_status status = TW_CL(clGetKernelWorkGroupInfo, kernel.handle, device->info.id,
+                                 CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
+    kernel.serials = calloc(TW_MAX_ARGUMENTS, sizeof *kernel.serials);
+    if (!kernel.serials)
+        status = TW_OUT_OF_MEMORY();
     if (status != TALWEG_OK) {
         tw_kernel_release(&kernel);
         return status;
@@ -123,6 +126,7 @@ void tw_kernel_release(tw_kernel *kernel)
 {
     if (kernel->handle)
         clReleaseKernel(kernel->handle);
+    free(kernel->serials);
     *kernel = (tw_kernel){0};
 }
 
@@ -131,8 +135,13 @@ talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, s
 {
     if (groups == 0)
         return TALWEG_OK;
-    for (cl_uint i = 0; i < argument_count; i++)
+    for (cl_uint i = 0; i < argument_count; i++) {
+        if (arguments[i].serial && arguments[i].serial == kernel->serials[i])
+            continue;
+        kernel->serials[i] = 0;
         TW_TRY(TW_CL(clSetKernelArg, kernel->handle, i, arguments[i].size, arguments[i].value));
+        kernel->serials[i] = arguments[i].serial;
+    }
     const size_t items = groups * kernel->group_size;
     return TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
                  &kernel->group_size, 0, NULL, NULL);

@@ -9,14 +9,26 @@
 typedef struct {
     cl_kernel handle;
     size_t group_size;
+    uint64_t *serials; /* of the arguments that it has */
 } tw_kernel;
 
 typedef struct {
     size_t size;
     const void *value;
+    uint64_t serial; /* 0, or a number that only this value has, which then is set only once */
 } tw_argument;
 
+enum {
+    TW_MAX_ARGUMENTS = 128
+};
+
 #define TW_ARGUMENT(lvalue) ((tw_argument){sizeof(__typeof__(lvalue)), &(lvalue)})
+
+/* For a buffer with a serial, or for NULL. */
+static inline tw_argument tw_buffer_argument(const cl_mem *handle, uint64_t serial)
+{
+    return (tw_argument){sizeof(cl_mem), handle, *handle ? serial : UINT64_MAX};
+}
 
 /* Denormals may count as 0 in a kernel. The
  * group size is halved until the kernel can run with it, so kernels ask get_local_size. */

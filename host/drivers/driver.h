@@ -3,6 +3,7 @@
 #ifndef TW_DRIVERS_DRIVER_H
 #define TW_DRIVERS_DRIVER_H
 
+#include "common/rounds.h"
 #include "device/product.h"
 #include "step/settings.h"
 #include "store/bank.h"
@@ -12,11 +13,14 @@ enum {
     TW_WORK_BUFFERS = 5
 };
 
-/* A kernel that takes BANK_ARGUMENTS, or with `per_tensor`, one work-group for each tensor. */
+/* The work-groups that a tensor needs in one round of a pass, or 0 once it needs no more. */
+typedef size_t tw_round_size(const talweg_tensor *tensor, tw_profile profile, unsigned round);
+
+/* A kernel that takes BANK_ARGUMENTS, with a work-group for each tile unless it goes in rounds. */
 typedef struct {
     const char *kernel;
     uint32_t needs; /* roles without which a bank skips it */
-    bool per_tensor;
+    tw_round_size *rounds;
 } tw_driver_pass;
 
 /* What a driver works in, besides its bank's scratch. */
@@ -44,7 +48,7 @@ typedef struct {
 
     /* The order of a bank's tensors, for qsort. */
     int (*compare)(const void *, const void *);
-    size_t (*scratch_floats)(const talweg_tensor *tensor);
+    size_t (*scratch_floats)(const talweg_tensor *tensor, tw_profile profile);
     void (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank);
     /* Enqueues matrix products between the passes and the update. `groups` are all groups'. */
     talweg_status (*multiply)(const tw_workspace *work, const tw_bank *bank,
@@ -55,11 +59,19 @@ extern const tw_driver tw_factored_driver, tw_matrix_driver;
 
 const tw_driver *tw_driver_of(const talweg_rule *rule);
 
+/* For a round that gives each work-item a job, or a lone one several. */
+static inline size_t tw_groups_for(size_t jobs, const talweg_tensor *tensor, tw_profile profile)
+{
+    return tw_min(tw_divide_up(jobs, tw_max(profile.group_size, FAN_IN)),
+                  tensor->bank->rows[tensor->index].tile_count);
+}
+
 /* The two passes that find a rule's norms. */
+tw_round_size tw_norm_rounds;
 #define TW_NORM_PASSES                                                                             \
     {"tw_sum_tensor_squares"},                                                                     \
     {                                                                                              \
-        "tw_reduce_tensor_norms", .per_tensor = true                                               \
+        "tw_reduce_tensor_norms", .rounds = tw_norm_rounds                                         \
     }
 
 #endif

@@ -7,21 +7,52 @@ static uint32_t choose_roles(uint32_t roles, size_t rank)
     return roles & (rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~FACTOR_ROLES);
 }
 
-/* As kernels/drivers/factored.cl lays them out. */
-static size_t scratch_floats(const talweg_tensor *tensor)
+typedef struct {
+    size_t matrices, rows, columns; /* no matrices, if it has no factors */
+    size_t across, bands, strips;
+} factors;
+
+static factors factors_of(const talweg_tensor *tensor, tw_profile profile)
 {
     if (!tw_has_role(tensor, ROLE_ROW_VAR) || tensor->layout.span.count == 0)
-        return 0;
-    const size_t rows = tw_matrix_rows(tensor), columns = tw_matrix_columns(tensor);
-    const size_t matrices = tensor->count / (rows * columns);
-    return tw_round_up(matrices * (tw_divide_up(rows, BAND_ROWS) * (columns + 1) + rows),
+        return (factors){0};
+    factors f = {.rows = tw_matrix_rows(tensor), .columns = tw_matrix_columns(tensor)};
+    f.matrices = tensor->count / (f.rows * f.columns);
+    f.across = tw_divide_up(f.columns, profile.width);
+    f.bands = tw_parts_after(f.rows, 1);
+    f.strips = profile.group_size > 1 ? tw_strips(f.across) : 0;
+    return f;
+}
+
+/* As kernels/drivers/factors.cl lays them out. */
+static size_t scratch_floats(const talweg_tensor *tensor, tw_profile profile)
+{
+    const factors f = factors_of(tensor, profile);
+    return tw_round_up(f.matrices * (f.bands * (f.columns + 1) + f.rows * (1 + f.strips)),
                        TW_ALIGNMENT);
+}
+
+/* The jobs in each matrix are the most that any branch of tw_finish_factors has in this round. */
+static size_t finishing_rounds(const talweg_tensor *tensor, tw_profile profile, unsigned round)
+{
+    const factors f = factors_of(tensor, profile);
+    if (profile.group_size == 1)
+        return round == 0 ? tw_groups_for(f.matrices * f.across, tensor, profile) : 0;
+    const unsigned band_folds = tw_folds(f.bands), strip_folds = tw_folds(f.strips);
+    const size_t columns = round < band_folds    ? f.columns * tw_parts_after(f.bands, round + 1)
+                           : round == band_folds ? f.across
+                                                 : 0;
+    const size_t rows = round <= strip_folds ? f.rows * tw_parts_after(f.strips, round + 1)
+                                             : tw_parts_after(f.rows, round - strip_folds);
+    return round <= strip_folds + 2 + band_folds
+               ? tw_groups_for(f.matrices * tw_max(columns, rows), tensor, profile)
+               : 0;
 }
 
 const tw_driver tw_factored_driver = {
     .source = "drivers/factored.cl",
     .passes = {{"tw_sum_factors", FACTOR_ROLES},
-               {"tw_finish_factors", FACTOR_ROLES},
+               {"tw_finish_factors", FACTOR_ROLES, finishing_rounds},
                TW_NORM_PASSES},
     .refuses = {"row_mask"},
     .reason = "it needs whole tensors",

@@ -177,8 +177,9 @@ static talweg_status orthogonalise(const tw_workspace *work, const tw_bank *bank
     return TALWEG_OK;
 }
 
-static size_t scratch_floats(const talweg_tensor *tensor)
+static size_t scratch_floats(const talweg_tensor *tensor, tw_profile profile)
 {
+    (void)profile;
     return tw_round_up(tensor->layout.span.count, TW_ALIGNMENT);
 }
 
@@ -187,7 +188,7 @@ static void size_buffers(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank)
     uint64_t total = 0, largest = BATCH_ELEMENTS, grams = 0, largest_gram = BATCH_GRAM_ELEMENTS;
     for (size_t i = 0; i < bank->tensor_count; i++) {
         const talweg_tensor *tensor = bank->tensors[i];
-        const uint64_t size = scratch_floats(tensor);
+        const uint64_t size = scratch_floats(tensor, bank->profile);
         const uint64_t side = size ? tw_min(tw_row_count(tensor), tw_row_length(tensor)) : 0;
         total += size;
         largest = tw_max(largest, size);

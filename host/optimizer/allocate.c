@@ -67,7 +67,7 @@ static uint64_t count_bytes(const tw_updater *updaters, const char *name)
         if (is_named(name, "scratch"))
             bytes += tw_workspace_bytes(updater);
         if (is_named(name, "tables"))
-            bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
+            bytes += tw_bank_table_bytes(bank);
     }
     return bytes;
 }
@@ -92,8 +92,10 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
     const talweg_status status = plan_new_updaters(&planned, opt);
     if (status == TALWEG_OK) {
         *out = count_bytes(opt->step.updaters, role) + count_bytes(planned, role);
+        const size_t tiles = count_tiles(opt->step.updaters) + count_tiles(planned);
         if (is_named(role, "tables"))
-            *out += opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
+            *out += tw_max(opt->step.partials.bytes, tiles * sizeof(cl_float4)) +
+                    opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
     tw_updater_destroy(planned);
     return status;
@@ -151,15 +153,6 @@ talweg_status tw_build_updaters(talweg_optimizer *opt, tw_updater *updaters)
     return TALWEG_OK;
 }
 
-static void number_partials(talweg_optimizer *opt)
-{
-    opt->step.partial_count = 0;
-    for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next) {
-        updater->first_partial = opt->step.partial_count;
-        opt->step.partial_count += updater->bank.tile_count;
-    }
-}
-
 void tw_drop_vacant_updaters(talweg_optimizer *opt)
 {
     for (tw_updater **link = &opt->step.updaters; *link;) {
@@ -172,7 +165,6 @@ void tw_drop_vacant_updaters(talweg_optimizer *opt)
         updater->next = NULL;
         tw_updater_destroy(updater);
     }
-    number_partials(opt);
 }
 
 talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters)
@@ -191,7 +183,6 @@ talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters)
     while (*end)
         end = &(*end)->next;
     *end = updaters;
-    number_partials(opt);
     return TALWEG_OK;
 }
 

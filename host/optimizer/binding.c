@@ -1,5 +1,6 @@
 /* Roles that live in the caller's buffers: bound ones, and the rows of a sparse gradient. */
 #include "optimizer/optimizer.h"
+#include "step/sparse.h"
 #include "store/format.h"
 
 talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer, size_t offset)
@@ -48,26 +49,12 @@ talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count)
     return TALWEG_OK;
 }
 
-/* Scratch is renewed by every step, so growing it moves nothing. */
-static talweg_status make_room_to_sort(talweg_tensor *tensor, size_t entries)
-{
-    const size_t needed = 2 * entries;
-    if (needed <= tensor->scratch_size)
-        return TALWEG_OK;
-    const size_t before = tensor->scratch_size;
-    tensor->scratch_size = tw_max(needed, 2 * before);
-    const talweg_status status = tw_bank_share_scratch(tensor->bank, sizeof(cl_uint2));
-    if (status != TALWEG_OK)
-        tensor->scratch_size = before;
-    return status;
-}
-
 static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talweg_view gradients,
                                size_t count)
 {
     const talweg_device *device = tensor->owner->device;
     tw_binding rows, grad;
-    TW_TRY(make_room_to_sort(tensor, count));
+    TW_TRY(tw_make_room_for_entries(tensor, count));
     talweg_status status = tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "indices: %s", talweg_last_error());

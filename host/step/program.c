@@ -31,6 +31,10 @@ static void define_roles(tw_text *out, const tw_structure *of)
     tw_print(out, "#define SHARED_ROLES 0x%x\n", of->shared_roles);
     tw_print(out, "#define BOUND_ROLES 0x%x\n", layout->bound);
     tw_print(out, "#define RELATIVE_ROLES 0x%x\n", layout->relative);
+    tw_print(out, "#define SPARSE %d\n", layout->sparse);
+    const uint32_t drafted = tw_drafted_roles(layout, of->profile) & layout->roles;
+    tw_print(out, "#define DRAFTED_ROLES 0x%x\n#define DRAFT_COUNT %u\n", drafted,
+             tw_count_bits(drafted));
 }
 
 /* An option whose slot the bank lacks is 0 in every group, and the compiler should know. */

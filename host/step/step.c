@@ -9,9 +9,9 @@ talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, t
         .launch.seed = step->seed,
         .launch.measured = step->measures,
         .launch.factor = (float)(1.0 / step->policy.micro_batches),
-        .groups = step->settings_table.handle,
-        .ledger = step->ledger.handle,
-        .partials = step->partials.handle,
+        .groups = &step->settings_table,
+        .ledger = &step->ledger,
+        .partials = &step->partials,
     };
     return tw_updater_launch(updater, pass, &shared, tiles);
 }
@@ -26,7 +26,7 @@ talweg_status tw_step_run(tw_step *step, tw_pass pass)
     return TALWEG_OK;
 }
 
-static talweg_status compile_verdict(tw_step *step, tw_kernel *kernel, const char *name)
+static talweg_status compile_summing(tw_step *step, tw_kernel *kernel, const char *name)
 {
     if (kernel->handle)
         return TALWEG_OK;
@@ -37,15 +37,29 @@ static talweg_status compile_verdict(tw_step *step, tw_kernel *kernel, const cha
                             step->profile.group_size);
 }
 
+static talweg_status compile_verdict(tw_step *step, tw_kernel *verdict, const char *name)
+{
+    TW_TRY(compile_summing(step, &step->find_largest, "tw_find_largest"));
+    TW_TRY(compile_summing(step, &step->add_terms, "tw_add_terms"));
+    return compile_summing(step, verdict, name);
+}
+
 /* The global norm: a pass over each bank, and then the kernel `verdict` acts on the sum. */
 static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argument last)
 {
     TW_TRY(tw_step_run(step, PASS_MEASURE));
     if (step->join_sums)
         TW_TRY(step->join_sums(step));
-    const cl_uint count = step->join_sums ? tw_min(step->partial_count, 1) : step->partial_count;
-    const tw_argument arguments[] = {TW_ARGUMENT(step->partials.handle), TW_ARGUMENT(count),
-                                     TW_ARGUMENT(step->ledger.handle), last};
+    cl_uint count = step->join_sums ? tw_min(step->partial_count, 1) : step->partial_count;
+    const tw_argument arguments[] = {
+        tw_buffer_argument(&step->partials.handle, step->partials.serial), TW_ARGUMENT(count),
+        tw_buffer_argument(&step->ledger.handle, step->ledger.serial), last};
+    if (count > GROUP_FAN_IN && step->profile.group_size > 1) {
+        const size_t groups = tw_divide_up(count, GROUP_FAN_IN), shared = TW_COUNT(arguments) - 1;
+        TW_TRY(tw_kernel_launch(step->device, &step->find_largest, groups, arguments, shared));
+        TW_TRY(tw_kernel_launch(step->device, &step->add_terms, groups, arguments, shared));
+        count = 0;
+    }
     TW_TRY(tw_kernel_launch(step->device, verdict, 1, arguments, TW_COUNT(arguments)));
     return step->join_ledgers ? step->join_ledgers(step) : TALWEG_OK;
 }
@@ -53,6 +67,7 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
 talweg_status tw_step_begin(tw_step *step)
 {
     TW_TRY(tw_step_run(step, PASS_SORT));
+    TW_TRY(tw_step_run(step, PASS_SUM_RUNS));
     if (!step->measures)
         return TALWEG_OK;
     TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
@@ -100,15 +115,25 @@ talweg_status tw_step_sync(tw_step *step)
     TW_TRY(tw_upload(step->device, step->settings_table.handle, sent.begin * size,
                      step->settings + sent.begin, sent.count * size));
     step->stale = (tw_span){0};
-    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
-        TW_TRY(tw_bank_sync(&updater->bank));
-    return TALWEG_OK;
+    step->partial_count = 0;
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next) {
+        TW_TRY(tw_updater_sync(updater));
+        updater->first_partial = step->partial_count;
+        step->partial_count += updater->bank.tile_count;
+    }
+    /* Only a sparse gradient adds tiles after an allocation, and it may well grow again. */
+    const size_t bytes = step->partial_count * sizeof(cl_float4);
+    return bytes > step->partials.bytes
+               ? tw_buffer_enlarge(&step->partials, step->device, 2 * bytes)
+               : TALWEG_OK;
 }
 
 void tw_step_release(tw_step *step)
 {
     tw_kernel_release(&step->decide);
     tw_kernel_release(&step->aim);
+    tw_kernel_release(&step->find_largest);
+    tw_kernel_release(&step->add_terms);
     tw_updater_destroy(step->updaters);
     tw_buffer_release(step->device, &step->settings_table);
     tw_buffer_release(step->device, &step->ledger);

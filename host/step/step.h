@@ -24,7 +24,7 @@ struct tw_step {
     tw_buffer ledger;
     tw_buffer partials; /* a float4 for each tile */
     size_t partial_count;
-    tw_kernel decide, aim;
+    tw_kernel decide, aim, find_largest, add_terms;
 
     /* NULL unless other processes hold a part of the gradient. The first leaves the sum of all
      * their partial sums in the first of ours, and the second gives all the same ledger. */

@@ -2,19 +2,24 @@
 
 #include <stdlib.h>
 
+#include "step/sparse.h"
+
 enum {
     /* A pass that sees few roles is one program for many rules. */
     GRADIENT_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
     COMMON_ROLES = ROLE_BIT(ROLE_STASH + 1) - 1,
     ALL_ROLES = ROLE_BIT(ROLE_COUNT) - 1,
-    TABLE_ARGUMENTS = 9,
-    MAX_ARGUMENTS = TABLE_ARGUMENTS + ROLE_COUNT + BINDINGS_PER_LAUNCH * BINDABLE_ROLES
+    TABLE_ARGUMENTS = 9
 };
+
+_Static_assert(TABLE_ARGUMENTS + ROLE_COUNT + BINDINGS_PER_LAUNCH * BINDABLE_ROLES <=
+                   TW_MAX_ARGUMENTS,
+               "a kernel remembers each argument");
 
 typedef struct {
     const char *kernel, *file; /* either is NULL where the pass has no work */
     uint32_t roles;            /* a pass that sees all of them runs the rule */
-    bool per_tensor;
+    tw_round_size *rounds;
 } pass_plan;
 
 static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
@@ -25,7 +30,12 @@ static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
     const char *swap = sparse ? NULL : "step/swap.cl";
     switch (pass) {
     case PASS_SORT:
-        return (pass_plan){"tw_sort_entries", sparse ? gradient : NULL, GRADIENT_ROLES};
+        return (pass_plan){"tw_sort_entries", sparse ? gradient : NULL, GRADIENT_ROLES,
+                           tw_sorting_rounds};
+    case PASS_SUM_RUNS:
+        return (pass_plan){"tw_sum_runs",
+                           sparse && updater->bank.profile.group_size > 1 ? gradient : NULL,
+                           GRADIENT_ROLES, tw_summing_rounds};
     case PASS_UPDATE:
         return (pass_plan){"tw_update_bank", sparse ? "step/sparse_update.cl" : driver->source,
                            ALL_ROLES};
@@ -46,8 +56,7 @@ static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
     default: {
         const tw_driver_pass *own = &driver->passes[pass - PASS_DRIVER];
         const bool applies = !(own->needs & ~updater->bank.layout.roles);
-        return (pass_plan){own->kernel, applies ? driver->source : NULL, ALL_ROLES,
-                           own->per_tensor};
+        return (pass_plan){own->kernel, applies ? driver->source : NULL, ALL_ROLES, own->rounds};
     }
     }
 }
@@ -67,8 +76,9 @@ talweg_status tw_updater_create(tw_updater **out, talweg_device *device, tw_prof
 
 void tw_updater_forget_kernels(tw_updater *updater)
 {
-    for (size_t pass = 0; pass < PASS_COUNT; pass++)
-        tw_kernel_release(&updater->kernels[pass]);
+    for (size_t batch = 0; updater->kernels && batch < tw_most_batches(&updater->bank); batch++)
+        for (size_t pass = 0; pass < PASS_COUNT; pass++)
+            tw_kernel_release(&updater->kernels[batch][pass]);
 }
 
 void tw_updater_destroy(tw_updater *updater)
@@ -81,6 +91,7 @@ void tw_updater_destroy(tw_updater *updater)
         for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
             tw_buffer_release(updater->bank.device, &updater->work.buffers[i]);
         tw_bank_release(&updater->bank);
+        free(updater->kernels);
         free(updater);
         updater = next;
     }
@@ -98,7 +109,7 @@ static workspace_sizes size_workspace(const tw_updater *updater)
     if (driver->whole_tensors)
         bytes.tile_sums = 2 * bank->tile_count * sizeof(cl_float4);
     for (size_t i = 0; driver->scratch_floats && i < bank->tensor_count; i++)
-        bytes.scratch += driver->scratch_floats(bank->tensors[i]) * sizeof(float);
+        bytes.scratch += driver->scratch_floats(bank->tensors[i], bank->profile) * sizeof(float);
     if (driver->size_buffers)
         driver->size_buffers(bytes.buffers, bank);
     return bytes;
@@ -119,13 +130,42 @@ uint64_t tw_workspace_bytes(const tw_updater *updater)
     return bytes;
 }
 
+static void count_rounds(tw_updater *updater)
+{
+    const tw_bank *bank = &updater->bank;
+    for (tw_pass pass = 0; pass < PASS_UPDATE; pass++) {
+        const pass_plan plan = plan_pass(updater, pass);
+        size_t most = plan.file && plan.rounds;
+        for (unsigned round = 0; most > 0 && round < TW_MAX_ROUNDS; round++) {
+            most = 0;
+            for (size_t i = 0; i < bank->tensor_count; i++)
+                if (bank->tensors[i]->bank) /* a vacant place has none */
+                    most = tw_max(most, plan.rounds(bank->tensors[i], bank->profile, round));
+            updater->round_groups[pass][round] = most;
+        }
+    }
+}
+
+talweg_status tw_updater_sync(tw_updater *updater)
+{
+    const bool has_new_entries = updater->bank.layout.sparse && updater->bank.unarranged;
+    const talweg_status status = tw_bank_sync(&updater->bank);
+    if (has_new_entries)
+        count_rounds(updater);
+    return status;
+}
+
 talweg_status tw_updater_allocate(tw_updater *updater)
 {
     const tw_driver *driver = updater->driver;
     tw_bank *bank = &updater->bank;
     if (driver->compare)
         qsort(bank->tensors, bank->tensor_count, sizeof(talweg_tensor *), driver->compare);
+    updater->kernels = calloc(tw_most_batches(bank), sizeof *updater->kernels);
+    if (!updater->kernels)
+        return TW_OUT_OF_MEMORY();
     TW_TRY(tw_bank_allocate(bank));
+    count_rounds(updater);
     const workspace_sizes bytes = size_workspace(updater);
     TW_TRY(tw_buffer_enlarge(&updater->work.tile_sums, bank->device, bytes.tile_sums));
     for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
@@ -133,13 +173,13 @@ talweg_status tw_updater_allocate(tw_updater *updater)
     if (bytes.scratch == 0)
         return TALWEG_OK;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        bank->tensors[i]->scratch_size = driver->scratch_floats(bank->tensors[i]);
+        bank->tensors[i]->scratch_size = driver->scratch_floats(bank->tensors[i], bank->profile);
     return tw_bank_share_scratch(bank, sizeof(float));
 }
 
 talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
 {
-    if (updater->kernels[pass].handle || updater->idle_passes >> pass & 1)
+    if (updater->kernels[0][pass].handle || updater->idle_passes >> pass & 1)
         return TALWEG_OK;
     const pass_plan plan = plan_pass(updater, pass);
     if (!plan.kernel || !plan.file) {
@@ -155,7 +195,12 @@ talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (!(plan.roles & ROLE_BIT(role)))
             structure.layout.formats[role] = FORMAT_F32;
-    return tw_compile_pass(&updater->kernels[pass], &structure, plan.file, plan.kernel);
+    /* The first batch comes last, since its kernel stands for all. */
+    for (size_t batch = tw_most_batches(bank); batch-- > 0;)
+        if (!updater->kernels[batch][pass].handle)
+            TW_TRY(tw_compile_pass(&updater->kernels[batch][pass], &structure, plan.file,
+                                   plan.kernel));
+    return TALWEG_OK;
 }
 
 talweg_status tw_updater_compile_step(tw_updater *updater)
@@ -168,74 +213,74 @@ talweg_status tw_updater_compile_step(tw_updater *updater)
                                 updater->bank.profile);
 }
 
-/* Appends the pointers of `count` tensors from `first`, and NULLs for the rest of the launch. */
-static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, size_t first, size_t count)
+static tw_argument argument_for(const tw_buffer *buffer)
 {
-    for (size_t i = 0; i < BINDINGS_PER_LAUNCH; i++)
+    return tw_buffer_argument(&buffer->handle, buffer->serial);
+}
+
+/* Appends the batch's sets of buffers, and NULLs for the rest of the launch. */
+static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, const tw_batch *batch)
+{
+    for (size_t set = 0; set < BINDINGS_PER_LAUNCH; set++)
         for (unsigned role = 0; role < BINDABLE_ROLES; role++) {
             static const tw_binding none;
-            const tw_binding *binding =
-                i < count ? &bank->tensors[first + i]->bindings[role] : &none;
-            *next++ = TW_ARGUMENT(binding->view.buffer);
+            const tw_binding *binding = set < batch->binding_count
+                                            ? &bank->tensors[batch->holders[set]]->bindings[role]
+                                            : &none;
+            *next++ = tw_buffer_argument(&binding->view.buffer, binding->serial);
         }
     return next;
 }
 
-static talweg_status launch_tensors(const tw_updater *updater, tw_pass pass,
-                                    const tw_shared_arguments *shared, tw_span tiles, size_t first,
-                                    size_t count)
+static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
+                                  const tw_shared_arguments *shared, tw_span tiles, size_t index)
 {
     const tw_bank *bank = &updater->bank;
-    const tw_tensor_row *last = &bank->rows[first + count - 1];
-    const size_t first_tile = bank->rows[first].first_tile;
-    tiles =
-        tw_overlap(tiles, (tw_span){first_tile, last->first_tile + last->tile_count - first_tile});
+    const tw_batch *batch = &bank->batches[index];
+    const tw_tensor_row *first = &bank->rows[batch->tensors.begin],
+                        *last = first + batch->tensors.count - 1;
+    tiles = tw_overlap(tiles, (tw_span){first->first_tile,
+                                        last->first_tile + last->tile_count - first->first_tile});
     tw_launch launch = shared->launch;
-    launch.first_tensor = first;
+    launch.first_tensor = batch->tensors.begin;
+    launch.tensor_count = batch->tensors.count;
     launch.first_tile = tiles.begin;
     launch.first_partial = updater->first_partial;
     launch.state_capacity = bank->capacity[SPACE_STATE];
 
     /* In the order of BANK_ARGUMENTS. */
-    tw_argument arguments[MAX_ARGUMENTS] = {
+    tw_argument arguments[TW_MAX_ARGUMENTS] = {
         TW_ARGUMENT(launch),
-        TW_ARGUMENT(bank->tiles.handle),
-        TW_ARGUMENT(bank->table.handle),
-        TW_ARGUMENT(shared->groups),
-        TW_ARGUMENT(bank->progress[bank->current].handle),
-        TW_ARGUMENT(bank->progress[!bank->current].handle),
-        TW_ARGUMENT(shared->ledger),
-        pass == PASS_MEASURE ? TW_ARGUMENT(shared->partials)
-                             : TW_ARGUMENT(updater->work.tile_sums.handle),
-        TW_ARGUMENT(bank->scratch.handle),
+        argument_for(&bank->tiles),
+        argument_for(&bank->table),
+        argument_for(shared->groups),
+        argument_for(&bank->progress[bank->current]),
+        argument_for(&bank->progress[!bank->current]),
+        argument_for(shared->ledger),
+        argument_for(pass == PASS_MEASURE ? shared->partials : &updater->work.tile_sums),
+        argument_for(&bank->scratch),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        *next++ = TW_ARGUMENT(bank->roles[role].handle);
+        *next++ = argument_for(&bank->roles[role]);
     if (bank->layout.bound)
-        next = add_bindings(next, bank, first, count);
-    return tw_kernel_launch(bank->device, &updater->kernels[pass], tiles.count, arguments,
-                            (size_t)(next - arguments));
+        next = add_bindings(next, bank, batch);
+    const size_t count = (size_t)(next - arguments);
+
+    const tw_kernel *kernel = &updater->kernels[index][pass];
+    if (!plan_pass(updater, pass).rounds)
+        return tw_kernel_launch(bank->device, kernel, tiles.count, arguments, count);
+    for (; (launch.groups_per_tensor = updater->round_groups[pass][launch.round]); launch.round++)
+        TW_TRY(tw_kernel_launch(bank->device, kernel,
+                                batch->tensors.count * launch.groups_per_tensor, arguments, count));
+    return TALWEG_OK;
 }
 
 talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
                                 const tw_shared_arguments *shared, tw_span tiles)
 {
     TW_TRY(tw_updater_compile(updater, pass));
-    const tw_bank *bank = &updater->bank;
-    const tw_kernel *kernel = &updater->kernels[pass];
-    if (!kernel->handle)
-        return TALWEG_OK;
-    if (plan_pass(updater, pass).per_tensor) {
-        const tw_argument arguments[] = {TW_ARGUMENT(bank->table.handle),
-                                         TW_ARGUMENT(updater->work.tile_sums.handle)};
-        return tw_kernel_launch(bank->device, kernel, bank->tensor_count, arguments,
-                                TW_COUNT(arguments));
-    }
-    const size_t count = bank->tensor_count;
-    const size_t per_launch = bank->layout.bound ? BINDINGS_PER_LAUNCH : count;
-    for (size_t first = 0; first < count; first += per_launch)
-        TW_TRY(
-            launch_tensors(updater, pass, shared, tiles, first, tw_min(per_launch, count - first)));
+    for (size_t i = 0; updater->kernels[0][pass].handle && i < updater->bank.batch_count; i++)
+        TW_TRY(launch_batch(updater, pass, shared, tiles, i));
     return TALWEG_OK;
 }

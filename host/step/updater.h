@@ -6,6 +6,7 @@
 
 typedef enum {
     PASS_SORT,
+    PASS_SUM_RUNS,
     PASS_DRIVER, /* the first of the driver's own */
     PASS_UPDATE = PASS_DRIVER + TW_MAX_DRIVER_PASSES,
     PASS_MEASURE,
@@ -18,12 +19,17 @@ typedef enum {
     PASS_COUNT
 } tw_pass;
 
+enum {
+    TW_MAX_ROUNDS = 16 /* enough to sort 2^31 entries */
+};
+
 typedef struct tw_updater {
     struct tw_updater *next;
     tw_bank bank;
     const talweg_rule *rule;
     const tw_driver *driver;
-    tw_kernel kernels[PASS_COUNT];
+    tw_kernel (*kernels)[PASS_COUNT]; /* for each batch, so that their arguments stay set */
+    uint32_t round_groups[PASS_UPDATE][TW_MAX_ROUNDS]; /* for each tensor */
     uint32_t idle_passes; /* a bit for each that is known to have no work here */
     tw_workspace work;
     size_t first_partial;
@@ -40,6 +46,9 @@ uint64_t tw_workspace_bytes(const tw_updater *updater);
 /* Creates the workspace and the bank's tables. */
 talweg_status tw_updater_allocate(tw_updater *updater);
 
+/* Enqueues the tables that have changed. */
+talweg_status tw_updater_sync(tw_updater *updater);
+
 /* Does nothing if the kernel is there, or if the pass has no work in this bank. */
 talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass);
 /* Compiles all that a step runs, but for the global norm. */
@@ -50,7 +59,7 @@ void tw_updater_forget_kernels(tw_updater *updater);
 /* What all the updaters of an optimizer share in a launch. */
 typedef struct {
     tw_launch launch;
-    cl_mem groups, ledger, partials;
+    const tw_buffer *groups, *ledger, *partials;
 } tw_shared_arguments;
 
 static inline tw_span tw_all_tiles(const tw_updater *updater)
@@ -58,7 +67,7 @@ static inline tw_span tw_all_tiles(const tw_updater *updater)
     return (tw_span){0, updater->bank.tile_count};
 }
 
-/* One launch, or one for every BINDINGS_PER_LAUNCH tensors that are in the caller's buffers. */
+/* One launch for each batch and round. */
 talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
                                 const tw_shared_arguments *shared, tw_span tiles);
 

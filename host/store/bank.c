@@ -9,8 +9,7 @@
 #include "store/format.h"
 
 enum {
-    COMBINED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS),
-    SPARSE_TILES_PER_UNIT = 4
+    COMBINED_ROLES = ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS)
 };
 
 void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_layout layout)
@@ -27,14 +26,15 @@ static size_t padded_size(const talweg_tensor *tensor, unsigned space)
     return tw_round_up(tw_space_size(tensor, space), TW_ALIGNMENT);
 }
 
-/* An empty tensor has a tile too, which advances its count. A sparse one has enough to keep the
- * device busy, however long its table. */
+/* A sparse tensor's tiles walk its gradient. An empty one has a tile too, which advances its count.
+ */
 static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 {
-    const size_t tiles =
-        tw_max(tw_divide_up(tensor->layout.span.count, tw_tile_size(bank->profile)), 1);
-    const size_t enough = (size_t)SPARSE_TILES_PER_UNIT * bank->device->info.compute_units;
-    return bank->layout.sparse ? tw_min(tiles, enough) : tiles;
+    const size_t elements =
+        bank->layout.sparse
+            ? tensor->entries * tw_round_up(tw_row_length(tensor), bank->profile.width)
+            : tensor->layout.span.count;
+    return tw_max(tw_divide_up(elements, tw_tile_size(bank->profile)), 1);
 }
 
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
@@ -129,7 +129,8 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
-    return tw_buffer_size(bank->tile_count * sizeof(uint32_t)) +
+    const size_t listed_tiles = bank->layout.sparse ? bank->tensor_count : bank->tile_count;
+    return tw_buffer_size(listed_tiles * sizeof(uint32_t)) +
            tw_buffer_size(bank->tensor_count * sizeof(tw_tensor_row)) +
            2 * tw_buffer_size(bank->tensor_count * sizeof(tw_progress));
 }
@@ -168,6 +169,7 @@ void tw_bank_refresh(talweg_tensor *tensor)
             row.roles |= tensor->layout.roles & ROLE_BIT(role);
         }
     set_row(tensor->bank, tensor->index, row);
+    tensor->bank->unarranged |= tensor->bank->layout.bound != 0;
 }
 
 talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
@@ -188,6 +190,7 @@ void tw_bank_vacate(tw_bank *bank, size_t index)
 {
     static talweg_tensor nobody = {.name = "", .rests = REST_FROZEN};
     bank->tensors[index] = &nobody;
+    bank->unarranged = true;
     const tw_tensor_row *row = &bank->rows[index];
     set_row(bank, index,
             (tw_tensor_row){
@@ -199,8 +202,54 @@ bool tw_bank_is_vacant(const tw_bank *bank)
     return tw_bank_roles(bank) == 0;
 }
 
+static bool share_buffers(const tw_bank *bank, size_t a, size_t b)
+{
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        if (bank->layout.bound & ROLE_BIT(role) && bank->tensors[a]->bindings[role].view.buffer !=
+                                                       bank->tensors[b]->bindings[role].view.buffer)
+            return false;
+    return true;
+}
+
+/* Adds the tensor to the last batch, or to a new one, and returns its set of buffers there. */
+static uint16_t join_batch(tw_bank *bank, uint32_t index)
+{
+    tw_batch *batch = &bank->batches[bank->batch_count - 1];
+    size_t set = 0;
+    while (set < batch->binding_count && !share_buffers(bank, batch->holders[set], index))
+        set++;
+    if (set == BINDINGS_PER_LAUNCH) {
+        batch = &bank->batches[bank->batch_count++];
+        *batch = (tw_batch){.tensors.begin = index};
+        set = 0;
+    }
+    if (set == batch->binding_count)
+        batch->holders[batch->binding_count++] = index;
+    batch->tensors.count++;
+    return set;
+}
+
+static void arrange(tw_bank *bank)
+{
+    bank->batches[0] = (tw_batch){0};
+    bank->batch_count = 1;
+    bank->tile_count = 0;
+    for (uint32_t index = 0; index < bank->tensor_count; index++) {
+        tw_tensor_row row = bank->rows[index];
+        row.binding = join_batch(bank, index);
+        row.first_tile = bank->tile_count;
+        if (bank->layout.sparse)
+            row.tile_count = tile_count(bank, bank->tensors[index]);
+        bank->tile_count += row.tile_count;
+        set_row(bank, index, row);
+    }
+    bank->unarranged = false;
+}
+
 talweg_status tw_bank_sync(tw_bank *bank)
 {
+    if (bank->unarranged)
+        arrange(bank);
     TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale.begin * sizeof *bank->rows,
                      bank->rows + bank->stale.begin, bank->stale.count * sizeof *bank->rows));
     bank->stale = (tw_span){0};
@@ -252,10 +301,12 @@ talweg_status tw_bank_allocate(tw_bank *bank)
                                 bank->tensor_count * sizeof(tw_progress)));
 
     bank->rows = calloc(bank->tensor_count, sizeof *bank->rows);
-    uint32_t *tiles = bank->rows ? malloc(tile_bytes) : NULL;
+    bank->batches = calloc(tw_most_batches(bank), sizeof *bank->batches);
+    uint32_t *tiles = bank->rows && bank->batches ? malloc(tile_bytes) : NULL;
     if (!tiles)
         return TW_OUT_OF_MEMORY();
     lay_out(bank, tiles);
+    arrange(bank);
     const talweg_status status =
         tw_write_bytes(bank->device, bank->tiles.handle, 0, tiles, tile_bytes);
     free(tiles);
@@ -294,6 +345,7 @@ void tw_bank_release(tw_bank *bank)
     tw_buffer_release(bank->device, &bank->progress[0]);
     tw_buffer_release(bank->device, &bank->progress[1]);
     free(bank->rows);
+    free(bank->batches);
     free(bank->tensors);
 }
 

@@ -4,6 +4,14 @@
 
 #include "store/tensor.h"
 
+/* The tensors of one launch, which lie in at most BINDINGS_PER_LAUNCH sets of the caller's buffers.
+ */
+typedef struct {
+    tw_span tensors;
+    size_t binding_count;
+    uint32_t holders[BINDINGS_PER_LAUNCH]; /* a tensor that lies in each set */
+} tw_batch;
+
 typedef struct tw_bank {
     talweg_device *device;
     tw_profile profile;
@@ -19,13 +27,16 @@ typedef struct tw_bank {
      * processes, the gradient in fp32 and for their spans alone. This process's own are here. */
     tw_buffer own[BINDABLE_ROLES];
     tw_buffer tiles; /* each tile's tensor */
-    tw_buffer table; /* each tensor's TensorRow */
+    tw_buffer table; /* each tensor's row */
     tw_buffer scratch;
     tw_buffer progress[2];
     unsigned current; /* the progress that the next step reads */
 
     tw_tensor_row *rows; /* the host's copy of the table */
     tw_span stale;
+    tw_batch *batches;
+    size_t batch_count;
+    bool unarranged; /* the batches, and a sparse bank's tiles, are out of date */
 } tw_bank;
 
 /* Planning touches no device memory. */
@@ -43,6 +54,12 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank);
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
 uint64_t tw_bank_table_bytes(const tw_bank *bank);
 
+/* However its tensors are bound. */
+static inline size_t tw_most_batches(const tw_bank *bank)
+{
+    return bank->layout.bound ? tw_divide_up(bank->tensor_count, BINDINGS_PER_LAUNCH) : 1;
+}
+
 /* Creates the tables, and tells the tensors where they live. */
 talweg_status tw_bank_allocate(tw_bank *bank);
 /* Creates the buffers that `roles` still lack. Those that exist stay where they are. */
@@ -57,7 +74,7 @@ void tw_bank_release(tw_bank *bank);
 
 /* Call after changing anything that an allocated tensor's row shows. */
 void tw_bank_refresh(talweg_tensor *tensor);
-/* Enqueues the rows that changed. */
+/* Arranges the tensors for their launches, and enqueues the rows that changed. */
 talweg_status tw_bank_sync(tw_bank *bank);
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role);

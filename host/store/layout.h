@@ -36,12 +36,17 @@ typedef struct {
     tw_span span;      /* the elements that this process updates, and has state for */
 } tw_layout;
 
-/* A vector must be a whole block of each format. */
-static inline tw_profile tw_profile_for(const tw_layout *layout, tw_profile profile)
+/* The roles whose blocks are longer than a vector, and so are drafted in local memory. */
+static inline uint32_t tw_drafted_roles(const tw_layout *layout, tw_profile profile)
 {
+    uint32_t roles = 0;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        profile.width = tw_max(profile.width, tw_formats[layout->formats[role]].block);
-    return profile;
+        if (tw_formats[layout->formats[role]].block > profile.width)
+            roles |= ROLE_BIT(role);
+    return roles;
 }
+
+/* How the device's profile walks this layout. */
+tw_profile tw_profile_for(const tw_layout *layout, tw_profile profile);
 
 #endif

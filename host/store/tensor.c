@@ -143,6 +143,8 @@ void tw_binding_release(tw_binding *binding)
 
 void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
 {
+    const tw_binding *old = &tensor->bindings[role];
+    binding.serial = binding.view.buffer == old->view.buffer ? old->serial : tw_next_serial();
     tw_binding_release(&tensor->bindings[role]);
     tensor->bindings[role] = binding;
     tensor->layout.bound |= ROLE_BIT(role);

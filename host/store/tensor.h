@@ -11,6 +11,7 @@
 typedef struct {
     talweg_view view; /* a NULL buffer is promised for later */
     tw_extent extent;
+    uint64_t serial; /* see tw_next_serial */
 } tw_binding;
 
 enum {

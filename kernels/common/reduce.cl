@@ -13,12 +13,14 @@ INLINE float4 tw_sum_group(float4 mine, local float4 *scratch)
     return mine;
 }
 
-/* Work-item 0 gets the sum of `count` partial sums. Compensated, since there can be a million. */
-INLINE float4 tw_sum_partials(global const float4 *partials, uint count, local float4 *scratch)
+/* Work-item 0 gets the sum of `count` partial sums, `stride` apart. Compensated, since a lone
+ * work-item can have a million. */
+INLINE float4 tw_sum_partials(global const float4 *partials, uint count, uint stride,
+                              local float4 *scratch)
 {
     float4 sum = 0, lost = 0;
     for (uint i = get_local_id(0); i < count; i += get_local_size(0)) {
-        const float4 term = partials[i] - lost, next = sum + term;
+        const float4 term = partials[i * stride] - lost, next = sum + term;
         lost = (next - sum) - term;
         sum = next;
     }

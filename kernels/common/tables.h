@@ -3,6 +3,7 @@
 #define TW_TABLES_H
 
 #ifdef __OPENCL_VERSION__
+typedef ushort uint16_t;
 typedef uint uint32_t;
 typedef ulong uint64_t;
 #else
@@ -37,7 +38,7 @@ enum {
     SPACE_COL_VAR,
     SPACE_COUNT,
     BINDABLE_ROLES = SPACE_STATE,
-    BINDINGS_PER_LAUNCH = 32 /* tensors whose pointers fit in 1,024 bytes of arguments */
+    BINDINGS_PER_LAUNCH = 32 /* sets of those three that fit in 1,024 bytes of arguments */
 };
 
 #define SPACE_OF(role)                                                                             \
@@ -45,11 +46,6 @@ enum {
      : (role) == ROLE_ROW_VAR ? SPACE_ROW_VAR                                                      \
      : (role) == ROLE_COL_VAR ? SPACE_COL_VAR                                                      \
                               : SPACE_STATE)
-
-/* The columns of a factored matrix are summed in bands of this many rows. */
-enum {
-    BAND_ROWS = 64
-};
 
 typedef struct {
     uint64_t offsets[SPACE_COUNT]; /* in elements */
@@ -63,7 +59,8 @@ typedef struct {
     uint32_t id;       /* the tensor's place in its optimizer */
     uint32_t name_key; /* for random bits */
     uint32_t roles;
-    uint32_t rests; /* frozen, or sitting out */
+    uint16_t rests;   /* frozen, or sitting out */
+    uint16_t binding; /* which of its launch's sets of buffers is its own */
 } tw_tensor_row;
 
 /* A tensor has two of these: a step reads one and writes the other. */
@@ -81,6 +78,11 @@ typedef struct {
 enum {
     STALL_STEPS = 100
 };
+
+/* A sum of squares at each of its scales, in fixed point below its largest term. */
+typedef struct {
+    uint32_t largest[4], low[4], high[4];
+} tw_total;
 
 /* One for the optimizer. */
 typedef struct {
@@ -101,18 +103,19 @@ typedef struct {
     uint32_t held_tensor;    /* it had elements held back since the last report */
     uint32_t stray_tensor;   /* it had a sparse index out of range since then */
     uint32_t held_low, held_high;
+    tw_total total; /* while several work-groups sum the norm */
 } tw_ledger;
 
-/* Passed by value to every kernel that walks a bank. */
+/* Passed by value to every kernel that walks a bank. Some runtimes refuse tail padding. */
 typedef struct {
     uint64_t attempts; /* steps enqueued before this one, skipped or not */
-    uint32_t first_tile, first_tensor;
+    uint32_t first_tile, first_tensor, tensor_count;
+    uint32_t round, groups_per_tensor; /* of a pass in rounds */
     uint32_t first_partial;
     uint32_t state_capacity;
     uint32_t seed;
     uint32_t measured; /* whether the ledger's factors and skip are this step's */
     float factor;      /* for the gradient, if they are not */
-    uint32_t unused;   /* some drivers refuse an argument with tail padding */
 } tw_launch;
 
 #endif

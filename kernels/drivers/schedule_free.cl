@@ -37,8 +37,7 @@ kernel void tw_refresh_average(BANK_ARGUMENTS)
     OPEN_TILE()
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    const tw_plan plan =
-        tw_make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);
+    const tw_plan plan = PLAN_OF(tile);
     const float2 weights = rule_mix(plan.options);
     FOR_EACH_VECTOR (i, &tile) {
         const tw_values now = tw_load_values(&tile, &plan, i);

@@ -7,15 +7,35 @@
 #ifdef __OPENCL_VERSION__
 #include "common/vector.cl"
 
-/* Where one vector lies. A format with blocks has one block to a vector. It stores with `noise`,
- * whose random bits are at the top, so that it rounds up as often as the value deserves. */
+/* Where one vector lies. A format stores with `noise`, whose random bits are at the top, so that it
+ * rounds up as often as the value deserves. */
 typedef struct {
     global uchar *buffer;
     ulong element;
     ulong capacity; /* the elements in the buffer, after whose codes the side data begins */
     uint lanes;     /* that may be touched, if it is unaligned */
-    bool unaligned, nonnegative;
+    bool unaligned, nonnegative, completes;
+    local ushort *draft;
 } tw_address;
+
+#define FORMAT_BLOCK 16
+
+/* A format with blocks rounds a vector to 16-bit drafts, and codes a block once it has them all. A
+ * GPU's registers hold only a part of a block, so the parts meet in local memory, and a second
+ * store `completes` the block. */
+INLINE bool tw_gather_block(ushort16 *block, tw_address at, svec part)
+{
+#if WIDTH == FORMAT_BLOCK
+    *block = part;
+    return true;
+#else
+    if (at.completes)
+        *block = *(local ushort16 *)at.draft;
+    else
+        *(local svec *)at.draft = part;
+    return at.completes;
+#endif
+}
 
 INLINE uvec tw_load_32(tw_address at)
 {

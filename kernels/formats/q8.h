@@ -14,19 +14,14 @@ enum {
 #ifdef __OPENCL_VERSION__
 /* A q8 level is a bf16 without its last bits, so the coding runs on 16-bit lanes. NVIDIA's older
  * compiler shifts those only by a vector. */
-#define Q8_SHIFT (svec)(Q8_DROPPED_BITS - 16)
+#define Q8_SHIFT (Q8_DROPPED_BITS - 16)
 #define BF16_SIGN (ushort)0x8000
 
-INLINE ushort tw_largest_lane(svec x)
+INLINE ushort tw_largest_lane(ushort16 x)
 {
-    ushort4 four = FOLD_TO_4(ushort, LARGER, x);
+    ushort4 four = FOLD(ushort8, ushort4, LARGER, FOLD(ushort16, ushort8, LARGER, x));
     four = LARGER(four, four.zwxy);
     return LARGER(four, four.yxwz).x;
-}
-
-INLINE global WIDE(uchar) * tw_q8_codes(tw_address at)
-{
-    return (global WIDE(uchar) *)(at.buffer + at.element);
 }
 
 INLINE global ushort *tw_q8_base(tw_address at)
@@ -35,33 +30,22 @@ INLINE global ushort *tw_q8_base(tw_address at)
 }
 
 /* A compiler for NVIDIA moves at most four lanes at once, and sees through a mere cast. */
-INLINE WIDE(uchar) tw_load_codes(tw_address at)
+INLINE void tw_store_codes(tw_address at, uchar16 codes)
 {
-#if GPU && WIDTH == 16
-    const uint4 words = *(global uint4 *)tw_q8_codes(at);
-    return convert_uchar16(words.xxxxyyyyzzzzwwww >> as_uvec(IN_ORDER % 4 * 8));
+#if GPU
+    const uint4 words = convert_uint4(codes.s048c) | convert_uint4(codes.s159d) << 8 |
+                        convert_uint4(codes.s26ae) << 16 | convert_uint4(codes.s37bf) << 24;
+    *(global uint4 *)(at.buffer + at.element) = words;
 #else
-    return *tw_q8_codes(at);
-#endif
-}
-
-INLINE void tw_store_codes(tw_address at, WIDE(uchar) codes)
-{
-#if GPU && WIDTH == 16
-    const tw_lanes_of_uint placed = {convert_uint16(codes) << as_uvec(IN_ORDER % 4 * 8)};
-#define WORD(k) (placed.lane[k] | placed.lane[k + 1] | placed.lane[k + 2] | placed.lane[k + 3])
-    *(global uint4 *)tw_q8_codes(at) = (uint4)(WORD(0), WORD(4), WORD(8), WORD(12));
-#undef WORD
-#else
-    *tw_q8_codes(at) = codes;
+    *(global uchar16 *)(at.buffer + at.element) = codes;
 #endif
 }
 
 INLINE vec tw_q8_load(tw_address at)
 {
-    const svec code = WIDE(convert_ushort)(tw_load_codes(at));
+    const svec code = WIDE(convert_ushort)(*(global WIDE(uchar) *)(at.buffer + at.element));
     const svec steps = at.nonnegative ? code : code & (ushort)(Q8_SIGN - 1);
-    const svec size = steps == (svec)0 ? (svec)0 : (steps + *tw_q8_base(at)) << Q8_SHIFT;
+    const svec size = steps == (svec)0 ? (svec)0 : (steps + *tw_q8_base(at)) << (svec)Q8_SHIFT;
     return tw_from_bf16(at.nonnegative ? size : size | (code << (svec)8 & BF16_SIGN));
 }
 
@@ -70,14 +54,17 @@ INLINE vec tw_q8_load(tw_address at)
  * make an update smaller. */
 INLINE void tw_q8_store(tw_address at, vec x, uvec noise)
 {
-    const svec rounded = tw_high_half(as_uvec(x) + (noise >> (32 - Q8_DROPPED_BITS)));
-    const svec level = (rounded & (ushort)~BF16_SIGN) >> Q8_SHIFT;
+    ushort16 rounded;
+    if (!tw_gather_block(&rounded, at,
+                         tw_high_half(as_uvec(x) + (noise >> (32 - Q8_DROPPED_BITS)))))
+        return;
+    const ushort16 level = (rounded & (ushort)~BF16_SIGN) >> (ushort16)Q8_SHIFT;
     const ushort base = max(tw_largest_lane(level) - (at.nonnegative ? 255 : Q8_SIGN - 1), 0);
-    const svec steps = LARGER(level, (svec)base) - base;
-    const svec least = level == (svec)0 ? (svec)0 : (svec)1;
+    const ushort16 steps = LARGER(level, (ushort16)base) - base;
+    const ushort16 least = level == (ushort16)0 ? (ushort16)0 : (ushort16)1;
     tw_store_codes(at,
-                   WIDE(convert_uchar)(at.nonnegative ? LARGER(steps, least)
-                                                      : steps | (rounded & BF16_SIGN) >> (svec)8));
+                   convert_uchar16(at.nonnegative ? LARGER(steps, least)
+                                                  : steps | (rounded & BF16_SIGN) >> (ushort16)8));
     *tw_q8_base(at) = base;
 }
 #else

@@ -1,49 +1,11 @@
-/* One work-group turns the tiles' sums of squares into the step's verdict. */
+/* Turns the tiles' sums of squares into the step's verdict. */
 #pragma once
 
-#include "common/reduce.cl"
 #include "step/settings.h"
+#include "step/total.cl"
 
 #define SMALLEST_LOSS_SCALE 0x1p-60F
 #define LARGEST_LOSS_SCALE 0x1p60F
-
-/* Every work-item gets the sum over the work-group, or else the maximum. */
-INLINE ulong4 tw_join_group(ulong4 mine, bool adds, local ulong4 *scratch)
-{
-#if GROUP_SIZE > 1
-    REDUCE_GROUP(ulong4, mine, scratch, get_local_size(0), adds ? a + b : max(a, b));
-    barrier(CLK_LOCAL_MEM_FENCE);
-    mine = scratch[0];
-    barrier(CLK_LOCAL_MEM_FENCE);
-#endif
-    return mine;
-}
-
-/* Without the sign these are ordered like the numbers, with NaN on top. 0 past the last. */
-INLINE ulong4 tw_bits_of(global const float4 *partials, uint count, uint index)
-{
-    return index < count ? convert_ulong4(as_uint4(partials[index]) & 0x7fffffffU) : (ulong4)0;
-}
-
-/* Adds in fixed point, 38 bits below the largest term, so that the tiles' order makes no
- * difference. A resumed run needs that: its tensors may lie in other banks than they did. */
-INLINE float4 tw_sum_in_any_order(global const float4 *partials, uint count, local ulong4 *scratch)
-{
-    ulong4 largest = 0, sum = 0;
-    for (uint first = 0; first < count; first += get_local_size(0))
-        largest = max(largest, tw_bits_of(partials, count, first + get_local_id(0)));
-    largest = tw_join_group(largest, false, scratch);
-
-    const ulong4 top = largest >> 23;
-    for (uint first = 0; first < count; first += get_local_size(0)) {
-        const ulong4 bits = tw_bits_of(partials, count, first + get_local_id(0));
-        const ulong4 mantissa = (bits & 0x7fffff) | min(bits >> 23, (ulong4)1) << 23;
-        sum += mantissa << 15 >> min(top - (bits >> 23), (ulong4)63);
-    }
-    const float4 multiple = convert_float4(tw_join_group(sum, true, scratch)) * 0x1p-38F;
-    const float4 term = as_float4(convert_uint4(largest));
-    return isfinite(term) ? multiple * as_float4(convert_uint4(top << 23)) : term;
-}
 
 /* As frexp, which Oclgrind cannot follow. `x` is finite and not negative. */
 INLINE float tw_split_exponent(float x, int *exponent)
@@ -88,7 +50,7 @@ kernel void tw_decide(global const float4 *partials, uint count, global tw_ledge
                       tw_policy policy)
 {
     local ulong4 scratch[GROUP_SIZE];
-    const float4 squares = tw_sum_in_any_order(partials, count, scratch);
+    const float4 squares = tw_total_of(partials, count, ledger, scratch);
     if (get_local_id(0) != 0)
         return;
 
@@ -115,7 +77,7 @@ kernel void tw_aim(global const float4 *partials, uint count, global tw_ledger *
                    float radius)
 {
     local ulong4 scratch[GROUP_SIZE];
-    const float4 squares = tw_sum_in_any_order(partials, count, scratch);
+    const float4 squares = tw_total_of(partials, count, ledger, scratch);
     if (get_local_id(0) != 0)
         return;
 

@@ -18,8 +18,8 @@ INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values 
     const vec w =
         tw_constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
     next.param = next.iterate = w;
-    if (tw_has(tile, ROLE_ITERATE) && plan->next.lead_rate != 0)
-        next.param = w - plan->next.lead_rate * next.state.FIRST_SLOT;
+    if (tw_has(tile, ROLE_ITERATE) && plan->lead_rate != 0)
+        next.param = w - plan->lead_rate * next.state.FIRST_SLOT;
     else if (tw_has(tile, ROLE_ITERATE))
         next.param = tw_confine(w + plan->lookahead * (w - old.iterate), plan->lower_bound,
                                 plan->upper_bound);
@@ -96,6 +96,26 @@ INLINE uint tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
     }
     tw_store_values(tile, plan, i, next);
     return held;
+}
+
+#if DRAFTED_ROLES
+#define OPEN_DRAFTS(tile)                                                                          \
+    local ushort16 drafts[DRAFT_COUNT * TILE_SIZE / FORMAT_BLOCK];                                 \
+    (tile).drafts = (local ushort *)drafts;
+#else
+#define OPEN_DRAFTS(tile)
+#endif
+
+/* Once all of its vectors have been updated. */
+INLINE void tw_complete_block(const tw_tile *tile, uint i)
+{
+#define COMPLETE_SLOT(name, role, is_copy)                                                         \
+    if (IS_DRAFTED(role) && tw_has(tile, role)) {                                                  \
+        tw_address at = tw_address_of(tile, role, i);                                              \
+        at.completes = true;                                                                       \
+        tw_store_as(FORMAT_OF(role), at, 0, 0);                                                    \
+    }
+    EACH_SLOT(COMPLETE_SLOT)
 }
 
 INLINE void tw_report_held(global tw_ledger *ledger, const tw_tile *tile, uint held)

@@ -24,13 +24,14 @@ typedef char Step;
 typedef struct {
     Options options;
     Step step;
-    tw_progress next;
+    Scalars scalars;
+    ulong steps; /* with this one */
     uint initialised;
     uint random_key;
     float factors[2], clip_value;
     float coupled_decay, decoupled_decay;
     float threshold, lower_bound, upper_bound;
-    float lookahead, last_lead_rate, average_share;
+    float lookahead, last_lead_rate, lead_rate, average_share;
     bool conditions, constrains; /* each spares the usual step several rare options at once */
 } tw_plan;
 
@@ -47,23 +48,18 @@ INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *se
 }
 
 /* Were a long rule_prepare left as a call, a GPU would keep the whole plan in memory. */
-INLINE FLATTENED void tw_prepare_rule(tw_plan *plan)
+INLINE FLATTENED void tw_prepare_rule(tw_plan *plan, global const tw_progress *progress)
 {
-    Scalars scalars;
-#define LOAD_SCALAR(name, slot) scalars.name = plan->next.scalars[slot];
+#define LOAD_SCALAR(name, slot) plan->scalars.name = progress->scalars[slot];
     EACH_SCALAR(LOAD_SCALAR)
-    plan->step = rule_prepare(plan->options, &scalars);
-#define STORE_SCALAR(name, slot)                                                                   \
-    if (isfinite(scalars.name))                                                                    \
-        plan->next.scalars[slot] = scalars.name;
-    EACH_SCALAR(STORE_SCALAR)
+    plan->step = rule_prepare(plan->options, &plan->scalars);
 }
 
 /* The weight of the new iterate in the average. */
-INLINE float tw_average_share(global const tw_settings *settings, tw_progress next)
+INLINE float tw_average_share(global const tw_settings *settings, ulong t, ulong start)
 {
-    const ulong t = next.steps, since_start = t - next.average_start;
-    const ulong mean_start = max(settings->mean_start, next.average_start + 1);
+    const ulong since_start = t - start;
+    const ulong mean_start = max(settings->mean_start, start + 1);
     switch (settings->average) {
     case AVERAGE_EMA:
         return settings->one_minus_ema;
@@ -87,19 +83,18 @@ INLINE bool tw_moves_by_velocity(const tw_tile *tile, const tw_plan *plan)
 }
 
 INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *settings,
-                            tw_progress progress, global const tw_ledger *ledger, tw_launch launch)
+                            global const tw_progress *progress, global const tw_ledger *ledger,
+                            tw_launch launch)
 {
     tw_plan plan;
-    plan.initialised = progress.initialised;
-    plan.next = progress;
-    plan.next.initialised = tile->tensor.roles;
-    const ulong t = ++plan.next.steps;
+    plan.initialised = progress->initialised;
+    const ulong t = plan.steps = progress->steps + 1;
     plan.random_key = tw_random_key(launch.seed, t, tile->tensor.name_key);
 
     const ulong taken = launch.attempts - ledger->skipped;
     const float lr = settings->lr * tw_schedule_factor(settings->schedule, taken);
     plan.options = tw_load_options(tile, settings, lr, t);
-    tw_prepare_rule(&plan);
+    tw_prepare_rule(&plan, progress);
 
     const float direction = settings->maximize ? -1 : 1;
     plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : launch.factor);
@@ -114,9 +109,10 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     plan.constrains =
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
-    plan.last_lead_rate = progress.lead_rate;
-    plan.next.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
-    plan.average_share = tw_has(tile, ROLE_AVERAGE) ? tw_average_share(settings, plan.next) : 0;
+    plan.last_lead_rate = progress->lead_rate;
+    plan.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
+    plan.average_share =
+        tw_has(tile, ROLE_AVERAGE) ? tw_average_share(settings, t, progress->average_start) : 0;
     return plan;
 }
 
@@ -142,29 +138,53 @@ INLINE void tw_adapt_rate(tw_plan *plan, const tw_tile *tile, global const tw_se
     plan->threshold = plan->options.lr * settings->l1;
 }
 
+/* Field by field, since GPUs' compilers take a copy of a whole struct through memory. */
+INLINE void tw_copy_progress(global tw_progress *to, global const tw_progress *from)
+{
+    to->steps = from->steps;
+    to->initialised = from->initialised;
+    to->average_start = from->average_start;
+    for (uint slot = 0; slot < SLOT_COUNT; slot++)
+        to->scalars[slot] = from->scalars[slot];
+    to->lead_rate = from->lead_rate;
+    to->rewritten = from->rewritten;
+}
+
+INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw_plan *plan)
+{
+    to->steps = plan->steps;
+    to->initialised = tile->tensor.roles;
+    to->lead_rate = plan->lead_rate;
+#define STORE_SCALAR(name, slot)                                                                   \
+    if (isfinite(plan->scalars.name))                                                              \
+        to->scalars[slot] = plan->scalars.name;
+    EACH_SCALAR(STORE_SCALAR)
+}
+
 /* Passes the tensor's progress on, and plans its step if it takes one. */
 INLINE bool tw_begin_step(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings,
                           global const tw_progress *before, global tw_progress *after,
                           global const tw_ledger *ledger, tw_launch launch)
 {
-    if (!tw_takes_step(tile, ledger, launch)) {
-        if (tw_leads_tensor(tile))
-            after[tile->index] = before[tile->index];
+    if (tw_leads_tensor(tile))
+        tw_copy_progress(&after[tile->index], &before[tile->index]);
+    if (!tw_takes_step(tile, ledger, launch))
         return false;
-    }
-    *plan = tw_make_plan(tile, settings, before[tile->index], ledger, launch);
+    *plan = tw_make_plan(tile, settings, &before[tile->index], ledger, launch);
     tw_adapt_rate(plan, tile, settings);
     if (tw_leads_tensor(tile))
-        after[tile->index] = plan->next;
+        tw_record_step(&after[tile->index], tile, plan);
     return true;
 }
+
+#define PLAN_OF(tile)                                                                              \
+    tw_make_plan(&(tile), &groups[(tile).tensor.group], &before[(tile).index], ledger, launch)
 
 /* Declares `tile` and `plan` in a pass ahead of the update, which leaves the progress alone. Such a
  * pass does not return early, which PoCL miscompiles before a barrier; its tile is empty instead.
  */
 #define OPEN_PLANNED_TILE()                                                                        \
     OPEN_TILE()                                                                                    \
-    tw_plan plan =                                                                                 \
-        tw_make_plan(&tile, &groups[tile.tensor.group], before[tile.index], ledger, launch);       \
+    tw_plan plan = PLAN_OF(tile);                                                                  \
     if (!tw_takes_step(&tile, ledger, launch))                                                     \
         tile.end = tile.begin;

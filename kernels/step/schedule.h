@@ -5,6 +5,7 @@
 
 #ifndef __OPENCL_VERSION__
 #include <tgmath.h>
+#define sinpi(x) sin(3.14159265F * (x))
 #endif
 
 #include "common/tables.h"
@@ -39,10 +40,10 @@ static inline float tw_share_left(uint64_t step, uint64_t span)
     return step < span ? (float)(span - step) / (float)span : 0;
 }
 
-/* (1 - cos(pi x)) / 2, without its cancellation near 0. */
+/* (1 - cos(pi x)) / 2, without its cancellation near 0. On a GPU, sin would need a stack frame. */
 static inline float tw_half_cosine(float x)
 {
-    const float sine = sin(1.57079633F * x);
+    const float sine = sinpi(x / 2);
     return sine * sine;
 }
 

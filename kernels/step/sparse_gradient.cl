@@ -2,83 +2,40 @@
 #pragma once
 
 #include "common/reduce.cl"
-#include "step/sparse.cl"
+#include "step/sparse_sort.cl"
 
-/* Two tables with a number for each digit and work-item fill at most 16 KiB. */
-#define DIGIT_BITS (GROUP_SIZE <= 8 ? 8 : 3)
-#define DIGITS (1 << DIGIT_BITS)
-
-INLINE void tw_group_barrier(void)
-{
 #if GROUP_SIZE > 1
-    barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
+/* Each round is one level of the tree over a row's runs. A job is one vector of one of the places
+ * that tw_run_sum has. */
+kernel void tw_sum_runs(BANK_ARGUMENTS)
+{
+    OPEN_TENSOR()
+    const uint count = tile.tensor.rests ? 0 : tile.tensor.entries,
+               across = tw_vectors_in_row(&tile);
+    ulong stride = 1; /* the entries in each term of this round */
+    for (uint round = 0; round < launch.round; round++)
+        stride *= FAN_IN;
+
+    FOR_EACH_JOB (job, &tile, launch, 2 * tw_divide_up(count, FAN_IN) * across) {
+        const uint begin = job / across / 2 * FAN_IN, column = job % across * WIDTH;
+        const bool is_first = job / across % 2;
+        const uint member = is_first ? min(begin + FAN_IN, count) - 1 : begin;
+        const uint row = tw_sorted_entries(&tile)[member].row,
+                   first = tw_first_repeat(&tile, member);
+        const uint k = begin + first % FAN_IN;
+        if ((k == first) != is_first || k < first || !tw_is_in_row(&tile, k, row) ||
+            !tw_has_runs(&tile, first) || (k - first) & (stride * FAN_IN - 1))
+            continue;
+        global vec *sum = tw_run_sum(&tile, k, is_first, column);
+        vec total = launch.round == 0 ? tw_sum_run(&tile, k, column, false) : *sum;
+        for (uint term = 1;
+             launch.round > 0 && term < FAN_IN && tw_is_in_row(&tile, k + term * stride, row);
+             term++)
+            total += *tw_run_sum(&tile, k + term * stride, false, column);
+        *sum = total;
+    }
+}
 #endif
-}
-
-INLINE uint tw_digit_of(tw_sorted entry, uint round)
-{
-    return entry.row >> round * DIGIT_BITS & (DIGITS - 1);
-}
-
-/* Where this work-item's first entry with each digit goes. */
-INLINE void tw_find_places(local uint (*places)[GROUP_SIZE], local uint (*counts)[GROUP_SIZE])
-{
-    for (uint digit = 0, total = 0; digit < DIGITS; digit++) {
-        uint mine = total;
-        for (uint other = 0; other < get_local_size(0); other++) {
-            mine += other < get_local_id(0) ? counts[digit][other] : 0;
-            total += counts[digit][other];
-        }
-        places[digit][get_local_id(0)] = mine;
-    }
-}
-
-/* Each work-item takes one stretch of the entries. All of them loop equally often, since PoCL
- * miscompiles barriers around a loop that only some enter. */
-#define FOR_EACH_ENTRY(k, count)                                                                   \
-    for (uint turns = (count + get_local_size(0) - 1) / get_local_size(0), turn = 0,               \
-              k = get_local_id(0) * turns;                                                         \
-         turn < turns; turn++, k++)                                                                \
-        if (k < count)
-
-/* The two lists take turns, so that the last round fills the first. */
-INLINE global tw_sorted *tw_list_before(const tw_tile *tile, uint rounds_left)
-{
-    return tw_sorted_entries(tile) + rounds_left % 2 * tile->tensor.entries;
-}
-
-/* A radix sort by each tensor's first work-group. It is stable, so repeats keep their order. */
-kernel void tw_sort_entries(BANK_ARGUMENTS)
-{
-    local uint counts[DIGITS][GROUP_SIZE], places[DIGITS][GROUP_SIZE];
-    OPEN_TILE()
-    const bool sorts = tile.number == tile.tensor.first_tile && !tile.tensor.rests;
-    const uint item = get_local_id(0), count = sorts ? tile.tensor.entries : 0;
-    const uint limit = tile.tensor.row_count;
-    const uint rounds = sorts ? (32 - clz(limit) + DIGIT_BITS - 1) / DIGIT_BITS : 0;
-
-    global const uint *indices =
-        (global uint *)tile.roles[ROLE_ROWS] + tw_place(&tile, ROLE_ROWS, 0);
-    FOR_EACH_ENTRY (k, count) {
-        tw_list_before(&tile, rounds)[k] = (tw_sorted){min(indices[k], limit), k};
-        if (indices[k] >= limit)
-            atomic_max(&ledger->stray_tensor, tile.tensor.id + 1);
-    }
-
-    for (uint round = 0; round < rounds; round++) {
-        global const tw_sorted *from = tw_list_before(&tile, rounds - round);
-        global tw_sorted *to = tw_list_before(&tile, rounds - round - 1);
-        for (uint digit = 0; digit < DIGITS; digit++)
-            counts[digit][item] = 0;
-        FOR_EACH_ENTRY (k, count)
-            counts[tw_digit_of(from[k], round)][item]++;
-        tw_group_barrier();
-        tw_find_places(places, counts);
-        FOR_EACH_ENTRY (k, count)
-            to[places[tw_digit_of(from[k], round)][item]++] = from[k];
-        tw_group_barrier();
-    }
-}
 
 kernel void tw_measure(BANK_ARGUMENTS)
 {
@@ -89,9 +46,9 @@ kernel void tw_measure(BANK_ARGUMENTS)
 
     tw_squares squares = {(vec)0, (vec)0, (vec)0};
     FOR_EACH_ROW_VECTOR (job, &tile) {
-        tw_row_vector at;
-        if (tw_sum_repeats(&at, &tile, job, false))
-            tw_add_squares(&squares, at.gradient);
+        const tw_row_vector at = tw_open_job(&tile, job);
+        if (tw_acts_for_row(&tile, &at))
+            tw_add_squares(&squares, tw_sum_repeats(&tile, &at, false));
     }
     const float4 sum = tw_sum_group(tw_total_squares(squares), sums);
     if (get_local_id(0) == 0)

@@ -18,23 +18,38 @@ INLINE void tw_fetch_row_ahead(const tw_tile *table, const tw_plan *plan, uint j
 #endif
 }
 
+INLINE uint tw_update_rows(const tw_tile *table, const tw_plan *plan, bool zero_grad)
+{
+    uint held = 0;
+    FOR_EACH_ROW_VECTOR (job, table) {
+        tw_fetch_row_ahead(table, plan, job);
+        const tw_row_vector at = tw_open_job(table, job);
+        const vec gradient = tw_sum_repeats(table, &at, zero_grad);
+        if (tw_acts_for_row(table, &at))
+            held += tw_update_vector(&at.row, plan, at.column, gradient);
+    }
+    return held;
+}
+
 kernel void tw_update_bank(BANK_ARGUMENTS)
 {
     OPEN_TILE()
+    OPEN_DRAFTS(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     tw_plan plan;
-    if (!tw_begin_step(&plan, &tile, settings, before, after, ledger, launch)) {
-        if (settings->zero_grad)
-            tw_clear_entries(&tile);
-        return;
+    const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
+    if (steps)
+        tw_report_held(ledger, &tile, tw_update_rows(&tile, &plan, settings->zero_grad));
+    else if (settings->zero_grad)
+        tw_clear_entries(&tile);
+#if DRAFTED_ROLES
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    const uint jobs = FORMAT_BLOCK / WIDTH; /* in a block */
+    FOR_EACH_OF (block, tw_part(&tile) * JOBS_IN_TILE / jobs,
+                 steps ? tw_end_of_jobs(&tile) / jobs : 0) {
+        const tw_row_vector at = tw_open_job(&tile, block * jobs);
+        if (tw_acts_for_row(&tile, &at))
+            tw_complete_block(&at.row, at.column);
     }
-
-    uint held = 0;
-    FOR_EACH_ROW_VECTOR (job, &tile) {
-        tw_fetch_row_ahead(&tile, &plan, job);
-        tw_row_vector at;
-        if (tw_sum_repeats(&at, &tile, job, settings->zero_grad))
-            held += tw_update_vector(&at.row, &plan, at.column, at.gradient);
-    }
-    tw_report_held(ledger, &tile, held);
+#endif
 }

@@ -8,6 +8,7 @@
 
 #define PREFETCH_BYTES 2048
 #define IS_RELATIVE(role) ((RELATIVE_ROLES & ROLE_BIT(role)) != 0)
+#define IS_DRAFTED(role) ((DRAFTED_ROLES & ROLE_BIT(role)) != 0)
 
 INLINE ulong tw_place(const tw_tile *tile, uint role, uint i)
 {
@@ -16,8 +17,12 @@ INLINE ulong tw_place(const tw_tile *tile, uint role, uint i)
 
 INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)
 {
-    return (tw_address){tile->roles[role], tw_place(tile, role, i), tile->state_capacity,
-                        tw_lanes_at(tile, i), tw_is_unaligned(tile, role)};
+    tw_address at = {tile->roles[role], tw_place(tile, role, i), tile->state_capacity,
+                     tw_lanes_at(tile, i), tw_is_unaligned(tile, role)};
+    if (IS_DRAFTED(role))
+        at.draft = tile->drafts + popcount(DRAFTED_ROLES & (ROLE_BIT(role) - 1)) * TILE_SIZE +
+                   (i - tile->first_drafted);
+    return at;
 }
 
 /* A CPU's window of instructions spans too few turns of a step's loop to keep memory busy. */

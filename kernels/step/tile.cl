@@ -40,7 +40,9 @@ typedef struct {
     uint index;      /* of the tensor in its bank */
     uint begin, end; /* elements */
     uint state_capacity;
-    bool is_row; /* narrowed to one row, which may begin and end anywhere */
+    local ushort *drafts; /* see formats/coding.h */
+    uint first_drafted;   /* the element that they begin with */
+    bool is_row;          /* narrowed to one row, which may begin and end anywhere */
 } tw_tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
@@ -51,15 +53,32 @@ INLINE bool tw_is_unaligned(const tw_tile *tile, uint role)
     return tile->is_row || IS_BOUND(role);
 }
 
-INLINE void tw_locate(tw_tile *tile, tw_launch launch, global const uint *tiles,
-                      global const tw_tensor_row *tensors)
+/* A sparse tensor's tiles follow its gradient from step to step, so no table lists them. */
+INLINE uint tw_search_tensors(uint number, tw_launch launch, global const tw_tensor_row *tensors)
+{
+    uint low = launch.first_tensor;
+    for (uint count = launch.tensor_count; count > 1; count -= count / 2)
+        low += tensors[low + count / 2].first_tile <= number ? count / 2 : 0;
+    return low;
+}
+
+INLINE void tw_locate_tile(tw_tile *tile, tw_launch launch, global const uint *tiles,
+                           global const tw_tensor_row *tensors)
 {
     tile->number = launch.first_tile + get_group_id(0);
-    tile->index = tiles[tile->number];
+    tile->index = SPARSE ? tw_search_tensors(tile->number, launch, tensors) : tiles[tile->number];
     tile->tensor = tensors[tile->index];
     tile->begin = (tile->number - tile->tensor.first_tile) * TILE_SIZE;
     tile->end = min(tile->begin + TILE_SIZE, tile->tensor.count);
-    tile->state_capacity = launch.state_capacity;
+}
+
+INLINE void tw_locate_tensor(tw_tile *tile, tw_launch launch, global const uint *tiles,
+                             global const tw_tensor_row *tensors)
+{
+    const uint group = get_group_id(0);
+    tile->index = launch.first_tensor + group / launch.groups_per_tensor;
+    tile->tensor = tensors[tile->index];
+    tile->number = tile->tensor.first_tile + group % launch.groups_per_tensor;
 }
 
 INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
@@ -77,43 +96,54 @@ INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
         tw_bind(&tile, param##n, grad##n, rows##n);                                                \
         break;
 
-/* Declares `tile` in a kernel that takes BANK_ARGUMENTS. */
-#define OPEN_TILE()                                                                                \
+#define OPEN(locate)                                                                               \
     tw_tile tile = {{param, grad, rows, master, iterate, average, stash, checksum, row_var,        \
                      col_var, slot0, slot1, slot2, slot3, slot4, slot5, slot6, slot7},             \
                     scratch,                                                                       \
                     partials};                                                                     \
-    tw_locate(&tile, launch, tiles, tensors);                                                      \
-    switch (tile.index - launch.first_tensor) {                                                    \
+    locate(&tile, launch, tiles, tensors);                                                         \
+    tile.state_capacity = launch.state_capacity;                                                   \
+    switch (tile.tensor.binding) {                                                                 \
         EACH_BINDING(TAKE_BINDING)                                                                 \
     }
+
+/* Either declares `tile` in a kernel that takes BANK_ARGUMENTS. The second is for a pass in rounds,
+ * where each tensor gets the same number of work-groups, and they have no elements of their own. */
+#define OPEN_TILE() OPEN(tw_locate_tile)
+#define OPEN_TENSOR() OPEN(tw_locate_tensor)
 
 /* Work-items take turns, so that neighbours touch neighbouring vectors. */
 #define FOR_EACH_VECTOR(i, tile)                                                                   \
     for (uint i = (tile)->begin + get_local_id(0) * WIDTH; i < (tile)->end;                        \
          i += get_local_size(0) * WIDTH)
 
-/* For work that does not follow the elements: a tensor's tiles share its `count` jobs evenly. */
-INLINE uint tw_first_job(const tw_tile *tile, ulong count, uint tiles_on)
-{
-    return count * (tile->number - tile->tensor.first_tile + tiles_on) / tile->tensor.tile_count;
-}
-
-#define FOR_EACH_OF(i, first, end)                                                                 \
-    for (uint i = (first) + get_local_id(0), stop = (end); i < stop; i += get_local_size(0))
-#define FOR_EACH_JOB(job, tile, count)                                                             \
-    FOR_EACH_OF (job, tw_first_job(tile, count, 0), tw_first_job(tile, count, 1))
-
 INLINE uint tw_divide_up(uint a, uint b)
 {
     return (a + b - 1) / b;
 }
+
+/* Which of its tensor's work-groups this is. */
+INLINE uint tw_part(const tw_tile *tile)
+{
+    return tile->number - tile->tensor.first_tile;
+}
+
+#define FOR_EACH_OF(i, first, end)                                                                 \
+    for (uint i = (first) + get_local_id(0), stop = (end); i < stop; i += get_local_size(0))
+
+/* In a round, all of a tensor's work-items take turns at its `count` jobs. */
+#define FOR_EACH_JOB(job, tile, launch, count)                                                     \
+    for (uint job = tw_part(tile) * get_local_size(0) + get_local_id(0), stop = (count);           \
+         job < stop; job += (launch).groups_per_tensor * get_local_size(0))
 
 /* Hands a tile's sum of squares to the global norm. At its smallest scale it cannot overflow. */
 INLINE void tw_leave_squares(const tw_tile *tile, tw_launch launch, global tw_ledger *ledger,
                              float4 sum)
 {
     tile->partials[launch.first_partial + tile->number] = sum;
+    if (launch.first_partial + tile->number == 0)
+        for (uint scale = 0; scale < 4; scale++)
+            ledger->total.largest[scale] = ledger->total.low[scale] = ledger->total.high[scale] = 0;
     if (!isfinite(sum.z))
         atomic_max(&ledger->suspect_tensor, tile->tensor.id + 1);
 }
@@ -121,7 +151,7 @@ INLINE void tw_leave_squares(const tw_tile *tile, tw_launch launch, global tw_le
 /* One work-item for each tensor. */
 INLINE bool tw_leads_tensor(const tw_tile *tile)
 {
-    return tile->begin == 0 && get_local_id(0) == 0;
+    return tw_part(tile) == 0 && get_local_id(0) == 0;
 }
 
 /* Known at compile time, unless the bank's tensors differ. */
@@ -138,7 +168,8 @@ INLINE bool tw_is_present(const tw_tile *tile, uint role)
 
 INLINE uint tw_lanes_at(const tw_tile *tile, uint i)
 {
-    const uint left = tile->tensor.count - i;
+    /* A drafted block is walked whole, even past the tensor's end. */
+    const uint left = DRAFTED_ROLES ? sub_sat(tile->tensor.count, i) : tile->tensor.count - i;
     return left < WIDTH ? left : WIDTH;
 }
 

@@ -3,34 +3,58 @@
 
 #include "step/element.cl"
 
+/* The elements that are stored together. */
+#define STORED_TOGETHER (DRAFTED_ROLES ? FORMAT_BLOCK : WIDTH)
+
 /* Rows that the mask leaves out cost no traffic, once every role holds values of its own. */
 INLINE bool tw_is_masked_out(const tw_tile *tile, const tw_plan *plan, uint i)
 {
-    return tw_has(tile, ROLE_ROWS) && plan->initialised == plan->next.initialised &&
-           !tw_any_lane(tw_live_lanes(tile, i));
+    if (!tw_has(tile, ROLE_ROWS) || plan->initialised != tile->tensor.roles)
+        return false;
+    const tw_bytes flags = tile->roles[ROLE_ROWS] + tile->tensor.offsets[ROLE_ROWS];
+    const uint first = i / STORED_TOGETHER * STORED_TOGETHER, length = tile->tensor.row_length;
+    const uint end = tile->tensor.first + min(first + STORED_TOGETHER, tile->tensor.count);
+    uint live = 0;
+    for (uint row = (tile->tensor.first + first) / length; row * length < end; row++)
+        live |= flags[row];
+    return !live;
+}
+
+INLINE uint tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad)
+{
+    if (DRAFTED_ROLES) {
+        tile->first_drafted = tile->begin;
+        tile->end = tw_divide_up(tile->end, FORMAT_BLOCK) * FORMAT_BLOCK;
+    }
+    uint held = 0;
+    FOR_EACH_VECTOR (i, tile) {
+        tw_fetch_inputs_ahead(tile, plan, i);
+        if (STEPS_AVERAGE(tile))
+            tw_fetch_ahead(tile, ROLE_AVERAGE, i);
+        if (!tw_is_masked_out(tile, plan, i))
+            held += tw_update_vector(tile, plan, i, tw_load(tile, ROLE_GRAD, i));
+        if (zero_grad)
+            tw_store_nearest(tile, ROLE_GRAD, i, 0);
+    }
+    return held;
 }
 
 kernel void tw_update_bank(BANK_ARGUMENTS)
 {
     OPEN_TILE()
+    OPEN_DRAFTS(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     const bool zero_grad = settings->zero_grad;
     tw_plan plan;
-    if (!tw_begin_step(&plan, &tile, settings, before, after, ledger, launch)) {
-        if (zero_grad)
-            tw_clear_gradient(&tile);
-        return;
-    }
-
-    uint held = 0;
-    FOR_EACH_VECTOR (i, &tile) {
-        tw_fetch_inputs_ahead(&tile, &plan, i);
-        if (STEPS_AVERAGE(&tile))
-            tw_fetch_ahead(&tile, ROLE_AVERAGE, i);
-        if (!tw_is_masked_out(&tile, &plan, i))
-            held += tw_update_vector(&tile, &plan, i, tw_load(&tile, ROLE_GRAD, i));
-        if (zero_grad)
-            tw_store_nearest(&tile, ROLE_GRAD, i, 0);
-    }
-    tw_report_held(ledger, &tile, held);
+    const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
+    if (steps)
+        tw_report_held(ledger, &tile, tw_update_tile(&tile, &plan, zero_grad));
+    else if (zero_grad)
+        tw_clear_gradient(&tile);
+#if DRAFTED_ROLES
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    FOR_EACH_OF (block, tile.begin / FORMAT_BLOCK, steps ? tile.end / FORMAT_BLOCK : 0)
+        if (!tw_is_masked_out(&tile, &plan, block * FORMAT_BLOCK))
+            tw_complete_block(&tile, block * FORMAT_BLOCK);
+#endif
 }

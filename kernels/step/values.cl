@@ -84,8 +84,8 @@ INLINE void tw_store_values(const tw_tile *tile, const tw_plan *plan, uint i, tw
     const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + i);
     tw_store_param(tile, i, next.param, noise);
     const vec param = tw_param_as_stored(tile, next.param, noise);
-    if (tw_has(tile, ROLE_ITERATE) && plan->next.lead_rate != 0)
-        tw_store_past_cache(tile, ROLE_ITERATE, i, tw_lead_of(next, plan->next.lead_rate));
+    if (tw_has(tile, ROLE_ITERATE) && plan->lead_rate != 0)
+        tw_store_past_cache(tile, ROLE_ITERATE, i, tw_lead_of(next, plan->lead_rate));
     else if (tw_has(tile, ROLE_ITERATE))
         tw_store_nearest(tile, ROLE_ITERATE, i, next.iterate - param);
     if (tw_has(tile, ROLE_CHECKSUM))

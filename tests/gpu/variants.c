@@ -220,6 +220,7 @@ static bool build_the_rest(talweg_device *device)
     TRY(use(device, (step_variant){"displace", "sgd ema=0.9"}, displace));
     TRY(use(device, (step_variant){"masked", "adamw row_mask=true"}, displace));
     TRY(use(device, (step_variant){"sparse", "adam sparse=true clip_norm=1"}, step_rows));
+    TRY(use(device, (step_variant){"sparse-q8", "adam sparse=true state_dtype=q8"}, step_rows));
     TRY(use(device, (step_variant){"gather", "adamw"}, prune));
     TRY(use(device, (step_variant){"sharded", "sgd"}, join_pair));
 

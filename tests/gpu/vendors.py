@@ -21,7 +21,6 @@ from compilers import TARGETS, VENDORS, Usage
 
 @dataclass
 class Limit:
-    enforced: bool  # otherwise a kernel that breaks it is only marked
     name: str
     scope: str  # a pattern for "PROGRAM TARGET KERNEL"
     holds: Callable[[Usage], bool]
@@ -31,17 +30,16 @@ class Limit:
 ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ tw_update_bank$"
 
 LIMITS = [
-    Limit(True, "no spills", " amd-", lambda usage: usage.spilled == 0),
-    Limit(False, "no spills", " nvidia-", lambda usage: usage.spilled == 0),
-    Limit(False, "no spills", " intel-", lambda usage: usage.spilled == 0),
-    Limit(False, "96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda u: u.registers <= 96),
-    Limit(False, "SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
+    Limit("no spills", "", lambda usage: usage.spilled == 0),
+    Limit("96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda usage: usage.registers <= 96),
+    Limit("SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
 ]
 
-Q8_BASE = 2  # bytes, one for each 16 codes
+Q8_WIDTHS = {2, 4}  # bytes: a base for 16 codes, and four codes
 # These walk no tensor in a step or an iteration, or a vanishing part of one, or use local memory.
 NOT_STREAMING = {
     *("clear", "tw_decide", "tw_gather", "tw_sort_entries"),
+    *("tw_find_largest", "tw_add_terms"),
     *("tw_reduce_tensor_norms", "tw_finish_factors"),
     *("finish", "scatter", "shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply"),
@@ -50,14 +48,14 @@ NOT_STREAMING = {
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
 RAGGED = {"bound", "bound-bf16", "adafactor"}
 # And these look up each row as well.
-BY_ROWS = {"masked", "sparse", "sharded"}
+BY_ROWS = {"masked", "sparse", "sparse-q8", "sharded"}
 
 
 def access_fault(blocks: list[Block], variant: str) -> str | None:
     wide = 8 if "f16" in variant else 16  # bytes
 
     def is_narrow(width: int) -> bool:
-        return width < wide and not (width == Q8_BASE and "q8" in variant)
+        return width < wide and not (width in Q8_WIDTHS and "q8" in variant)
 
     if variant in RAGGED:
         blocks = [block for block in blocks if not any(map(is_narrow, block.widths))]
@@ -104,7 +102,7 @@ class Job:
                 f"{self.source.stem:24} {self.target:12} {usage.kernel:18} {usage.registers:9}",
                 f"{usage.spilled:7} {usage.simd:4}  {', '.join(x.name for x in missed)}".rstrip(),
             )
-            yield from (f"{usage.kernel} misses: {x.name}" for x in missed if x.enforced)
+            yield from (f"{usage.kernel} misses: {x.name}" for x in missed)
         if compiler.syntax:
             blocks = kernels_of(output, compiler.syntax)
             for kernel in sorted({usage.kernel for usage in usages} - NOT_STREAMING):

@@ -1,0 +1,23 @@
+#include "store/layout.h"
+
+enum {
+    LOCAL_BYTES = 32768, /* the least that OpenCL allows */
+    DRAFT_BYTES = 2,
+    SPARSE_TILES = 4 /* to a dense one, since a sparse gradient is short */
+};
+
+tw_profile tw_profile_for(const tw_layout *layout, tw_profile profile)
+{
+    if (layout->sparse)
+        profile.vectors = tw_divide_up(profile.vectors, SPARSE_TILES);
+    const size_t drafts = tw_count_bits(tw_drafted_roles(layout, profile));
+    if (drafts == 0)
+        return profile;
+    while (profile.vectors > 1 && drafts * DRAFT_BYTES * tw_tile_size(profile) > LOCAL_BYTES)
+        profile.vectors /= 2;
+    /* Without a group to share a block, one vector holds it. */
+    if (profile.group_size * profile.width < TW_MAX_BLOCK ||
+        drafts * DRAFT_BYTES * tw_tile_size(profile) > LOCAL_BYTES)
+        profile.width = TW_MAX_BLOCK;
+    return profile;
+}
