@@ -20,7 +20,7 @@ static factors factors_of(const talweg_tensor *tensor, tw_profile profile)
     f.matrices = tensor->count / (f.rows * f.columns);
     f.across = tw_divide_up(f.columns, profile.width);
     f.bands = tw_parts_after(f.rows, 1);
-    f.strips = profile.group_size > 1 ? tw_strips(f.across) : 0;
+    f.strips = profile.group_size > 1 ? tw_strips(f.across) : 1;
     return f;
 }
 
@@ -28,8 +28,7 @@ static factors factors_of(const talweg_tensor *tensor, tw_profile profile)
 static size_t scratch_floats(const talweg_tensor *tensor, tw_profile profile)
 {
     const factors f = factors_of(tensor, profile);
-    return tw_round_up(f.matrices * (f.bands * (f.columns + 1) + f.rows * (1 + f.strips)),
-                       TW_ALIGNMENT);
+    return tw_round_up(f.matrices * (f.bands * (f.columns + 1) + f.rows * f.strips), TW_ALIGNMENT);
 }
 
 /* The jobs in each matrix are the most that any branch of tw_finish_factors has in this round. */

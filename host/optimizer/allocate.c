@@ -67,7 +67,7 @@ static uint64_t count_bytes(const tw_updater *updaters, const char *name)
         if (is_named(name, "scratch"))
             bytes += tw_workspace_bytes(updater);
         if (is_named(name, "tables"))
-            bytes += tw_bank_table_bytes(bank);
+            bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
     }
     return bytes;
 }
@@ -92,10 +92,8 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
     const talweg_status status = plan_new_updaters(&planned, opt);
     if (status == TALWEG_OK) {
         *out = count_bytes(opt->step.updaters, role) + count_bytes(planned, role);
-        const size_t tiles = count_tiles(opt->step.updaters) + count_tiles(planned);
         if (is_named(role, "tables"))
-            *out += tw_max(opt->step.partials.bytes, tiles * sizeof(cl_float4)) +
-                    opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
+            *out += opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
     tw_updater_destroy(planned);
     return status;

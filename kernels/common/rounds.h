@@ -32,8 +32,8 @@ static inline uint32_t tw_folds(uint32_t count)
  * read neighbouring memory. */
 static inline uint32_t tw_strips(uint32_t vectors)
 {
-    return vectors <= 32           ? (vectors + 3) / 4
-           : vectors <= 8 * FAN_IN ? 8
+    return vectors <= 16           ? (vectors + 3) / 4
+           : vectors <= 4 * FAN_IN ? 4
                                    : tw_parts_after(vectors, 1);
 }
 

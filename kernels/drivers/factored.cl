@@ -11,14 +11,15 @@ INLINE vec tw_scales_at(const tw_tile *tile, uint i)
     const tw_factors f = tw_factors_of(tile);
     uint row = i / f.columns, column = i % f.columns, matrix = row / f.rows;
     if (USUALLY(column + WIDTH <= f.columns))
-        return f.row_scales[row] * f.row_parts[matrix * f.bands] *
+        return f.strip_parts[row * f.strips] * f.row_parts[matrix * f.bands] *
                tw_load_floats(f.column_parts + matrix * f.bands * f.columns + column, WIDTH);
 
     tw_lanes_of_uint scales = {(uvec)0};
     for (uint lane = 0; lane < WIDTH; lane++) {
         if (lane < tw_lanes_at(tile, i))
-            scales.lane[lane] = as_uint(f.row_scales[row] * f.row_parts[matrix * f.bands] *
-                                        f.column_parts[matrix * f.bands * f.columns + column]);
+            scales.lane[lane] =
+                as_uint(f.strip_parts[row * f.strips] * f.row_parts[matrix * f.bands] *
+                        f.column_parts[matrix * f.bands * f.columns + column]);
         column = column + 1 < f.columns ? column + 1 : 0;
         row += column == 0;
         matrix += row == (matrix + 1) * f.rows;

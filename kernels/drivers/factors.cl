@@ -14,11 +14,12 @@ float rule_least_mean(Step step);
 typedef struct {
     uint rows, columns, bands; /* of one matrix */
     uint across;               /* the vectors in a row */
+    uint strips;               /* the parts that a row is summed in */
     uint matrices;
     global float *row_var, *col_var;
-    /* In the scratch. Each band has its part of the columns' and the rows' means. Once summed, a
-     * matrix's first parts make way for its columns' scales and its own. */
-    global float *column_parts, *row_parts, *row_scales;
+    /* In the scratch. Each band has its part of the columns' and the rows' means, and each strip of
+     * its row's. Once they are summed, the first part of each makes way for the scale. */
+    global float *column_parts, *row_parts, *strip_parts;
 } tw_factors;
 
 INLINE tw_factors tw_factors_of(const tw_tile *tile)
@@ -28,12 +29,13 @@ INLINE tw_factors tw_factors_of(const tw_tile *tile)
     f.columns = max(tile->tensor.matrix_columns, 1U);
     f.bands = tw_divide_up(f.rows, BAND_ROWS);
     f.across = tw_divide_up(f.columns, WIDTH);
+    f.strips = GROUP_SIZE > 1 ? tw_strips(f.across) : 1;
     f.matrices = tile->tensor.count / (f.rows * f.columns);
     f.row_var = (global float *)tile->roles[ROLE_ROW_VAR] + tw_place(tile, ROLE_ROW_VAR, 0);
     f.col_var = (global float *)tile->roles[ROLE_COL_VAR] + tw_place(tile, ROLE_COL_VAR, 0);
     f.column_parts = (global float *)tile->scratch + tile->tensor.scratch;
     f.row_parts = f.column_parts + f.matrices * f.bands * f.columns;
-    f.row_scales = f.row_parts + f.matrices * f.bands;
+    f.strip_parts = f.row_parts + f.matrices * f.bands;
     return f;
 }
 
@@ -90,7 +92,7 @@ INLINE void tw_update_row(const tw_plan *plan, const tw_factors *f, uint row, fl
 {
     const vec factor = tw_next_factor(plan, f->row_var[row], mean);
     f->row_var[row] = factor.s0;
-    f->row_scales[row] = tw_scale_of(factor).s0;
+    f->strip_parts[row * f->strips] = tw_scale_of(factor).s0;
 }
 
 INLINE void tw_sum_rows(const tw_factors *f, uint band)

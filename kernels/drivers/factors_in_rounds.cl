@@ -5,20 +5,14 @@
 #include "drivers/factors.cl"
 
 #if GROUP_SIZE > 1
-/* Each strip's part of its row's mean. */
-INLINE global float *tw_strip_parts(const tw_factors *f)
-{
-    return f->row_scales + f->matrices * f->rows;
-}
-
 INLINE void tw_sum_strip(const tw_tile *tile, const tw_plan *plan, const tw_factors *f, uint strip)
 {
-    const uint strips = tw_strips(f->across);
+    const uint strips = f->strips;
     vec part = 0;
     for (uint column = strip % strips * WIDTH; column < f->columns; column += strips * WIDTH)
         part = tw_add_share_of_square(part, 1.0F / f->columns,
                                       tw_gradient_at(tile, plan, f, strip / strips, column));
-    tw_strip_parts(f)[strip] = tw_sum_lanes(part);
+    f->strip_parts[strip] = tw_sum_lanes(part);
 }
 
 INLINE void tw_sum_columns(const tw_tile *tile, const tw_plan *plan, const tw_factors *f, uint band,
@@ -44,8 +38,7 @@ kernel void tw_sum_factors(BANK_ARGUMENTS)
 {
     OPEN_TILE()
     const tw_factors f = tw_factors_of(&tile);
-    const uint strips = f.matrices * f.rows * tw_strips(f.across),
-               stacks = f.matrices * f.bands * f.across;
+    const uint strips = f.matrices * f.rows * f.strips, stacks = f.matrices * f.bands * f.across;
     const uint first_strip = tw_first_job(&tile, strips, 0),
                end_strip = tw_first_job(&tile, strips, 1);
     const uint first_stack = tw_first_job(&tile, stacks, 0),
@@ -96,7 +89,7 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
         return;
     const tw_plan plan = PLAN_OF(tile);
     const tw_factors f = tw_factors_of(&tile);
-    const uint round = launch.round, strips = tw_strips(f.across), all_rows = f.matrices * f.rows;
+    const uint round = launch.round, strips = f.strips, all_rows = f.matrices * f.rows;
     const uint band_folds = tw_folds(f.bands), last_bands = tw_parts_after(f.bands, band_folds);
     const uint strip_folds = tw_folds(strips), last_strips = tw_parts_after(strips, strip_folds);
 
@@ -106,11 +99,11 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
             tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, last_bands);
 
     if (round < strip_folds)
-        tw_fold(&tile, launch, (tw_parts){tw_strip_parts(&f), all_rows, strips, 1}, round);
+        tw_fold(&tile, launch, (tw_parts){f.strip_parts, all_rows, strips, 1}, round);
     else if (round == strip_folds)
         FOR_EACH_JOB (row, &tile, launch, all_rows)
             tw_update_row(&plan, &f, row,
-                          tw_sum_every(tw_strip_parts(&f) + row * strips, 1, last_strips));
+                          tw_sum_every(f.strip_parts + row * strips, 1, last_strips));
     else if (round == strip_folds + 1)
         FOR_EACH_JOB (band, &tile, launch, f.matrices * f.bands)
             tw_sum_rows(&f, band);

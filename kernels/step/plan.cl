@@ -9,7 +9,7 @@
 #include "step/storage.cl"
 
 #if !RULE_PREPARES
-typedef char Step;
+typedef int Step;
 #define rule_prepare(options, scalars) 0
 #define rule_update(w, g, state, options, step) rule_update(w, g, state, options)
 #define rule_survey(w, g, state, options, step) rule_survey(w, g, state, options)
@@ -32,7 +32,7 @@ typedef struct {
     float coupled_decay, decoupled_decay;
     float threshold, lower_bound, upper_bound;
     float lookahead, last_lead_rate, lead_rate, average_share;
-    bool conditions, constrains; /* each spares the usual step several rare options at once */
+    uint conditions, constrains; /* each spares the usual step several rare options at once */
 } tw_plan;
 
 INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *settings, float lr,
@@ -161,6 +161,18 @@ INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw
     EACH_SCALAR(STORE_SCALAR)
 }
 
+/* AMD's GPUs have registers that a wavefront shares, but work out floats in each work-item's own.
+ */
+INLINE void tw_share_words(void *value, uint bytes)
+{
+#ifdef __AMDGCN__
+    typedef uint __attribute__((may_alias)) word;
+#pragma unroll
+    for (uint i = 0; i < bytes / sizeof(word); i++)
+        ((word *)value)[i] = __builtin_amdgcn_readfirstlane(((word *)value)[i]);
+#endif
+}
+
 /* Passes the tensor's progress on, and plans its step if it takes one. */
 INLINE bool tw_begin_step(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings,
                           global const tw_progress *before, global tw_progress *after,
@@ -172,6 +184,7 @@ INLINE bool tw_begin_step(tw_plan *plan, const tw_tile *tile, global const tw_se
         return false;
     *plan = tw_make_plan(tile, settings, &before[tile->index], ledger, launch);
     tw_adapt_rate(plan, tile, settings);
+    tw_share_words(plan, sizeof *plan);
     if (tw_leads_tensor(tile))
         tw_record_step(&after[tile->index], tile, plan);
     return true;

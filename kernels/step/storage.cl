@@ -12,7 +12,9 @@
 
 INLINE ulong tw_place(const tw_tile *tile, uint role, uint i)
 {
-    return tile->tensor.offsets[SPACE_OF(role)] + i;
+    const ulong first = tile->tensor.offsets[SPACE_OF(role)];
+    /* A bank has under 2^31 elements, and a GPU has 32-bit registers. */
+    return GPU && !IS_BOUND(role) ? (uint)first + i : first + i;
 }
 
 INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)

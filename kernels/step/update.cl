@@ -31,10 +31,12 @@ INLINE uint tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad)
         tw_fetch_inputs_ahead(tile, plan, i);
         if (STEPS_AVERAGE(tile))
             tw_fetch_ahead(tile, ROLE_AVERAGE, i);
-        if (!tw_is_masked_out(tile, plan, i))
-            held += tw_update_vector(tile, plan, i, tw_load(tile, ROLE_GRAD, i));
+        const bool updates = !tw_is_masked_out(tile, plan, i);
+        const vec gradient = updates ? tw_load(tile, ROLE_GRAD, i) : (vec)0;
         if (zero_grad)
             tw_store_nearest(tile, ROLE_GRAD, i, 0);
+        if (updates)
+            held += tw_update_vector(tile, plan, i, gradient);
     }
     return held;
 }

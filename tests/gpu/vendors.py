@@ -52,7 +52,7 @@ BY_ROWS = {"masked", "sparse", "sparse-q8", "sharded"}
 
 
 def access_fault(blocks: list[Block], variant: str) -> str | None:
-    wide = 8 if "f16" in variant else 16  # bytes
+    wide = 8 if re.search("f16|schedule_free", variant) else 16  # bytes; a checksum has 16 bits
 
     def is_narrow(width: int) -> bool:
         return width < wide and not (width in Q8_WIDTHS and "q8" in variant)

@@ -105,7 +105,7 @@ START_TEST(norms_and_factors_cost_the_same_launches_for_any_number_of_tensors)
 }
 END_TEST
 
-START_TEST(bound_tensors_go_thirty_two_to_a_launch)
+START_TEST(tensors_in_one_buffer_take_one_launch)
 {
     static const float zeros[TENSORS * 100];
     talweg_optimizer *opt = new_model("sgd momentum=0.9", "", "");
@@ -113,14 +113,52 @@ START_TEST(bound_tensors_go_thirty_two_to_a_launch)
     for (size_t i = 0; i < TENSORS; i++)
         OK(talweg_bind(talweg_tensor_at(opt, i), "grad", buffer, 100 * i));
     start(opt);
-    assert_steady(opt, 32);
+    assert_steady(opt, 1);
 
     layer_take_counts();
     for (size_t i = 0; i < TENSORS; i++)
         OK(talweg_bind(talweg_tensor_at(opt, i), "grad", buffer, 100 * i + 1));
     OK(talweg_step(opt));
-    ASSERT_CALLS(.launches = 32, .writes = 1);
+    ASSERT_CALLS(.launches = 1, .writes = 1);
     CL_OK(clReleaseMemObject(buffer));
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+static void bind_gradient(talweg_tensor *tensor, float value)
+{
+    float values[100];
+    for (size_t i = 0; i < COUNT(values); i++)
+        values[i] = value;
+    cl_mem buffer = new_buffer(values, sizeof values);
+    OK(talweg_bind(tensor, "grad", buffer, 0));
+    CL_OK(clReleaseMemObject(buffer));
+}
+
+static long arguments_set_by_step(talweg_optimizer *opt)
+{
+    layer_take_counts();
+    OK(talweg_step(opt));
+    return layer_take_counts().arguments;
+}
+
+START_TEST(separate_buffers_go_thirty_two_to_a_launch_and_are_set_once)
+{
+    talweg_optimizer *opt = new_model("sgd lr=1", "", "");
+    for (size_t i = 0; i < TENSORS; i++)
+        bind_gradient(talweg_tensor_at(opt, i), 1);
+    start(opt);
+    assert_steady(opt, 32);
+    /* The step's number changes, and the two copies of the counts trade places. */
+    ck_assert_int_eq(arguments_set_by_step(opt), 32L * 3);
+
+    /* The second buffer may well get the handle that the last step saw. */
+    talweg_tensor *changed = talweg_tensor_at(opt, 500);
+    bind_gradient(changed, 0);
+    bind_gradient(changed, 100);
+    ck_assert_int_eq(arguments_set_by_step(opt), 32L * 3 + 1);
+    ASSERT_ROLE_IS(changed, "param", -(STEPS + 2) - 100, 0);
+    ASSERT_ROLE_IS(talweg_tensor_at(opt, 501), "param", -(STEPS + 3), 0);
     talweg_optimizer_destroy(opt);
 }
 END_TEST
@@ -263,7 +301,8 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(calls, norms_and_factors_cost_the_same_launches_for_any_number_of_tensors,
                         0, 3);
     tcase_add_test(calls, muon_multiplies_all_matrices_of_a_shape_at_once_and_allocates_nothing);
-    tcase_add_test(calls, bound_tensors_go_thirty_two_to_a_launch);
+    tcase_add_test(calls, tensors_in_one_buffer_take_one_launch);
+    tcase_add_test(calls, separate_buffers_go_thirty_two_to_a_launch_and_are_set_once);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
     tcase_add_test(calls, changing_values_allocates_nothing_while_the_device_keeps_up);
     tcase_add_test(calls, statistics_wait_for_no_later_step);

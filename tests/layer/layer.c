@@ -77,7 +77,7 @@ static bool fails(const char *name, long *count)
       (a, b, c, size, value, used))                                                                \
     X(clGetKernelWorkGroupInfo, others, (cl_kernel a, cl_device_id b, cl_uint c, ANSWER),          \
       (a, b, c, size, value, used))                                                                \
-    X(clSetKernelArg, others, (cl_kernel a, cl_uint b, size_t c, const void *d), (a, b, c, d))     \
+    X(clSetKernelArg, arguments, (cl_kernel a, cl_uint b, size_t c, const void *d), (a, b, c, d))     \
     X(clFlush, others, (cl_command_queue a), (a))                                                  \
     X(clWaitForEvents, waits, (cl_uint a, const cl_event *b), (a, b))                              \
     X(clBuildProgram, compiles,                                                                    \

@@ -14,7 +14,8 @@ typedef struct {
     long allocations; /* of buffers */
     long compiles;    /* programs and kernels created or built */
     long reads, writes, copies;
-    long waits; /* blocking reads and writes too */
+    long waits;     /* blocking reads and writes too */
+    long arguments; /* of kernels */
     long others;
 } layer_counts;
 
