@@ -25,10 +25,10 @@ static talweg_status check_driver(const talweg_rule *rule, const tw_spec *spec)
 static talweg_status check_sparse(const talweg_rule *rule, const tw_spec *spec)
 {
     if (rule->driver != TALWEG_ELEMENTWISE)
-        return TW_FAIL(
-            TALWEG_INVALID,
-            "%s cannot go with sparse, since it needs whole tensors; turn it off for this group",
-            rule->name);
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s cannot go with sparse=true, since it needs whole tensors; turn it off "
+                       "for this group",
+                       rule->name);
     const char *const dense[] = {"weight_decay", "l1",  "lookahead", "mean",
                                  "row_mask",     "ema", NULL};
     const char *option = first_in_use(spec, dense);

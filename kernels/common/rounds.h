@@ -28,13 +28,10 @@ static inline uint32_t tw_folds(uint32_t count)
     return rounds;
 }
 
-/* The work-items that share a row of `vectors`. A short one still has several, so that neighbours
- * read neighbouring memory. */
+/* The work-items that share a row of `vectors`. Two neighbours read a whole 32-byte sector. */
 static inline uint32_t tw_strips(uint32_t vectors)
 {
-    return vectors <= 16           ? (vectors + 3) / 4
-           : vectors <= 4 * FAN_IN ? 4
-                                   : tw_parts_after(vectors, 1);
+    return vectors > FAN_IN ? tw_parts_after(vectors, 1) : vectors > 4 ? 2 : 1;
 }
 
 /* The first round sorts runs of FAN_IN. */

@@ -5,7 +5,6 @@
 
 #ifndef __OPENCL_VERSION__
 #include <tgmath.h>
-#define sinpi(x) sin(3.14159265F * (x))
 #endif
 
 #include "common/tables.h"
@@ -40,10 +39,14 @@ static inline float tw_share_left(uint64_t step, uint64_t span)
     return step < span ? (float)(span - step) / (float)span : 0;
 }
 
-/* (1 - cos(pi x)) / 2, without its cancellation near 0. On a GPU, sin would need a stack frame. */
+/* (1 - cos(pi x)) / 2, without its cancellation near 0. */
 static inline float tw_half_cosine(float x)
 {
+#ifdef __NV_CL_C_VERSION /* whose sin would give every kernel a stack frame */
     const float sine = sinpi(x / 2);
+#else
+    const float sine = sin(1.57079633F * x);
+#endif
     return sine * sine;
 }
 
