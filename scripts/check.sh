@@ -34,7 +34,14 @@ check_oclgrind() {
 check_faults() {
     configure build
     build build
-    run_tests build --label-regex '^check$'
+    run_tests build --label-regex '^check$' --exclude-regex '^scaling$'
+}
+
+check_scaling() {
+    need g++ liboclgrind-dev
+    configure build
+    build build --target check-scaling
+    run_tests build --tests-regex '^scaling$'
 }
 
 check_vendors() {
@@ -88,7 +95,7 @@ check_discrete() {
     LD_PRELOAD=libOpenCL.so.1 run_tests build --timeout 600 --tests-regex '^python$'
 }
 
-parts=(sanitizers oclgrind faults vendors traffic limits rusticl discrete)
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2

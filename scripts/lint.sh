@@ -7,7 +7,7 @@ source scripts/common.sh
 folders=(include host kernels examples bench tests)
 
 say "clang-format"
-find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' \) \
+find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' -o -name '*.cpp' \) \
     -exec clang-format --dry-run --Werror {} +
 
 say "shellcheck"
@@ -40,7 +40,7 @@ for profile in cpu gpu; do
 done
 find build/lint/programs -name '*.cl' -print0 |
     xargs -0 -n 8 -P "$(nproc)" clang -fsyntax-only -O2 -cl-std=CL1.2 -D__OPENCL_VERSION__=120 \
-        -Wundef -Werror -Wno-psabi -Wno-constant-logical-operand
+        -Wundef -Werror -Wno-psabi
 
 # One file to a process: given several, the analyser takes every va_list for uninitialised.
 say "clang-tidy"

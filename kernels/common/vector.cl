@@ -6,6 +6,11 @@
 /* Fused and unfused products round differently, and a compiler's choice depends on the width. */
 #pragma OPENCL FP_CONTRACT OFF
 
+/* A bank's structure is constant, and a part of many conditions. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
+#endif
+
 /* Constant arguments must fold. Forced inlining leaves markers that Oclgrind cannot run. */
 #ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))

@@ -90,8 +90,8 @@ static tally many_tensors(const char *spec, size_t tensors)
     return step_dense(spec, tensors, 2, (const size_t[]){8, 8});
 }
 
-/* Entry k names row (1 + k * stride) % rows. Where an entry goes depends on all the others, so
- * every work-group runs. */
+/* Entry k names row k * stride % rows. Where an entry goes depends on all the others, so every
+ * work-group runs, unless all name row 0: then the zeros that the others leave are right. */
 static tally step_sparse(const char *spec, size_t rows, size_t entries, size_t stride)
 {
     talweg_optimizer *opt = new_optimizer(spec);
@@ -101,7 +101,7 @@ static tally step_sparse(const char *spec, size_t rows, size_t entries, size_t s
     int32_t *indices = calloc(entries, sizeof *indices);
     ck_assert_ptr_nonnull(indices);
     for (size_t k = 0; k < entries; k++)
-        indices[k] = (int32_t)((1 + k * stride) % rows);
+        indices[k] = (int32_t)(k * stride % rows);
     float *values = random_floats(&(uint64_t){1}, entries * ROW_LENGTH);
     const talweg_view named = {new_buffer(indices, entries * sizeof *indices)};
     const talweg_view gradients = {new_buffer(values, entries * ROW_LENGTH * sizeof *values)};
@@ -111,7 +111,7 @@ static tally step_sparse(const char *spec, size_t rows, size_t entries, size_t s
     free(indices);
     free(values);
     OK(talweg_wait(opt));
-    skip_inner_groups(false);
+    skip_inner_groups(stride == 0);
     return count_step(opt);
 }
 
@@ -166,7 +166,7 @@ static const struct {
     {"adafactor-stack", stack_of_matrices, "adafactor", 10000},
     {"tensors", many_tensors, "lamb clip_norm=1", 2000},
     {"sparse-repeated", one_index, "sgd sparse=true clip_norm=1", 10000},
-    {"sparse-distinct", distinct_indices, "sgd sparse=true clip_norm=1", 2500},
+    {"sparse-distinct", distinct_indices, "sgd sparse=true clip_norm=1", 400},
     {"lbfgs", solve, "lbfgs max_iterations=3 history=1", LONG / 4},
     {"lbfgs-boxed", solve, "lbfgs max_iterations=3 history=1 lower=-1 upper=0.9", LONG / 4},
     {"cg", solve, "cg max_iterations=2", LONG / 4},
