@@ -11,23 +11,33 @@ static int compare_claims(const void *left, const void *right)
     return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
+static bool overlap(const tw_claim *earlier, const tw_claim *later)
+{
+    return earlier && earlier->extent.root == later->extent.root &&
+           earlier->extent.end > later->extent.begin;
+}
+
+static talweg_status refuse(const tw_claim *a, const tw_claim *b)
+{
+    return TW_FAIL(TALWEG_INVALID,
+                   "\"%s\" of tensor \"%s\" overlaps \"%s\" of tensor \"%s\"; give each memory of "
+                   "its own, and add tied weights once",
+                   tw_name_of_role(a->tensor, a->role), a->tensor->name,
+                   tw_name_of_role(b->tensor, b->role), b->tensor->name);
+}
+
 talweg_status tw_check_claims(tw_claim *claims, size_t count)
 {
     qsort(claims, count, sizeof *claims, compare_claims);
     for (size_t i = 1, last = 0; i < count; i++) {
         const tw_claim *a = &claims[last], *b = &claims[i];
-        const bool overlap = a->extent.root == b->extent.root && a->extent.end > b->extent.begin;
-        if (overlap && b->needs_copy) {
+        if (overlap(a, b) && b->needs_copy) {
             *b->needs_copy = true;
             continue;
         }
-        if (overlap && !a->needs_copy)
-            return TW_FAIL(TALWEG_INVALID,
-                           "\"%s\" of tensor \"%s\" overlaps \"%s\" of tensor \"%s\"; give each "
-                           "memory of its own, and add tied weights once",
-                           tw_name_of_role(a->tensor, a->role), a->tensor->name,
-                           tw_name_of_role(b->tensor, b->role), b->tensor->name);
-        if (overlap)
+        if (overlap(a, b) && !a->needs_copy)
+            return refuse(a, b);
+        if (overlap(a, b))
             *a->needs_copy = true;
         last = i;
     }
@@ -44,6 +54,29 @@ static tw_extent extent_of(const talweg_tensor *tensor, unsigned role)
     return (tw_extent){view.buffer, view.offset * size, (view.offset + tensor->count) * size};
 }
 
+/* A step writes a gradient to clear it, or to combine it with those of other ranks. */
+static bool is_written(const tw_claim *claim)
+{
+    return claim->role == ROLE_PARAM || claim->tensor->owner->hooks ||
+           tw_is_on(&tw_group_of(claim->tensor)->spec, OPTION_ZERO_GRAD);
+}
+
+/* Roles that are only read may lie on the same bytes, which sets `shared`. */
+static talweg_status check_writers(bool *shared, tw_claim *claims, size_t count)
+{
+    qsort(claims, count, sizeof *claims, compare_claims);
+    const tw_claim *furthest = NULL; /* of the claims so far, the one that ends last */
+    for (const tw_claim *claim = claims; claim < claims + count; claim++) {
+        const bool overlaps = overlap(furthest, claim);
+        if (overlaps && (is_written(furthest) || is_written(claim)))
+            return refuse(furthest, claim);
+        *shared |= overlaps;
+        if (!overlaps || claim->extent.end > furthest->extent.end)
+            furthest = claim;
+    }
+    return TALWEG_OK;
+}
+
 talweg_status tw_check_disjoint(talweg_optimizer *opt)
 {
     if (!opt->overlap_unchecked)
@@ -58,8 +91,10 @@ talweg_status tw_check_disjoint(talweg_optimizer *opt)
             if (extent.begin < extent.end)
                 claims[count++] = (tw_claim){extent, opt->tensors[i], role};
         }
-    const talweg_status status = tw_check_claims(claims, count);
+    bool shared = false;
+    const talweg_status status = check_writers(&shared, claims, count);
     free(claims);
-    opt->overlap_unchecked = status != TALWEG_OK;
+    /* A change of options can turn a reader into a writer, so sharing is judged at every call. */
+    opt->overlap_unchecked = shared || status != TALWEG_OK;
     return status;
 }

@@ -1,5 +1,9 @@
-"""Fused optimizers on OpenCL devices, for NumPy and PyOpenCL arrays. See also `talweg.torch`."""
+"""Fused optimizers on OpenCL devices, for arrays on the host or the device.
 
+See also `talweg.torch` and `talweg.tinygrad`.
+"""
+
+from ._arrays import DeviceArray
 from ._c import lib as _lib
 from ._device import Device, devices
 from ._engine import Stats, Unmatched
@@ -26,6 +30,7 @@ __all__ = [
     "BadFileError",
     "CompileError",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "FileError",

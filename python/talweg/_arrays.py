@@ -1,8 +1,10 @@
-"""Facts about NumPy and PyOpenCL arrays. None of this imports PyOpenCL."""
+"""Facts about NumPy's, PyOpenCL's and plain device arrays. None of this imports PyOpenCL."""
 
+import math
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +15,30 @@ from . import _c
 from ._device import Device, DeviceLike, as_device, for_host
 from ._errors import InvalidError
 
-Array: TypeAlias = Any  # a numpy.ndarray or a pyopencl.array.Array
+Array: TypeAlias = Any  # a numpy.ndarray, a pyopencl.array.Array or a DeviceArray
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A row-major array in an OpenCL buffer that belongs to someone else."""
+
+    buffer: int  # a cl_mem
+    offset: int  # in elements
+    shape: tuple[int, ...]
+    dtype: str  # "float32", "float16" or "bfloat16"; "int32" for row indices
+    # Held for as long as Talweg uses the buffer, so that no memory pool hands it out again.
+    owner: object = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        if not isinstance(self.dtype, str):
+            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        if min((self.offset, *self.shape)) < 0 or (self.size and not self.buffer):
+            raise InvalidError(f"{self} needs a buffer, and an offset and sizes of 0 or more")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 def is_on_device(array: object) -> bool:
@@ -23,6 +48,8 @@ def is_on_device(array: object) -> bool:
 
 def device_for(array: Array, device: DeviceLike) -> Device:
     """The device that was asked for, or else the one that is nearest to the array."""
+    if device is None and isinstance(array, DeviceArray):
+        raise InvalidError("a DeviceArray has no queue; give device=Device.from_queue(handle)")
     if device is not None or not is_on_device(array):
         return for_host(device)
     if array.queue is None:

@@ -102,6 +102,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_add_tensor": [pointer, pointer, text, size, pointer, text],
     "talweg_allocate": [pointer],
     "talweg_bind": [pointer, text, pointer, size],
+    "talweg_get_loss_scale_view": [pointer, pointer],
     "talweg_set_rows": [pointer, View, View, size],
     "talweg_lend": [pointer, pointer, pointer, size],
     "talweg_reclaim": [pointer],
@@ -200,6 +201,7 @@ def load() -> ct.CDLL:
         function.argtypes = [pointer, pointer, ct.c_uint, size, size, pointer, ct.c_uint]
         function.argtypes += [pointer, pointer]
         function.errcheck = check_opencl
+    library.clReleaseEvent.argtypes, library.clReleaseEvent.errcheck = [pointer], check_opencl
     return library
 
 

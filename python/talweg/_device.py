@@ -46,18 +46,32 @@ class Device:
     def __init__(self, selector: Selector = None) -> None:
         claim_driver()
         if selector is None or isinstance(selector, str | int):
-            self._selector = None if selector is None else str(selector)
-            pointer = _c.output(_c.pointer, lib.talweg_device_open, _c.encode(self._selector))
+            text = None if selector is None else str(selector)
+            self._own(_c.output(_c.pointer, lib.talweg_device_open, _c.encode(text)))
+            self._selector = text
         elif type(selector).__name__ == "CommandQueue":
-            pointer = _c.output(_c.pointer, lib.talweg_device_from_queue, selector.int_ptr)
-            self._selector = lib.talweg_device_name(pointer).decode(errors="replace")
+            self._join(selector.int_ptr)
         else:
             raise TypeError(
                 f'{selector!r} names no OpenCL device; give "gpu", "cpu", an index, part of a '
                 "name or a pyopencl.CommandQueue"
             )
+
+    @classmethod
+    def from_queue(cls, queue: int) -> Device:
+        """The device behind an in-order `cl_command_queue`, which is retained and gets all work."""
+        claim_driver()
+        device = cls.__new__(cls)
+        device._join(queue)
+        return device
+
+    def _join(self, queue: int) -> None:
+        self._own(_c.output(_c.pointer, lib.talweg_device_from_queue, queue))
+        self._selector = self.name
+
+    def _own(self, pointer: int) -> None:
         self._handle = Handle("device", pointer, lib.talweg_device_close)
-        self._queue: int = lib.talweg_device_queue(pointer)
+        self.queue: int = lib.talweg_device_queue(pointer)  # the cl_command_queue, on loan
         self.name: str = lib.talweg_device_name(pointer).decode(errors="replace")
         self.shares_memory: bool = lib.talweg_device_shares_memory(pointer)
 

@@ -250,6 +250,11 @@ class Engine:
             stats = _c.output(_c.Stats, lib.talweg_stats_read, opt, encode(group))
         return Stats(**{name: getattr(stats, name) for name, _ in _c.Stats._fields_})
 
+    def loss_scale_view(self) -> tuple[int, int]:
+        with self.handle as opt:
+            view = _c.output(_c.View, lib.talweg_get_loss_scale_view, opt)
+        return view.buffer, view.offset
+
     def set_stats(self, stats: Stats) -> None:
         with self.handle as opt:
             lib.talweg_stats_write(opt, ctypes.byref(_c.Stats(**vars(stats))))

@@ -1,4 +1,4 @@
-"""An optimizer over NumPy or PyOpenCL arrays."""
+"""An optimizer over arrays on the host or on the device."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _widening as widening
-from ._arrays import Array, device_for, is_on_device
+from ._arrays import Array, DeviceArray, device_for, is_on_device
+from ._bound import OnDevice, OnPyOpenCL
 from ._device import DeviceLike
 from ._engine import FORMATS, Engine, Path, Stats, Unmatched
 from ._errors import InvalidError
-from ._placement import OnDevice, OnHost, Parameter, Rows
+from ._placement import OnHost, Parameter, Rows
 from ._rules import Value, rules, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
 
 
 def _is_one(arrays: Arrays) -> bool:
-    return isinstance(arrays, np.ndarray | np.generic | Rows) or is_on_device(arrays)
+    return isinstance(arrays, np.ndarray | np.generic | Rows | DeviceArray) or is_on_device(arrays)
 
 
 def _by_name(arrays: Arrays, first: int = 0) -> dict[str, Array]:
@@ -33,11 +34,11 @@ def _by_name(arrays: Arrays, first: int = 0) -> dict[str, Array]:
 
 def _format_of(arrays: Mapping[str, Array]) -> str:
     for name, array in arrays.items():
-        if array.dtype.name not in FORMATS or not array.dtype.isnative:
+        if str(array.dtype) not in FORMATS:
             raise InvalidError(
                 f'tensor "{name}" is {array.dtype}; convert it to float32, float16 or bfloat16'
             )
-    formats = {FORMATS[array.dtype.name] for array in arrays.values()}
+    formats = {FORMATS[str(array.dtype)] for array in arrays.values()}
     if len(formats) != 1:
         raise InvalidError("a group needs one or more arrays, all of one dtype; see add_group")
     return formats.pop()
@@ -48,12 +49,12 @@ def _gives_grad_dtype(spec: str) -> bool:
 
 
 class Optimizer:
-    """Updates NumPy or PyOpenCL arrays in place, by a rule such as "adamw lr=3e-4".
+    """Updates NumPy, PyOpenCL or device arrays in place, by a rule such as "adamw lr=3e-4".
 
     `params` is an array, a sequence of arrays or a dict of them by name, and becomes the group
-    "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue.
-    NumPy arrays are used in place where the device shares the host's memory, and streamed through
-    it elsewhere; `in_place` forces either.
+    "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue, and
+    DeviceArrays on that of `device`. NumPy arrays are used in place where the device shares the
+    host's memory, and streamed through it elsewhere; `in_place` forces either.
     """
 
     def __init__(
@@ -70,11 +71,14 @@ class Optimizer:
         self._device = opened = device_for(first, device)
         spec = spec_text(spec, options)
         self._engine = Engine(opened, spec)
-        self._placement = (
-            OnDevice(self._engine, opened)
-            if is_on_device(first)
-            else OnHost(self._engine, opened.shares_memory if in_place is None else in_place)
-        )
+        self._placement: OnDevice | OnHost
+        if isinstance(first, DeviceArray):
+            self._placement = OnDevice(self._engine)
+        elif is_on_device(first):
+            self._placement = OnPyOpenCL(self._engine, opened)
+        else:
+            in_place = opened.shares_memory if in_place is None else in_place
+            self._placement = OnHost(self._engine, in_place)
         self._parameters: dict[str, Parameter] = {}
         self._swapped = False
         self._grad_dtype_given = _gives_grad_dtype(spec)
@@ -159,12 +163,33 @@ class Optimizer:
         if self._swapped:
             raise InvalidError(f"cannot {action} inside averaged()")
 
+    # Memory on the device
+
+    def bind(self, name: str | int, array: Array) -> None:
+        """Follows a parameter that has moved on the device. It keeps its state."""
+        with self._engine.handle:
+            self._check_not_swapped("bind an array")
+            if isinstance(self._placement, OnHost):
+                raise InvalidError("a NumPy array cannot be replaced; write to it: w[...] = values")
+            self._placement.bind(self._find(name), array)
+
+    def release_grads(self) -> None:
+        """Lets go of the last step's gradients on the device, which are held until the next."""
+        with self._engine.handle:
+            if isinstance(self._placement, OnDevice):
+                for parameter in self._all():
+                    self._placement.release_gradient(parameter)
+
+    def loss_scale_array(self) -> DeviceArray:
+        """The float on the device that the loss is to be multiplied by. It lasts until `close`."""
+        return DeviceArray(*self._engine.loss_scale_view(), (), "float32", self)
+
     # Stepping
 
     def step(self, grads: Arrays) -> None:
         """Takes gradients by name, or one for each array in order. None sits an array out.
 
-        With NumPy arrays it waits for the step. With PyOpenCL arrays it only enqueues it.
+        With NumPy arrays it waits for the step. With those on a device it only enqueues it.
         """
         with self._engine.handle:
             self._check_not_swapped("step")

@@ -1,4 +1,4 @@
-"""How arrays reach the engine: NumPy's on loan for each call, PyOpenCL's bound where they lie."""
+"""An optimizer's parameters, and how NumPy's reach the engine: on loan for each call."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _c
-from ._arrays import AddressMap, Array, is_on_device, overlapping_pairs, view_of
-from ._device import Device
+from ._arrays import AddressMap, Array, DeviceArray, is_on_device, overlapping_pairs
 from ._engine import FORMATS, Engine, Lent, Tensor
 from ._errors import InvalidError
 
@@ -127,7 +125,7 @@ class OnHost:
     @staticmethod
     def _stage(parameter: Parameter, grad: Array | Rows) -> list[Array]:
         parts = [grad.values, grad.indices] if isinstance(grad, Rows) else [grad]
-        if any(map(is_on_device, parts)):
+        if any(is_on_device(part) or isinstance(part, DeviceArray) for part in parts):
             raise InvalidError(f'"{parameter.name}" is a NumPy array, so its gradient must be one')
         values, *rows = map(np.asarray, parts)
         parameter.check_gradient(Rows(rows[0], values) if rows else values)
@@ -141,96 +139,3 @@ class OnHost:
                 raise InvalidError(f'the rows of "{parameter.name}" are integers in [0, {length})')
             staged.append(indices.astype(np.int32, "C", copy=False))
         return staged
-
-
-class OnDevice:
-    """PyOpenCL arrays. Nothing is copied, and a step does not wait."""
-
-    promises = True
-
-    def __init__(self, engine: Engine, device: Device) -> None:
-        import pyopencl
-
-        self.engine = engine
-        self._cl = pyopencl
-        self._queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
-        self._bound: dict[Parameter, Any] = {}  # a memory pool must not hand these out again
-
-    def check(self, arrays: Mapping[str, Array]) -> None:
-        for name, array in arrays.items():
-            self._view(array, f'tensor "{name}"')
-
-    def _view(self, array: Array, what: str) -> Any:
-        if not is_on_device(array):
-            raise InvalidError(f"{what} must be a PyOpenCL array, as the first parameter is")
-        if array.context != self._queue.context:
-            raise InvalidError(f"{what} is from another OpenCL context than the optimizer's queue")
-        return view_of(array, what)
-
-    def attach(self, parameter: Parameter) -> None:
-        view = view_of(parameter.array, parameter.name)
-        self.engine.bind(parameter.tensor, "param", view.buffer, view.offset)
-
-    def _pending(self, arrays: Sequence[Array]) -> list[Any]:
-        """The events to wait for. One on another queue may not start until that is flushed."""
-        events = list({event.int_ptr: event for array in arrays for event in array.events}.values())
-        complete = self._cl.command_execution_status.COMPLETE
-        queues = {
-            event.command_queue for event in events if event.command_execution_status > complete
-        }
-        for queue in queues - {self._queue, None}:  # a user's event has no queue
-            queue.flush()
-        return events
-
-    @contextmanager
-    def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
-        arrays = [parameter.array for parameter in parameters]
-        self._cl.enqueue_barrier(self._queue, self._pending(arrays))
-        yield
-        done = self._cl.enqueue_marker(self._queue)
-        self._queue.flush()
-        for array in arrays:
-            array.add_event(done)
-
-    def _bind_gradient(self, parameter: Parameter, grad: Array | Rows) -> list[Array]:
-        what = f'the gradient of "{parameter.name}"'
-        values, *rows = [grad.values, grad.indices] if isinstance(grad, Rows) else [grad]
-        view, *row_views = (self._view(part, what) for part in (values, *rows))
-        parameter.check_gradient(grad)
-        if FORMATS.get(values.dtype.name) != parameter.grad_format:
-            raise InvalidError(f"{what} is {values.dtype}, but grad_dtype={parameter.grad_format}")
-        if not rows:
-            self.engine.bind(parameter.tensor, "grad", view.buffer, view.offset)
-        elif rows[0].dtype == np.int32:
-            self.engine.set_rows(parameter.tensor, row_views[0], view, rows[0].size)
-        else:
-            raise InvalidError(f"the indices of {what} are {rows[0].dtype}; give int32")
-        self._bound[parameter] = grad
-        return [values, *rows]
-
-    def _rest(self, parameter: Parameter) -> None:
-        """Unbinds an earlier gradient, which zero_grad=true would clear again."""
-        if self._bound.pop(parameter, None) is not None:
-            if parameter.sparse:
-                self.engine.set_rows(parameter.tensor, _c.View(), _c.View(), 0)
-            else:
-                self.engine.bind(parameter.tensor, "grad")
-        self.engine.sit_out(parameter.tensor)
-
-    def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
-        arrays = []
-        for parameter, grad in grads.items():
-            arrays += [parameter.array, *self._bind_gradient(parameter, grad)]
-        for parameter in parameters:
-            if parameter not in grads:
-                self._rest(parameter)
-        pending = [event.int_ptr for event in self._pending(arrays)]
-        try:
-            with self.engine.step_after(pending) as event:
-                done = self._cl.Event.from_int_ptr(event, retain=False)
-                for array in arrays:
-                    array.add_event(done)
-        except BaseException:
-            for parameter in parameters:
-                self.engine.cancel_sit_out(parameter.tensor)
-            raise

@@ -29,7 +29,7 @@ class HostVectors:
     """Copies a solver's vectors to and from NumPy arrays."""
 
     def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.queue, self.shape, self.dtype = device._queue, shape, dtype
+        self.queue, self.shape, self.dtype = device.queue, shape, dtype
 
     def _transfer(self, function: Callable[..., None], view: Any, array: Array) -> None:
         offset, address = view.offset * array.itemsize, array.ctypes.data
@@ -55,7 +55,7 @@ class DeviceVectors:
         import pyopencl.array
 
         self.cl, self.shape, self.dtype = pyopencl, shape, dtype
-        self.queue = pyopencl.CommandQueue.from_int_ptr(device._queue)
+        self.queue = pyopencl.CommandQueue.from_int_ptr(device.queue)
 
     def copy(self, view: Any) -> Array:
         buffer = self.cl.Buffer.from_int_ptr(view.buffer)

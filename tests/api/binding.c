@@ -146,12 +146,34 @@ START_TEST(roles_that_share_bytes_are_refused_before_anything_is_written)
     OK(talweg_bind(w, "grad", buffer, 7));
     REFUSED(talweg_step(opt), TALWEG_INVALID, "\"param\" of tensor \"w\" overlaps \"grad\"");
     REFUSED(talweg_zero_grad(opt), TALWEG_INVALID, "overlaps");
-    OK(talweg_bind(w, "grad", view_of(own, "grad").buffer, 0));
+    OK(talweg_bind(w, "grad", view_of(own, "param").buffer, 0));
     REFUSED(talweg_step(opt), TALWEG_INVALID, "tensor \"own\"");
 
     OK(talweg_bind(w, "grad", buffer, 8));
     OK(talweg_step(opt));
     ASSERT_ROLE_IS(w, "param", 0.5, 0);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+START_TEST(gradients_may_share_bytes_until_a_step_would_clear_one)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    talweg_tensor *a = add_bound(opt, "a", 8), *b = add_bound(opt, "b", 2);
+    talweg_tensor *c = add_bound(opt, "c", 2);
+    OK(talweg_allocate(opt));
+    cl_mem gradient = view_of(a, "grad").buffer;
+    const size_t start = view_of(a, "grad").offset;
+    OK(talweg_bind(b, "grad", gradient, start + 1));
+    OK(talweg_step(opt));
+    ASSERT_ROLE_IS(a, "param", 0, 0);
+    ASSERT_ROLE_IS(b, "param", 0, 0);
+
+    OK(talweg_configure(opt, NULL, "zero_grad=true"));
+    REFUSED(talweg_step(opt), TALWEG_INVALID, "\"grad\" of tensor \"a\" overlaps \"grad\"");
+    OK(talweg_configure(opt, NULL, "zero_grad=false"));
+    OK(talweg_bind(c, "param", gradient, start + 5)); /* past b's gradient, but inside a's */
+    REFUSED(talweg_step(opt), TALWEG_INVALID, "overlaps \"param\" of tensor \"c\"");
     talweg_optimizer_destroy(opt);
 }
 END_TEST
@@ -244,6 +266,7 @@ void add_binding_tests(Suite *suite)
     tcase_add_test(binding, state_stays_when_gradients_are_bound_anew);
     tcase_add_test(binding, a_promise_must_be_kept_before_the_tensor_takes_part);
     tcase_add_test(binding, roles_that_share_bytes_are_refused_before_anything_is_written);
+    tcase_add_test(binding, gradients_may_share_bytes_until_a_step_would_clear_one);
     tcase_add_test(binding, a_sub_buffer_is_a_stretch_of_its_parent);
     tcase_add_test(binding, a_read_only_gradient_serves_until_it_has_to_be_zeroed);
     tcase_add_test(binding, an_unfit_buffer_is_refused_and_the_last_one_stays);

@@ -128,7 +128,7 @@ def test_other_threads_run_while_one_waits(run_script):
     script = """
         import threading, numpy as np, pyopencl as cl, talweg
         device = talweg.Device()
-        queue = cl.CommandQueue.from_int_ptr(device._queue)
+        queue = cl.CommandQueue.from_int_ptr(device.queue)
         w = np.ones(1, np.float32)
         opt = talweg.Optimizer("sgd lr=1", w, device=device)
         gate = cl.UserEvent(queue.context)
