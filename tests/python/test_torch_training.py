@@ -300,12 +300,12 @@ def test_a_step_that_clip_norm_skips_warns_and_off_is_accepted():
     train(tied, talweg.torch.SGD(tied.parameters(), clip_norm="off"), [0])
 
 
-def test_cuda_tensors_are_refused_with_the_reason():
+def test_cuda_tensors_are_refused_with_the_remedy():
     from torch._subclasses import FakeTensorMode
 
     with FakeTensorMode():
         on_gpu = torch.zeros(3, device="cuda")
-    with pytest.raises(talweg.InvalidError, match="OpenCL cannot share memory with CUDA"):
+    with pytest.raises(talweg.InvalidError, match=r"is on cuda.*give offload=True"):
         talweg.torch.AdamW([on_gpu])
 
 

@@ -5,6 +5,8 @@ Each class takes its options, defaults and help from its row in the library's ru
 
 from typing import Any
 
+import torch as _torch
+
 from .._rules import rules as _rules
 from ._optimizer import Optimizer
 from ._tensors import DTYPES as _DTYPES
@@ -46,11 +48,8 @@ class Adagrad(Optimizer, rule="adagrad"):
         for group in self.param_groups:
             for param in group["params"]:
                 if param.dtype in _DTYPES and not self.state.get(param):
-                    start = (
-                        param.detach()
-                        .float()
-                        .new_full(param.shape, group["initial_accumulator_value"])
-                    )
+                    start = _torch.empty(param.shape, dtype=_torch.float32, device="cpu")
+                    start.fill_(group["initial_accumulator_value"])
                     self.state[param] = {"step": start.new_zeros(()), "sum": start}
         return super().state_dict()
 

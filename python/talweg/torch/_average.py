@@ -11,6 +11,7 @@ from ._entries import POINTS, STASH, SWAPPED
 from ._groups import ParamGroups, at_rest
 from ._runner import Runner
 from ._tensors import plain_copy
+from ._transfer import download, upload
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def show_average(runner: Runner, groups: ParamGroups) -> None:
     copies = {param: plain_copy(param, param.dtype) for param in runner.members}
     with _swap(runner, live.engine, copies):
         for param, average in copies.items():
-            param.copy_(average)
+            upload(average, param)
     for param, weights in copies.items():
         runner.edit(param).update({STASH: weights, SWAPPED: True})
     runner.swapped = True
@@ -57,9 +58,9 @@ def hide_average(runner: Runner, groups: ParamGroups) -> None:
     with _swap(runner, live.engine, copies):
         for param in stashes:
             if not entries.still_shows(runner.entries[param], param, copies[param]):
-                copies[param].copy_(param)
+                download(param, copies[param])
     for param in stashes:
-        param.copy_(copies[param])
+        upload(copies[param], param)
         runner.edit(param).pop(SWAPPED, None)
         del runner.entries[param][STASH]
     runner.swapped = False

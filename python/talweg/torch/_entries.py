@@ -52,7 +52,19 @@ def has_weights(entry: Mapping[str, Any]) -> bool:
 def still_shows(entry: Entry, param: torch.Tensor, average: torch.Tensor) -> bool:
     """Whether the parameter is as eval() left it. A load can move `average` by a rounding."""
     saved = entry.get("average", entry.get("iterate", average))
-    return bool(((param == average) | (param == saved.to(param.dtype))).all())
+    shown = tensors.plain_copy(param, param.dtype)
+    return bool(((shown == average) | (shown == tensors.plain_copy(saved, param.dtype))).all())
+
+
+def _host_tensor(value: Any) -> torch.Tensor:
+    """State can come from another optimizer, or be moved by a trainer, to the model's device."""
+    return torch.as_tensor(value, device="cpu").detach()
+
+
+def on_host(entry: Entry, roles: Iterable[str]) -> Entry:
+    """The entry with its state on the host. The user's own tensors stay where they are."""
+    keys = (key for key in (STASH, *roles) if torch.is_tensor(entry.get(key)))
+    return {**entry, **{key: _host_tensor(entry[key]) for key in keys}}
 
 
 def remainder(entry: Entry, roles: Iterable[str]) -> Entry:
@@ -78,7 +90,7 @@ def _strided_as(param: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """PyTorch's fused steps walk a weight and its state in the order of their memory."""
     if param.is_contiguous() or values.shape != param.shape:
         return values
-    return torch.empty_like(param, dtype=values.dtype).copy_(values)
+    return torch.empty_like(param, dtype=values.dtype, device="cpu").copy_(values)
 
 
 def _mean_start(engine: Engine, tensor: Tensor) -> int | None:
@@ -103,9 +115,8 @@ def _write_average_start(engine: Engine, tensor: Tensor, entry: Entry) -> None:
 def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: Entry) -> Entry:
     """What to add to `rest` to make the entry whole."""
     steps, swapped = engine.steps(tensor), is_swapped(rest)
-    entry: Entry = {
-        "step": torch.tensor(steps, dtype=torch.float32 if steps < 2**24 else torch.float64)
-    }
+    exact = torch.float32 if steps < 2**24 else torch.float64
+    entry: Entry = {"step": torch.tensor(steps, dtype=exact, device="cpu")}
     weights = tensors.plain_copy(rest[STASH] if swapped else param, param.dtype)
     with engine.loan([Lent(tensor, weights.data_ptr())]):
         for role in state_roles(engine, tensor):
@@ -123,10 +134,10 @@ def keep_edited_points(engine: Engine, tensor: Tensor, param: torch.Tensor, entr
     if is_swapped(entry) or not has_weights(entry) or entry[STASH].shape != param.shape:
         return entry
     weights, corrected = tensors.plain_copy(entry[STASH], param.dtype), dict(entry)
-    moved = param.detach().float() - weights
+    moved = tensors.plain_copy(param, torch.float32) - weights
     with engine.loan([Lent(tensor, weights.data_ptr())]):
         for role in {"iterate", "z"}.intersection(state_roles(engine, tensor)):
-            given = torch.as_tensor(entry[role])
+            given = _host_tensor(entry[role])
             if given.shape == param.shape:
                 before = torch.from_numpy(engine.read(tensor, role)).view(param.shape)
                 corrected[role] = torch.where(given == before, given, given - moved)
@@ -144,7 +155,7 @@ def refresh(entry: Entry, news: Entry) -> None:
 
 
 def _shaped(entry: Entry, key: str, shape: tuple[int, ...], name: str) -> torch.Tensor:
-    given = torch.as_tensor(entry[key]).detach().to_dense()
+    given = _host_tensor(entry[key]).to_dense()
     if shape and given.shape != shape:
         raise InvalidError(
             f'"{key}" of {name} has the shape {tuple(given.shape)}, and needs {shape}'

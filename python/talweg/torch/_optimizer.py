@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import torch
 from torch.optim.optimizer import ParamsT
 
-from .._device import DeviceLike, for_host
+from .._device import Device, DeviceLike, for_host
 from .._engine import Stats
+from .._errors import InvalidError
 from .._rules import Rule, Value, rules
 from . import _tensors as tensors
 from ._average import hide_average, show_average
@@ -34,12 +35,24 @@ def _gradients(groups: ParamGroups) -> list[torch.Tensor]:
     return [param.grad for group in groups for param in group["params"] if param.grad is not None]
 
 
+def _open(choice: DeviceLike, offload: bool) -> Device:
+    device = for_host(choice)
+    if offload and choice is None and not device.shares_memory:
+        raise InvalidError(
+            f"offload=True would keep the state on {device.name}, and not in the host's memory; "
+            'install an OpenCL driver for the CPU, such as PoCL, and give device="cpu", '
+            "or choose that card with device="
+        )
+    return device
+
+
 class Optimizer(torch.optim.Optimizer):
     """A torch.optim.Optimizer whose step is one of Talweg's rules.
 
     A subclass takes the arguments of its namesake in torch.optim, and as keywords every option of
     its rule. `device` chooses the OpenCL device, and `in_place` overrides whether that works on the
-    tensors' own memory or on copies.
+    tensors' own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such
+    as CUDA's: they visit the host for each step, and their state stays there.
     """
 
     rule: ClassVar[Rule]
@@ -54,7 +67,7 @@ class Optimizer(torch.optim.Optimizer):
         cls.rule, cls.presets = rules()[rule], presets
         arguments = arguments_of(cls.rule, getattr(torch.optim, cls.__name__, None))
         cls._always_in_groups = [argument.name for argument in arguments]
-        further = {**keywords_of(cls.rule), "device": None, "in_place": None}
+        further = {**keywords_of(cls.rule), "device": None, "in_place": None, "offload": False}
         cls.__signature__ = inspect.Signature(
             [
                 inspect.Parameter("params", inspect.Parameter.POSITIONAL_OR_KEYWORD),
@@ -75,13 +88,16 @@ class Optimizer(torch.optim.Optimizer):
         *args: Any,
         device: DeviceLike = None,
         in_place: bool | None = None,
+        offload: bool = False,
         **kwargs: Any,
     ) -> None:
         given = self.__signature__.bind(params, *args, **kwargs).arguments
         del given["params"]
         usual = {key: self.__signature__.parameters[key].default for key in self._always_in_groups}
         defaults = {**usual, **given, **self.presets}
-        self._state = State(Runner(self._translator(defaults), for_host(device), in_place))
+        self._state = State(
+            Runner(self._translator(defaults), _open(device, offload), in_place, offload)
+        )
         self._runner.sharded = is_inside_zero()
         super().__init__(params, defaults)
 
@@ -112,8 +128,8 @@ class Optimizer(torch.optim.Optimizer):
         super().add_param_group(param_group)
         try:
             for param in param_group["params"]:
-                if param.requires_grad or not param.is_cpu:
-                    tensors.check(param, "a parameter")
+                if param.requires_grad or not (param.is_cpu or self._runner.offload):
+                    tensors.check(param, "a parameter", self._runner.offload)
                 self._runner.sharded |= is_fsdp_shard(param)
             self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
         except BaseException:
@@ -205,7 +221,7 @@ class Optimizer(torch.optim.Optimizer):
             **super().__getstate__(),
             "param_groups": self._marked(self.param_groups),
             "state": {**state, PROGRESS: dataclasses.asdict(self._runner.stats())},
-            "placement": (self._runner.device, self._runner.in_place),
+            "placement": (self._runner.device, self._runner.in_place, self._runner.offload),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ from . import _tensors as tensors
 from ._entries import POINTS, Entry
 from ._groups import EngineGroups, ParamGroups, Settings, at_rest, settings_of
 from ._options import Translator
+from ._transfer import Stages
 
 
 class Layout(NamedTuple):
@@ -36,6 +37,7 @@ class Member:
     tensor: Tensor
     name: str
     layout: Layout
+    stages: Stages = dataclasses.field(default_factory=Stages)
     frozen: bool = False
     fetched: bool = True  # its entry is whole, and is the truth until the engine next changes
     recounted: bool = False  # the user has put in an entry from another point of the run
@@ -55,8 +57,11 @@ class Runner:
     `entries`, from which the next step builds another.
     """
 
-    def __init__(self, translate: Translator, device: Device, in_place: bool | None) -> None:
+    def __init__(
+        self, translate: Translator, device: Device, in_place: bool | None, offload: bool = False
+    ) -> None:
         self.translate, self.device, self.in_place = translate, device, in_place
+        self.offload = offload  # parameters may be on any of PyTorch's devices
         self.entries: dict[Any, Any] = {}  # by parameter, with whatever else the user keeps there
         self.members: dict[torch.Tensor, Member] = {}
         self.kept_stats: Stats | None = None  # for the next engine
@@ -72,7 +77,7 @@ class Runner:
     def successor(self) -> "Runner":
         """One in the same place and at the same point of the run, with no entries."""
         self.check_open()
-        runner = Runner(self.translate, self.device, self.in_place)
+        runner = Runner(self.translate, self.device, self.in_place, self.offload)
         runner.sharded, runner.kept_stats = self.sharded, self._stats()
         return runner
 
@@ -89,7 +94,11 @@ class Runner:
     def _read(self, live: EngineGroups, param: torch.Tensor, member: Member) -> Entry:
         shape, dtype = member.layout.shape, member.layout.dtype
         # After a resize the old weights are gone. Zeros keep the state's distance from them.
-        like = param.detach().to(dtype) if param.shape == shape else torch.zeros(shape, dtype=dtype)
+        like = (
+            param.detach().to(dtype)
+            if param.shape == shape
+            else torch.zeros(shape, dtype=dtype, device="cpu")
+        )
         rest = self.entries.setdefault(param, {})
         news = entries.read(live.engine, self.translate.rule, member.tensor, like, rest)
         if self._undamped.get(param) == entries.steps_of(news):
@@ -171,6 +180,8 @@ class Runner:
                 entries.has_weights(entry) and not entries.is_swapped(entry)
             ):
                 self._release(live, param, member)
+            roles = entries.state_roles(live.engine, member.tensor)
+            state[param] = entries.on_host(state[param], roles)
         self.entries = {key: copy.deepcopy(rest) for key, rest in state.items()}
 
     def _stats(self) -> Stats | None:
@@ -193,6 +204,7 @@ class Runner:
 
     def close(self) -> None:
         self._closed = True
+        self.members = {}
         if self._live:
             self._live.engine.handle.close()
 
@@ -307,9 +319,9 @@ class Runner:
                 while name in taken:
                     name += "'"
                 taken.add(name)
-                tensors.check_param(param, name)
+                tensors.check_param(param, name, self.offload)
                 if param.grad is not None:
-                    tensors.check(param.grad, f"the gradient of {name}")
+                    tensors.check(param.grad, f"the gradient of {name}", self.offload)
                 self.members[param] = self._add(live, param, name, layout)
             live.engine.allocate()
         except BaseException:
@@ -354,10 +366,11 @@ class Runner:
     # Stepping
 
     def _waves_of(self, params: list[torch.Tensor], settings: Settings) -> list[list[int]]:
-        places = [(param.data_ptr(), param.stride()) for param in params]
+        place_of = tensors.place_of if self.offload else torch.Tensor.data_ptr
+        places = [(place_of(param), param.stride()) for param in params]
         if places != self._waves[0]:
             for param in params:
-                tensors.check_param(param, self.members[param].name)
+                tensors.check_param(param, self.members[param].name, self.offload)
             self._waves = places, tensors.waves(params)
         waves = self._waves[1]
         if len(waves) > 1 and settings.spans_the_step():
@@ -378,13 +391,14 @@ class Runner:
                 if (grad := param.grad) is not None:
                     params.append(param)
                     members.append(member := self.members[param])
-                    tensors.check_grad(grad, param, member.name)
+                    tensors.check_grad(grad, member.layout.shape, member.name, self.offload)
         flags = [(bool(own.get("sparse")), bool(own.get("zero_grad"))) for own in live.settings.own]
         for wave in self._waves_of(params, live.settings) if params else []:
             batch, stepping = tensors.Batch(), set()
             for index in wave:
                 member = members[index]
-                batch.add(member.tensor, params[index], *flags[member.layout.group])
+                sparse, zero_grad = flags[member.layout.group]
+                batch.add(member.tensor, params[index], member.stages, sparse, zero_grad)
                 stepping.add(member.tensor)
             for member in self.members.values():
                 if member.frozen == (member.tensor in stepping):

@@ -1,6 +1,7 @@
 """PyTorch's tensors as host memory that an engine can borrow."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,15 +12,18 @@ from numpy.typing import NDArray
 from .._arrays import overlapping_pairs
 from .._engine import FORMATS, Engine, Lent, Tensor
 from .._errors import InvalidError
+from ._transfer import Stages, Staging, download, upload
 
 DTYPES = {getattr(torch, name): stored for name, stored in FORMATS.items()}
 
 
-def check(tensor: torch.Tensor, what: str) -> None:
-    if not tensor.is_cpu:
+def check(tensor: torch.Tensor, what: str, offload: bool) -> None:
+    if tensor.is_meta:
+        raise InvalidError(f"{what} is on meta, and has no values; load the model's weights first")
+    if not tensor.is_cpu and not offload:
         raise InvalidError(
-            f"{what} is on {tensor.device}, and OpenCL cannot share memory with "
-            f"{tensor.device.type.upper()}; keep the model on the CPU, or use torch.optim"
+            f"{what} is on {tensor.device}, whose memory OpenCL cannot share; give offload=True to "
+            "step it on the host, which saves that device's memory and costs time"
         )
     if tensor.dtype not in DTYPES:
         raise InvalidError(f"{what} is {tensor.dtype}; Talweg takes float32, bfloat16 and float16")
@@ -30,8 +34,8 @@ def check(tensor: torch.Tensor, what: str) -> None:
         )
 
 
-def check_param(param: torch.Tensor, name: str) -> None:
-    check(param, name)
+def check_param(param: torch.Tensor, name: str, offload: bool) -> None:
+    check(param, name, offload)
     if param.layout is not torch.strided:
         raise InvalidError(f"{name} has the layout {param.layout}; make it dense")
     if _repeats_elements(param):
@@ -40,15 +44,15 @@ def check_param(param: torch.Tensor, name: str) -> None:
         raise InvalidError(f"the memory of {name} has been freed or cut short")
 
 
-def check_grad(grad: torch.Tensor, param: torch.Tensor, name: str) -> None:
+def check_grad(grad: torch.Tensor, shape: torch.Size, name: str, offload: bool) -> None:
     """For every step, since assigning to `.data` gets past PyTorch's own checks."""
-    if grad.shape != param.shape:
+    if grad.shape != shape:
         raise InvalidError(
-            f"{name} has the shape {tuple(param.shape)} and its gradient {tuple(grad.shape)}; "
+            f"{name} has the shape {tuple(shape)} and its gradient {tuple(grad.shape)}; "
             "run the backward pass again after resizing a parameter"
         )
     if not grad.is_cpu or type(grad) is not torch.Tensor:
-        check(grad, f"the gradient of {name}")
+        check(grad, f"the gradient of {name}", offload)
 
 
 def _extent(tensor: torch.Tensor) -> int:
@@ -65,7 +69,7 @@ def _repeats_elements(tensor: torch.Tensor) -> bool:
     reach = 0
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
         if size > 1 and stride <= reach:
-            places = torch.arange(_extent(tensor) // tensor.itemsize)
+            places = torch.arange(_extent(tensor) // tensor.itemsize, device="cpu")
             distinct = places.as_strided(tensor.shape, tensor.stride()).unique()
             return bool(distinct.numel() < tensor.numel())
         reach += (size - 1) * stride
@@ -82,26 +86,36 @@ def can_take(target: torch.Tensor, values: torch.Tensor) -> bool:
 
 def plain_copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Its values, in order, in new memory of the host."""
-    return torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach())
+    return download(tensor, torch.empty(tensor.shape, dtype=dtype, device="cpu"))
 
 
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor itself if its memory holds its values in order, and else a copy.
+def _plain(
+    tensor: torch.Tensor, staging: Staging, rows: torch.Tensor | None = None
+) -> torch.Tensor:
+    """The tensor itself if the host's memory holds its values in order, and else a copy.
 
     Autograd can return a gradient that is negated by a flag, or zeros that have no memory.
     """
-    if tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr():
+    if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr():
         return tensor
     if tensor.numel() and not tensor._is_zerotensor() and not tensor.untyped_storage().nbytes():
         raise InvalidError("the memory of a parameter or its gradient has been freed")
-    return plain_copy(tensor, tensor.dtype)
+    return plain_copy(tensor, tensor.dtype) if tensor.is_cpu else staging.fetch(tensor, rows)
 
 
-def _memory_of(param: torch.Tensor) -> NDArray[Any]:
-    """An array on the same bytes. `numpy()` would forbid resizing their storage for good."""
+def place_of(param: torch.Tensor) -> tuple[Hashable, int]:
+    """An address space, and an address in it."""
+    if param.is_cpu or param.is_cuda or param.is_xpu:
+        return param.device, param.data_ptr()
+    # Elsewhere data_ptr() is a handle, or 0. NumPy takes no array at the address 0.
+    return param.untyped_storage()._cdata, 1 + param.storage_offset() * param.itemsize
+
+
+def _memory_of(param: torch.Tensor, address: int) -> NDArray[Any]:
+    """An array to compare, never to read. `numpy()` would forbid resizing the storage for good."""
     interface = {
         "version": 3,
-        "data": (param.data_ptr(), True),
+        "data": (address, True),
         "typestr": f"|V{param.itemsize}",
         "shape": tuple(param.shape),
         "strides": tuple(stride * param.itemsize for stride in param.stride()),
@@ -111,32 +125,44 @@ def _memory_of(param: torch.Tensor) -> NDArray[Any]:
 
 def waves(params: Sequence[torch.Tensor]) -> list[list[int]]:
     """Indices in turns, so that parameters on the same memory are updated one after another."""
-    arrays = [_memory_of(param) for param in params]
+    spaces: dict[Hashable, dict[int, NDArray[Any]]] = defaultdict(dict)
+    for index, param in enumerate(params):
+        space, address = place_of(param)
+        spaces[space][index] = _memory_of(param, address)
     turns = [0] * len(params)
-    for earlier, later in sorted(overlapping_pairs(arrays)):
-        turns[later] = max(turns[later], turns[earlier] + 1)
+    for arrays in spaces.values():
+        indices = list(arrays)
+        for earlier, later in sorted(overlapping_pairs(list(arrays.values()))):
+            turns[indices[later]] = max(turns[indices[later]], turns[indices[earlier]] + 1)
     return [[i for i, own in enumerate(turns) if own == turn] for turn in range(max(turns) + 1)]
 
 
 class Batch:
-    """The tensors of one step. Only what is not plain memory is copied."""
+    """The tensors of one step. Only what is not plain memory of the host is copied."""
 
     def __init__(self) -> None:
         self._lent: list[Lent] = []
         self._kept: list[torch.Tensor] = []
-        self._copied: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._copied: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]] = []
         self._to_zero: list[torch.Tensor] = []
 
-    def add(self, tensor: Tensor, param: torch.Tensor, sparse: bool, zero_grad: bool) -> None:
+    def add(
+        self, tensor: Tensor, param: torch.Tensor, stages: Stages, sparse: bool, zero_grad: bool
+    ) -> None:
         grad = param.grad
         assert grad is not None
+        travelling = None  # the rows that leave the parameter's device, if not all do
         if not sparse:
-            given = _plain(grad if grad.layout is torch.strided else grad.to_dense())
+            dense = grad if grad.layout is torch.strided else grad.cpu().to_dense()
+            given = _plain(dense, stages.grad)
             rows: tuple[int, ...] = ()
         elif grad.is_sparse and grad.sparse_dim() == 1:
-            given, indices = _plain(grad._values()), plain_copy(grad._indices()[0], torch.int32)
+            given = _plain(grad._values(), stages.grad)
+            indices = plain_copy(grad._indices()[0], torch.int32)
             self._kept.append(indices)
             rows = indices.data_ptr(), len(indices)
+            if not param.is_cpu:  # the step itself reports an index that is out of range
+                travelling = indices[(indices >= 0) & (indices < len(param))].unique().long()
         else:
             raise InvalidError(
                 "a sparse group needs gradients that are sparse in their rows, as those of "
@@ -144,15 +170,15 @@ class Batch:
             )
         if zero_grad and given is not grad:
             self._to_zero.append(grad)
-        values = _plain(param)
+        values = _plain(param, stages.param, travelling)
         if values is not param:
-            self._copied.append((param, values))
+            self._copied.append((values, param, travelling))
         self._kept.append(given)
         self._lent.append(Lent(tensor, values.data_ptr(), given.data_ptr(), *rows))
 
     def step(self, engine: Engine) -> None:
         engine.step_host(self._lent)
-        for param, values in self._copied:
-            param.copy_(values)
+        for values, param, rows in self._copied:
+            upload(values, param, rows)
         for grad in self._to_zero:
             grad.zero_()

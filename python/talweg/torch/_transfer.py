@@ -1,0 +1,80 @@
+"""Copies between the host and whichever device PyTorch keeps a tensor on."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+# PyTorch gathers a strided tensor on its device before it copies it. This bounds that memory.
+CHUNK_BYTES = 16 << 20
+
+
+def _chunks(tensor: torch.Tensor, host: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Matching views of the two. Those of a contiguous `host` are contiguous."""
+    size = host.numel() * max(host.itemsize, tensor.itemsize)
+    if tensor.is_cpu or size <= CHUNK_BYTES:
+        yield tensor, host
+        return
+    axis, length = next(pair for pair in enumerate(host.shape) if pair[1] > 1)
+    stride = max(1, CHUNK_BYTES * length // size)
+    for start in range(0, length, stride):
+        part = axis, start, min(stride, length - start)
+        yield from _chunks(tensor.narrow(*part), host.narrow(*part))
+
+
+def _row_chunks(rows: torch.Tensor, host: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    row_bytes = math.prod(host.shape[1:]) * host.itemsize + rows.itemsize
+    chunks: tuple[torch.Tensor, ...] = rows.split(max(1, CHUNK_BYTES // row_bytes))
+    return chunks
+
+
+def download(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
+    """Fills `host`, and returns it."""
+    for source, target in _chunks(tensor.detach(), host):
+        # A tensor of a tracing back end, such as lazy or XLA, has values only once it is moved.
+        target.copy_(source.cpu() if torch._is_functional_tensor(source) else source)
+    return host
+
+
+def upload(host: torch.Tensor, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> None:
+    """Writes all of `tensor`, or the distinct `rows`."""
+    if rows is None:
+        for target, source in _chunks(tensor, host):
+            target.copy_(source)
+    else:
+        for chunk in _row_chunks(rows, host):
+            tensor[chunk.to(tensor.device)] = host[chunk].to(tensor.device)
+
+
+class Staging:
+    """Host memory for a tensor that lives elsewhere, kept so that no step has to page in more.
+
+    Its values count for one step only. A write through `.data` leaves no trace on the device, so
+    nothing but fetching the weights again is sure to see it.
+    """
+
+    def __init__(self) -> None:
+        self._host: torch.Tensor | None = None
+
+    def _like(self, tensor: torch.Tensor) -> torch.Tensor:
+        host = self._host
+        if host is None or host.shape != tensor.shape or host.dtype != tensor.dtype:
+            with torch.inference_mode(False):  # or no step outside that mode could write it
+                host = self._host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        return host
+
+    def fetch(self, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
+        """With `rows`, the others hold anything."""
+        host = self._like(tensor)
+        if rows is None:
+            return download(tensor, host)
+        for chunk in _row_chunks(rows, host):
+            host[chunk] = tensor[chunk.to(tensor.device)].cpu()
+        return host
+
+
+class Stages:
+    """A parameter's, which take no memory while it is on the host."""
+
+    def __init__(self) -> None:
+        self.param, self.grad = Staging(), Staging()
