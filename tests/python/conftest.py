@@ -40,6 +40,15 @@ def queue():
 
 
 @pytest.fixture
+def tinygrad_training():
+    """Small kernels compile soonest untuned, and without a pool of workers."""
+    from tinygrad import Context
+
+    with Context(DEV="CL", TRAINING=1, NOOPT=1, PARALLEL=0):
+        yield
+
+
+@pytest.fixture
 def run_script():
     """Runs Python in a process of its own, where a crash or a hang is a failure."""
 

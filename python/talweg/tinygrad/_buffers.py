@@ -1,0 +1,92 @@
+"""tinygrad's tensors as memory on an OpenCL device, and back."""
+
+import ctypes
+import functools
+from collections.abc import Iterable, Mapping
+
+import tinygrad
+from tinygrad import Tensor, dtypes
+from tinygrad.device import Buffer, BufferSpec
+from tinygrad.dtype import strong_dtype
+from tinygrad.engine.realize import capturing
+from tinygrad.runtime.autogen import opencl
+from tinygrad.uop.ops import Ops, UOp
+
+from .._arrays import DeviceArray
+from .._device import Device
+from .._errors import InvalidError
+
+DTYPES = {dtypes.float32: "float32", dtypes.float16: "float16", dtypes.bfloat16: "bfloat16"}
+
+
+def _address(handle: ctypes.c_void_p) -> int:
+    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def open_device(name: str) -> Device:
+    return Device.from_queue(_address(tinygrad.Device[name].queue))
+
+
+def check(tensors: Mapping[str, Tensor], device: str) -> None:
+    for name, tensor in tensors.items():
+        place = tensor.device or device  # a constant is on no device yet
+        if not isinstance(place, str) or place.partition(":")[0] != "CL":
+            raise InvalidError(
+                f'tensor "{name}" is on {place}, and Talweg needs one OpenCL device; run with '
+                'DEV=CL, or move each parameter with .to_("CL")'
+            )
+        if place != device:
+            raise InvalidError(
+                f'tensor "{name}" is on {place}, and the optimizer on {device}; give each device '
+                "an optimizer of its own"
+            )
+        if strong_dtype(tensor.dtype) not in DTYPES:
+            raise InvalidError(
+                f'tensor "{name}" is {tensor.dtype}; cast it to float32, float16 or bfloat16, or '
+                "mark it with .is_param_(False)"
+            )
+
+
+def storage(uop: UOp) -> UOp | None:
+    """The buffer that holds just these elements, in row-major order, once pending writes ran."""
+    while uop.op in (Ops.RESHAPE, Ops.AFTER):
+        uop = uop.src[0]
+    return uop if uop.op is Ops.BUFFER else None
+
+
+def moved(name: str) -> InvalidError:
+    return InvalidError(
+        f'tensor "{name}" was replaced, as load_state_dict does, but TinyJit still computes with '
+        "its old memory; call reset() on the jitted function"
+    )
+
+
+def give_own_buffers(tensors: Mapping[str, Tensor], device: str) -> None:
+    """Copies those that are constants, lazy expressions, views, or on another one's buffer."""
+    taken: set[UOp | None] = {None}
+    for name, tensor in tensors.items():
+        if storage(tensor.uop) in taken:
+            if capturing:  # each replay would make the copy again, and undo the step
+                raise moved(name)
+            tensor.uop = tensor.uop.clone(device)
+        taken.add(storage(tensor.uop))
+
+
+def realize(tensors: Iterable[Tensor]) -> None:
+    if listed := list(tensors):
+        Tensor.realize(*listed)
+
+
+def array_of(uop: UOp, shape: tuple[int, ...]) -> DeviceArray:
+    """The CL back end has no views into buffers, so the offset is 0."""
+    buffer = uop.buffer.ensure_allocated()
+    return DeviceArray(_address(buffer._buf), 0, shape, DTYPES[buffer.dtype], buffer)
+
+
+def scalar_at(array: DeviceArray, device: str) -> Tensor:
+    """A float of Talweg's as a tensor, with a reference of its own that stays out of the cache."""
+    memory = ctypes.cast(array.buffer, opencl.cl_mem)
+    opencl.clRetainMemObject(memory)
+    buffer = Buffer(device, array.offset + 1, dtypes.float32, memory, BufferSpec(nolru=True))
+    return Tensor(UOp.from_buffer(buffer))[array.offset].is_param_(False)

@@ -1,0 +1,289 @@
+"""A tinygrad optimizer whose step is one node of the graph, which a talweg.Optimizer runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+import tinygrad
+from numpy.typing import ArrayLike, NDArray
+from tinygrad import Tensor, UOp, dtypes
+from tinygrad.helpers import TRAINING
+from tinygrad.nn import optim
+from tinygrad.tensor import all_tensors
+
+from .. import _optimizer as core
+from .._arrays import DeviceArray
+from .._engine import Path, Stats, Unmatched
+from .._errors import InvalidError
+from .._rules import Value
+from . import _buffers as buffers
+from ._calls import Callee
+
+Params: TypeAlias = Iterable[Tensor] | Mapping[str, Tensor]
+
+# Tensors that are not trained, such as BatchNorm's statistics, join checkpoints but keep no state.
+UNTRAINED = "untrained"
+STATELESS = "sgd ema=off mean=false lookahead=0 master=none"
+
+
+class Optimizer(optim.Optimizer):
+    """Trains tensors on tinygrad's CL device by a spec, such as "lion lr=1e-4 clip_norm=1".
+
+    `params` is a list, or a dict such as `get_state_dict(model)`, whose names go into files.
+    Keywords add options to the spec.
+    """
+
+    def __init__(
+        self, params: Params, spec: str, *, device: str | None = None, **options: Value
+    ) -> None:
+        self.params: list[Tensor] = []
+        self.buffers: list[Tensor] = []
+        self._tensors: dict[str, Tensor] = {}  # all that the core has, in its order
+        self._groups: dict[str, list[str]] = {}  # the core has a group for each dtype in ours
+        self._lr: Tensor | None = None
+        self._lr_seen = 0.0
+        self._loss_scale: Tensor | None = None
+        self._callee = Callee(self._launch)
+        named = self._new(params)
+        places = (t.device for t in named.values() if t.is_param and isinstance(t.device, str))
+        self.device: str = tinygrad.Device.canonicalize(device or next(places, None))
+        self._add("default", named, spec, options)
+
+    # Groups
+
+    def add_group(self, name: str, params: Params, spec: str = "", **options: Value) -> None:
+        """Adds tensors with options of their own. `spec` may begin with another rule."""
+        self._add(name, self._new(params), spec, options)
+
+    def _new(self, params: Params) -> dict[str, Tensor]:
+        """A tied weight goes by its first name, and one without a name by its place."""
+        known = {id(tensor) for tensor in self.params + self.buffers}
+        pairs: Iterable[tuple[object, Tensor]]
+        pairs = params.items() if isinstance(params, Mapping) else enumerate(params, len(known))
+        once: dict[int, tuple[str, Tensor]] = {}
+        for name, tensor in pairs:
+            if id(tensor) in known and tensor.is_param:
+                raise InvalidError(f'tensor "{name}" is in a group already; add it once')
+            if id(tensor) not in known:
+                once.setdefault(id(tensor), (str(name), tensor))
+        return dict(once.values())
+
+    def _add(
+        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Value]
+    ) -> None:
+        trained = {name: t for name, t in named.items() if t.is_param and t.numel()}
+        if not trained:
+            raise InvalidError("there is nothing to train; give tensors whose is_param is true")
+        buffers.check(trained, self.device)
+        untrained = {
+            name: t
+            for name, t in named.items()
+            if not t.is_param and t.numel() and t.dtype in buffers.DTYPES
+            if t.device in (self.device, None)
+        }
+        buffers.give_own_buffers(self._tensors | trained | untrained, self.device)
+        buffers.realize((trained | untrained).values())
+        self._groups[group] = self._add_by_dtype(group, trained, spec, options)
+        self._add_by_dtype(f"{group}.{UNTRAINED}", untrained, STATELESS, {})
+        for name in untrained:
+            self._core.freeze(name)
+        self.params += [tensor for tensor in named.values() if tensor.is_param]
+        self.buffers += [tensor for tensor in named.values() if not tensor.is_param]
+        self._older = set(all_tensors)
+
+    def _add_by_dtype(
+        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Value]
+    ) -> list[str]:
+        parts: dict[str, dict[str, DeviceArray]] = {}
+        for name, tensor in named.items():
+            array = buffers.array_of(tensor.uop, tensor.shape)
+            parts.setdefault(array.dtype, {})[name] = array
+        names = [f"{group}.{dtype}" if i else group for i, dtype in enumerate(parts)]
+        for name, arrays in zip(names, parts.values(), strict=True):
+            if not self._tensors:
+                device = buffers.open_device(self.device)
+                self._core = core.Optimizer(spec, arrays, device=device, in_place=True, **options)
+            elif group == "default" and name != group:
+                self._core.add_group(name, arrays)  # which inherits every option
+            else:
+                self._core.add_group(name, arrays, spec, **options)
+            self._tensors |= {key: named[key] for key in arrays}
+        return names
+
+    # Stepping
+
+    def zero_grad(self) -> None:
+        super().zero_grad()
+        self._core.release_grads()  # so that the next ones can have their memory
+
+    def step(self) -> None:
+        """Enqueues the step. The loss is computed first, or it would see the new weights."""
+        losses = [
+            tensor
+            for reference in all_tensors.keys() - self._older
+            if (tensor := reference()) is not None and tensor.grad is not None and not tensor.shape
+        ]
+        buffers.realize(losses + self.schedule_step())
+
+    def schedule_step(self) -> list[Tensor]:
+        """The tensors to realize for a step. A parameter that has no gradient sits it out."""
+        if not TRAINING:
+            raise InvalidError("a step needs training mode; use `with Context(TRAINING=1):`")
+        buffers.check(self._tensors, self.device)
+        buffers.give_own_buffers(self._tensors, self.device)
+        params = {
+            place: tensor
+            for place, tensor in enumerate(self._tensors.values())
+            if tensor.is_param and tensor.grad is not None
+        }
+        if not params:
+            raise InvalidError("no parameter has a gradient; call backward() before the step")
+        rate = [] if self._lr is None else [self._lr]
+        writes = list(params.values())
+        self._callee.schedule(list(params), writes, self._gradients(writes) + rate)
+        return self.params + self.buffers + rate
+
+    def _gradients(self, params: Sequence[Tensor]) -> list[Tensor]:
+        """Each in a buffer that is no parameter's, and its own if the step is to clear it."""
+        clears = any(self._core.get("zero_grad", parts[0]) for parts in self._groups.values())
+        taken = {tensor.uop.base for tensor in self._tensors.values()}
+        for param in params:
+            grad = param.grad.cast(param.dtype).contiguous()
+            if grad.uop.base in taken or grad.device is None:
+                param.grad = Tensor(grad.uop.clone(self.device))
+            else:
+                param.grad.replace(grad)
+            if clears:
+                taken.add(grad.uop.base)
+        return [param.grad for param in params]
+
+    def _launch(self, places: Sequence[int], memory: Sequence[UOp]) -> None:
+        """Runs in tinygrad's schedule, with the parameters' buffers and then the gradients'."""
+        named, bound = list(self._tensors.items()), self._core.params
+        grads = {}
+        for place, param, grad in zip(places, memory, memory[len(places) :], strict=False):
+            name, tensor = named[place]
+            if buffers.storage(tensor.uop) is not param:
+                raise buffers.moved(name)
+            shape = bound[name].shape
+            if (array := buffers.array_of(param, shape)) != bound[name]:
+                self._core.bind(name, array)
+            grads[name] = buffers.array_of(grad, shape)
+        self._take_lr()
+        self._core.step(grads)
+
+    @property
+    def loss_scale(self) -> Tensor:
+        """What to multiply the loss by before `backward`. It stays on the device."""
+        if self._loss_scale is None:
+            self._loss_scale = buffers.scalar_at(self._core.loss_scale_array(), self.device)
+        return self._loss_scale.detach()
+
+    def stats(self, group: str = "default") -> Stats:
+        """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
+        return self._core.stats(group)
+
+    def wait(self) -> None:
+        """Waits for the queue, and warns of what has gone wrong in the steps so far."""
+        self._core.wait()
+
+    # Options
+
+    @property
+    def lr(self) -> Tensor:
+        """The rate of the group "default", for schedulers that assign to it.
+
+        Once it has been asked for, each step reads it back, and so waits for the device.
+        """
+        if self._lr is None:
+            self._lr = Tensor.empty(1, dtype=dtypes.float32, device=self.device).is_param_(False)
+            self._show_lr()
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: Tensor | float) -> None:
+        if not isinstance(value, Tensor):
+            self.set("default", lr=value)
+        elif value is not self._lr:  # as it is after `opt.lr *= 0.5`
+            self.lr.assign(value.to(self.device).cast(dtypes.float32).reshape(1))
+
+    def _show_lr(self) -> None:
+        if self._lr is not None:
+            self._lr_seen = float(np.float32(self._core.get("lr")))
+            with tinygrad.Context(CAPTURING=0):
+                self._lr.assign(Tensor([self._lr_seen], self.device, dtypes.float32)).realize()
+
+    def _take_lr(self) -> None:
+        if self._lr is not None and (rate := self._lr.item()) != self._lr_seen:
+            for part in self._groups["default"]:
+                self._core.set(part, lr=rate)
+            self._lr_seen = rate
+
+    def set(self, group: str | None = None, **options: Value) -> None:
+        """Changes options between steps, in one group or in all. A TinyJit follows."""
+        for part in [None] if group is None else self._groups.get(group, [group]):
+            self._core.set(part, **options)
+        if "lr" in options and group in (None, "default"):
+            self._show_lr()
+
+    def get(self, key: str, group: str = "default") -> Value:
+        """An option's value, as a boolean, a number or a word."""
+        self._take_lr()
+        return self._core.get(key, group)
+
+    # State and files
+
+    def _current(self) -> core.Optimizer:
+        """The core, once pending writes have run and it knows where every tensor is now."""
+        buffers.check(self._tensors, self.device)
+        buffers.give_own_buffers(self._tensors, self.device)
+        buffers.realize(self._tensors.values())
+        bound = self._core.params
+        for name, tensor in self._tensors.items():
+            if (array := buffers.array_of(tensor.uop, tensor.shape)) != bound[name]:
+                self._core.bind(name, array)
+        self._take_lr()
+        return self._core
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The parameters hold their average inside the block. Realize its results there too."""
+        with self._current().averaged():
+            yield
+
+    def read(self, name: str | int, role: str) -> NDArray[np.float32]:
+        """A copy of a parameter's state, such as "exp_avg"."""
+        return self._current().read(name, role)
+
+    def write(self, name: str | int, role: str, values: ArrayLike) -> None:
+        """Replaces all the values of a role."""
+        self._current().write(name, role, values)
+
+    def save(self, path: Path) -> None:
+        """Writes parameters, buffers, state and options to a safetensors file, in one move."""
+        self._current().save(path)
+
+    def load(self, path: Path) -> list[str]:
+        """Resumes a saved run, in place. Returns a line for each option that changed."""
+        changes = self._current().load(path)
+        self._show_lr()
+        return changes
+
+    def export(self, path: Path) -> None:
+        """Writes the weights to evaluate, the average if one is kept, to a safetensors file."""
+        self._current().export(path)
+
+    def load_weights(self, path: Path, partial: bool = False) -> Unmatched:
+        """Fills the tensors in place, by name, from a safetensors file, an index or a folder."""
+        return self._current().load_weights(path, partial)
+
+    def close(self) -> None:
+        """Waits and warns as `wait` does, and frees the state."""
+        self._core.close()
+
+    def _asdict(self) -> NoReturn:
+        """What tinygrad's get_state_dict calls. It would find no state, and say nothing."""
+        raise InvalidError("the state is not in tinygrad's tensors; use save(path) and load(path)")
