@@ -4,7 +4,9 @@ See also `talweg.torch` and `talweg.tinygrad`.
 """
 
 from ._arrays import DeviceArray
+from ._c import NEW_ROW
 from ._c import lib as _lib
+from ._custom import CustomOption, CustomRule, Slot
 from ._device import Device, devices
 from ._engine import Stats, Unmatched
 from ._errors import (
@@ -27,8 +29,11 @@ from ._rules import Option, Rule, rules
 __version__: str = _lib.talweg_version().decode()
 
 __all__ = [
+    "NEW_ROW",
     "BadFileError",
     "CompileError",
+    "CustomOption",
+    "CustomRule",
     "Device",
     "DeviceArray",
     "DeviceError",
@@ -43,6 +48,7 @@ __all__ = [
     "Option",
     "Rows",
     "Rule",
+    "Slot",
     "StalledWarning",
     "Stats",
     "Unmatched",

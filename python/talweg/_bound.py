@@ -1,7 +1,7 @@
 """Arrays on the device, which are bound where they lie: nothing is copied, and no step waits."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from . import _c
@@ -52,9 +52,19 @@ class OnDevice:
         self.engine.bind(parameter.tensor, "param", found.buffer, found.offset)
         parameter.array = array
 
+    def reattach(self, parameters: Sequence[Parameter]) -> None:
+        """After some have been given other arrays."""
+        for parameter in parameters:
+            self.release_gradient(parameter)
+            self.attach(parameter)
+
     @contextmanager
-    def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
+    def _in_order(self, arrays: Sequence[Array]) -> Iterator[None]:
+        """Orders what is enqueued inside with the owner's own work on the arrays."""
         yield
+
+    def reach(self, parameters: Sequence[Parameter]) -> AbstractContextManager[None]:
+        return self._in_order([parameter.array for parameter in parameters])
 
     def _bind_gradient(self, parameter: Parameter, grad: Array | Rows) -> list[Array]:
         what = f'the gradient of "{parameter.name}"'
@@ -81,7 +91,8 @@ class OnDevice:
         else:
             self.engine.bind(parameter.tensor, "grad")
 
-    def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
+    def _take(self, parameters: Sequence[Parameter], grads: Gradients) -> list[Array]:
+        """Binds the gradients, sits the other parameters out, and lists the arrays in use."""
         arrays = []
         for parameter, grad in grads.items():
             arrays += [parameter.array, *self._bind_gradient(parameter, grad)]
@@ -89,6 +100,18 @@ class OnDevice:
             if parameter not in grads:
                 self.release_gradient(parameter)  # or zero_grad=true would clear it again
                 self.engine.sit_out(parameter.tensor)
+        return arrays
+
+    def ascend(self, parameters: Sequence[Parameter], grads: Gradients, radius: float) -> None:
+        try:
+            with self._in_order(self._take(parameters, grads)):
+                self.engine.ascend(radius)
+        finally:
+            for parameter in parameters:
+                self.engine.cancel_sit_out(parameter.tensor)
+
+    def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
+        arrays = self._take(parameters, grads)
         pending = self._pending(arrays)
         try:
             with self.engine.step_after(pending) as event:
@@ -137,8 +160,7 @@ class OnPyOpenCL(OnDevice):
             array.add_event(done)
 
     @contextmanager
-    def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
-        arrays = [parameter.array for parameter in parameters]
+    def _in_order(self, arrays: Sequence[Array]) -> Iterator[None]:
         self._cl.enqueue_barrier(self._queue, self._events(arrays))
         yield
         done = self._cl.enqueue_marker(self._queue)

@@ -64,7 +64,9 @@ Callback = ct.CFUNCTYPE(enum, ct.POINTER(Call))
 
 # The values of the headers' enums, under their names there.
 NUMBER, DECAY, INTEGER, BOOLEAN, CHOICE = range(5)
-SCALAR = 4
+SIGNED, NONNEGATIVE, PRECISE, WEIGHTS, SCALAR, ITERATE = range(6)
+ELEMENTWISE, TENSOR_NORMS = 0, 2
+NEW_ROW = -1
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
 CONTINUE, STOP, FAIL = range(3)
 RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range(6)
@@ -101,6 +103,9 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_add_group": [pointer, text, text],
     "talweg_add_tensor": [pointer, pointer, text, size, pointer, text],
     "talweg_allocate": [pointer],
+    "talweg_register_rule": [pointer, pointer],
+    "talweg_select_rows": [pointer, size, pointer, size, pointer],
+    "talweg_ascend": [pointer, number],
     "talweg_bind": [pointer, text, pointer, size],
     "talweg_get_loss_scale_view": [pointer, pointer],
     "talweg_set_rows": [pointer, View, View, size],

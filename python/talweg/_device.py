@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 from typing import TYPE_CHECKING, TypeAlias
 
 from . import _c
 from ._c import lib
+from ._custom import CustomRule
 from ._errors import warn
 from ._handle import Handle, claim_driver
 
@@ -74,6 +76,14 @@ class Device:
         self.queue: int = lib.talweg_device_queue(pointer)  # the cl_command_queue, on loan
         self.name: str = lib.talweg_device_name(pointer).decode(errors="replace")
         self.shares_memory: bool = lib.talweg_device_shares_memory(pointer)
+        self._custom_rules: dict[str, CustomRule] = {}
+
+    def _learn(self, rule: CustomRule) -> None:
+        """Optimizers share a device, and another may have given the rule's name to its own."""
+        if self._custom_rules.get(rule.name) != rule:
+            with self._handle as device:
+                rule._register(device)
+            self._custom_rules[rule.name] = copy.deepcopy(rule)
 
     def tune(self, tuning: str) -> None:
         """Sets how the kernels of later optimizers walk memory, as in "gpu vectors=8"."""

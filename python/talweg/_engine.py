@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from . import _c
 from ._c import encode, lib
+from ._custom import CustomRule
 from ._device import Device
 from ._handle import Handle
-from ._rules import Value, rule_options, value_of
+from ._rules import Rule, Value, find_rule, value_of
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
 Path: TypeAlias = str | os.PathLike[str]
@@ -73,10 +74,16 @@ def _table(tensors: Sequence[Lent]) -> NDArray[np.uintp]:
 
 
 class Engine:
-    def __init__(self, device: Device, spec: str) -> None:
+    def __init__(self, device: Device, spec: str, custom_rules: Sequence[CustomRule] = ()) -> None:
+        self.custom_rules = custom_rules
+        self._device = device
         with device._handle as pointer:
+            for rule in custom_rules:
+                device._learn(rule)
+            self._device_pointer = pointer  # the optimizer keeps it alive
             optimizer = _c.output(_c.pointer, lib.talweg_optimizer_create, pointer, encode(spec))
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
+        self._rules = {"default": find_rule(self.rule(None), pointer)}
         self._allocated = True
 
     def become(self, other: "Engine") -> None:
@@ -89,7 +96,10 @@ class Engine:
 
     def add_group(self, name: str, options: str) -> None:
         with self.handle as opt:
+            for rule in self.custom_rules:
+                self._device._learn(rule)
             lib.talweg_add_group(opt, encode(name), encode(options))
+            self._rules[name] = find_rule(self.rule(name), self._device_pointer)
 
     def add_tensor(self, name: str, shape: Sequence[int], group: str, promised: bool) -> Tensor:
         """A `promised` tensor keeps its parameters and gradient in the caller's memory."""
@@ -133,15 +143,18 @@ class Engine:
             return str(_c.output(_c.text, lib.talweg_get_spec, opt, encode(group)).decode())
 
     def options(self, group: str) -> dict[str, Value]:
-        return {key: self.get(key, group) for key in rule_options(self.rule(group))}
+        return {key: self.get(key, group) for key in self.describe(group).options}
 
     def rule(self, group: str | None) -> str:
         return self.spec(group).split()[0]
 
+    def describe(self, group: str) -> Rule:
+        return self._rules[group][0]
+
     def get(self, key: str, group: str | None) -> Value:
         with self.handle as opt:
             number = _c.output(_c.number, lib.talweg_get, opt, encode(group), encode(key))
-            return value_of(rule_options(self.rule(group))[key.lower()], number)
+            return value_of(self._rules[group or "default"][1][key.lower()], number)
 
     # Stepping
 
@@ -174,6 +187,15 @@ class Engine:
             _c.check_status(status)
         yield done.value or 0
         _c.check_report(status)
+
+    def ascend(self, radius: float) -> None:
+        with self.handle as opt:
+            lib.talweg_ascend(opt, radius)
+
+    def select_rows(self, tensors: Sequence[Tensor], rows: NDArray[np.int32]) -> None:
+        table = (_c.pointer * len(tensors))(*tensors)
+        with self.handle:
+            lib.talweg_select_rows(table, len(table), rows.ctypes.data, rows.size, None)
 
     def set_rows(self, tensor: Tensor, indices: object, values: object, count: int) -> None:
         with self.handle:

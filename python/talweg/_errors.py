@@ -51,6 +51,7 @@ class StalledWarning(RuntimeWarning):
 ADVICE = {
     r"talweg_set or talweg_configure": "set()",
     r"call talweg_swap_out_average first": "leave averaged() first",
+    r"talweg_ascend has moved the parameters; call talweg_step": "ascend() has moved them; step",
     r", which talweg_checkpoint_shape reads": "",
     r"ask for a partial load": "give partial=True",
     r"\b(with|use|call|or) talweg_(add_group|export|load|load_weights|save)\b": r"\1 \2()",

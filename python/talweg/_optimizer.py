@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from . import _widening as widening
 from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
+from ._custom import CustomRule
 from ._device import DeviceLike
 from ._engine import FORMATS, Engine, Path, Stats, Unmatched
 from ._errors import InvalidError
-from ._placement import OnHost, Parameter, Rows
-from ._rules import Value, rules, spec_text
+from ._placement import Gradients, OnHost, Parameter, Rows, row_numbers
+from ._rules import Value, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
 
@@ -54,7 +55,8 @@ class Optimizer:
     `params` is an array, a sequence of arrays or a dict of them by name, and becomes the group
     "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue, and
     DeviceArrays on that of `device`. NumPy arrays are used in place where the device shares the
-    host's memory, and streamed through it elsewhere; `in_place` forces either.
+    host's memory, and streamed through it elsewhere; `in_place` forces either. Specs can name the
+    `rules` too.
     """
 
     def __init__(
@@ -64,13 +66,14 @@ class Optimizer:
         *,
         device: DeviceLike = None,
         in_place: bool | None = None,
+        rules: Sequence[CustomRule] = (),
         **options: Value,
     ) -> None:
         arrays = _by_name(params)
         first = next(iter(arrays.values()), None)
         self._device = opened = device_for(first, device)
         spec = spec_text(spec, options)
-        self._engine = Engine(opened, spec)
+        self._engine = Engine(opened, spec, tuple(rules))
         self._placement: OnDevice | OnHost
         if isinstance(first, DeviceArray):
             self._placement = OnDevice(self._engine)
@@ -101,7 +104,7 @@ class Optimizer:
 
     def _rehearse(self, group: str, spec: str, arrays: Mapping[str, Array]) -> None:
         """A tensor cannot be removed, so a group is tried on a spare engine that allocates none."""
-        spare = Engine(self._device, self.spec())
+        spare = Engine(self._device, self.spec(), self._engine.custom_rules)
         spare.add_group(group, spec)
         for name, array in arrays.items():
             spare.add_tensor(name, array.shape, group, promised=False)
@@ -192,22 +195,59 @@ class Optimizer:
         With NumPy arrays it waits for the step. With those on a device it only enqueues it.
         """
         with self._engine.handle:
-            self._check_not_swapped("step")
-            if not isinstance(grads, Mapping):
-                listed = [grads] if _is_one(grads) else list(grads)
-                if len(listed) != len(self._parameters):
-                    raise InvalidError(
-                        f"there are {len(listed)} gradients for {len(self._parameters)} arrays"
-                    )
-                grads = dict(zip(self._parameters, listed, strict=True))
-            given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
-            self._engine.allocate()
-            host = self._placement
-            if isinstance(host, OnHost) and (groups := widening.outgrown(self._narrow, given)):
-                widening.widen(host, self._device, self._specs, self._all(), groups, self._begun)
-                self._narrow -= groups
-            self._begun = True
+            given = self._ready_for(grads, "step")
             self._placement.step(list(self._all()), given)
+
+    def ascend(self, grads: Arrays, radius: float) -> None:
+        """Moves the arrays `radius` along the gradient, for sharpness-aware minimisation.
+
+        The next step puts them back, bit for bit, before it updates them.
+        """
+        with self._engine.handle:
+            given = self._ready_for(grads, "ascend")
+            self._placement.ascend(list(self._all()), given, radius)
+
+    def _ready_for(self, grads: Arrays, action: str) -> Gradients:
+        self._check_not_swapped(action)
+        if not isinstance(grads, Mapping):
+            listed = [grads] if _is_one(grads) else list(grads)
+            if len(listed) != len(self._parameters):
+                raise InvalidError(
+                    f"there are {len(listed)} gradients for {len(self._parameters)} arrays"
+                )
+            grads = dict(zip(self._parameters, listed, strict=True))
+        given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
+        self._engine.allocate()
+        host = self._placement
+        if isinstance(host, OnHost) and (groups := widening.outgrown(self._narrow, given)):
+            widening.widen(host, self._device, self._specs, self._all(), groups, self._begun)
+            self._narrow -= groups
+        self._begun = True
+        return given
+
+    def select_rows(self, rows: ArrayLike, params: Arrays) -> None:
+        """Prunes, clones and appends: `params` replace the arrays of their names, and their row i
+        gets the state of the old row `rows[i]`, or fresh state for NEW_ROW.
+        """
+        with self._engine.handle:
+            self._check_not_swapped("select rows")
+            arrays = _by_name(params)
+            self._placement.check(arrays)
+            chosen = {self._find(name): array for name, array in arrays.items()}
+            numbers = np.empty(0, np.int32)
+            for parameter, array in chosen.items():
+                shape, dtype = parameter.layout
+                numbers = row_numbers(rows, shape[0] if shape else 0)
+                if (array.shape, array.dtype) != (needed := (numbers.size, *shape[1:]), dtype):
+                    raise InvalidError(
+                        f'the new "{parameter.name}" is {array.dtype} of the shape {array.shape}, '
+                        f"and must be {dtype} of the shape {needed}"
+                    )
+            self._engine.allocate()
+            self._engine.select_rows([parameter.tensor for parameter in chosen], numbers)
+            for parameter, array in chosen.items():
+                parameter.array, parameter.layout = array, (array.shape, array.dtype)
+            self._placement.reattach(list(self._all()))
 
     def wait(self) -> None:
         """Waits for the queue, and warns of what has gone wrong in the steps so far."""
@@ -266,7 +306,7 @@ class Optimizer:
         parameter = self._find(name)
         with self._reach([parameter]):
             values = self._engine.read(parameter.tensor, role)
-        if role in rules()[self._engine.rule(parameter.group)].scalars:
+        if role in self._engine.describe(parameter.group).scalars:
             return values.reshape(())
         shape = parameter.array.shape
         return values.reshape(shape) if values.size == parameter.array.size else values

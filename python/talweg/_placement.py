@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import AddressMap, Array, DeviceArray, is_on_device, overlapping_pairs
+from ._c import NEW_ROW
 from ._engine import FORMATS, Engine, Lent, Tensor
 from ._errors import InvalidError
 
@@ -53,6 +55,21 @@ class Parameter:
             )
 
 
+def row_numbers(rows: ArrayLike, count: int) -> NDArray[np.int32]:
+    """Numbers of `count` rows and NEW_ROW as they are, and a mask as the rows that it keeps."""
+    given = np.asarray(rows)
+    if given.dtype == bool and given.shape == (count,):
+        return np.flatnonzero(given).astype(np.int32)
+    if given.ndim != 1 or (
+        given.size
+        and (given.dtype.kind not in "iu" or given.min() < NEW_ROW or given.max() >= count)
+    ):
+        raise InvalidError(
+            f"rows must be {count} booleans, or integers in [0, {count}) and talweg.NEW_ROW"
+        )
+    return np.ascontiguousarray(given, np.int32)
+
+
 Gradients = Mapping[Parameter, Array]  # or Rows
 
 
@@ -78,6 +95,12 @@ class OnHost:
     def attach(self, parameter: Parameter) -> None:
         self._attached.add(parameter.name, parameter.array)
 
+    def reattach(self, parameters: Sequence[Parameter]) -> None:
+        """After some have been given other arrays."""
+        self._attached = AddressMap()
+        for parameter in parameters:
+            self.attach(parameter)
+
     @contextmanager
     def _addresses(
         self, parameters: Sequence[Parameter], grads: Mapping[Parameter, list[Array]]
@@ -102,6 +125,18 @@ class OnHost:
             yield
 
     def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
+        with self._with_gradients(parameters, grads) as lent:
+            self.engine.step_host(lent)
+        self.engine.wait()
+
+    def ascend(self, parameters: Sequence[Parameter], grads: Gradients, radius: float) -> None:
+        with self._with_gradients(parameters, grads) as lent, self.engine.loan(lent):
+            self.engine.ascend(radius)
+
+    @contextmanager
+    def _with_gradients(
+        self, parameters: Sequence[Parameter], grads: Gradients
+    ) -> Iterator[list[Lent]]:
         staged = {parameter: self._stage(parameter, grad) for parameter, grad in grads.items()}
         groups = {parameter.group for parameter in grads}
         zeroing = {group for group in groups if self.engine.get("zero_grad", group)}
@@ -116,11 +151,10 @@ class OnHost:
                     f'zero_grad=true cannot write to the gradient of "{parameter.name}"'
                 )
         with self._addresses(parameters, staged) as lent:
-            self.engine.step_host(lent)
+            yield lent
         for parameter, grad in zeroed.items():
             if grad is not staged[parameter][0]:
                 grad.fill(0)
-        self.engine.wait()
 
     @staticmethod
     def _stage(parameter: Parameter, grad: Array | Rows) -> list[Array]:

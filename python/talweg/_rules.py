@@ -78,7 +78,7 @@ def _named(table: Any) -> list[Any]:
     return list(_c.listed(lambda index: table and table[index].name and table[index]))
 
 
-def _describe(name: str, row: Any) -> Rule:
+def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
     options = {
         key: Option(
             key,
@@ -86,7 +86,7 @@ def _describe(name: str, row: Any) -> Rule:
             option.help.decode(),
             lib.talweg_option_is_global(option.name),
         )
-        for key, option in rule_options(name).items()
+        for key, option in listed.items()
     }
     return Rule(
         name,
@@ -101,7 +101,19 @@ def _describe(name: str, row: Any) -> Rule:
 @functools.cache
 def rules() -> Mapping[str, Rule]:
     """The built-in rules, by name."""
-    return MappingProxyType({name: _describe(name, row.contents) for name, row in _rows().items()})
+    return MappingProxyType(
+        {name: _describe(name, row.contents, rule_options(name)) for name, row in _rows().items()}
+    )
+
+
+def find_rule(name: str, device: int) -> tuple[Rule, Mapping[str, Any]]:
+    """What a name now stands for on a talweg_device, and its talweg_options."""
+    if name in _rows():
+        return rules()[name], rule_options(name)
+    rows = _c.listed(lambda index: lib.talweg_rule_at(device, index))
+    row = next(row for row in rows if row.contents.name.decode() == name)
+    listed = _options_of(row, lib.talweg_option_at)
+    return _describe(name, row.contents, listed), listed
 
 
 def _word(key: str, value: Any) -> str:

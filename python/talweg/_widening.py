@@ -9,7 +9,7 @@ import numpy as np
 from ._device import Device
 from ._engine import Engine, Lent
 from ._placement import Gradients, OnHost, Parameter, Rows
-from ._rules import rules, spec_text
+from ._rules import spec_text
 
 
 def outgrown(groups: Set[str], grads: Gradients) -> set[str]:
@@ -34,7 +34,7 @@ def _copy_state(old: OnHost, new: Engine, tensors: Mapping[Parameter, int]) -> N
 
 
 def _copy_options(old: Engine, new: Engine, group: str) -> None:
-    known = rules()[new.rule(group)].options
+    known = new.describe(group).options
     changes = dict(old.options(group).items() - new.options(group).items())
     changes.pop("grad_dtype", None)
     shared = {key: changes.pop(key) for key in list(changes) if known[key].is_global}
@@ -56,7 +56,7 @@ def widen(
 
     That is set up from the user's own `specs`, against which a later load judges a file's options.
     """
-    old, new = host.engine, Engine(device, specs["default"])
+    old, new = host.engine, Engine(device, specs["default"], host.engine.custom_rules)
     for group, spec in specs.items():
         if group != "default":
             new.add_group(group, spec)

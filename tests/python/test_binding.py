@@ -38,6 +38,7 @@ def kind_of(declaration):
         "void": None,
         "size_t": ctypes.c_size_t,
         "uint64_t": ctypes.c_uint64,
+        "double": ctypes.c_double,
         "bool": ctypes.c_bool,
         "cl_uint": ctypes.c_uint,
         "talweg_view": _c.View,

@@ -1,0 +1,70 @@
+"""SAM and row selection, wherever the arrays lie."""
+
+import numpy as np
+import pyopencl.array
+import pytest
+
+import talweg
+
+
+class Place:
+    def __init__(self, kind, queue):
+        self.queue = queue if kind == "device" else None
+        self.options = {} if self.queue else {"in_place": kind == "in_place"}
+
+    def array(self, values):
+        array = np.array(values, np.float32)
+        return pyopencl.array.to_device(self.queue, array) if self.queue else array
+
+    def values(self, array):
+        return (array.get() if self.queue else array).tolist()
+
+
+@pytest.fixture(params=["in_place", "streamed", "device"])
+def place(request, queue):
+    return Place(request.param, queue)
+
+
+def test_a_step_after_an_ascent_starts_from_the_weights_before_it(place, tmp_path):
+    w, b = place.array([1, 2]), place.array([5])
+    opt = talweg.Optimizer("sgd lr=1", {"w": w, "b": b}, **place.options)
+    opt.ascend({"w": place.array([3, 4])}, 2.5)
+    assert (place.values(w), place.values(b)) == (pytest.approx([2.5, 4]), [5])
+    with pytest.raises(talweg.InvalidError, match=r"ascend\(\) has moved"):
+        opt.save(tmp_path / "run")
+    opt.step({"w": place.array([1, 1]), "b": place.array([2])})
+    assert (place.values(w), place.values(b)) == ([0, 1], [3])
+
+
+def test_selected_rows_keep_their_state(place):
+    w, b = place.array([[0], [0], [0]]), place.array([0])
+    opt = talweg.Optimizer("sgd lr=1 momentum=0.5", {"w": w, "b": b}, **place.options)
+    opt.step([place.array([[2], [4], [6]]), place.array([2])])
+
+    w = place.array([[10], [20], [30], [40]])
+    opt.select_rows([2, 2, talweg.NEW_ROW, 0], {"w": w})
+    opt.step([place.array([[1]] * 4), place.array([0])])
+    assert (place.values(w), place.values(b)) == ([[6], [16], [29], [38]], [-3])
+
+    w = place.array([[0], [0]])
+    opt.select_rows(np.array([True, False, False, True]), {"w": w})
+    assert opt.read("w", "momentum_buffer").tolist() == [[4], [2]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "shape", "words"),
+    [
+        ([0, 3], (2, 2), r"in \[0, 3\)"),
+        ([0, 2**32], (2, 2), r"in \[0, 3\)"),
+        ([0.5, 1], (2, 2), "integers"),
+        ([True, False], (1, 2), "3 booleans"),
+        ([0, 1], (3, 2), r"must be float32 of the shape \(2, 2\)"),
+    ],
+)
+def test_a_refused_selection_changes_nothing(rows, shape, words):
+    w = np.zeros((3, 2), np.float32)
+    opt = talweg.Optimizer("sgd lr=1", w)
+    with pytest.raises(talweg.InvalidError, match=words):
+        opt.select_rows(rows, np.zeros(shape, np.float32))
+    opt.step(np.ones((3, 2)))
+    assert (w == -1).all()
