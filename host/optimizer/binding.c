@@ -54,7 +54,6 @@ static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talwe
 {
     const talweg_device *device = tensor->owner->device;
     tw_binding rows, grad;
-    TW_TRY(tw_make_room_for_entries(tensor, count));
     talweg_status status = tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "indices: %s", talweg_last_error());
@@ -63,6 +62,12 @@ static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talwe
     if (status != TALWEG_OK) {
         tw_binding_release(&rows);
         return TW_FAIL(status, "gradients: %s", talweg_last_error());
+    }
+    status = tw_make_room_for_entries(tensor, count);
+    if (status != TALWEG_OK) {
+        tw_binding_release(&rows);
+        tw_binding_release(&grad);
+        return status;
     }
     tw_tensor_rebind(tensor, ROLE_ROWS, rows);
     tw_tensor_rebind(tensor, ROLE_GRAD, grad);

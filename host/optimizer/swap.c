@@ -99,6 +99,7 @@ static talweg_status keep_rewritten(talweg_optimizer *opt, uint8_t *rewritten)
 
 static talweg_status swap_out(talweg_optimizer *opt)
 {
+    TW_TRY(tw_step_sync(&opt->step));
     TW_TRY(TW_HOOK(opt, commit, opt));
     if (opt->swap == SWAPPED) {
         uint8_t *rewritten = calloc(opt->tensor_count + 1, 1);

@@ -35,7 +35,11 @@ talweg_status tw_make_room_for_entries(talweg_tensor *tensor, size_t entries)
         return TALWEG_OK;
     const size_t before = tensor->scratch_size;
     tensor->scratch_size = tw_max(needed, 2 * before);
-    const talweg_status status = tw_bank_share_scratch(tensor->bank, unit);
+    talweg_status status = tw_bank_share_scratch(tensor->bank, unit);
+    if (status == TALWEG_NO_MEMORY && tensor->scratch_size > needed) {
+        tensor->scratch_size = needed;
+        status = tw_bank_share_scratch(tensor->bank, unit);
+    }
     if (status != TALWEG_OK)
         tensor->scratch_size = before;
     return status;

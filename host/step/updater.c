@@ -130,19 +130,28 @@ uint64_t tw_workspace_bytes(const tw_updater *updater)
     return bytes;
 }
 
+/* As many as leave each tensor the work-groups that it needs, or 0 if none needs any. */
+static uint32_t tiles_per_group(const tw_bank *bank, tw_round_size *size, unsigned round)
+{
+    size_t most = 0, tiles = UINT32_MAX;
+    for (size_t i = 0; i < bank->tensor_count; i++) {
+        const bool is_vacant = !bank->tensors[i]->bank;
+        const size_t needed = is_vacant ? 0 : size(bank->tensors[i], bank->profile, round);
+        most = tw_max(most, needed);
+        if (needed > 1)
+            tiles = tw_min(tiles, bank->rows[i].tile_count / (needed - 1));
+    }
+    return most ? tiles : 0;
+}
+
 static void count_rounds(tw_updater *updater)
 {
-    const tw_bank *bank = &updater->bank;
     for (tw_pass pass = 0; pass < PASS_UPDATE; pass++) {
         const pass_plan plan = plan_pass(updater, pass);
-        size_t most = plan.file && plan.rounds;
-        for (unsigned round = 0; most > 0 && round < TW_MAX_ROUNDS; round++) {
-            most = 0;
-            for (size_t i = 0; i < bank->tensor_count; i++)
-                if (bank->tensors[i]->bank) /* a vacant place has none */
-                    most = tw_max(most, plan.rounds(bank->tensors[i], bank->profile, round));
-            updater->round_groups[pass][round] = most;
-        }
+        uint32_t *tiles = updater->tiles_per_group[pass];
+        for (unsigned round = 0; plan.file && plan.rounds && (round == 0 || tiles[round - 1]);
+             round++)
+            tiles[round] = tiles_per_group(&updater->bank, plan.rounds, round);
     }
 }
 
@@ -270,9 +279,13 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
     const tw_kernel *kernel = &updater->kernels[index][pass];
     if (!plan_pass(updater, pass).rounds)
         return tw_kernel_launch(bank->device, kernel, tiles.count, arguments, count);
-    for (; (launch.groups_per_tensor = updater->round_groups[pass][launch.round]); launch.round++)
-        TW_TRY(tw_kernel_launch(bank->device, kernel,
-                                batch->tensors.count * launch.groups_per_tensor, arguments, count));
+    for (; (launch.tiles_per_group = updater->tiles_per_group[pass][launch.round]);
+         launch.round++) {
+        const size_t share = launch.tiles_per_group;
+        const size_t groups =
+            (tiles.begin + tiles.count) / share - tiles.begin / share + batch->tensors.count;
+        TW_TRY(tw_kernel_launch(bank->device, kernel, groups, arguments, count));
+    }
     return TALWEG_OK;
 }
 

@@ -29,7 +29,9 @@ typedef struct tw_updater {
     const talweg_rule *rule;
     const tw_driver *driver;
     tw_kernel (*kernels)[PASS_COUNT]; /* for each batch, so that their arguments stay set */
-    uint32_t round_groups[PASS_UPDATE][TW_MAX_ROUNDS]; /* for each tensor */
+    /* In a round a tensor gets a work-group for this many of its tiles, and one more. They end at
+     * 0. */
+    uint32_t tiles_per_group[PASS_UPDATE][TW_MAX_ROUNDS];
     uint32_t idle_passes; /* a bit for each that is known to have no work here */
     tw_workspace work;
     size_t first_partial;

@@ -110,7 +110,7 @@ typedef struct {
 typedef struct {
     uint64_t attempts; /* steps enqueued before this one, skipped or not */
     uint32_t first_tile, first_tensor, tensor_count;
-    uint32_t round, groups_per_tensor; /* of a pass in rounds */
+    uint32_t round, tiles_per_group; /* of a pass in rounds */
     uint32_t first_partial;
     uint32_t state_capacity;
     uint32_t seed;

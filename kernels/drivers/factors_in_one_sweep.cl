@@ -46,9 +46,9 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     if (!tw_takes_step(&tile, ledger, launch) || tw_part(&tile) >= f.matrices * f.across)
         return;
     const tw_plan plan = PLAN_OF(tile);
-    FOR_EACH_JOB (job, &tile, launch, f.matrices * f.across)
+    FOR_EACH_JOB (job, &tile, f.matrices * f.across)
         tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, f.bands);
-    FOR_EACH_JOB (matrix, &tile, launch, f.matrices)
+    FOR_EACH_JOB (matrix, &tile, f.matrices)
         tw_scale_matrix(&plan, &f, matrix, f.bands);
 }
 #endif

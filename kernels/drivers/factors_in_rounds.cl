@@ -68,13 +68,13 @@ INLINE float tw_sum_every(global const float *parts, uint stride, uint end)
 }
 
 /* Adds the later parts to the first ones, in the array's round `fold`. */
-INLINE void tw_fold(const tw_tile *tile, tw_launch launch, tw_parts of, uint fold)
+INLINE void tw_fold(const tw_tile *tile, tw_parts of, uint fold)
 {
     if (fold >= tw_folds(of.count))
         return;
     const uint left = tw_parts_after(of.count, fold) * of.inner,
                kept = tw_parts_after(of.count, fold + 1) * of.inner;
-    FOR_EACH_JOB (job, tile, launch, of.outer * kept) {
+    FOR_EACH_JOB (job, tile, of.outer * kept) {
         global float *first = of.parts + job / kept * of.count * of.inner + job % kept;
         *first = tw_sum_every(first, kept, left - job % kept);
     }
@@ -93,25 +93,24 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     const uint band_folds = tw_folds(f.bands), last_bands = tw_parts_after(f.bands, band_folds);
     const uint strip_folds = tw_folds(strips), last_strips = tw_parts_after(strips, strip_folds);
 
-    tw_fold(&tile, launch, (tw_parts){f.column_parts, f.matrices, f.bands, f.columns}, round);
+    tw_fold(&tile, (tw_parts){f.column_parts, f.matrices, f.bands, f.columns}, round);
     if (round == band_folds)
-        FOR_EACH_JOB (job, &tile, launch, f.matrices * f.across)
+        FOR_EACH_JOB (job, &tile, f.matrices * f.across)
             tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, last_bands);
 
     if (round < strip_folds)
-        tw_fold(&tile, launch, (tw_parts){f.strip_parts, all_rows, strips, 1}, round);
+        tw_fold(&tile, (tw_parts){f.strip_parts, all_rows, strips, 1}, round);
     else if (round == strip_folds)
-        FOR_EACH_JOB (row, &tile, launch, all_rows)
+        FOR_EACH_JOB (row, &tile, all_rows)
             tw_update_row(&plan, &f, row,
                           tw_sum_every(f.strip_parts + row * strips, 1, last_strips));
     else if (round == strip_folds + 1)
-        FOR_EACH_JOB (band, &tile, launch, f.matrices * f.bands)
+        FOR_EACH_JOB (band, &tile, f.matrices * f.bands)
             tw_sum_rows(&f, band);
     else if (round < strip_folds + 2 + band_folds)
-        tw_fold(&tile, launch, (tw_parts){f.row_parts, f.matrices, f.bands, 1},
-                round - strip_folds - 2);
+        tw_fold(&tile, (tw_parts){f.row_parts, f.matrices, f.bands, 1}, round - strip_folds - 2);
     else if (round == strip_folds + 2 + band_folds)
-        FOR_EACH_JOB (matrix, &tile, launch, f.matrices)
+        FOR_EACH_JOB (matrix, &tile, f.matrices)
             tw_scale_matrix(&plan, &f, matrix, last_bands);
 }
 #endif

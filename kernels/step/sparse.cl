@@ -87,8 +87,8 @@ INLINE bool tw_has_runs(const tw_tile *table, uint first)
  * at most is a row's first, and one at most is not. */
 INLINE global vec *tw_run_sum(const tw_tile *table, uint k, bool is_first, uint column)
 {
-    global vec *sums =
-        (global vec *)(tw_sorted_entries(table) + tw_divide_up(table->tensor.entries, 4) * 8);
+    global vec *sums = (global vec *)(tw_sorted_entries(table) +
+                                      (ulong)tw_divide_up(table->tensor.entries, 4) * 8);
     return sums + (k / FAN_IN * 2 + is_first) * tw_vectors_in_row(table) + column / WIDTH;
 }
 

@@ -16,7 +16,7 @@ kernel void tw_sum_runs(BANK_ARGUMENTS)
     for (uint round = 0; round < launch.round; round++)
         stride *= FAN_IN;
 
-    FOR_EACH_JOB (job, &tile, launch, 2 * tw_divide_up(count, FAN_IN) * across) {
+    FOR_EACH_JOB (job, &tile, 2 * tw_divide_up(count, FAN_IN) * across) {
         const uint begin = job / across / 2 * FAN_IN, column = job % across * WIDTH;
         const bool is_first = job / across % 2;
         const uint member = is_first ? min(begin + FAN_IN, count) - 1 : begin;

@@ -53,7 +53,7 @@ kernel void tw_sort_entries(BANK_ARGUMENTS)
         merged *= MERGE_WAYS;
     const uint run = merged / MERGE_WAYS;
 
-    FOR_EACH_JOB (k, &tile, launch, count) {
+    FOR_EACH_JOB (k, &tile, count) {
         const tw_sorted entry = launch.round == 0 ? tw_checked_entry_at(&tile, k, ledger) : from[k];
         const uint first = k & ~(merged - 1), end = min(first + merged, (ulong)count);
         uint place = first;

@@ -39,6 +39,7 @@ typedef struct {
     uint number;     /* of the tile in its bank */
     uint index;      /* of the tensor in its bank */
     uint begin, end; /* elements */
+    uint groups;     /* that its tensor has in a round */
     uint state_capacity;
     local ushort *drafts; /* see formats/coding.h */
     uint first_drafted;   /* the element that they begin with */
@@ -53,12 +54,22 @@ INLINE bool tw_is_unaligned(const tw_tile *tile, uint role)
     return tile->is_row || IS_BOUND(role);
 }
 
-/* A sparse tensor's tiles follow its gradient from step to step, so no table lists them. */
-INLINE uint tw_search_tensors(uint number, tw_launch launch, global const tw_tensor_row *tensors)
+/* The work-groups before a tensor's, where each tensor has one for every `tiles_per_group` of its
+ * tiles, and `spare` more. */
+INLINE uint tw_groups_before(global const tw_tensor_row *tensors, uint index, uint tiles_per_group,
+                             uint spare)
+{
+    return tensors[index].first_tile / tiles_per_group + index * spare;
+}
+
+/* For work-groups that no table lists: those of a round, and a sparse tensor's tiles. */
+INLINE uint tw_search_tensors(global const tw_tensor_row *tensors, tw_launch launch, uint group,
+                              uint tiles_per_group, uint spare)
 {
     uint low = launch.first_tensor;
     for (uint count = launch.tensor_count; count > 1; count -= count / 2)
-        low += tensors[low + count / 2].first_tile <= number ? count / 2 : 0;
+        if (tw_groups_before(tensors, low + count / 2, tiles_per_group, spare) <= group)
+            low += count / 2;
     return low;
 }
 
@@ -66,7 +77,8 @@ INLINE void tw_locate_tile(tw_tile *tile, tw_launch launch, global const uint *t
                            global const tw_tensor_row *tensors)
 {
     tile->number = launch.first_tile + get_group_id(0);
-    tile->index = SPARSE ? tw_search_tensors(tile->number, launch, tensors) : tiles[tile->number];
+    tile->index =
+        SPARSE ? tw_search_tensors(tensors, launch, tile->number, 1, 0) : tiles[tile->number];
     tile->tensor = tensors[tile->index];
     tile->begin = (tile->number - tile->tensor.first_tile) * TILE_SIZE;
     tile->end = min(tile->begin + TILE_SIZE, tile->tensor.count);
@@ -75,10 +87,13 @@ INLINE void tw_locate_tile(tw_tile *tile, tw_launch launch, global const uint *t
 INLINE void tw_locate_tensor(tw_tile *tile, tw_launch launch, global const uint *tiles,
                              global const tw_tensor_row *tensors)
 {
-    const uint group = get_group_id(0);
-    tile->index = launch.first_tensor + group / launch.groups_per_tensor;
+    const uint share = launch.tiles_per_group;
+    const uint group = tw_groups_before(tensors, launch.first_tensor, share, 1) + get_group_id(0);
+    tile->index = tw_search_tensors(tensors, launch, group, share, 1);
     tile->tensor = tensors[tile->index];
-    tile->number = tile->tensor.first_tile + group % launch.groups_per_tensor;
+    const uint first = tile->tensor.first_tile;
+    tile->number = first + group - tw_groups_before(tensors, tile->index, share, 1);
+    tile->groups = (first + tile->tensor.tile_count) / share - first / share + 1;
 }
 
 INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
@@ -108,7 +123,7 @@ INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
     }
 
 /* Either declares `tile` in a kernel that takes BANK_ARGUMENTS. The second is for a pass in rounds,
- * where each tensor gets the same number of work-groups, and they have no elements of their own. */
+ * whose work-groups have no elements of their own. */
 #define OPEN_TILE() OPEN(tw_locate_tile)
 #define OPEN_TENSOR() OPEN(tw_locate_tensor)
 
@@ -132,9 +147,9 @@ INLINE uint tw_part(const tw_tile *tile)
     for (uint i = (first) + get_local_id(0), stop = (end); i < stop; i += get_local_size(0))
 
 /* In a round, all of a tensor's work-items take turns at its `count` jobs. */
-#define FOR_EACH_JOB(job, tile, launch, count)                                                     \
+#define FOR_EACH_JOB(job, tile, count)                                                             \
     for (uint job = tw_part(tile) * get_local_size(0) + get_local_id(0), stop = (count);           \
-         job < stop; job += (launch).groups_per_tensor * get_local_size(0))
+         job < stop; job += (tile)->groups * get_local_size(0))
 
 /* Hands a tile's sum of squares to the global norm. At its smallest scale it cannot overflow. */
 INLINE void tw_leave_squares(const tw_tile *tile, tw_launch launch, global tw_ledger *ledger,

@@ -188,6 +188,8 @@ START_TEST(refused_rows_leave_the_last_ones_in_force)
            one = new_buffer(FLOATS(1), sizeof(float));
     REFUSED(talweg_set_rows(model.w, (talweg_view){two}, (talweg_view){one}, 2), TALWEG_INVALID,
             "gradients: the buffer is too short");
+    REFUSED(talweg_set_rows(model.w, (talweg_view){two}, (talweg_view){one}, INT32_MAX),
+            TALWEG_INVALID, "indices: the buffer is too short");
     REFUSED(talweg_bind(model.w, "grad", one, 0), TALWEG_INVALID, "talweg_set_rows");
     OK(talweg_step(model.opt));
     ASSERT_ROLE(model.w, "sum", FLOATS(0, 9), 0);
