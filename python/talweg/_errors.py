@@ -58,7 +58,7 @@ ADVICE = {
 }
 
 # A warning is never the fault of a line in these.
-WRAPPERS = ("talweg", "torch", "contextlib", "weakref")
+WRAPPERS = ("talweg", "torch", "tinygrad", "contextlib", "weakref")
 
 
 def in_python_terms(message: str) -> str:
@@ -68,7 +68,7 @@ def in_python_terms(message: str) -> str:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Warns at the user's line, past our frames and PyTorch's wrappers."""
+    """Warns at the user's line, past our frames and the frameworks'."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in WRAPPERS:

@@ -1,5 +1,8 @@
 """Groups, schedules, 16-bit models, averages and checkpoints of talweg.tinygrad."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
@@ -92,3 +95,61 @@ def test_a_group_that_is_refused_leaves_the_optimizer_whole():
     opt.add_group("more", [b], lr=2)
     descend(opt, lambda: (a + b).sum())
     assert (a.tolist(), b.tolist()) == ([-1, -1], [-2, -2])
+
+
+def test_untrained_tensors_do_not_get_in_the_way():
+    w = put([1, 2])
+    view, running = w.flip(0).is_param_(False), put([5, 5]).is_param_(False)
+    opt = ours.AdamW([w, view, running], lr=1, weight_decay=0.5, eps=0)
+    opt.set(beta1=0.5, micro_batches=2)
+    descend(opt, lambda: (w * running).sum())
+    assert_allclose([w.numpy(), view.numpy()], [[-0.5, 0], [0, -0.5]], atol=1e-6)
+    assert (running.tolist(), opt.get("beta1"), opt.get("micro_batches")) == ([5, 5], 0.5, 2)
+
+
+def test_a_warning_names_the_users_line():
+    w = put([1, 2])
+    opt = ours.SGD([w])
+    with pytest.warns(talweg.HeldBackWarning) as caught:
+        descend(opt, lambda: (w * put([float("nan"), 1])).sum())
+        opt.wait()
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "spec", ["lion", "adamw state_dtype=q8", "schedule_free_adamw", "nag", "adafactor", "asgd"]
+)
+def test_other_rules_do_what_they_do_on_numpy_arrays(spec, tmp_path):
+    w, running = put([[1, 2], [3, 4]]), put([5, 5]).is_param_(False)
+    twin = w.numpy().copy()
+    opt, reference = ours.Optimizer([w, running], spec), talweg.Optimizer(spec, twin)
+    step = TinyJit(lambda: descend(opt, lambda: (w * w).sum()))
+    for _ in range(4):
+        step()
+        reference.step(2 * twin)
+        opt.save(tmp_path / "run")
+        opt.load(tmp_path / "run")
+    assert_allclose(w.numpy(), twin, rtol=1e-6)
+
+
+@pytest.mark.exhaustive
+def test_the_manuals_example_learns(capsys):
+    page = (Path(__file__).parents[2] / "docs/tinygrad.md").read_text()
+    Tensor.manual_seed(0)
+    exec(page.split("```python")[1].split("```")[0], {})
+    losses = np.array(capsys.readouterr().out.split(), float)
+    assert losses[-5:].mean() < losses[:5].mean()
+
+
+def test_micro_batches_add_up_in_a_gradient_that_the_step_clears():
+    w = put([0, 0])
+    w.grad = put([0, 0])
+    opt = ours.SGD([w], lr=1, micro_batches=2, zero_grad=True)
+    accumulate, step = (
+        TinyJit(lambda x: (w * x).sum().backward().realize(w.grad)),
+        TinyJit(opt.step),
+    )
+    for _ in range(3):
+        accumulate(put([1, 2])), accumulate(put([3, 6])), step()
+    assert (w.tolist(), w.grad.tolist()) == ([-6, -12], [0, 0])

@@ -84,9 +84,9 @@ def array_of(uop: UOp, shape: tuple[int, ...]) -> DeviceArray:
     return DeviceArray(_address(buffer._buf), 0, shape, DTYPES[buffer.dtype], buffer)
 
 
-def scalar_at(array: DeviceArray, device: str) -> Tensor:
-    """A float of Talweg's as a tensor, with a reference of its own that stays out of the cache."""
+def scalar_at(array: DeviceArray, device: str) -> UOp:
+    """A float of Talweg's, with a reference of its own, which stays out of tinygrad's cache."""
     memory = ctypes.cast(array.buffer, opencl.cl_mem)
     opencl.clRetainMemObject(memory)
     buffer = Buffer(device, array.offset + 1, dtypes.float32, memory, BufferSpec(nolru=True))
-    return Tensor(UOp.from_buffer(buffer))[array.offset].is_param_(False)
+    return Tensor(UOp.from_buffer(buffer))[array.offset].uop

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NoReturn, TypeAlias
@@ -18,7 +19,7 @@ from .. import _optimizer as core
 from .._arrays import DeviceArray
 from .._engine import Path, Stats, Unmatched
 from .._errors import InvalidError
-from .._rules import Value
+from .._rules import Value, rules
 from . import _buffers as buffers
 from ._calls import Callee
 
@@ -27,6 +28,11 @@ Params: TypeAlias = Iterable[Tensor] | Mapping[str, Tensor]
 # Tensors that are not trained, such as BatchNorm's statistics, join checkpoints but keep no state.
 UNTRAINED = "untrained"
 STATELESS = "sgd ema=off mean=false lookahead=0 master=none"
+
+
+def _is_global(key: str) -> bool:
+    option = rules()["sgd"].options.get(key)
+    return option is not None and option.is_global
 
 
 class Optimizer(optim.Optimizer):
@@ -45,7 +51,7 @@ class Optimizer(optim.Optimizer):
         self._groups: dict[str, list[str]] = {}  # the core has a group for each dtype in ours
         self._lr: Tensor | None = None
         self._lr_seen = 0.0
-        self._loss_scale: Tensor | None = None
+        self._loss_scale: UOp | None = None
         self._callee = Callee(self._launch)
         named = self._new(params)
         places = (t.device for t in named.values() if t.is_param and isinstance(t.device, str))
@@ -78,11 +84,12 @@ class Optimizer(optim.Optimizer):
         if not trained:
             raise InvalidError("there is nothing to train; give tensors whose is_param is true")
         buffers.check(trained, self.device)
+        weights = {tensor.uop.base for tensor in (self._tensors | trained).values()}
         untrained = {
             name: t
             for name, t in named.items()
             if not t.is_param and t.numel() and t.dtype in buffers.DTYPES
-            if t.device in (self.device, None)
+            if t.device in (self.device, None) and t.uop.base not in weights
         }
         buffers.give_own_buffers(self._tensors | trained | untrained, self.device)
         buffers.realize((trained | untrained).values())
@@ -180,7 +187,7 @@ class Optimizer(optim.Optimizer):
         """What to multiply the loss by before `backward`. It stays on the device."""
         if self._loss_scale is None:
             self._loss_scale = buffers.scalar_at(self._core.loss_scale_array(), self.device)
-        return self._loss_scale.detach()
+        return Tensor(self._loss_scale.detach())  # a tensor that we kept would gather gradients
 
     def stats(self, group: str = "default") -> Stats:
         """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
@@ -224,7 +231,16 @@ class Optimizer(optim.Optimizer):
 
     def set(self, group: str | None = None, **options: Value) -> None:
         """Changes options between steps, in one group or in all. A TinyJit follows."""
-        for part in [None] if group is None else self._groups.get(group, [group]):
+        if group is None:  # the core's "all" would take in the untrained tensors, and their rule
+            parts = [part for parts in self._groups.values() for part in parts]
+            shared = {key: options.pop(key) for key in list(options) if _is_global(key)}
+        else:
+            parts, shared = self._groups.get(group, [group]), {}
+        for part, key in itertools.product(parts, options):
+            self._core.get(key, part)  # a rule that lacks it refuses before anything has changed
+        if shared:
+            self._core.set(None, **shared)
+        for part in parts:
             self._core.set(part, **options)
         if "lr" in options and group in (None, "default"):
             self._show_lr()
