@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import tinygrad
@@ -43,7 +43,7 @@ class Optimizer(optim.Optimizer):
     """
 
     def __init__(
-        self, params: Params, spec: str, *, device: str | None = None, **options: Value
+        self, params: Params, spec: str, *, device: str | None = None, **options: Any
     ) -> None:
         self.params: list[Tensor] = []
         self.buffers: list[Tensor] = []
@@ -78,7 +78,7 @@ class Optimizer(optim.Optimizer):
         return dict(once.values())
 
     def _add(
-        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Value]
+        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Any]
     ) -> None:
         trained = {name: t for name, t in named.items() if t.is_param and t.numel()}
         if not trained:
@@ -102,7 +102,7 @@ class Optimizer(optim.Optimizer):
         self._older = set(all_tensors)
 
     def _add_by_dtype(
-        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Value]
+        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Any]
     ) -> list[str]:
         parts: dict[str, dict[str, DeviceArray]] = {}
         for name, tensor in named.items():
