@@ -4,16 +4,21 @@
 
 #include "workloads.h"
 
-static void check_one(bench_session *session, const char *rule, const bench_storage *storage,
-                      bench_treatment treatment)
+/* Enough tiles that a GPU sums them in several launches. */
+static const model_recipe large = {MATRICES, (size_t)1500 * 1500, .side = 1500};
+
+static void report(bench_race *race, bool opened, const char *storage, const char *remark)
 {
-    bench_race race = {session, rule};
-    const bench_workload workload = {.rule = rule, {RAGGED}, treatment, storage};
-    const bool ok = open_talweg_alone(&race, workload, "talweg") && !race.abandoned;
-    close_race(&race);
-    printf("%-6s %s in %s%s\n", ok ? "ok" : "FAILED", rule, storage->name,
-           treatment == PLAIN ? "" : ", with loss scale, clipping, average and zeroing");
-    session->failures += !ok;
+    const bool ok = opened && !race->abandoned;
+    printf("%-6s %s in %s%s\n", ok ? "ok" : "FAILED", race->name, storage, remark);
+    race->session->failures += !ok;
+    close_race(race);
+}
+
+static void check_one(bench_session *session, bench_workload workload, const char *remark)
+{
+    bench_race race = {session, workload.rule};
+    report(&race, open_talweg_alone(&race, workload, "talweg"), workload.storage->name, remark);
 }
 
 bool check_device(bench_session *session, const char *selector, bool every_pair)
@@ -32,8 +37,15 @@ bool check_device(bench_session *session, const char *selector, bool every_pair)
     const talweg_rule *rule;
     for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++)
         for (size_t k = 0; k < (every_pair || is_named(rule->name, "adamw") ? STORAGES : 1); k++)
-            check_one(session, rule->name, &storages[k], PLAIN);
-    check_one(session, "adamw", storages, FULL_RECIPE);
+            check_one(session, (bench_workload){.rule = rule->name, {RAGGED}, PLAIN, &storages[k]},
+                      "");
+    check_one(session, (bench_workload){.rule = "adamw", large, FULL_RECIPE, storages},
+              ", with loss scale, clipping, average and zeroing");
+    check_one(session, (bench_workload){.rule = "adafactor", large, PLAIN, storages},
+              ", on a large matrix");
+    bench_race race = {session, "adam"};
+    session->quick = true;
+    report(&race, open_sparse(&race, large), storages->name, ", on sparse rows");
     printf("\nChecks that failed: %zu\n", session->failures);
     return session->failures == 0;
 }

@@ -33,9 +33,15 @@ INLINE global ushort *tw_q8_base(tw_address at)
 INLINE void tw_store_codes(tw_address at, uchar16 codes)
 {
 #if GPU
-    const uint4 words = convert_uint4(codes.s048c) | convert_uint4(codes.s159d) << 8 |
-                        convert_uint4(codes.s26ae) << 16 | convert_uint4(codes.s37bf) << 24;
-    *(global uint4 *)(at.buffer + at.element) = words;
+    const union {
+        uchar16 whole;
+        uchar lane[Q8_BLOCK];
+    } bytes = {codes};
+#define WORD(k)                                                                                    \
+    (bytes.lane[k] | bytes.lane[k + 1] << 8 | bytes.lane[k + 2] << 16 |                            \
+     (uint)bytes.lane[k + 3] << 24)
+    *(global uint4 *)(at.buffer + at.element) = (uint4)(WORD(0), WORD(4), WORD(8), WORD(12));
+#undef WORD
 #else
     *(global uchar16 *)(at.buffer + at.element) = codes;
 #endif

@@ -59,3 +59,20 @@ cl_int clEnqueueCopyBuffer(cl_command_queue command_queue, cl_mem src_buffer, cl
     free(bytes);
     return code;
 }
+
+/* The check takes what a fill has written for uninitialised. */
+cl_int clEnqueueFillBuffer(cl_command_queue command_queue, cl_mem buffer, const void *pattern,
+                           size_t pattern_size, size_t offset, size_t size,
+                           cl_uint num_events_in_wait_list, const cl_event *event_wait_list,
+                           cl_event *event)
+{
+    char *bytes = malloc(size);
+    if (!bytes)
+        return CL_OUT_OF_HOST_MEMORY;
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = ((const char *)pattern)[i % pattern_size];
+    const cl_int code = clEnqueueWriteBuffer(command_queue, buffer, CL_TRUE, offset, size, bytes,
+                                             num_events_in_wait_list, event_wait_list, event);
+    free(bytes);
+    return code;
+}
