@@ -161,7 +161,7 @@ const talweg_rule tw_builtin_rules[] = {
              {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"},
              {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"},
              {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape",
-              "original match_rms_adamw"}),
+              "original match_rms_adamw none"}),
      SLOTS({"momentum_buffer", TALWEG_SIGNED}),
      "weight_decay=0.1 decoupled_weight_decay=true", TALWEG_ORTHOGONAL},
     {0},

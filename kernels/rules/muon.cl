@@ -7,7 +7,9 @@ typedef struct {
 
 Step rule_prepare(Options o, Scalars *k)
 {
-    const bool matches_adamw = o.adjust_lr_fn == 1;
+    const bool matches_adamw = o.adjust_lr_fn == 1, is_plain = o.adjust_lr_fn == 2;
+    if (is_plain)
+        return (Step){o.lr};
     return (Step){o.lr * (matches_adamw ? 0.2F * sqrt(fmax(o.rows, o.columns))
                                         : sqrt(fmax(o.rows / o.columns, 1)))};
 }

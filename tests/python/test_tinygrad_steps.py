@@ -59,7 +59,7 @@ slow = pytest.mark.exhaustive
 )
 def test_a_rule_follows_tinygrads_under_a_scheduler_that_assigns_to_lr(name, options):
     def train(module):
-        w = put(MATRIX)
+        w = put(MATRIX.T)
         opt = getattr(module, name)([w], 0.1, **options)
         step = TinyJit(lambda: descend(opt, lambda: (w - 1).square().sum()))
         for rate in 0.1, 0.05, 0.2, 0.01:

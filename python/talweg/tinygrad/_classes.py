@@ -80,7 +80,7 @@ class Muon(Optimizer):
             raise InvalidError(f"ns_coefficients is {ns_coefficients}; give three numbers")
         own = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}
         own |= dict(zip(("ns_a", "ns_b", "ns_c"), ns_coefficients, strict=True), ns_steps=ns_steps)
-        super().__init__(params, "muon", device=device, **own | options)
+        super().__init__(params, "muon adjust_lr_fn=none", device=device, **own | options)
 
 
 class Adam(Optimizer):
