@@ -38,14 +38,13 @@ static size_t finishing_rounds(const talweg_tensor *tensor, tw_profile profile, 
     if (profile.group_size == 1)
         return round == 0 ? tw_groups_for(f.matrices * f.across, tensor, profile) : 0;
     const unsigned band_folds = tw_folds(f.bands), strip_folds = tw_folds(f.strips);
-    const size_t columns = round < band_folds    ? f.columns * tw_parts_after(f.bands, round + 1)
-                           : round == band_folds ? f.across
-                                                 : 0;
+    const unsigned last = strip_folds + 2 + band_folds;
+    const size_t columns = round < band_folds ? f.columns * tw_parts_after(f.bands, round + 1)
+                           : round == last    ? f.across
+                                              : 0;
     const size_t rows = round <= strip_folds ? f.rows * tw_parts_after(f.strips, round + 1)
                                              : tw_parts_after(f.rows, round - strip_folds);
-    return round <= strip_folds + 2 + band_folds
-               ? tw_groups_for(f.matrices * tw_max(columns, rows), tensor, profile)
-               : 0;
+    return round <= last ? tw_groups_for(f.matrices * tw_max(columns, rows), tensor, profile) : 0;
 }
 
 const tw_driver tw_factored_driver = {

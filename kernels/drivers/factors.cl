@@ -103,25 +103,22 @@ INLINE void tw_sum_rows(const tw_factors *f, uint band)
     f->row_parts[band] = part;
 }
 
-/* These two take the parts that are left in a matrix's first `bands`. */
+/* From the parts that are left in a matrix's first `bands`. The columns' scales take in the
+ * matrix's own, the root of the mean of its rows. */
 INLINE void tw_update_columns(const tw_plan *plan, const tw_factors *f, uint matrix, uint column,
                               uint bands)
 {
     const uint left = f->columns - column;
     vec mean = 0;
-    for (uint band = matrix * f->bands; band < matrix * f->bands + bands; band++)
+    float mean_of_rows = 0;
+    for (uint band = matrix * f->bands; band < matrix * f->bands + bands; band++) {
         mean += tw_load_floats(f->column_parts + band * f->columns + column, left);
+        mean_of_rows += f->row_parts[band];
+    }
     global float *factors = f->col_var + matrix * f->columns + column;
     const vec factor = tw_next_factor(plan, tw_load_floats(factors, left), mean);
     tw_store_floats(factors, left, factor);
     tw_store_floats(f->column_parts + matrix * f->bands * f->columns + column, left,
-                    tw_scale_of(factor));
-}
-
-INLINE void tw_scale_matrix(const tw_plan *plan, const tw_factors *f, uint matrix, uint bands)
-{
-    float mean = 0;
-    for (uint band = matrix * f->bands; band < matrix * f->bands + bands; band++)
-        mean += f->row_parts[band];
-    f->row_parts[matrix * f->bands] = sqrt(clamp(mean, rule_least_mean(plan->step), FLT_MAX));
+                    tw_scale_of(factor) *
+                        sqrt(clamp(mean_of_rows, rule_least_mean(plan->step), FLT_MAX)));
 }

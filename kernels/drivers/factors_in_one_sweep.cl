@@ -48,7 +48,5 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     const tw_plan plan = PLAN_OF(tile);
     FOR_EACH_JOB (job, &tile, f.matrices * f.across)
         tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, f.bands);
-    FOR_EACH_JOB (matrix, &tile, f.matrices)
-        tw_scale_matrix(&plan, &f, matrix, f.bands);
 }
 #endif

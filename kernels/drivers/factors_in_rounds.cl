@@ -80,7 +80,7 @@ INLINE void tw_fold(const tw_tile *tile, tw_parts of, uint fold)
     }
 }
 
-/* The columns are finished beside the rows, and then comes the mean of the rows' new factors.
+/* The rows are finished first, since the columns need the mean of their new factors.
  * host/drivers/factored.c counts these rounds and their jobs. */
 kernel void tw_finish_factors(BANK_ARGUMENTS)
 {
@@ -94,9 +94,6 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     const uint strip_folds = tw_folds(strips), last_strips = tw_parts_after(strips, strip_folds);
 
     tw_fold(&tile, (tw_parts){f.column_parts, f.matrices, f.bands, f.columns}, round);
-    if (round == band_folds)
-        FOR_EACH_JOB (job, &tile, f.matrices * f.across)
-            tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, last_bands);
 
     if (round < strip_folds)
         tw_fold(&tile, (tw_parts){f.strip_parts, all_rows, strips, 1}, round);
@@ -110,7 +107,7 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     else if (round < strip_folds + 2 + band_folds)
         tw_fold(&tile, (tw_parts){f.row_parts, f.matrices, f.bands, 1}, round - strip_folds - 2);
     else if (round == strip_folds + 2 + band_folds)
-        FOR_EACH_JOB (matrix, &tile, f.matrices)
-            tw_scale_matrix(&plan, &f, matrix, last_bands);
+        FOR_EACH_JOB (job, &tile, f.matrices * f.across)
+            tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, last_bands);
 }
 #endif

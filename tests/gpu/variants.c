@@ -51,7 +51,7 @@ static const step_variant special_rules[] = {
     /* The first pass loads the momentum and drops it, which only an optimiser sees. */
     {"lars", "lars", (4 + 4) + (4 + 8 + 8), .excess = 4},
     /* The factors and a second reading of each band, which a cache serves. */
-    {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 16},
+    {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 15},
     {"muon", "muon ns_steps=0", -1}, /* its products are bound by arithmetic */
 };
 
