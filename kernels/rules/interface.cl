@@ -9,10 +9,11 @@
 #define DECLARE_SCALAR(name, slot) float name;
 
 typedef struct {
-    float lr;            /* after its schedule */
-    float t;             /* this tensor's step, from 1 */
-    float weight_decay;  /* if it is decoupled; the driver applies it */
-    float rows, columns; /* the tensor's first size, and the product of the others */
+    float lr;               /* after its schedule */
+    float t;                /* this tensor's step, from 1 */
+    float weight_decay;     /* if it is decoupled; the driver applies it */
+    float tw_coupled_decay; /* if it is not: the gradient has it already */
+    float rows, columns;    /* the tensor's first size, and the product of the others */
     EACH_OPTION(DECLARE_OPTION)
 } Options;
 

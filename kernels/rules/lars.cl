@@ -3,13 +3,14 @@
 
 Pair rule_survey(vec w, vec g, State *s, Options o)
 {
-    return (Pair){w, fma(o.weight_decay, w, g)};
+    return (Pair){w, o.sum_of_norms ? g - o.tw_coupled_decay * w : fma(o.weight_decay, w, g)};
 }
 
 void rule_adapt(Options *o, float weights, float gradient)
 {
+    const float decay = o->sum_of_norms ? (o->weight_decay + o->tw_coupled_decay) * weights : 0;
     if (o->trust_ratio && gradient > 0)
-        o->lr = tw_trusted_rate(o->lr, o->trust_coefficient * weights, gradient + o->eps);
+        o->lr = tw_trusted_rate(o->lr, o->trust_coefficient * weights, gradient + decay + o->eps);
 }
 
 vec rule_update(vec w, vec g, State *s, Options o)

@@ -43,7 +43,8 @@ INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *se
 #define LOAD_OPTION(type, name, value) , (type)(value)
     return (Options)
     {
-        lr, t, decay, tile->tensor.row_count, tile->tensor.row_length EACH_OPTION(LOAD_OPTION)
+        lr, t, decay, settings->weight_decay - decay, tile->tensor.row_count,
+            tile->tensor.row_length EACH_OPTION(LOAD_OPTION)
     };
 }
 

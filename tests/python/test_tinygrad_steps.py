@@ -53,7 +53,7 @@ slow = pytest.mark.exhaustive
         pytest.param("SGD", {"momentum": 0.9, "weight_decay": 0.1, "classic": True}, marks=slow),
         pytest.param("LAMB", {"weight_decay": 0.1}, marks=slow),
         pytest.param("LAMB", {"weight_decay": 0.1, "adam": True}, marks=slow),
-        pytest.param("LARS", {"weight_decay": 0, "tcoef": 0.1, "nesterov": True}, marks=slow),
+        pytest.param("LARS", {"weight_decay": 0.5, "tcoef": 0.1, "nesterov": True}, marks=slow),
         pytest.param("Muon", {"ns_steps": 3}, marks=slow),
     ],
 )

@@ -57,7 +57,7 @@ class LARS(Optimizer):
         own = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
         own["nesterov"] = nesterov and momentum > 0
         own |= {"trust_coefficient": tcoef} if tcoef else {"trust_ratio": False}
-        super().__init__(params, "lars", device=device, **own | options)
+        super().__init__(params, "lars sum_of_norms=true", device=device, **own | options)
 
 
 class Muon(Optimizer):
