@@ -98,6 +98,35 @@ def test_a_schedule_inside_the_jit_is_replayed():
     assert w.tolist() == [-15, -15]
 
 
+def test_a_rate_that_is_first_assigned_after_schedule_step_is_the_next_steps():
+    w = put([0, 0])
+    opt = ours.SGD([w], lr=16)
+
+    @TinyJit
+    def step():
+        opt.zero_grad()
+        w.sum().backward()
+        scheduled = opt.schedule_step()
+        opt.lr.assign(opt.lr * 0.5).realize(*scheduled)
+
+    step(), step(), step()
+    assert w.tolist() == [-28, -28]
+
+
+def test_what_does_not_fit_its_parameter_is_refused_before_the_step():
+    w, frozen = put(MATRIX), put([1, 2]).is_param_(False)
+    opt = ours.SGD({"w": w, "frozen": frozen})
+    for w.grad in put(MATRIX.T), put([MATRIX, MATRIX]), Tensor(MATRIX, device="PYTHON"):
+        with pytest.raises(talweg.InvalidError, match=r'gradient of "w".*needs \(2, 3\) on CL'):
+            opt.step()
+    assert_array_equal(w.numpy(), MATRIX)
+    w.uop = put([MATRIX, MATRIX]).uop
+    with pytest.raises(talweg.InvalidError, match="create another optimizer"):
+        descend(opt, w.sum)
+    with pytest.raises(talweg.InvalidError, match="leave it out"):
+        opt.add_group("thawed", [frozen.is_param_(True)])
+
+
 def test_a_loss_that_is_read_after_the_step_is_of_the_weights_before_it():
     w = put([1, 2])
     assert descend(ours.SGD([w], lr=1), w.sum).item() == 3

@@ -49,14 +49,15 @@ class Optimizer(optim.Optimizer):
         self.buffers: list[Tensor] = []
         self._tensors: dict[str, Tensor] = {}  # all that the core has, in its order
         self._groups: dict[str, list[str]] = {}  # the core has a group for each dtype in ours
-        self._lr: Tensor | None = None
-        self._lr_seen = 0.0
+        self._lr_seen: float | None = None  # until `lr` is asked for
         self._loss_scale: UOp | None = None
         self._callee = Callee(self._launch)
         named = self._new(params)
         places = (t.device for t in named.values() if t.is_param and isinstance(t.device, str))
         self.device: str = tinygrad.Device.canonicalize(device or next(places, None))
         self._add("default", named, spec, options)
+        # Every step lists it, so that an assignment after `schedule_step` runs after the step.
+        self._lr = Tensor([0.0], self.device, dtypes.float32).is_param_(False).realize()
 
     # Groups
 
@@ -71,6 +72,11 @@ class Optimizer(optim.Optimizer):
         pairs = params.items() if isinstance(params, Mapping) else enumerate(params, len(known))
         once: dict[int, tuple[str, Tensor]] = {}
         for name, tensor in pairs:
+            if tensor.is_param and any(tensor is other for other in self.buffers):
+                raise InvalidError(
+                    f'tensor "{name}" was added when it was not trained, and so has no state; '
+                    "leave it out of the optimizer until it is to be trained"
+                )
             if id(tensor) in known and tensor.is_param:
                 raise InvalidError(f'tensor "{name}" is in a group already; add it once')
             if id(tensor) not in known:
@@ -140,6 +146,7 @@ class Optimizer(optim.Optimizer):
         if not TRAINING:
             raise InvalidError("a step needs training mode; use `with Context(TRAINING=1):`")
         buffers.check(self._tensors, self.device)
+        self._check_shapes()
         buffers.give_own_buffers(self._tensors, self.device)
         params = {
             place: tensor
@@ -148,10 +155,26 @@ class Optimizer(optim.Optimizer):
         }
         if not params:
             raise InvalidError("no parameter has a gradient; call backward() before the step")
-        rate = [] if self._lr is None else [self._lr]
         writes = list(params.values())
-        self._callee.schedule(list(params), writes, self._gradients(writes) + rate)
-        return self.params + self.buffers + rate
+        self._callee.schedule(list(params), writes, [*self._gradients(writes), self._lr])
+        return [*self.params, *self.buffers, self._lr]
+
+    def _check_shapes(self) -> None:
+        """A step gets bare buffers, which have lost their shapes."""
+        bound = self._core.params
+        for name, tensor in self._tensors.items():
+            if not tensor.is_param or (grad := tensor.grad) is None:
+                continue
+            if tensor.shape != (shape := bound[name].shape):
+                raise InvalidError(
+                    f'tensor "{name}" had the shape {shape}, and now has {tensor.shape}; '
+                    "create another optimizer"
+                )
+            if grad.shape != shape or grad.device not in (self.device, None):
+                raise InvalidError(
+                    f'the gradient of "{name}" has the shape {grad.shape} on {grad.device}, '
+                    f"and needs {shape} on {self.device}"
+                )
 
     def _gradients(self, params: Sequence[Tensor]) -> list[Tensor]:
         """Each in a buffer that is no parameter's, and its own if the step is to clear it."""
@@ -205,8 +228,8 @@ class Optimizer(optim.Optimizer):
 
         Once it has been asked for, each step reads it back, and so waits for the device.
         """
-        if self._lr is None:
-            self._lr = Tensor.empty(1, dtype=dtypes.float32, device=self.device).is_param_(False)
+        if self._lr_seen is None:
+            self._lr_seen = 0.0
             self._show_lr()
         return self._lr
 
@@ -218,13 +241,13 @@ class Optimizer(optim.Optimizer):
             self.lr.assign(value.to(self.device).cast(dtypes.float32).reshape(1))
 
     def _show_lr(self) -> None:
-        if self._lr is not None:
+        if self._lr_seen is not None:
             self._lr_seen = float(np.float32(self._core.get("lr")))
             with tinygrad.Context(CAPTURING=0):
                 self._lr.assign(Tensor([self._lr_seen], self.device, dtypes.float32)).realize()
 
     def _take_lr(self) -> None:
-        if self._lr is not None and (rate := self._lr.item()) != self._lr_seen:
+        if self._lr_seen is not None and (rate := self._lr.item()) != self._lr_seen:
             for part in self._groups["default"]:
                 self._core.set(part, lr=rate)
             self._lr_seen = rate
