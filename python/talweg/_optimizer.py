@@ -84,6 +84,7 @@ class Optimizer:
             self._placement = OnHost(self._engine, in_place)
         self._parameters: dict[str, Parameter] = {}
         self._swapped = False
+        self._ascended = False
         self._grad_dtype_given = _gives_grad_dtype(spec)
         self._specs: dict[str, str] = {}  # each group's, as it was given
         self._narrow: set[str] = set()  # the groups whose grad_dtype is f16 until it must be f32
@@ -197,6 +198,7 @@ class Optimizer:
         with self._engine.handle:
             given = self._ready_for(grads, "step")
             self._placement.step(list(self._all()), given)
+            self._ascended = False
 
     def ascend(self, grads: Arrays, radius: float) -> None:
         """Moves the arrays `radius` along the gradient, for sharpness-aware minimisation.
@@ -206,6 +208,7 @@ class Optimizer:
         with self._engine.handle:
             given = self._ready_for(grads, "ascend")
             self._placement.ascend(list(self._all()), given, radius)
+            self._ascended = True
 
     def _ready_for(self, grads: Arrays, action: str) -> Gradients:
         self._check_not_swapped(action)
@@ -232,6 +235,11 @@ class Optimizer:
         with self._engine.handle:
             self._check_not_swapped("select rows")
             arrays = _by_name(params)
+            if not isinstance(params, Mapping) and len(arrays) != len(self._parameters):
+                raise InvalidError(
+                    f"there are {len(arrays)} new arrays for {len(self._parameters)}; give one for "
+                    "each, or a dict of them by name"
+                )
             self._placement.check(arrays)
             chosen = {self._find(name): array for name, array in arrays.items()}
             numbers = np.empty(0, np.int32)
@@ -243,11 +251,20 @@ class Optimizer:
                         f'the new "{parameter.name}" is {array.dtype} of the shape {array.shape}, '
                         f"and must be {dtype} of the shape {needed}"
                     )
+            self._rehearse_binding(chosen)
             self._engine.allocate()
             self._engine.select_rows([parameter.tensor for parameter in chosen], numbers)
             for parameter, array in chosen.items():
                 parameter.array, parameter.layout = array, (array.shape, array.dtype)
             self._placement.reattach(list(self._all()))
+
+    def _rehearse_binding(self, arrays: Mapping[Parameter, Array]) -> None:
+        """A selection cannot be undone, so a spare engine is the first to be given the buffers."""
+        for parameter, array in arrays.items():
+            if isinstance(array, DeviceArray):
+                spare = Engine(self._device, f"sgd param_dtype={FORMATS[array.dtype]}", ())
+                tensor = spare.add_tensor(parameter.name, array.shape, "default", promised=True)
+                spare.bind(tensor, "param", array.buffer, array.offset)
 
     def wait(self) -> None:
         """Waits for the queue, and warns of what has gone wrong in the steps so far."""
@@ -345,6 +362,8 @@ class Optimizer:
     def close(self) -> None:
         """Waits and warns as `wait` does, and frees the state."""
         self._swap_out()
+        if self._ascended:
+            self.step({})  # which puts the weights back, and updates none
         self._engine.handle.close()
 
     def __enter__(self) -> Optimizer:

@@ -36,6 +36,20 @@ def test_a_step_after_an_ascent_starts_from_the_weights_before_it(place, tmp_pat
     assert (place.values(w), place.values(b)) == ([0, 1], [3])
 
 
+def test_a_run_that_ends_after_an_ascent_leaves_the_weights_before_it(place):
+    w = place.array([1, 2])
+    with talweg.Optimizer("sgd lr=1", w, **place.options) as opt:
+        opt.ascend(place.array([3, 4]), 2.5)
+    opt.close()
+    assert place.values(w) == [1, 2]
+
+
+def test_a_new_array_without_a_name_is_not_taken_for_the_first():
+    opt = talweg.Optimizer("sgd lr=1", [np.zeros(3, np.float32), np.ones(3, np.float32)])
+    with pytest.raises(talweg.InvalidError, match="1 new arrays for 2"):
+        opt.select_rows([2, 0], np.ones(2, np.float32))
+
+
 def test_selected_rows_keep_their_state(place):
     w, b = place.array([[0], [0], [0]]), place.array([0])
     opt = talweg.Optimizer("sgd lr=1 momentum=0.5", {"w": w, "b": b}, **place.options)

@@ -33,6 +33,16 @@ def test_a_step_works_in_place_on_the_owners_queue(queue, device, put):
     assert_array_equal(w.owner.get(), [7, 0, -1])
 
 
+def test_a_selection_into_a_buffer_that_is_too_short_changes_nothing(device, put):
+    w, new = put([0, 0]), put([0, 0])
+    opt = talweg.Optimizer("sgd lr=1 momentum=0.5", w, device=device)
+    opt.step(put([2, 4]))
+    with pytest.raises(talweg.InvalidError, match="too short"):
+        opt.select_rows([1, 1, 1], talweg.DeviceArray(new.buffer, 0, (3,), "float32"))
+    opt.step(put([0, 0]))
+    assert_array_equal(w.owner.get(), [-3, -6])
+
+
 def test_a_parameter_that_moves_keeps_its_state(device, put):
     old, new = put([0]), put([10])
     opt = talweg.Optimizer("sgd lr=1 momentum=0.5", {"w": old}, device=device)
