@@ -33,6 +33,8 @@ class DeviceArray:
         object.__setattr__(self, "shape", tuple(self.shape))
         if not isinstance(self.dtype, str):
             object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        if not isinstance(self.buffer, int | None):
+            raise InvalidError(f"the buffer is {self.buffer!r}; give its cl_mem as an int")
         if min((self.offset, *self.shape)) < 0 or (self.size and not self.buffer):
             raise InvalidError(f"{self} needs a buffer, and an offset and sizes of 0 or more")
 

@@ -39,6 +39,8 @@ class CustomOption:
     help: str = ""
 
     def _row(self) -> Any:
+        if not isinstance(self.range, str | None):
+            raise InvalidError(f'the range of "{self.name}" must be text, such as "[0, 1)"')
         kind, initial, words = _kind(OPTION_KINDS, self.kind, self.name), self.default, None
         if self.choices or isinstance(initial, str):
             if not isinstance(initial, str) or initial not in list(self.choices):
@@ -82,6 +84,8 @@ class CustomRule:
         for given, kind in ((self.options, CustomOption), (self.slots, Slot)):
             if not all(isinstance(item, kind) for item in given):
                 raise InvalidError(f"{self.name}: {given!r} is no list of talweg.{kind.__name__}")
+        if not isinstance(self.defaults, str):
+            raise InvalidError(f'{self.name}: the defaults must be text, such as "lr=0.1"')
         # Each table ends at a row of zeros.
         options = (_c.Option * (len(self.options) + 1))(*(item._row() for item in self.options))
         slots = (_c.Slot * (len(self.slots) + 1))(*(item._row() for item in self.slots))

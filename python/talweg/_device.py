@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from . import _c
 from ._c import lib
 from ._custom import CustomRule
-from ._errors import warn
+from ._errors import InvalidError, warn
 from ._handle import Handle, claim_driver
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ class Device:
     @classmethod
     def from_queue(cls, queue: int) -> Device:
         """The device behind an in-order `cl_command_queue`, which is retained and gets all work."""
+        if not isinstance(queue, int):
+            raise InvalidError(f"the queue is {queue!r}; give its cl_command_queue as an int")
         claim_driver()
         device = cls.__new__(cls)
         device._join(queue)

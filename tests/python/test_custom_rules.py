@@ -65,3 +65,12 @@ def test_two_optimizers_keep_their_own_rules_of_one_name():
 def test_a_faulty_rule_is_refused_with_its_cause(change, error, words):
     with pytest.raises(error, match=words):
         talweg.Optimizer("qhm", np.zeros(1, np.float32), rules=[dataclasses.replace(QHM, **change)])
+
+
+@pytest.mark.parametrize(
+    "fields", [{"defaults": {"lr": 1}}, {"options": [talweg.CustomOption("beta", 0.5, (0, 1))]}]
+)
+def test_a_range_or_defaults_that_are_not_text_are_named(fields):
+    rule = talweg.CustomRule("mine", "", **fields)
+    with pytest.raises(talweg.InvalidError, match="must be text, such as"):
+        talweg.Optimizer("mine", np.zeros(1, np.float32), rules=[rule])

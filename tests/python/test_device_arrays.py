@@ -43,6 +43,13 @@ def test_a_selection_into_a_buffer_that_is_too_short_changes_nothing(device, put
     assert_array_equal(w.owner.get(), [-3, -6])
 
 
+def test_an_object_in_place_of_its_handle_is_named(queue, put):
+    with pytest.raises(talweg.InvalidError, match="cl_command_queue as an int"):
+        talweg.Device.from_queue(queue)
+    with pytest.raises(talweg.InvalidError, match="cl_mem as an int"):
+        talweg.DeviceArray(put([0]).owner.data, 0, (1,), "float32")
+
+
 def test_a_parameter_that_moves_keeps_its_state(device, put):
     old, new = put([0]), put([10])
     opt = talweg.Optimizer("sgd lr=1 momentum=0.5", {"w": old}, device=device)
