@@ -226,6 +226,12 @@ static long peak_kilobytes(void)
     return usage.ru_maxrss;
 }
 
+/* A save wants weights, and a view could have been used to write some. */
+static void count_as_written(talweg_optimizer *opt)
+{
+    OK(talweg_get_view(&(talweg_view){0}, talweg_tensor_at(opt, 0), "param"));
+}
+
 /* 1.6 GB in one tensor, and then very many tensors. Allocating has touched every page. */
 START_TEST(saving_takes_under_64_megabytes)
 {
@@ -236,6 +242,7 @@ START_TEST(saving_takes_under_64_megabytes)
         add_vector(opt, name, _i ? 1000 : 1 << 27, NULL);
     }
     OK(talweg_allocate(opt));
+    count_as_written(opt);
     const long before = peak_kilobytes();
     OK(talweg_save(opt, RUN));
     printf("saving raised the peak by %ld kB\n", peak_kilobytes() - before);
@@ -254,6 +261,7 @@ START_TEST(a_header_that_could_not_be_loaded_is_not_saved)
         add_vector(opt, name, 1, NULL);
     }
     OK(talweg_allocate(opt));
+    count_as_written(opt);
     REFUSED(talweg_save(opt, RUN), TALWEG_INVALID, "25000 tensors are too many");
     ck_assert_uint_eq(count_files(), 0);
     talweg_optimizer_destroy(opt);
