@@ -115,8 +115,13 @@ static void check_all(trial *run)
 static void step(trial *run)
 {
     float grad[SIZE];
-    for (size_t i = 0; i < SIZE; i++)
-        run->plain.grad[i] = grad[i] = draw_value(run) / 16;
+    for (size_t i = 0; i < SIZE; i++) {
+        grad[i] = draw_value(run) / 16;
+        /* Lion takes the sign of 0.9 m + 0.1 g, which only rounding decides where g is -9 m. */
+        if (strcmp(run->plain.rule->name, "lion") == 0 && grad[i] == -9 * run->plain.slots[0][i])
+            grad[i] /= 2;
+        run->plain.grad[i] = grad[i];
+    }
     step_with(run->model, grad);
     plain_step(&run->plain);
 }
