@@ -71,4 +71,4 @@ def read_tokenizer(folder: Path, config: Config) -> Tokenizer:
 def batch_at(step: int, tokens: Tokens, batch: int, length: int) -> Tokens:
     """Random passages that depend only on the step, so that a resumed run sees the same ones."""
     starts = np.random.default_rng(step).integers(len(tokens) - length, size=(batch, 1))
-    return tokens[starts + np.arange(length + 1)]
+    return np.asarray(tokens[starts + np.arange(length + 1)])
