@@ -42,7 +42,10 @@ find build/lint/programs -name '*.cl' -print0 |
     xargs -0 -n 8 -P "$(nproc)" clang -fsyntax-only -O2 -cl-std=CL1.2 -D__OPENCL_VERSION__=120 \
         -Wundef -Werror -Wno-psabi
 
-# One file to a process: given several, the analyser takes every va_list for uninitialised.
+# One compilation to a process: given several, the analyser takes every va_list for uninitialised.
 say "clang-tidy"
+mkdir -p build/lint/tidy
+jq 'unique_by(.file)' build/lint/compile_commands.json >build/lint/tidy/compile_commands.json
 find "${folders[@]}" -name '*.c' -print0 |
-    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/lint/tidy --quiet \
+        --extra-arg=-fno-caret-diagnostics

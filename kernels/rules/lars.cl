@@ -3,7 +3,9 @@
 
 Pair rule_survey(vec w, vec g, State *s, Options o)
 {
-    return (Pair){w, o.sum_of_norms ? g - o.tw_coupled_decay * w : fma(o.weight_decay, w, g)};
+    const float added = o.sum_of_norms ? 0 : o.weight_decay;
+    const float removed = o.sum_of_norms ? o.tw_coupled_decay : 0;
+    return (Pair){w, fma(added, w, g) - removed * w};
 }
 
 void rule_adapt(Options *o, float weights, float gradient)
