@@ -91,6 +91,12 @@ def measure(contender: str, folder: Path, batches: list[inputs.Tokens], trace: P
         return Result(losses, launches, step, alone, peak)
 
 
+def measure_apart(contender: str, folder: Path, batches: list[inputs.Tokens]) -> Result:
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with tempfile.NamedTemporaryFile() as trace, process:
+        return process.submit(measure, contender, folder, batches, Path(trace.name)).result()
+
+
 def pytorch_losses(folder: Path, batches: list[inputs.Tokens]) -> list[float]:
     # Imported here, so that it adds nothing to the contenders' memory.
     import torch
@@ -149,11 +155,9 @@ def main() -> None:
     results = {}
     for name in CONTENDERS:
         print(f"{name}...", file=sys.stderr, flush=True)
-        process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        with tempfile.NamedTemporaryFile() as trace, process:
-            results[name] = process.submit(
-                measure, name, folder, batches, Path(trace.name)
-            ).result()
+        # This fills the kernel caches, or the compiler's memory would count in some peaks.
+        measure_apart(name, folder, batches[: JIT_WARM_UP + 1])
+        results[name] = measure_apart(name, folder, batches)
     sys.exit(0 if report(results, pytorch_losses(folder, batches)) else 1)
 
 
