@@ -40,6 +40,14 @@ def adam(
     return lr * m / (np.sqrt(v + eps_root) + eps)
 
 
+def lars(w, g, s, t, *, lr, weight_decay, trust_coefficient, sum_of_norms):
+    assert sum_of_norms
+    size = np.linalg.norm(w)
+    ratio = trust_coefficient * size / (np.linalg.norm(g) + weight_decay * size)
+    s.momentum_buffer = 0.9 * s.momentum_buffer + lr * ratio * (g + weight_decay * w)
+    return s.momentum_buffer
+
+
 def adamw(w, g, s, t, *, lr, weight_decay, **options):
     return lr * weight_decay * w + adam(w, g, s, t, lr=lr, **options)
 

@@ -90,6 +90,7 @@ lamb trust_ratio=false weight_decay=0.1
 lars
 20487 lars lr=0.5 momentum=0.7 nesterov=true eps=1 trust_coefficient=0.02 weight_decay=0.1
 lars lr=0.01 trust_ratio=false
+lars lr=0.5 weight_decay=0.1 trust_coefficient=0.02 sum_of_norms=true
 adafactor
 adafactor lr=0.2 beta2_decay=-0.5 eps1=1e-4 eps2=2 d=1.5 weight_decay=0.1 maximize=true
 150x131 adafactor

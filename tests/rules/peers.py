@@ -181,7 +181,7 @@ class Formula:
 
 
 def choose_kind(name, options, rough):
-    if name in OPTAX_RULES:
+    if name in OPTAX_RULES and "sum_of_norms" not in options:
         return Optax
     if name == "muon":
         return RoughMuon if rough else Formula
