@@ -78,11 +78,17 @@ START_TEST(a_step_over_a_thousand_tensors_in_fifty_groups_is_one_launch_and_noth
 }
 END_TEST
 
+/* Launches that only a GPU makes, to spread a long sum over its work-groups. */
+static long on_gpu(long launches)
+{
+    return strncmp(talweg_device_tuning(test_device()), "gpu", 3) == 0 ? launches : 0;
+}
+
 START_TEST(a_norm_makes_it_two_launches_a_bank_and_one_more)
 {
     talweg_optimizer *opt = new_model("adam clip_norm=1 loss_scale=dynamic", "", _i ? "sgd" : "");
     start(opt);
-    assert_steady(opt, _i ? 5 : 3);
+    assert_steady(opt, (_i ? 5 : 3) + on_gpu(2));
     talweg_optimizer_destroy(opt);
 }
 END_TEST
@@ -91,8 +97,8 @@ START_TEST(norms_and_factors_cost_the_same_launches_for_any_number_of_tensors)
 {
     static const struct {
         const char *spec;
-        long launches;
-    } rules[] = {{"lamb", 3}, {"lars", 3}, {"adafactor", 5}};
+        long launches, rounds;
+    } rules[] = {{"lamb", 3}, {"lars", 3}, {"adafactor", 5, 2}};
     talweg_optimizer *opt = new_optimizer(rules[_i].spec);
     for (size_t i = 0; i < TENSORS; i++) {
         char name[16];
@@ -100,7 +106,7 @@ START_TEST(norms_and_factors_cost_the_same_launches_for_any_number_of_tensors)
         OK(talweg_add_tensor(NULL, opt, name, 2, (size_t[]){1 + i % 7, 1 + i % 97}, NULL));
     }
     start(opt);
-    assert_steady(opt, rules[_i].launches);
+    assert_steady(opt, rules[_i].launches + on_gpu(rules[_i].rounds));
     talweg_optimizer_destroy(opt);
 }
 END_TEST
