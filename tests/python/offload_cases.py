@@ -25,6 +25,16 @@ elif "toy" in DEVICES:
 slow = partial(pytest.param, marks=pytest.mark.exhaustive)
 
 
+OPENCL = talweg.Device("host")
+
+
+@pytest.fixture(autouse=True)
+def card_by_choice(monkeypatch):
+    """Where the only OpenCL device is a card, each optimizer would have to name it."""
+    if not OPENCL.shares_memory:
+        monkeypatch.setattr("talweg.torch._optimizer._open", lambda choice, offload: OPENCL)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param

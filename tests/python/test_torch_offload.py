@@ -31,7 +31,8 @@ def test_a_model_on_another_device(devices, marks):
 @pytest.mark.parametrize("offload", [False, True])
 def test_a_model_without_values_is_refused(offload):
     with pytest.raises(talweg.InvalidError, match="load the model's weights"):
-        talweg.torch.SGD(torch.nn.Linear(2, 2, device="meta").parameters(), offload=offload)
+        params = torch.nn.Linear(2, 2, device="meta").parameters()
+        talweg.torch.SGD(params, offload=offload, device="host")
 
 
 def test_the_state_goes_to_a_card_only_by_choice(monkeypatch):
