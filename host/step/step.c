@@ -51,9 +51,8 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
     if (step->join_sums)
         TW_TRY(step->join_sums(step));
     cl_uint count = step->join_sums ? tw_min(step->partial_count, 1) : step->partial_count;
-    const tw_argument arguments[] = {
-        tw_buffer_argument(&step->partials.handle, step->partials.serial), TW_ARGUMENT(count),
-        tw_buffer_argument(&step->ledger.handle, step->ledger.serial), last};
+    const tw_argument arguments[] = {tw_argument_for(&step->partials), TW_ARGUMENT(count),
+                                     tw_argument_for(&step->ledger), last};
     if (count > GROUP_FAN_IN && step->profile.group_size > 1) {
         const size_t groups = tw_divide_up(count, GROUP_FAN_IN), shared = TW_COUNT(arguments) - 1;
         TW_TRY(tw_kernel_launch(step->device, &step->find_largest, groups, arguments, shared));

@@ -222,11 +222,6 @@ talweg_status tw_updater_compile_step(tw_updater *updater)
                                 updater->bank.profile);
 }
 
-static tw_argument argument_for(const tw_buffer *buffer)
-{
-    return tw_buffer_argument(&buffer->handle, buffer->serial);
-}
-
 /* Appends the batch's sets of buffers, and NULLs for the rest of the launch. */
 static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, const tw_batch *batch)
 {
@@ -260,18 +255,18 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
     /* In the order of BANK_ARGUMENTS. */
     tw_argument arguments[TW_MAX_ARGUMENTS] = {
         TW_ARGUMENT(launch),
-        argument_for(&bank->tiles),
-        argument_for(&bank->table),
-        argument_for(shared->groups),
-        argument_for(&bank->progress[bank->current]),
-        argument_for(&bank->progress[!bank->current]),
-        argument_for(shared->ledger),
-        argument_for(pass == PASS_MEASURE ? shared->partials : &updater->work.tile_sums),
-        argument_for(&bank->scratch),
+        tw_argument_for(&bank->tiles),
+        tw_argument_for(&bank->table),
+        tw_argument_for(shared->groups),
+        tw_argument_for(&bank->progress[bank->current]),
+        tw_argument_for(&bank->progress[!bank->current]),
+        tw_argument_for(shared->ledger),
+        tw_argument_for(pass == PASS_MEASURE ? shared->partials : &updater->work.tile_sums),
+        tw_argument_for(&bank->scratch),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        *next++ = argument_for(&bank->roles[role]);
+        *next++ = tw_argument_for(&bank->roles[role]);
     if (bank->layout.bound)
         next = add_bindings(next, bank, batch);
     const size_t count = (size_t)(next - arguments);

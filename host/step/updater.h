@@ -64,6 +64,11 @@ typedef struct {
     const tw_buffer *groups, *ledger, *partials;
 } tw_shared_arguments;
 
+static inline tw_argument tw_argument_for(const tw_buffer *buffer)
+{
+    return tw_buffer_argument(&buffer->handle, buffer->serial);
+}
+
 static inline tw_span tw_all_tiles(const tw_updater *updater)
 {
     return (tw_span){0, updater->bank.tile_count};
