@@ -30,23 +30,29 @@ need() {
     fi
 }
 
-# Makes build/venv: the tools of the Python tests and lint, on top of what TALWEG_PYTHON, or else
-# python3, has installed. That is where PyTorch comes from, if anywhere.
-need_python() {
-    local root venv site stamp python=${TALWEG_PYTHON:-python3}
-    root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-    venv=$root/build/venv
-    site=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-    stamp=$(echo "$site" "$venv" && cat "$root/python/requirements-dev.txt")
-    [[ -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]] && return
+# need_venv FOLDER REQUIREMENTS [SITE] makes a Python environment, unless FOLDER is that one already.
+# It also sees the packages in SITE.
+need_venv() {
+    local venv=$1 requirements=$2 site=${3:-} stamp
+    stamp=$(echo "$site" "$venv" && cat "$requirements")
+    [[ -x $venv/bin/python && -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]] && return
 
-    say "installing Python's tools into $venv"
-    "$python" -m venv --clear "$venv"
+    say "installing Python packages into $venv"
+    "${TALWEG_PYTHON:-python3}" -m venv --clear "$venv"
     # Unlike --system-site-packages, this also reaches into another virtual environment.
     echo "$site" >"$(echo "$venv"/lib/python3*/site-packages)/base.pth"
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-        --requirement "$root/python/requirements-dev.txt" >&2
+        --requirement "$requirements" >&2
     echo "$stamp" >"$venv/stamp"
+}
+
+# Makes build/venv: the tools of the Python tests and lint, on top of what TALWEG_PYTHON, or else
+# python3, has installed. That is where PyTorch comes from, if anywhere.
+need_python() {
+    local root site
+    root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+    site=$("${TALWEG_PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    need_venv "$root/build/venv" "$root/python/requirements-dev.txt" "$site"
 }
 
 # configure FOLDER [CMAKE_ARGS]. A folder that was set up by hand keeps its generator.

@@ -9,14 +9,7 @@ source "$root/scripts/common.sh"
 example=$root/examples/finetune
 venv=$root/build/finetune-venv
 
-stamp=$(echo "$venv" && cat "$example/requirements.txt")
-if [[ ! -x $venv/bin/python || ! -f $venv/stamp || $(<"$venv/stamp") != "$stamp" ]]; then
-    say "installing tinygrad and a tokenizer into $venv"
-    "${TALWEG_PYTHON:-python3}" -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-        --requirement "$example/requirements.txt" >&2
-    echo "$stamp" >"$venv/stamp"
-fi
+need_venv "$venv" "$example/requirements.txt"
 configure "$root/build"
 build "$root/build" --target talweg
 
