@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(Talweg VERSION 0.1.0 DESCRIPTION "Fused optimizers on OpenCL devices" LANGUAGES C)
+include(cmake/Version.cmake)
+project(Talweg VERSION ${talweg_version} DESCRIPTION "Fused optimizers on OpenCL devices"
+        LANGUAGES C)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -7,7 +7,6 @@ add_library(talweg_objects OBJECT ${sources})
 talweg_embed(talweg_objects talweg_kernels tw_source_ ${PROJECT_SOURCE_DIR}/kernels ${kernels})
 set_target_properties(talweg_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                 C_VISIBILITY_PRESET hidden)
-target_compile_definitions(talweg_objects PRIVATE TW_VERSION="${PROJECT_VERSION}")
 target_include_directories(talweg_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .
                                                  ${PROJECT_SOURCE_DIR}/kernels)
 set(dependencies Threads::Threads PkgConfig::CLBlast PkgConfig::Jansson PkgConfig::xxHash m)
@@ -16,7 +15,7 @@ target_link_libraries(talweg_objects PUBLIC OpenCL::OpenCL ${dependencies})
 add_library(talweg SHARED)
 add_library(Talweg::talweg ALIAS talweg)
 set_target_properties(talweg PROPERTIES VERSION ${PROJECT_VERSION}
-                                        SOVERSION ${PROJECT_VERSION_MAJOR})
+                                        SOVERSION ${talweg_soversion})
 target_include_directories(talweg PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(talweg PUBLIC OpenCL::OpenCL PRIVATE talweg_objects)
 
@@ -39,7 +38,7 @@ if(MPI_C_FOUND)
   add_library(talweg_mpi SHARED mpi/transport.c)
   add_library(Talweg::mpi ALIAS talweg_mpi)
   set_target_properties(
-    talweg_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+    talweg_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${talweg_soversion}
                           EXPORT_NAME mpi C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)
   target_link_libraries(talweg_mpi PUBLIC talweg MPI::MPI_C)
 endif()

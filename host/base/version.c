@@ -2,5 +2,5 @@
 
 const char *talweg_version(void)
 {
-    return TW_VERSION;
+    return TALWEG_VERSION_STRING;
 }

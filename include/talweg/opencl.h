@@ -2,8 +2,15 @@
 #ifndef TALWEG_OPENCL_H
 #define TALWEG_OPENCL_H
 
-#ifndef CL_TARGET_OPENCL_VERSION
-#define CL_TARGET_OPENCL_VERSION 120
+/* Talweg suits any version that the caller targets. One who has named none yet may still do so for
+ * CL/opencl.hpp, so declare the newest calls, and keep those of OpenCL 1.2 free of warnings. */
+#if !defined(CL_TARGET_OPENCL_VERSION) && defined(CL_HPP_TARGET_OPENCL_VERSION)
+#define CL_TARGET_OPENCL_VERSION CL_HPP_TARGET_OPENCL_VERSION
+#elif !defined(CL_TARGET_OPENCL_VERSION)
+#define CL_TARGET_OPENCL_VERSION 300
+#ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#endif
 #endif
 #include <CL/cl.h>
 
