@@ -5,6 +5,6 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O0;-fsanitiz
 talweg_test(cost SOURCES cost.c ${sources} ONCE)
 add_dependencies(test-cost talweg_objects)
 foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS LINK_LIBRARIES)
-  get_target_property(value talweg_objects ${property})
+  get_property(value TARGET talweg_objects PROPERTY ${property})
   set_property(TARGET test-cost APPEND PROPERTY ${property} ${value})
 endforeach()
