@@ -7,7 +7,7 @@ source scripts/common.sh
 folders=(include host kernels examples bench tests)
 
 say "clang-format"
-find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' -o -name '*.cpp' \) \
+find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cl' -o -name '*.[ch]pp' \) \
     -exec clang-format --dry-run --Werror {} +
 
 say "shellcheck"
@@ -46,6 +46,6 @@ find build/lint/programs -name '*.cl' -print0 |
 say "clang-tidy"
 mkdir -p build/lint/tidy
 jq 'unique_by(.file)' build/lint/compile_commands.json >build/lint/tidy/compile_commands.json
-find "${folders[@]}" -name '*.c' -print0 |
+find "${folders[@]}" \( -name '*.c' -o -path 'tests/headers/*.cpp' \) -print0 |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/lint/tidy --quiet \
         --extra-arg=-fno-caret-diagnostics

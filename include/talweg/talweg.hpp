@@ -1,0 +1,243 @@
+/* Owning handles and exceptions for C++11 and later. A handle converts to the C API's pointer, so
+ * every call without a method here is talweg::check(talweg_call(handle, ...)). */
+#ifndef TALWEG_TALWEG_HPP
+#define TALWEG_TALWEG_HPP
+
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include <talweg/host.h>
+#include <talweg/solve.h>
+
+namespace talweg
+{
+
+class error : public std::runtime_error
+{
+  public:
+    error(talweg_status status, const char *message) : std::runtime_error(message), status_(status)
+    {
+    }
+    talweg_status status() const noexcept
+    {
+        return status_;
+    }
+
+  private:
+    talweg_status status_;
+};
+
+namespace detail
+{
+
+/* An exception must not unwind through the library, so a callback's waits here for check(). */
+inline std::exception_ptr &thrown()
+{
+    static thread_local std::exception_ptr waiting;
+    return waiting;
+}
+
+} // namespace detail
+
+/* Throws talweg::error unless `status` is TALWEG_OK, or else what a solver's callback threw. */
+inline void check(talweg_status status)
+{
+    std::exception_ptr thrown;
+    std::swap(thrown, detail::thrown());
+    if (status == TALWEG_CALLBACK_ERROR && thrown)
+        std::rethrow_exception(thrown);
+    if (status != TALWEG_OK)
+        throw error(status, talweg_last_error());
+}
+
+namespace detail
+{
+
+/* What a C function leaves in its first argument. */
+template <class T, class... Parameters, class... Arguments>
+T output(talweg_status (*function)(T *, Parameters...), Arguments... arguments)
+{
+    T out{};
+    check(function(&out, arguments...));
+    return out;
+}
+
+} // namespace detail
+
+/* Owns one object of the C API. It moves, and is null once moved from. */
+template <class T, class Result, Result (*end)(T *)> class handle
+{
+  public:
+    handle() = default;
+    explicit handle(T *owned) noexcept : owned_(owned)
+    {
+    }
+    T *get() const noexcept
+    {
+        return owned_.get();
+    }
+    operator T *() const noexcept
+    {
+        return get();
+    }
+    T *release() noexcept
+    {
+        return owned_.release();
+    }
+
+  private:
+    struct ender {
+        void operator()(T *owned) const noexcept
+        {
+            end(owned);
+        }
+    };
+    std::unique_ptr<T, ender> owned_;
+};
+
+class device : public handle<talweg_device, void, talweg_device_close>
+{
+  public:
+    using handle::handle;
+    static device open(const char *selector = nullptr)
+    {
+        return device(detail::output(talweg_device_open, selector));
+    }
+    static device from_queue(cl_command_queue queue)
+    {
+        return device(detail::output(talweg_device_from_queue, queue));
+    }
+};
+
+/* Belongs to its optimizer, and may be copied. */
+class tensor
+{
+  public:
+    tensor(talweg_tensor *borrowed = nullptr) noexcept : borrowed_(borrowed)
+    {
+    }
+    operator talweg_tensor *() const noexcept
+    {
+        return borrowed_;
+    }
+    void write(const char *role, const std::vector<float> &values) const
+    {
+        check(talweg_write(borrowed_, role, values.data(), values.size()));
+    }
+    std::vector<float> read(const char *role) const
+    {
+        std::vector<float> values(detail::output(talweg_role_size, borrowed_, role));
+        check(talweg_read(borrowed_, role, values.data(), values.size()));
+        return values;
+    }
+    talweg_view view(const char *role) const
+    {
+        return detail::output(talweg_get_view, borrowed_, role);
+    }
+
+  private:
+    talweg_tensor *borrowed_;
+};
+
+/* A destructor cannot report on the last steps, so end a run with wait(). */
+class optimizer : public handle<talweg_optimizer, talweg_status, talweg_optimizer_destroy>
+{
+  public:
+    using handle::handle;
+    optimizer(talweg_device *on, const char *spec)
+        : handle(detail::output(talweg_optimizer_create, on, spec))
+    {
+    }
+    tensor add_tensor(const char *name, const std::vector<size_t> &shape,
+                      const char *group = nullptr)
+    {
+        return detail::output(talweg_add_tensor, get(), name, shape.size(), shape.data(), group);
+    }
+    void allocate()
+    {
+        check(talweg_allocate(get()));
+    }
+    void step()
+    {
+        check(talweg_step(get()));
+    }
+    void wait()
+    {
+        check(talweg_wait(get()));
+    }
+};
+
+class checkpoint : public handle<talweg_checkpoint, void, talweg_checkpoint_close>
+{
+  public:
+    using handle::handle;
+    static checkpoint open(const char *path)
+    {
+        return checkpoint(detail::output(talweg_checkpoint_open, path));
+    }
+};
+
+/* Declare it after its optimizer and the memory that it lends, so that it ends before they do. */
+class loan : public handle<talweg_loan, talweg_status, talweg_reclaim>
+{
+  public:
+    using handle::handle;
+    loan(talweg_optimizer *opt, const std::vector<talweg_host_tensor> &tensors)
+        : handle(detail::output(talweg_lend, opt, tensors.data(), tensors.size()))
+    {
+    }
+    void reclaim()
+    {
+        check(talweg_reclaim(release()));
+    }
+};
+
+class solver : public handle<talweg_solver, void, talweg_solver_destroy>
+{
+  public:
+    using callback = std::function<talweg_reply(talweg_call &)>;
+
+    using handle::handle;
+    solver(talweg_device *on, const char *spec, size_t size)
+        : handle(detail::output(talweg_solver_create, on, spec, size))
+    {
+    }
+    /* The solver keeps `function`, which may throw. An empty one removes the callback. */
+    void set_callback(talweg_callback_kind kind, callback function)
+    {
+        callback &kept = callbacks_[kind];
+        check(talweg_solver_set_callback(get(), kind, function ? invoke : nullptr, &kept));
+        kept = std::move(function);
+    }
+    talweg_report iterate()
+    {
+        return detail::output(talweg_solver_iterate, get());
+    }
+    talweg_report run()
+    {
+        return detail::output(talweg_solver_run, get());
+    }
+
+  private:
+    static talweg_reply invoke(talweg_call *call, void *kept)
+    {
+        try {
+            return (*static_cast<callback *>(kept))(*call);
+        } catch (...) {
+            detail::thrown() = std::current_exception();
+            return TALWEG_FAIL;
+        }
+    }
+
+    /* A map's values stay where they are when it moves. */
+    std::map<talweg_callback_kind, callback> callbacks_;
+};
+
+} // namespace talweg
+
+#endif
