@@ -25,6 +25,13 @@ static inline tw_span tw_cover(tw_span a, tw_span b)
     return a.count ? (tw_span){begin, tw_max(a.begin + a.count, b.begin + b.count) - begin} : b;
 }
 
+/* Where a rule over matrices finds them. A tensor is a stack of sheets, each of which is cut into
+ * equal parts. All 0 is a stack of whole matrices in the last two sizes. */
+typedef struct {
+    bool flattens; /* one sheet, whose rows are the tensor's first size */
+    uint32_t row_parts, column_parts;
+} tw_division;
+
 typedef struct {
     uint8_t formats[ROLE_COUNT];
     uint32_t roles;    /* a ROLE_BIT for each that it has */
@@ -34,6 +41,7 @@ typedef struct {
     bool sparse;       /* its gradient is a list of rows */
     bool partitioned;  /* other processes update the elements outside `span` */
     tw_span span;      /* the elements that this process updates, and has state for */
+    tw_division division;
 } tw_layout;
 
 /* The roles whose blocks are longer than a vector, and so are drafted in local memory. */

@@ -78,15 +78,28 @@ static inline size_t tw_row_count(const talweg_tensor *tensor)
 
 size_t tw_row_length(const talweg_tensor *tensor);
 
-/* To a factored rule, a tensor is a stack of matrices in its last two sizes. */
+/* The sizes of a sheet, and of each matrix in it. See tw_division. */
+
+static inline size_t tw_sheet_rows(const talweg_tensor *tensor)
+{
+    return tensor->rank > 1 ? tensor->shape[tensor->layout.division.flattens ? 0 : tensor->rank - 2]
+                            : 1;
+}
+
+static inline size_t tw_sheet_columns(const talweg_tensor *tensor)
+{
+    return tensor->layout.division.flattens || tensor->rank == 0 ? tw_row_length(tensor)
+                                                                 : tensor->shape[tensor->rank - 1];
+}
+
 static inline size_t tw_matrix_rows(const talweg_tensor *tensor)
 {
-    return tensor->rank > 1 ? tensor->shape[tensor->rank - 2] : 1;
+    return tw_sheet_rows(tensor) / tw_max(tensor->layout.division.row_parts, 1);
 }
 
 static inline size_t tw_matrix_columns(const talweg_tensor *tensor)
 {
-    return tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
+    return tw_sheet_columns(tensor) / tw_max(tensor->layout.division.column_parts, 1);
 }
 
 /* The elements that a role in this space holds for the tensor. */
