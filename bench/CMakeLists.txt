@@ -1,15 +1,21 @@
 # The benchmark uses only the public headers, and checks its results against tests/reference.
-pkg_check_modules(LBFGS REQUIRED IMPORTED_TARGET liblbfgs)
+if(NOT UNIX)
+  message(STATUS "Talweg: without POSIX, leaving out talweg-bench")
+  return()
+endif()
+talweg_find(LBFGS liblbfgs)
+talweg_needs(talweg-bench example_common Talweg::CLBlast Talweg::LBFGS)
+
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c step/*.c)
 file(GLOB kernels CONFIGURE_DEPENDS step/*.cl step/*.py)
 add_library(bench_common STATIC ${sources})
 talweg_embed(bench_common bench_kernels source_ ${CMAKE_CURRENT_SOURCE_DIR} ${kernels})
 target_include_directories(bench_common PUBLIC .)
-target_link_libraries(bench_common PUBLIC example_common plain_reference PkgConfig::Jansson
-                                          ${CMAKE_DL_LIBS})
+target_link_libraries(bench_common PUBLIC example_common plain_reference Talweg::CLBlast
+                                          Talweg::Jansson ${CMAKE_DL_LIBS})
 
 add_executable(talweg-bench main.c check.c solve.c tune.c workloads.c)
-target_link_libraries(talweg-bench PRIVATE bench_common PkgConfig::LBFGS)
+target_link_libraries(talweg-bench PRIVATE bench_common Talweg::LBFGS)
 
 if(TARGET Talweg::mpi)
   add_executable(talweg-bench-sharded sharded.c)

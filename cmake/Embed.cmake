@@ -4,9 +4,11 @@
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   function(talweg_embed target name prefix root)
     set(stem ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name})
+    # Whole paths could outgrow a command line on Windows.
+    string(REPLACE ${root}/ "" names "${ARGN}")
     add_custom_command(
       OUTPUT ${stem}.c ${stem}.h
-      COMMAND ${CMAKE_COMMAND} -DSTEM=${stem} -DPREFIX=${prefix} -DROOT=${root} "-DFILES=${ARGN}"
+      COMMAND ${CMAKE_COMMAND} -DSTEM=${stem} -DPREFIX=${prefix} -DROOT=${root} "-DFILES=${names}"
               -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
       DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
       COMMENT "Embedding ${name}"
@@ -19,13 +21,12 @@ endif()
 
 set(declarations "")
 set(definitions "")
-foreach(path IN LISTS FILES)
-  file(RELATIVE_PATH name ${ROOT} ${path})
+foreach(name IN LISTS FILES)
   string(REGEX REPLACE "\\.[a-z]+$" "" symbol ${name})
   string(MAKE_C_IDENTIFIER ${PREFIX}${symbol} symbol)
   # The #line makes the device's compiler name this file in its messages.
   string(HEX "#line 1 \"${name}\"\n" heading)
-  file(READ ${path} bytes HEX)
+  file(READ ${ROOT}/${name} bytes HEX)
   string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${heading}${bytes}")
   string(APPEND declarations "extern const char ${symbol}[];\n")
   string(APPEND definitions "const char ${symbol}[] = {${bytes}0};\n")

@@ -1,4 +1,5 @@
 include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Talweg)
 
 # Each library is a component of the package, so that using one needs only its own dependencies.
@@ -19,13 +20,20 @@ if(TARGET talweg_mpi)
   list(APPEND pkg_config_files talweg-mpi.pc)
 endif()
 
+get_directory_property(with_clblast DIRECTORY host DEFINITION with_clblast)
+configure_file(cmake/TalwegConfig.cmake.in TalwegConfig.cmake @ONLY)
 write_basic_package_version_file(TalwegConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/TalwegConfig.cmake ${PROJECT_BINARY_DIR}/TalwegConfigVersion.cmake
+install(FILES cmake/Find.cmake ${PROJECT_BINARY_DIR}/TalwegConfig.cmake
+              ${PROJECT_BINARY_DIR}/TalwegConfigVersion.cmake
         DESTINATION ${package_folder})
 
 # These hold relative paths, so that they are right under `cmake --install --prefix` too.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR}
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set(private_modules "jansson libxxhash")
+if(with_clblast)
+  string(APPEND private_modules " clblast")
+endif()
 list(TRANSFORM MPI_C_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE mpi_flags)
 list(JOIN mpi_flags " " mpi_flags)
 list(JOIN MPI_C_LIBRARIES " " mpi_libraries)

@@ -55,10 +55,22 @@ need_python() {
     need_venv "$root/build/venv" "$root/python/requirements-dev.txt" "$site"
 }
 
-# configure FOLDER [CMAKE_ARGS]. A folder that was set up by hand keeps its generator.
+# configure FOLDER [CMAKE_ARGS]. A folder that was set up by hand keeps its generator. A missing
+# dependency is an error, so that no test or check is left out.
 configure() {
     CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S "$(dirname "${BASH_SOURCE[0]}")/.." \
-        -B "$@" --log-level=WARNING >/dev/null
+        -DTALWEG_REQUIRE_ALL=ON -B "$@" --log-level=WARNING >/dev/null
+}
+
+# build_only FOLDER TARGET builds TARGET, with no need of what only other targets depend on.
+build_only() {
+    local status
+    status=$(CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B "$1" -DTALWEG_REQUIRE_ALL=OFF \
+        -S "$(dirname "${BASH_SOURCE[0]}")/..")
+    if grep -E "leaving out (.* )?$2( |$)" <<<"$status" >&2; then
+        exit 1
+    fi
+    build "$1" --target "$2"
 }
 
 # build FOLDER [CMAKE_ARGS]

@@ -10,8 +10,7 @@ example=$root/examples/finetune
 venv=$root/build/finetune-venv
 
 need_venv "$venv" "$example/requirements.txt"
-configure "$root/build"
-build "$root/build" --target talweg
+build_only "$root/build" talweg
 
 # PoCL would print a count of warnings for many of tinygrad's kernels.
 export POCL_EXTRA_BUILD_FLAGS=${POCL_EXTRA_BUILD_FLAGS:--w}

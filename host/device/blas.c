@@ -1,7 +1,15 @@
 /* Settings for CLBlast, which a caller's own products may run on. */
-#include <clblast_c.h>
-
 #include "device/device.h"
+
+#ifndef TW_WITH_CLBLAST
+talweg_status talweg_tune_clblast(talweg_device *device)
+{
+    TW_REQUIRE(device);
+    return TW_FAIL(TALWEG_INVALID, "this Talweg was built without CLBlast; install CLBlast, and "
+                                   "build Talweg again with -DTALWEG_CLBLAST=ON");
+}
+#else
+#include <clblast_c.h>
 
 enum {
     MAX_SETTINGS = 16,
@@ -85,3 +93,4 @@ talweg_status talweg_tune_clblast(talweg_device *device)
     TW_TRY(tune_gemm(device->info.id, CLBlastPrecisionSingle, vector_bytes));
     return tune_gemm(device->info.id, CLBlastPrecisionDouble, vector_bytes);
 }
+#endif

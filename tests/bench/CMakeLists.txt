@@ -1,4 +1,6 @@
-talweg_test(bench SOURCES bench.c ONCE LIBRARIES PkgConfig::Jansson)
+talweg_needs("the benchmark's tests" talweg-bench)
+
+talweg_test(bench SOURCES bench.c ONCE LIBRARIES Talweg::Jansson)
 target_compile_definitions(test-bench PRIVATE TALWEG_BENCH="$<TARGET_FILE:talweg-bench>")
 add_dependencies(test-bench talweg-bench)
 

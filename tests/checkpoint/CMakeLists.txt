@@ -1,7 +1,7 @@
 # The fuzzer shares these two, which need no test framework.
 add_library(checkpoint_zoo STATIC zoo.c seal.c)
 target_include_directories(checkpoint_zoo PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(checkpoint_zoo PRIVATE PkgConfig::Jansson PkgConfig::xxHash)
+target_link_libraries(checkpoint_zoo PRIVATE Talweg::Jansson Talweg::xxHash)
 
 add_library(checkpoint_runs STATIC runs.c)
 target_link_libraries(checkpoint_runs PUBLIC checkpoint_zoo test_support)

@@ -1,3 +1,5 @@
+talweg_needs(gpu-variants example_common)
+
 # scripts/check.sh and scripts/lint.sh run this.
 add_executable(gpu-variants variants.c pair.c)
 set_target_properties(gpu-variants PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

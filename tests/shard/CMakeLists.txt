@@ -1,6 +1,4 @@
-if(NOT TARGET Talweg::mpi)
-  return()
-endif()
+talweg_needs("the tests of sharding" MPI::MPI_C Talweg::mpi)
 
 add_executable(mpi-test-shard shard.c step.c features.c memory.c errors.c checkpoints.c twins.c
                               ranks.c spy.c)
@@ -39,5 +37,6 @@ add_job(sweep COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=large LABE
 add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> ENVIRONMENT TALWEG_PROFILE=gpu
         LABEL check)
 
+talweg_needs(test-shard-train talweg-train)
 talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE)
 set_tests_properties(shard-train PROPERTIES DEPENDS clblast)

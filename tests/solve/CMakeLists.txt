@@ -17,9 +17,10 @@ target_compile_definitions(test-solve-traffic PRIVATE _GNU_SOURCE)
 foreach(name api cases examine theory)
   talweg_test(solve-${name} SOURCES ${name}.c LIBRARIES solve_host ONCE)
 endforeach()
-talweg_test(solve-dense SOURCES dense.c LIBRARIES solve_host PkgConfig::CLBlast)
+talweg_test(solve-dense SOURCES dense.c LIBRARIES solve_host Talweg::CLBlast)
 talweg_test(solve-scipy SOURCES scipy.c LIBRARIES solve_host solve_problems ONCE)
 
+talweg_needs(test-solve-logistic talweg-logistic)
 talweg_test(solve-logistic SOURCES logistic.c ONCE)
 target_compile_definitions(test-solve-logistic PRIVATE
                            TALWEG_LOGISTIC="$<TARGET_FILE:talweg-logistic>")

@@ -14,7 +14,9 @@ talweg_device *test_device(void)
     if (device)
         return device;
     OK(talweg_device_open(&device, NULL));
+#ifdef WITH_CLBLAST
     OK(talweg_tune_clblast(device)); /* halves the time that a matrix product compiles */
+#endif
     return device;
 }
 

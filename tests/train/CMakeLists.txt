@@ -1,9 +1,11 @@
+talweg_needs("the trainer's tests" talweg-train)
+
 add_library(train_fixture STATIC fixture.c)
 target_compile_definitions(train_fixture PRIVATE TALWEG_TRAIN="$<TARGET_FILE:talweg-train>")
 target_link_libraries(train_fixture PUBLIC test_support example_train)
 add_dependencies(train_fixture talweg-train)
 
-talweg_test(clblast SOURCES clblast.c LIBRARIES PkgConfig::CLBlast ONCE)
+talweg_test(clblast SOURCES clblast.c LIBRARIES Talweg::CLBlast ONCE)
 talweg_test(train-data SOURCES data.c LIBRARIES train_fixture ONCE)
 talweg_test(train-model SOURCES model.c LIBRARIES train_fixture ONCE)
 talweg_test(train-command SOURCES command.c LIBRARIES train_fixture ONCE)
