@@ -49,6 +49,8 @@ static void append_cause_of_skip(const talweg_optimizer *opt, const tw_ledger *l
     if (ledger->skip_tensor)
         tw_append_error("the gradient of tensor \"%s\" was NaN or infinite",
                         name_of(opt, ledger->skip_tensor));
+    else if (opt->joiner.call && !isfinite(ledger->norm))
+        tw_append_error("a gradient of another process was NaN or infinite");
     else
         tw_append_error("the gradient's norm was above skip_norm");
 }

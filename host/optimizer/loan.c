@@ -6,6 +6,7 @@
 
 #include "optimizer/optimizer.h"
 #include "store/format.h"
+#include "store/window.h"
 
 enum {
     CALL_COST = 32768 /* the bytes that a bus moves in the time that it takes to start a copy */
@@ -17,6 +18,7 @@ typedef struct {
     void *data;
     size_t bytes;
     bool overlaps;    /* another array, and is only read */
+    bool in_window;   /* so the device works on this very memory */
     talweg_view view; /* retained, once the device has the memory */
 
     bool by_rows; /* of copied parameters, only these rows travel */
@@ -120,18 +122,21 @@ static bool may_change(const lent_array *part)
             tw_is_on(&tw_group_of(part->tensor)->spec, OPTION_ZERO_GRAD));
 }
 
-static talweg_status find_repeat(const talweg_loan *loan, bool *seen)
+/* Notes where each tensor's arrays begin, by its id. They are in the order of their roles. */
+static talweg_status index_tensors(talweg_loan *loan, lent_array **arrays_of)
 {
-    for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
-        if (part->role == ROLE_PARAM && seen[part->tensor->id])
+    for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
+        if (part->role != ROLE_PARAM)
+            continue;
+        if (arrays_of[part->tensor->id])
             return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is lent twice", part->tensor->name);
-        seen[part->tensor->id] = true;
+        arrays_of[part->tensor->id] = part;
     }
     return TALWEG_OK;
 }
 
 /* Two buffers must not share memory, but autograd can hand two tensors one gradient. */
-static talweg_status check_overlaps(talweg_loan *loan, tw_claim *claims)
+static size_t list_claims(talweg_loan *loan, tw_claim *claims)
 {
     size_t count = 0;
     for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
@@ -140,18 +145,53 @@ static talweg_status check_overlaps(talweg_loan *loan, tw_claim *claims)
             claims[count++] = (tw_claim){extent, part->tensor, part->role,
                                          may_change(part) ? NULL : &part->overlaps};
     }
-    return tw_check_claims(claims, count);
+    return count;
 }
 
-static talweg_status check_distinct(talweg_loan *loan)
+/* Weights that are mapped from a file can start at any byte, which only a CPU's kernels take. */
+static bool takes_any_address(const talweg_optimizer *opt)
+{
+    return opt->device->info.type & CL_DEVICE_TYPE_CPU && !opt->step.profile.gpu;
+}
+
+/* The claims are in the order of their addresses. */
+static talweg_status open_windows(talweg_optimizer *opt, const tw_claim *claims, size_t count,
+                                  lent_array *const *arrays_of)
+{
+    if (!opt->windows.are_probed && takes_any_address(opt))
+        TW_TRY(tw_allows_windows(&opt->windows.are_allowed, opt->device));
+    opt->windows.are_probed = true;
+    if (!opt->windows.are_allowed)
+        return TALWEG_OK;
+    tw_host_array *arrays = malloc((count + 1) * sizeof *arrays), *next = arrays;
+    if (!arrays)
+        return TW_OUT_OF_MEMORY();
+    for (const tw_claim *claim = claims; claim < claims + count; claim++) {
+        lent_array *part = arrays_of[claim->tensor->id] + claim->role;
+        part->in_window =
+            is_in_place(part) && !part->overlaps && part->bytes <= opt->device->info.max_allocation;
+        if (part->in_window)
+            *next++ = (tw_host_array){part->data, part->bytes, element_size(part), &part->view};
+    }
+    const talweg_status status = tw_open_windows(opt->device, arrays, (size_t)(next - arrays));
+    free(arrays);
+    return status;
+}
+
+/* Refuses arrays that collide, and gives windows to those that can have one. */
+static talweg_status place_arrays(talweg_loan *loan)
 {
     tw_claim *claims = malloc((loan->count + 1) * sizeof *claims);
-    bool *seen = calloc(loan->opt->tensor_count + 1, sizeof *seen);
-    talweg_status status = claims && seen ? find_repeat(loan, seen) : TW_OUT_OF_MEMORY();
+    lent_array **arrays_of = calloc(loan->opt->tensor_count + 1, sizeof(lent_array *));
+    talweg_status status =
+        claims && arrays_of ? index_tensors(loan, arrays_of) : TW_OUT_OF_MEMORY();
+    const size_t count = status == TALWEG_OK ? list_claims(loan, claims) : 0;
     if (status == TALWEG_OK)
-        status = check_overlaps(loan, claims);
+        status = tw_check_claims(claims, count);
+    if (status == TALWEG_OK)
+        status = open_windows(loan->opt, claims, count, arrays_of);
     free(claims);
-    free(seen);
+    free(arrays_of);
     return status;
 }
 
@@ -162,14 +202,10 @@ static void rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
     tw_bank_refresh(tensor);
 }
 
-/* Weights that are mapped from a file can start at any byte, which only a CPU's kernels take. */
 static bool needs_copy(const lent_array *part)
 {
-    const talweg_optimizer *opt = part->tensor->owner;
-    const bool takes_any_address =
-        opt->device->info.type & CL_DEVICE_TYPE_CPU && !opt->step.profile.gpu;
-    return part->overlaps ||
-           (!takes_any_address && (uintptr_t)part->data % element_size(part) != 0);
+    return part->overlaps || (!takes_any_address(part->tensor->owner) &&
+                              (uintptr_t)part->data % element_size(part) != 0);
 }
 
 /* The buffer covers exactly the tensor. Rounded out to pages it would suit more drivers, but one
@@ -184,11 +220,19 @@ static talweg_status wrap(lent_array *part)
                        part->tensor->name, tw_format_bytes(part->bytes).text, device->info.name,
                        tw_format_bytes(device->info.max_allocation).text);
     const cl_mem_flags source = needs_copy(part) ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR;
-    TW_TRY(tw_create_memory(&part->view.buffer, device, source, part->bytes, part->data));
+    return tw_create_memory(&part->view.buffer, device, source, part->bytes, part->data);
+}
+
+static talweg_status use_in_place(lent_array *part)
+{
+    if (!part->in_window)
+        TW_TRY(wrap(part));
     if (is_row_list(part))
         return TALWEG_OK;
     TW_TRY(tw_retain_memory(part->view.buffer));
-    rebind(part->tensor, part->role, (tw_binding){part->view, {part->view.buffer, 0, part->bytes}});
+    const size_t begin = part->view.offset * element_size(part);
+    rebind(part->tensor, part->role,
+           (tw_binding){part->view, {part->view.buffer, begin, begin + part->bytes}});
     return TALWEG_OK;
 }
 
@@ -249,7 +293,7 @@ static talweg_status copy_in(lent_array *part)
 static talweg_status hand_over(lent_array *part)
 {
     if (part->bytes)
-        TW_TRY(is_in_place(part) ? wrap(part) : copy_in(part));
+        TW_TRY(is_in_place(part) ? use_in_place(part) : copy_in(part));
     if (part->role == ROLE_PARAM && !holds_loaded_weights(part))
         part->tensor->weights_source = WEIGHTS_GIVEN;
     part->tensor->loan.grad_cleared = false;
@@ -269,7 +313,7 @@ static talweg_status open_loan(talweg_loan *loan, const talweg_host_tensor *tens
 {
     for (size_t i = 0; i < count; i++)
         TW_TRY(list_tensor(loan, &tensors[i]));
-    TW_TRY(check_distinct(loan));
+    TW_TRY(place_arrays(loan));
     for (size_t i = 0; i < loan->count; i++)
         TW_TRY(hand_over(&loan->arrays[i]));
     return sync_if_swapped(loan->opt);
@@ -338,12 +382,12 @@ talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
     return lend(out, opt, tensors, count, false);
 }
 
-/* Reading a buffer into the memory behind it is free where the device really works in place. */
+/* Reading a buffer into the memory behind it copies nothing where the device works in place. */
 static talweg_status copy_out(const talweg_loan *loan)
 {
     for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
         const bool cleared = part->role == ROLE_GRAD && part->tensor->loan.grad_cleared;
-        if (part->bytes && (may_change(part) || cleared) && !part->overlaps)
+        if (part->bytes && (may_change(part) || cleared) && !part->overlaps && !part->in_window)
             TW_TRY(copy_array(part, download));
         part->tensor->weights_source = WEIGHTS_GIVEN;
     }

@@ -53,10 +53,17 @@ struct talweg_optimizer {
     char *spec_text;
     /* What the next step has to catch up with. */
     bool bindings_unchecked, overlap_unchecked, someone_sits_out;
+    struct {
+        bool are_probed, are_allowed;
+    } windows; /* for loans */
 
     const tw_hooks *hooks; /* NULL unless it has joined other processes */
     bool follows;          /* one of those leads: its values count, and it writes the files */
     uint64_t samples;      /* behind this process's gradients */
+    struct {
+        talweg_norm_joiner *call; /* NULL unless the caller has sharded the model itself */
+        void *user;
+    } joiner;
 };
 
 static inline const tw_spec *tw_globals(const talweg_optimizer *opt)

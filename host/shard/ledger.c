@@ -1,4 +1,7 @@
 /* One ledger for all ranks. Every step keeps it so, and any rank can read its statistics alone. */
+#include <stdlib.h>
+
+#include "common/squares.h"
 #include "shard/shard.h"
 
 enum {
@@ -41,6 +44,59 @@ talweg_status tw_all_reduce_partials(tw_step *step)
     const float total[SCALES] = {(float)sums[0], (float)sums[1], (float)sums[2], (float)sums[3]};
     return tw_write_bytes(opt->device, opt->step.partials.handle, 0, total,
                           opt->step.partial_count ? sizeof total : 0);
+}
+
+static double squares_in(cl_float4 sum)
+{
+    const double magnified = sum.s[0], plain = sum.s[1], shrunk = sum.s[2];
+    if (!isfinite(plain))
+        return ldexp(shrunk, 2 * SQUARES_SHIFT);
+    return plain < TINY_SQUARES ? ldexp(magnified, -2 * SQUARES_SHIFT) : plain;
+}
+
+static talweg_status sum_by_tensor(double *squares, cl_float4 *partials, const tw_step *step)
+{
+    TW_TRY(tw_read_bytes(step->device, step->partials.handle, 0, partials,
+                         step->partial_count * sizeof *partials));
+    for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
+        for (size_t i = 0; i < updater->bank.tensor_count; i++) {
+            const tw_tensor_row *row = &updater->bank.rows[i];
+            for (size_t tile = 0; tile < row->tile_count; tile++)
+                squares[row->id] +=
+                    squares_in(partials[updater->first_partial + row->first_tile + tile]);
+        }
+    return TALWEG_OK;
+}
+
+static talweg_status ask_joiner(tw_step *step)
+{
+    const talweg_optimizer *opt = owner_of(step);
+    double *squares = calloc(opt->tensor_count + 1, sizeof *squares), total = 0;
+    cl_float4 *partials = malloc((step->partial_count + 1) * sizeof *partials);
+    talweg_status status =
+        squares && partials ? sum_by_tensor(squares, partials, step) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK &&
+        !opt->joiner.call(&total, squares, opt->tensor_count, opt->joiner.user))
+        status = TW_FAIL(TALWEG_CALLBACK_ERROR, "the joiner of the gradient's norm has failed");
+    free(squares);
+    free(partials);
+    TW_TRY(status);
+    const float sums[SCALES] = {(float)ldexp(total, 2 * SQUARES_SHIFT), (float)total,
+                                (float)ldexp(total, -2 * SQUARES_SHIFT)};
+    return tw_write_bytes(step->device, step->partials.handle, 0, sums,
+                          step->partial_count ? sizeof sums : 0);
+}
+
+talweg_status talweg_join_norm(talweg_optimizer *opt, talweg_norm_joiner *joiner, void *user)
+{
+    TW_REQUIRE(opt);
+    if (opt->hooks)
+        return TW_FAIL(TALWEG_INVALID, "this optimizer has joined others, so its norm is already "
+                                       "that of the whole model; give it no joiner");
+    opt->joiner.call = joiner;
+    opt->joiner.user = user;
+    opt->step.join_sums = joiner ? ask_joiner : NULL;
+    return TALWEG_OK;
 }
 
 talweg_status tw_adopt_ledger(talweg_optimizer *opt, size_t end)

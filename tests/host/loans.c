@@ -1,10 +1,12 @@
 /* Host memory on loan. The index of a loop test says whether it is used in place or copied. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <talweg/host.h>
+#include <talweg/shard.h>
 
 #include "checkpoint/runs.h"
 
@@ -262,6 +264,32 @@ START_TEST(a_step_copies_only_the_rows_that_it_touches)
     free(grad);
 }
 
+/* Each tensor has a page to itself, and the pages between them would fault. */
+START_TEST(tensors_at_any_distance_step_and_the_gaps_stay_untouched)
+{
+    enum {
+        TENSORS = 70
+    };
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), size = page * 2 * TENSORS;
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    char *memory = aligned_alloc(page, size);
+    talweg_host_tensor lent[TENSORS];
+    for (size_t i = 0; i < TENSORS; i++) {
+        char name[8], *own = memory + 2 * (TENSORS - 1 - i) * page, *param = own + i / 30;
+        snprintf(name, sizeof name, "%zu", i);
+        memcpy(param, FLOATS((float)i, 2), 2 * sizeof(float));
+        lent[i] = (talweg_host_tensor){add(opt, name, 1, true), param, param + sizeof(float)};
+        ck_assert_int_eq(mprotect(own + page, page, PROT_NONE), 0);
+    }
+    OK(talweg_allocate(opt));
+    OK(talweg_step_host(opt, lent, TENSORS));
+    for (size_t i = 0; i < TENSORS; i++)
+        ck_assert_mem_eq(lent[i].param, FLOATS((float)i - 1, 2), 2 * sizeof(float));
+    talweg_optimizer_destroy(opt);
+    ck_assert_int_eq(mprotect(memory, size, PROT_READ | PROT_WRITE), 0);
+    free(memory);
+}
+
 START_TEST(any_other_loan_has_the_whole_table)
 {
     talweg_optimizer *opt = new_optimizer("sgd sparse=true");
@@ -376,6 +404,37 @@ START_TEST(written_statistics_resume_the_schedule_and_the_loss_scale)
     talweg_optimizer_destroy(model.opt);
 }
 
+/* Another process holds a gradient of 12 times `scale`. Fails unless ours are 3 and 4 times it. */
+static bool add_other_shard(double *total, const double *squares, size_t count, void *scale)
+{
+    const double unit = *(double *)scale * *(double *)scale;
+    ck_assert_uint_eq(count, 2);
+    *total = squares[0] + squares[1] + 144 * unit;
+    return fabs(squares[0] / unit - 9) < 1e-5 && fabs(squares[1] / unit - 16) < 1e-5;
+}
+
+START_TEST(a_joiner_gives_the_norm_of_a_model_that_the_caller_has_sharded)
+{
+    double scale = (double[]){1, 1e-30, 1e30}[_i];
+    talweg_optimizer *opt = new_optimizer("sgd lr=1");
+    talweg_tensor *a = add_vector(opt, "a", 1, NULL), *b = add_vector(opt, "b", 1, NULL);
+    OK(talweg_allocate(opt));
+    OK(talweg_set(opt, NULL, "clip_norm", 6.5 * scale));
+    OK(talweg_join_norm(opt, add_other_shard, &scale));
+    fill_role(a, "grad", (float)(3 * scale));
+    fill_role(b, "grad", (float)(4 * scale));
+    OK(talweg_step(opt));
+    ck_assert_double_eq_tol(stats_of(opt).grad_norm / scale, 13, 1e-5);
+    ASSERT_ROLE_IS(b, "param", -2 * scale, 1e-6 * scale);
+    fill_role(a, "grad", 0);
+    REFUSED(talweg_step(opt), TALWEG_CALLBACK_ERROR, "joiner");
+    ck_assert_uint_eq(steps_of(b), 1);
+    OK(talweg_join_norm(opt, NULL, NULL));
+    OK(talweg_step(opt));
+    ck_assert_double_eq_tol(stats_of(opt).grad_norm / scale, 4, 1e-5);
+    talweg_optimizer_destroy(opt);
+}
+
 START_TEST(options_say_whether_they_hold_for_the_whole_optimizer)
 {
     ck_assert(talweg_option_is_global("clip_norm") && talweg_option_is_global("SEED"));
@@ -400,6 +459,7 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(loans, a_save_before_the_first_loan_is_refused, 0, 2);
     tcase_add_loop_test(loans, weights_loaded_before_the_first_loan_hold, 0, 2);
     tcase_add_test(loans, a_step_copies_only_the_rows_that_it_touches);
+    tcase_add_test(loans, tensors_at_any_distance_step_and_the_gaps_stay_untouched);
     tcase_add_test(loans, any_other_loan_has_the_whole_table);
     tcase_add_test(loans, the_step_after_an_ascent_overwrites_no_tensor_that_missed_it);
     tcase_add_test(loans, a_sparse_gradient_is_lent_with_its_rows);
@@ -408,5 +468,7 @@ void add_tests(Suite *suite)
 
     TCase *frameworks = add_case(suite, "frameworks", NULL);
     tcase_add_test(frameworks, written_statistics_resume_the_schedule_and_the_loss_scale);
+    tcase_add_loop_test(frameworks, a_joiner_gives_the_norm_of_a_model_that_the_caller_has_sharded,
+                        0, 3);
     tcase_add_test(frameworks, options_say_whether_they_hold_for_the_whole_optimizer);
 }
