@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,8 @@ def _texts(text_at: Callable[[int, int], bytes | None], owner: int) -> list[str]
     return texts
 
 
-def _table(tensors: Sequence[Lent]) -> NDArray[np.uintp]:
-    return np.array(tensors, dtype=np.uintp)
+def _table(tensors: Sequence[Lent] | NDArray[np.uintp]) -> NDArray[np.uintp]:
+    return np.ascontiguousarray(tensors, dtype=np.uintp)
 
 
 class Engine:
@@ -85,6 +85,8 @@ class Engine:
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
         self._rules = {"default": find_rule(self.rule(None), pointer)}
         self._allocated = True
+        self._joiner: object = None  # kept alive for the library
+        self._failures: list[BaseException] = []  # of the joiner, until the step can raise them
 
     def become(self, other: "Engine") -> None:
         """Takes over another's C optimizer, and frees this one's."""
@@ -138,6 +140,11 @@ class Engine:
         with self.handle as opt:
             lib.talweg_configure(opt, encode(group), encode(options))
 
+    def set(self, group: str, key: str, value: float) -> None:
+        """For names of our own making, which need no check."""
+        with self.handle as opt:
+            lib.talweg_set(opt, group.encode(), key.encode(), value)
+
     def spec(self, group: str | None) -> str:
         with self.handle as opt:
             return str(_c.output(_c.text, lib.talweg_get_spec, opt, encode(group)).decode())
@@ -170,11 +177,30 @@ class Engine:
             finally:
                 lib.talweg_reclaim(loan)
 
-    def step_host(self, tensors: Sequence[Lent]) -> None:
+    def step_host(self, tensors: Sequence[Lent] | NDArray[np.uintp]) -> None:
         """A step in a loan of its own, which copies only what the step touches."""
         table = _table(tensors)
         with self.handle as opt:
-            lib.talweg_step_host(opt, table.ctypes.data, len(table))
+            try:
+                lib.talweg_step_host(opt, table.ctypes.data, len(table))
+            finally:
+                if self._failures:
+                    raise self._failures.pop() from None
+
+    def join_norm(self, total_of: Callable[[list[float]], float]) -> None:
+        """For `step_host`: from each tensor's sum of squares, the sum over all processes."""
+        failures = self._failures
+
+        def joiner(total: Any, squares: Any, count: int, _: object) -> bool:
+            try:
+                total[0] = total_of(squares[:count])
+            except BaseException as error:
+                failures.append(error)
+            return not failures
+
+        with self.handle as opt:
+            self._joiner = _c.NormJoiner(joiner)
+            lib.talweg_join_norm(opt, self._joiner, None)
 
     @contextmanager
     def step_after(self, events: Sequence[int]) -> Iterator[int]:

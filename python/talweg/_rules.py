@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Option:
     default: Value
     help: str
     is_global: bool  # it holds for the whole optimizer, not for a group
+    type: Any  # of the values that it takes, as an annotation
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Rule:
     own_options: tuple[str, ...]
     slots: frozenset[str]  # the state that it keeps whatever its options
     scalars: frozenset[str]  # the roles that hold one value for a whole tensor
+    is_elementwise: bool  # an element's update does not depend on the others
+    ignores_order: bool  # nor on where it lies among them
 
 
 def value_of(option: Any, number: float) -> Value:
@@ -45,6 +48,14 @@ def value_of(option: Any, number: float) -> Value:
     if -len(words) <= number < 0:
         return words[-1 - int(number)]
     return int(number) if option.kind == _c.INTEGER else number
+
+
+def _type_of(option: Any) -> Any:
+    number = {_c.BOOLEAN: bool, _c.INTEGER: int}.get(option.kind, float)
+    if not option.words:
+        return number
+    words = Literal.__getitem__(tuple(option.words.decode().split()))
+    return words if option.kind == _c.CHOICE else number | words
 
 
 def _options_of(owner: object, option_at: Callable[..., bool]) -> dict[str, Any]:
@@ -85,6 +96,7 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
             value_of(option, option.initial),
             option.help.decode(),
             lib.talweg_option_is_global(option.name),
+            _type_of(option),
         )
         for key, option in listed.items()
     }
@@ -95,6 +107,8 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
         tuple(option.name.decode() for option in _named(row.options)),
         frozenset(slot.name.decode() for slot in _named(row.slots) if not slot.needs),
         frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
+        row.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE),
+        row.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE, _c.TENSOR_NORMS),
     )
 
 

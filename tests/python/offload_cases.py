@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch._lazy.ts_backend
 from torch import nn
-from twins import assert_same, new_model
+from twins import CLASSES, assert_same, new_model
 
 import talweg.torch
 from talweg.torch import _transfer
@@ -155,11 +155,7 @@ def test_grad_scaler_skips_an_overflow(device, clears):
         ("SGD", torch.float32, {"mean": True}),
         ("ScheduleFreeAdamW", torch.float32, {}),
         slow("AdamW", torch.float16, {"ema": 0.5, "loss_scale": "dynamic", "initial_scale": 2}),
-        *(
-            slow(name, torch.float32, {})
-            for name in talweg.torch.__all__
-            if name not in ("Optimizer", "SparseAdam")
-        ),
+        *(slow(name, torch.float32, {}) for name in CLASSES if name != "SparseAdam"),
     ],
 )
 def test_a_run_has_the_bits_that_it_has_on_the_host(device, name, dtype, options):
@@ -253,7 +249,7 @@ def test_a_sparse_gradient_for_a_dense_rule_is_filled_out_on_the_host(meter):
     parts = torch.tensor([[3, 1, 3]]).to("toy"), torch.ones(3, 1).to("toy")
     table.grad = torch.sparse_coo_tensor(*parts, table.shape, check_invariants=False)
     meter.reset()
-    talweg.torch.SGD([table], lr=1, offload=True).step()
+    talweg.torch.SGD([table], lr=1, momentum=0.5, offload=True).step()
     assert meter.allocated == 0 and table.cpu().tolist() == [[0], [-1], [0], [-2]]
 
 
@@ -277,6 +273,7 @@ def test_a_strided_tensor_crosses_in_chunks(device, monkeypatch):
     ("name", "dtype", "options"),
     [
         ("SparseAdam", torch.float32, {}),
+        slow("Adagrad", torch.float32, {}),
         slow("SparseAdam", torch.float16, {}),
         slow("SparseAdam", torch.float32, {"in_place": False}),
     ],

@@ -28,13 +28,6 @@ def test_a_model_on_another_device(devices, marks):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("offload", [False, True])
-def test_a_model_without_values_is_refused(offload):
-    with pytest.raises(talweg.InvalidError, match="load the model's weights"):
-        params = torch.nn.Linear(2, 2, device="meta").parameters()
-        talweg.torch.SGD(params, offload=offload, device="host")
-
-
 def test_the_state_goes_to_a_card_only_by_choice(monkeypatch):
     card = talweg.Device()
     card.shares_memory = False

@@ -1,15 +1,17 @@
 """Every class of talweg.torch: its signature, its updates and its state_dict."""
 
+import ast
 import inspect
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from twins import assert_alike, assert_same, loss_of, new_model, train
+from twins import CLASSES, assert_alike, assert_same, loss_of, new_model, train
 
 import talweg.torch
 
-CLASSES = [name for name in talweg.torch.__all__ if name != "Optimizer"]
 IN_PYTORCH = [name for name in CLASSES if hasattr(torch.optim, name)]
 
 
@@ -53,7 +55,44 @@ def test_signatures_and_groups_begin_as_pytorchs(name):
     expected = list(inspect.signature(theirs).parameters.values())[1:]
     assert list(inspect.signature(ours).parameters.values())[1:][: len(expected)] == expected
     params = list(new_model(bias=False).parameters())
+    assert isinstance(ours(params), theirs)
     assert ours(params).defaults.items() >= theirs(params).defaults.items()
+
+
+def options_in_stub(text):
+    """What does not depend on PyTorch's version: "class.option: type", for the table's options."""
+    options = set()
+    for kind in ast.parse(text).body:
+        for node in ast.walk(kind) if isinstance(kind, ast.ClassDef) else ():
+            if isinstance(node, ast.arg | ast.AnnAssign) and node.annotation:
+                name = node.arg if isinstance(node, ast.arg) else node.target.id
+                if name not in ("foreach", "fused", "capturable", "differentiable"):
+                    options.add(f"{kind.name}.{name}: {ast.unparse(node.annotation)}")
+    return options
+
+
+def test_the_stub_for_editors_has_every_class_and_option():
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts/torch_stub.py")
+    written, needed = (
+        options_in_stub(text) for text in (script["STUB"].read_text(), script["text"]())
+    )
+    assert "Lion.betas: tuple[_Number | None, _Number | None] | None" in written
+    assert written == needed, (
+        f"it lacks {sorted(needed - written)}, and has {sorted(written - needed)} too many. "
+        + script["__doc__"]
+    )
+
+
+def test_a_constructor_shows_typed_arguments_and_a_subclass_shows_its_own():
+    class Mine(talweg.torch.Lion):
+        def __init__(self, params, rate):
+            super().__init__(params, rate)
+
+    arguments = inspect.signature(talweg.torch.Lion.__init__).parameters
+    assert (arguments["lr"].default, arguments["lr"].annotation) == (1e-4, float | None)
+    assert "'cosine'" in str(arguments["schedule"].annotation)
+    assert list(inspect.signature(Mine).parameters) == ["params", "rate"]
+    assert Mine(new_model().parameters(), 0.5).defaults["lr"] == 0.5
 
 
 def test_rules_that_pytorch_lacks_are_spelled_in_its_manner():
@@ -98,24 +137,6 @@ def test_a_class_is_its_rule_and_resumes_bit_for_bit(name):
     assert not np.array_equal(arrays.params["0"], new_model(bias=False)[0].weight.detach())
 
 
-@pytest.mark.parametrize(
-    "name", quick_for({"SGD", "SparseAdam"}, [("SGD",), ("Adagrad",), ("SparseAdam",)])
-)
-def test_sparse_gradients_follow_pytorch(name):
-    def scenario(table, kind):
-        opt = kind(table.parameters(), lr=0.1)
-        for turn, rows in enumerate([[1, 4, 1], [0, 4], [5, 5, 2], [1]]):
-            opt.zero_grad()
-            table(torch.tensor(rows)).sin().sum().backward()
-            opt.step()
-            saved = opt.state_dict()
-            opt = (kind if turn else getattr(torch.optim, name))(table.parameters())
-            opt.load_state_dict(saved)
-
-    torch.manual_seed(0)
-    assert_alike(scenario, name, torch.nn.Embedding(7, 3, sparse=True))
-
-
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", [name for name in ("Adafactor", "Muon") if name in IN_PYTORCH])
 def test_tiny_gradients_meet_pytorchs_eps_and_not_the_rules(name):
@@ -127,12 +148,6 @@ def test_tiny_gradients_meet_pytorchs_eps_and_not_the_rules(name):
             opt.step()
 
     assert_alike(scenario, name, new_model(bias=False), 2e-4 if name == "Muon" else 2e-6)
-
-
-def test_sparse_adam_refuses_dense_gradients():
-    model = new_model()
-    with pytest.raises(talweg.InvalidError, match="sparse in their rows"):
-        train(model, talweg.torch.SparseAdam(model.parameters()), [0])
 
 
 @pytest.mark.exhaustive

@@ -316,13 +316,18 @@ def test_cuda_tensors_are_refused_with_the_remedy():
         ({"betas": (0.9, 1)}, ValueError, "beta2 cannot be"),
         ({"betas": 0.9}, ValueError, r"give \(beta1, beta2\)"),
         ({"schedule": "cosine"}, ValueError, "total_steps"),
-        ({"differentiable": True}, ValueError, "autograd cannot see"),
+        ({"lr": torch.ones(2)}, ValueError, "give one number"),
         ({"clipnorm": 1}, TypeError, "clipnorm"),
     ],
 )
 def test_mistaken_options_are_refused_at_once(options, raised, words):
     with pytest.raises(raised, match=words):
         talweg.torch.AdamW(new_model().parameters(), **options)
+
+
+def test_a_bad_argument_is_refused_before_the_parameters_are_looked_at():
+    with pytest.raises(ValueError, match="lr cannot be"):
+        talweg.torch.AdamW(None, lr=-1)
 
 
 def test_a_refused_group_is_not_added():
@@ -335,7 +340,7 @@ def test_a_refused_group_is_not_added():
                 "clip_norm": 1,
                 "talweg": ["clip_norm"],
             },
-            "takes float32": {"params": nn.Parameter(torch.zeros(1, dtype=torch.float64))},
+            "rules: sgd": {"params": model[2].weight, "rule": "moun"},
         }
         for words, group in mistakes.items() if kind is talweg.torch.AdamW else ():
             with pytest.raises(ValueError, match=words):

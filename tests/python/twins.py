@@ -7,6 +7,8 @@ from torch import nn
 
 import talweg.torch
 
+CLASSES = talweg.torch._classes.__all__  # those that run a rule
+
 
 def new_model(bias=True):
     torch.manual_seed(0)

@@ -9,17 +9,17 @@ from .._engine import Engine, Lent
 from . import _entries as entries
 from ._entries import POINTS, STASH, SWAPPED
 from ._groups import ParamGroups, at_rest
+from ._keeper import Keeper
 from ._runner import Runner
-from ._tensors import plain_copy
-from ._transfer import download, upload
+from ._transfer import upload
 
 
 @contextmanager
 def _swap(
-    runner: Runner, engine: Engine, copies: Mapping[torch.Tensor, torch.Tensor]
+    keeper: Keeper, engine: Engine, copies: Mapping[torch.Tensor, torch.Tensor]
 ) -> Iterator[None]:
-    """Within the block, these copies of the training weights hold the average."""
-    lent = [Lent(runner.members[param].tensor, copy.data_ptr()) for param, copy in copies.items()]
+    """Within the block, these packed copies of the training weights hold the average."""
+    lent = [Lent(keeper.members[param].tensor, copy.data_ptr()) for param, copy in copies.items()]
     with engine.loan(lent):
         engine.swap_in_average()
     try:
@@ -30,38 +30,41 @@ def _swap(
 
 
 def show_average(runner: Runner, groups: ParamGroups) -> None:
-    live = runner.prepare(at_rest(groups))
-    roles = {role for own in runner.members.values() for role in live.engine.roles(own.tensor)}
-    if runner.swapped or roles.isdisjoint(POINTS):
+    engine, keeper = runner.prepare(at_rest(groups)).engine, runner.keeper
+    members = keeper.members
+    if keeper.swapped or all(POINTS.isdisjoint(member.roles()) for member in members.values()):
         return
-    runner.settle(live)
-    copies = {param: plain_copy(param, param.dtype) for param in runner.members}
-    with _swap(runner, live.engine, copies):
+    keeper.settle()
+    copies = {param: member.layout.pack(param) for param, member in members.items()}
+    with _swap(keeper, engine, copies):
         for param, average in copies.items():
-            upload(average, param)
+            upload(average, members[param].layout.view(param))
     for param, weights in copies.items():
-        runner.edit(param).update({STASH: weights, SWAPPED: True})
-    runner.swapped = True
+        stash = members[param].layout.unpack(weights, param)
+        keeper.edit(param).update({STASH: stash, SWAPPED: True})
+    keeper.swapped = True
 
 
 def hide_average(runner: Runner, groups: ParamGroups) -> None:
     """Replays the swap, so that the library sees what the user wrote over the average."""
-    if not any(map(entries.is_swapped, runner.param_entries())):
+    keeper = runner.keeper
+    if not any(map(entries.is_swapped, keeper.param_entries())):
         return
-    live = runner.prepare(at_rest(groups))
+    engine, members = runner.prepare(at_rest(groups)).engine, keeper.members
     stashes = {
-        param: runner.entries[param][STASH]
-        for param in runner.members
-        if entries.is_swapped(runner.entries[param])
+        param: keeper.entries[param][STASH]
+        for param in members
+        if entries.is_swapped(keeper.entries[param])
     }
-    copies = {param: plain_copy(stashes.get(param, param), param.dtype) for param in runner.members}
-    with _swap(runner, live.engine, copies):
+    copies = {param: own.layout.pack(stashes.get(param, param)) for param, own in members.items()}
+    with _swap(keeper, engine, copies):
         for param in stashes:
-            if not entries.still_shows(runner.entries[param], param, copies[param]):
-                download(param, copies[param])
+            shown = members[param].layout.pack(param)
+            if not entries.still_shows(members[param], keeper.entries[param], shown, copies[param]):
+                copies[param].copy_(shown)
     for param in stashes:
-        upload(copies[param], param)
-        runner.edit(param).pop(SWAPPED, None)
-        del runner.entries[param][STASH]
-    runner.swapped = False
-    runner.settle(live)
+        upload(copies[param], members[param].layout.view(param))
+        keeper.edit(param).pop(SWAPPED, None)
+        del keeper.entries[param][STASH]
+    keeper.swapped = False
+    keeper.settle()

@@ -1,14 +1,16 @@
 """A parameter's state on the device, to and from the dict that PyTorch's optimizers keep."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from .._engine import Engine, Lent, Stats, Tensor
+from .._engine import Lent, Stats
 from .._errors import InvalidError
-from .._rules import Rule
-from . import _tensors as tensors
+from ._member import Member
+from ._sharding import local_of, placed_as
+from ._tensors import can_take
 
 Entry = dict[str, Any]
 
@@ -26,8 +28,9 @@ AVERAGE_START = "average_start"  # the count at which the average last started a
 RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
 
 
-def state_roles(engine: Engine, tensor: Tensor) -> list[str]:
-    return [role for role in engine.roles(tensor) if role not in ("param", "grad")]
+def count_of(steps: int) -> torch.Tensor:
+    exact = torch.float32 if steps < 2**24 else torch.float64
+    return torch.tensor(steps, dtype=exact, device="cpu")
 
 
 def steps_of(entry: Mapping[str, Any]) -> int:
@@ -49,11 +52,11 @@ def has_weights(entry: Mapping[str, Any]) -> bool:
     return is_swapped(entry) or (STASH in entry and entry.get(STASH_STEP) == steps_of(entry))
 
 
-def still_shows(entry: Entry, param: torch.Tensor, average: torch.Tensor) -> bool:
+def still_shows(member: Member, entry: Entry, shown: torch.Tensor, average: torch.Tensor) -> bool:
     """Whether the parameter is as eval() left it. A load can move `average` by a rounding."""
-    saved = entry.get("average", entry.get("iterate", average))
-    shown = tensors.plain_copy(param, param.dtype)
-    return bool(((shown == average) | (shown == tensors.plain_copy(saved, param.dtype))).all())
+    saved = entry.get("average", entry.get("iterate"))
+    loaded = average if saved is None else member.layout.pack(saved)
+    return bool(((shown == average) | (shown == loaded)).all())
 
 
 def _host_tensor(value: Any) -> torch.Tensor:
@@ -75,71 +78,87 @@ def remainder(entry: Entry, roles: Iterable[str]) -> Entry:
     return {key: value for key, value in entry.items() if key not in dropped}
 
 
-def _shape(rule: Rule, role: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if role in rule.scalars:
-        return ()
+def _own_shape(member: Member, role: str) -> tuple[int, ...] | None:
+    """None for a role that has a value for each element."""
+    shape = member.layout.shape
     special = {
         "row_var": (*shape[:-1], 1),
         "col_var": (*shape[:-2], 1, *shape[-1:]),
-        "row_mask": shape[:1],
+        "row_mask": tuple(shape[:1]),
     }
-    return special.get(role, shape)
+    return () if role in member.rule.scalars else special.get(role)
 
 
-def _strided_as(param: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """PyTorch's fused steps walk a weight and its state in the order of their memory."""
-    if param.is_contiguous() or values.shape != param.shape:
-        return values
-    return torch.empty_like(param, dtype=values.dtype, device="cpu").copy_(values)
+def _wide_dtype(member: Member) -> torch.dtype:
+    return torch.complex64 if member.layout.dtype.is_complex else torch.float32
 
 
-def _mean_start(engine: Engine, tensor: Tensor) -> int | None:
-    group = engine.group_of(tensor)
+def _read_role(member: Member, role: str, param: torch.Tensor) -> torch.Tensor:
+    values = torch.from_numpy(member.engine.read(member.tensor, role))
+    if (shape := _own_shape(member, role)) is not None:
+        return values.view(shape)
+    if member.layout.dtype.is_complex:
+        values = torch.view_as_complex(values.view(len(values) // 2, 2))
+    return member.layout.unpack(values, param)
+
+
+def _lend(member: Member, weights: torch.Tensor) -> AbstractContextManager[None]:
+    return member.engine.loan([Lent(member.tensor, weights.data_ptr())])
+
+
+def _mean_start(member: Member) -> int | None:
+    engine, group = member.engine, member.engine.group_of(member.tensor)
     return int(engine.get("mean_start", group)) if engine.get("mean", group) else None
 
 
-def _average_start(engine: Engine, tensor: Tensor, steps: int) -> int:
+def _average_start(member: Member, steps: int) -> int:
     """A mean that is turned on late moves the engine's mean_start, which the groups do not have."""
-    before_mean = min(steps, (_mean_start(engine, tensor) or 1) - 1)
-    return max(engine.average_start(tensor), before_mean)
+    before_mean = min(steps, (_mean_start(member) or 1) - 1)
+    return max(member.engine.average_start(member.tensor), before_mean)
 
 
-def _write_average_start(engine: Engine, tensor: Tensor, entry: Entry) -> None:
+def _write_average_start(member: Member, entry: Entry) -> None:
     start = min(int(entry.get(AVERAGE_START, 0)), steps_of(entry))
-    if entry.get("average") is None and _mean_start(engine, tensor) is not None:
+    if entry.get("average") is None and _mean_start(member) is not None:
         start = steps_of(entry)
-    if start != engine.average_start(tensor):
-        engine.set_average_start(tensor, start)
+    if start != member.engine.average_start(member.tensor):
+        member.engine.set_average_start(member.tensor, start)
 
 
-def read(engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, rest: Entry) -> Entry:
+def read(member: Member, param: torch.Tensor, rest: Entry) -> Entry:
     """What to add to `rest` to make the entry whole."""
-    steps, swapped = engine.steps(tensor), is_swapped(rest)
-    exact = torch.float32 if steps < 2**24 else torch.float64
-    entry: Entry = {"step": torch.tensor(steps, dtype=exact, device="cpu")}
-    weights = tensors.plain_copy(rest[STASH] if swapped else param, param.dtype)
-    with engine.loan([Lent(tensor, weights.data_ptr())]):
-        for role in state_roles(engine, tensor):
-            values = engine.read(tensor, role).reshape(_shape(rule, role, tuple(param.shape)))
-            entry[role] = _strided_as(param, torch.from_numpy(values))
+    layout, steps, swapped = member.layout, member.steps(), is_swapped(rest)
+    if local_of(param).shape != layout.shape:
+        # After a resize the old weights are gone. Zeros keep the state's distance from them.
+        param = torch.zeros(layout.shape, dtype=layout.dtype, device="cpu")
+    entry: Entry = {"step": count_of(steps)}
+    weights = layout.pack(rest[STASH] if swapped else param)
+    with _lend(member, weights):
+        entry |= {role: _read_role(member, role, param) for role in member.roles()}
     if "average" in entry:
-        entry[AVERAGE_START] = _average_start(engine, tensor, steps)
+        entry[AVERAGE_START] = _average_start(member, steps)
     if not POINTS.isdisjoint(entry):
-        entry |= {STASH: _strided_as(param, weights), STASH_STEP: steps, SWAPPED: swapped}
+        entry |= {STASH: layout.unpack(weights, param), STASH_STEP: steps, SWAPPED: swapped}
+    if member.undamped_at == steps:
+        del entry["momentum_buffer"]
+    if member.engine.get("loss_scale", None) == "dynamic":
+        stats = member.engine.stats()
+        entry |= {key: getattr(stats, name) for key, name in RUN_KEYS.items()}
     return entry
 
 
-def keep_edited_points(engine: Engine, tensor: Tensor, param: torch.Tensor, entry: Entry) -> Entry:
+def keep_edited_points(member: Member, param: torch.Tensor, entry: Entry) -> Entry:
     """A point moves with weights that were written, but not where the user has written it too."""
     if is_swapped(entry) or not has_weights(entry) or entry[STASH].shape != param.shape:
         return entry
-    weights, corrected = tensors.plain_copy(entry[STASH], param.dtype), dict(entry)
-    moved = tensors.plain_copy(param, torch.float32) - weights
-    with engine.loan([Lent(tensor, weights.data_ptr())]):
-        for role in {"iterate", "z"}.intersection(state_roles(engine, tensor)):
+    layout, corrected = member.layout, dict(entry)
+    weights = layout.pack(entry[STASH])
+    moved = layout.unpack(layout.pack(param, _wide_dtype(member)) - weights, param)
+    with _lend(member, weights):
+        for role in {"iterate", "z"}.intersection(member.roles()):
             given = _host_tensor(entry[role])
             if given.shape == param.shape:
-                before = torch.from_numpy(engine.read(tensor, role)).view(param.shape)
+                before = _read_role(member, role, param)
                 corrected[role] = torch.where(given == before, given, given - moved)
     return corrected
 
@@ -148,37 +167,46 @@ def refresh(entry: Entry, news: Entry) -> None:
     """Updates an entry's tensors in place, as a step of PyTorch's does."""
     for key, new in news.items():
         old: Any = entry.get(key)
-        if torch.is_tensor(old) and torch.is_tensor(new) and tensors.can_take(old, new):
-            old.detach().copy_(new)
+        if torch.is_tensor(old) and torch.is_tensor(new) and can_take(local_of(old), local_of(new)):
+            local_of(old).detach().copy_(local_of(new))
         else:
             entry[key] = new
 
 
-def _shaped(entry: Entry, key: str, shape: tuple[int, ...], name: str) -> torch.Tensor:
-    given = _host_tensor(entry[key]).to_dense()
+def _given(member: Member, param: torch.Tensor, entry: Entry, key: str) -> torch.Tensor:
+    """This rank's part of a value of the entry."""
+    own_shape = _own_shape(member, key)
+    shape = tuple(member.layout.shape) if own_shape is None else own_shape
+    given = _host_tensor(local_of(placed_as(param, entry[key]))).to_dense()
     if shape and given.shape != shape:
         raise InvalidError(
-            f'"{key}" of {name} has the shape {tuple(given.shape)}, and needs {shape}'
+            f'"{key}" of {member.name} has the shape {tuple(given.shape)}, and needs {shape}'
         )
     return given
 
 
-def write(
-    engine: Engine, rule: Rule, tensor: Tensor, param: torch.Tensor, entry: Entry, name: str
-) -> None:
+def _write_role(member: Member, role: str, given: torch.Tensor) -> None:
+    if _own_shape(member, role) is None:
+        given = member.layout.view(given).to(_wide_dtype(member))
+    real = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
+    member.engine.write(member.tensor, role, real.float().numpy(force=True))
+
+
+def write(member: Member, param: torch.Tensor, entry: Entry) -> None:
     """Leaves `entry` as it is. An optional role that it lacks keeps its values."""
-    shape = tuple(param.shape)
-    source = _shaped(entry, STASH, shape, name) if has_weights(entry) else param
     # A copy, since roles such as "master" are written through the parameters.
-    weights = tensors.plain_copy(source, param.dtype)
-    with engine.loan([Lent(tensor, weights.data_ptr())]):
-        for role in state_roles(engine, tensor):
+    weights = member.layout.pack(
+        _given(member, param, entry, STASH) if has_weights(entry) else param
+    )
+    with _lend(member, weights):
+        for role in member.roles():
             if entry.get(role) is not None:
-                given = _shaped(entry, role, _shape(rule, role, shape), name)
-                engine.write(tensor, role, given.float().numpy(force=True))
-            elif role in rule.slots and steps_of(entry):
-                raise InvalidError(f'the state of {name} has no "{role}", which {rule.name} needs')
-    if engine.steps(tensor) != steps_of(entry):
-        engine.set_steps(tensor, steps_of(entry))
-    if "average" in engine.roles(tensor):
-        _write_average_start(engine, tensor, entry)
+                _write_role(member, role, _given(member, param, entry, role))
+            elif role in member.rule.slots and steps_of(entry):
+                raise InvalidError(
+                    f'the state of {member.name} has no "{role}", which {member.rule.name} needs'
+                )
+    if member.steps() != steps_of(entry):
+        member.engine.set_steps(member.tensor, steps_of(entry))
+    if "average" in member.roles():
+        _write_average_start(member, entry)

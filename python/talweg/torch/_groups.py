@@ -6,32 +6,53 @@ from typing import Any, NamedTuple
 
 from .._engine import Engine
 from .._errors import InvalidError
-from .._rules import Value, spec_text
+from .._rules import Rule, Value, spec_text
 from ._options import Translator
 
 ParamGroups = Sequence[Mapping[str, Any]]
 
 # While one of these is off, PyTorch leaves its state alone, and an engine would go on writing it.
-SWITCHES = ("momentum", "amsgrad", "centered")
+SWITCHES = {
+    "sgd": "momentum",
+    "rmsprop": "momentum centered",
+    "adam": "amsgrad",
+    "adamw": "amsgrad",
+}
+# Under these rules a row with a zero gradient stays as it is, unless one of these options is on.
+ROW_RULES = ("sgd", "adagrad")
+EVERY_ROW = """momentum weight_decay l1 lookahead ema mean row_mask lower_bound upper_bound
+    state_dtype"""
 NORM_OPTIONS = ("clip_norm", "skip_norm", "skip_nonfinite", "loss_scale")
+
+
+class Setting(NamedTuple):
+    """A group's rule, and the options that are the group's own."""
+
+    rule: Rule
+    options: dict[str, Value]
+
+    def can_skip_rows(self) -> bool:
+        """Whether a step of a sparse gradient's rows alone gives what the whole step would."""
+        known = self.rule.options
+        return self.rule.name in ROW_RULES and all(
+            self.options[key] == known[key].default
+            for key in self.options.keys() & EVERY_ROW.split()
+        )
+
+    def can_become(self, new: "Setting") -> bool:
+        """An engine can change an option, but cannot forget one."""
+        before, after = self.options, new.options
+        switches = SWITCHES.get(self.rule.name, "").split()
+        return (
+            self.rule is new.rule
+            and before.keys() <= after.keys()
+            and all(bool(before.get(key)) == bool(after.get(key)) for key in switches)
+        )
 
 
 class Settings(NamedTuple):
     shared: dict[str, Value]  # the options of the whole optimizer
-    own: list[dict[str, Value]]  # each group's
-
-    def can_become(self, new: "Settings") -> bool:
-        """An engine can change an option, but cannot forget one, or a group."""
-        pairs = zip([self.shared, *self.own], [new.shared, *new.own], strict=False)
-        return len(self.own) <= len(new.own) and all(a.keys() <= b.keys() for a, b in pairs)
-
-    def flips_a_switch(self, new: "Settings") -> bool:
-        return any(
-            bool(before.get(key)) != bool(after.get(key))
-            for before, after in zip(self.own, new.own, strict=False)
-            if before != after
-            for key in SWITCHES
-        )
+    groups: list[Setting]
 
     def norm_options(self) -> list[str]:
         """The options that are on and need the norm of all gradients."""
@@ -41,7 +62,7 @@ class Settings(NamedTuple):
 
     def spans_the_step(self) -> bool:
         """Whether a norm or a schedule is on, which need all parameters in one step."""
-        scheduled = any("schedule" in own or "warmup_steps" in own for own in self.own)
+        scheduled = any("schedule" in own or "warmup_steps" in own for _, own in self.groups)
         return scheduled or bool(self.norm_options())
 
 
@@ -52,15 +73,20 @@ def at_rest(groups: ParamGroups) -> ParamGroups:
 
 def settings_of(groups: ParamGroups, translate: Translator) -> Settings:
     known = translate.rule.options
-    options = [translate(group) for group in groups]
-    shared = {key: value for own in options for key, value in own.items() if known[key].is_global}
-    for own in options:
+    own = [Setting(translate.of(group).rule, translate.of(group)(group)) for group in groups]
+    shared = {
+        key: value
+        for rule, options in own
+        for key, value in options.items()
+        if rule.options[key].is_global
+    }
+    for _, options in own:
         for key, value in shared.items():
-            if own.pop(key, known[key].default) != value:
+            if options.pop(key, known[key].default) != value:
                 raise InvalidError(
                     f"{key} holds for the whole optimizer; give every group the same value"
                 )
-    return Settings(shared, options)
+    return Settings(shared, own)
 
 
 def _changes(old: Mapping[str, Value], new: Mapping[str, Value]) -> str:
@@ -73,32 +99,42 @@ class EngineGroups:
     def __init__(self, engine: Engine, shared: Mapping[str, Value]) -> None:
         self.engine = engine
         self.settings = Settings(dict(shared), [])
-        self._fixed: list[dict[str, dict[str, Value]]] = []  # what each differs in, by its name
+        self.variants: list[dict[str, dict[str, Value]]] = []  # what each differs in, by its name
+
+    def can_become(self, new: Settings) -> bool:
+        shared, groups = self.settings
+        return (
+            len(groups) <= len(new.groups)
+            and shared.keys() <= new.shared.keys()
+            and all(map(Setting.can_become, groups, new.groups))
+            and all(
+                setting.can_skip_rows()
+                for setting, variants in zip(new.groups, self.variants, strict=False)
+                if any("sparse" in fixed for fixed in variants.values())
+            )
+        )
 
     def update(self, new: Settings) -> None:
         """`settings` follows each change that the engine accepts."""
-        shared, own = self.settings
+        shared, groups = self.settings
         if new.shared != shared:
             self.engine.configure(None, _changes(shared, new.shared))
             shared.update(new.shared)
-        for index, options in enumerate(new.own):
-            if index == len(own):
-                self.engine.add_group(f"{index} f32 f32", spec_text("", options))
-                self._fixed.append({f"{index} f32 f32": {}})
-                own.append(options)
-            elif options != own[index]:
-                for name, fixed in self._fixed[index].items():
-                    self.engine.configure(name, _changes(own[index] | fixed, options | fixed))
-                own[index] = options
+        for index, (rule, options) in enumerate(new.groups):
+            if index == len(groups):
+                self.engine.add_group(f"{index}", spec_text(rule.name, options))
+                self.variants.append({f"{index}": {}})
+                groups.append(new.groups[index])
+            elif options != (old := groups[index].options):
+                for name, fixed in self.variants[index].items():
+                    self.engine.configure(name, _changes(old | fixed, options | fixed))
+                groups[index] = new.groups[index]
 
-    def name(
-        self, index: int, param_dtype: str = "f32", grad_dtype: str = "f32", undamped: bool = False
-    ) -> str:
-        name = f"{index} {param_dtype} {grad_dtype}" + " undamped" * undamped
-        if name not in self._fixed[index]:
-            fixed: dict[str, Value] = {"param_dtype": param_dtype, "grad_dtype": grad_dtype}
-            if undamped:
-                fixed["dampening"] = 0
-            self.engine.add_group(name, spec_text("", self.settings.own[index] | fixed))
-            self._fixed[index][name] = fixed
+    def name(self, index: int, **fixed: Value) -> str:
+        """Of the engine's group that has these options in place of the parameter group's."""
+        name = spec_text(f"{index}", fixed)
+        if name not in self.variants[index]:
+            rule, options = self.settings.groups[index]
+            self.engine.add_group(name, spec_text(rule.name, options | fixed))
+            self.variants[index][name] = fixed
         return name

@@ -15,9 +15,10 @@ from .._rules import Rule, Value, rules
 from . import _tensors as tensors
 from ._average import hide_average, show_average
 from ._groups import ParamGroups, at_rest
-from ._options import Translator, arguments_of, keywords_of
+from ._options import Translator
 from ._runner import Runner
 from ._sharding import is_fsdp_shard, is_inside_zero
+from ._signatures import arguments_of, help_of, signature_of
 from ._state import State
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.
@@ -46,19 +47,35 @@ def _open(choice: DeviceLike, offload: bool) -> Device:
     return device
 
 
+def _constructor(cls: type["Optimizer"]) -> Any:
+    """An `__init__` that shows the class's own arguments to whoever inspects it."""
+
+    def __init__(self: "Optimizer", *args: Any, **kwargs: Any) -> None:
+        super(cls, self).__init__(*args, **kwargs)
+
+    arguments = list(cls._signature.parameters.values())[1:]
+    __init__.__qualname__ = f"{cls.__qualname__}.__init__"
+    __init__.__annotations__ = {argument.name: argument.annotation for argument in arguments}
+    vars(__init__)["__signature__"] = cls._signature
+    return __init__
+
+
 class Optimizer(torch.optim.Optimizer):
     """A torch.optim.Optimizer whose step is one of Talweg's rules.
 
     A subclass takes the arguments of its namesake in torch.optim, and as keywords every option of
-    its rule. `device` chooses the OpenCL device, and `in_place` overrides whether that works on the
-    tensors' own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such
-    as CUDA's: they visit the host for each step, and their state stays there.
+    its rule. A group with the key "rule" runs that rule instead.
+
+    `device` chooses the OpenCL device, and `in_place` overrides whether that works on the tensors'
+    own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such as
+    CUDA's: they visit the host for each step, and their state stays there.
     """
 
     rule: ClassVar[Rule]
     presets: ClassVar[Mapping[str, Value]] = {}
-    __signature__: ClassVar[inspect.Signature]
-    _always_in_groups: ClassVar[list[str]]
+    _signature: ClassVar[inspect.Signature]
+    _usual: ClassVar[dict[str, Any]]  # the arguments that every group holds, with their defaults
+    _building = False
 
     def __init_subclass__(cls, rule: str | None = None, **presets: Value) -> None:
         super().__init_subclass__()
@@ -66,21 +83,11 @@ class Optimizer(torch.optim.Optimizer):
             return
         cls.rule, cls.presets = rules()[rule], presets
         arguments = arguments_of(cls.rule, getattr(torch.optim, cls.__name__, None))
-        cls._always_in_groups = [argument.name for argument in arguments]
-        further = {**keywords_of(cls.rule), "device": None, "in_place": None, "offload": False}
-        cls.__signature__ = inspect.Signature(
-            [
-                inspect.Parameter("params", inspect.Parameter.POSITIONAL_OR_KEYWORD),
-                *arguments,
-                *(
-                    inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default)
-                    for key, default in further.items()
-                    if key not in cls._always_in_groups and key not in presets
-                ),
-            ]
-        )
-        helps = (f"{option.name}: {option.help}." for option in cls.rule.options.values())
-        cls.__doc__ = "\n".join([cls.__doc__ or f"{cls.rule.help}.", "", *helps])
+        cls._usual = {argument.name: argument.default for argument in arguments}
+        cls._signature = signature_of(cls.rule, arguments, presets)
+        cls.__doc__ = help_of(cls.rule, cls.__doc__ or f"{cls.rule.help}.")
+        if "__init__" not in vars(cls):
+            cls.__init__ = _constructor(cls)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -91,15 +98,19 @@ class Optimizer(torch.optim.Optimizer):
         offload: bool = False,
         **kwargs: Any,
     ) -> None:
-        given = self.__signature__.bind(params, *args, **kwargs).arguments
-        del given["params"]
-        usual = {key: self.__signature__.parameters[key].default for key in self._always_in_groups}
-        defaults = {**usual, **given, **self.presets}
+        given = self._signature.bind(self, params, *args, **kwargs).arguments
+        del given["self"], given["params"]
+        defaults = {**self._usual, **given, **self.presets}
         self._state = State(
             Runner(self._translator(defaults), _open(device, offload), in_place, offload)
         )
+        # As in PyTorch, a bad argument is refused before the parameters are looked at.
+        self._runner.successor().configure([{key: defaults[key] for key in self._usual}])
         self._runner.sharded = is_inside_zero()
-        super().__init__(params, defaults)
+        self._building = True
+        torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours
+        del self._building
+        self._runner.configure(self.param_groups)
 
     def _translator(self, defaults: Mapping[str, Any]) -> Translator:
         return Translator(self.rule, self.presets, defaults)
@@ -121,17 +132,19 @@ class Optimizer(torch.optim.Optimizer):
         runner = self._runner.successor()
         if isinstance(state, State):
             state.runner.retire()
-        runner.entries = state.runner.entries if isinstance(state, State) else state
+        runner.keeper.entries = state.runner.keeper.entries if isinstance(state, State) else state
         self._state = State(runner)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if isinstance(param_group, dict):
+            self._runner.translate.complete(param_group, self.defaults)
         super().add_param_group(param_group)
         try:
             for param in param_group["params"]:
-                if param.requires_grad or not (param.is_cpu or self._runner.offload):
-                    tensors.check(param, "a parameter", self._runner.offload)
+                tensors.check_device(param, "a parameter", self._runner.offload)
                 self._runner.sharded |= is_fsdp_shard(param)
-            self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
+            if not self._building:
+                self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
         except BaseException:
             self.param_groups.pop()
             raise
@@ -150,7 +163,7 @@ class Optimizer(torch.optim.Optimizer):
         return [
             group
             for group in self.param_groups
-            if group.get("zero_grad") and translate(group).get("zero_grad")
+            if group.get("zero_grad") and translate.of(group)(group).get("zero_grad")
         ]
 
     @property
@@ -192,17 +205,25 @@ class Optimizer(torch.optim.Optimizer):
         self._runner.close()
 
     def _marked(self, groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [self._runner.translate.claims.marked(group) for group in groups]
+        return [self._runner.translate.of(group).claims.marked(group) for group in groups]
 
     def state_dict(self) -> dict[str, Any]:
         def complete(_: object, saved: dict[str, Any]) -> None:
             saved["param_groups"] = self._marked(saved["param_groups"])
             stats = self._runner.stats()
             scales = any(group.get("loss_scale") == "dynamic" for group in self.param_groups)
-            if scales or stats.skipped or stats.held_back or stats.step > self._runner.oldest():
+            if (
+                scales
+                or stats.skipped
+                or stats.held_back
+                or stats.step > self._runner.keeper.oldest()
+            ):
                 saved[PROGRESS] = dataclasses.asdict(stats)
 
-        with self._runner.saving(), self.register_state_dict_post_hook(complete, prepend=True):
+        with (
+            self._runner.keeper.saving(),
+            self.register_state_dict_post_hook(complete, prepend=True),
+        ):
             saved: dict[str, Any] = super().state_dict()
         return saved
 
@@ -215,7 +236,7 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._runner.saving():
+        with self._runner.keeper.saving():
             state: dict[Any, Any] = {key: Uncast(entry) for key, entry in self.state.items()}
         return {
             **super().__getstate__(),
@@ -233,13 +254,13 @@ class Optimizer(torch.optim.Optimizer):
         if "placement" in state:
             runner = Runner(self._translator(state["defaults"]), *state.pop("placement"))
             for group in groups:
-                runner.translate.claims.adopt(group, {}, ran_here=True)
+                runner.translate.of(group).claims.adopt(group, {}, ran_here=True)
         else:
             runner = self._runner.successor()
             # Every entry of ours has a count, which those of PyTorch's SGD and Muon lack.
             ran_here = any("step" in entry for key, entry in loaded.items() if torch.is_tensor(key))
             for group, before in zip(groups, self.param_groups, strict=True):
-                runner.translate.claims.adopt(group, before, ran_here)
+                runner.translate.of(before | group).claims.adopt(group, before, ran_here)
         runner.load(groups, loaded, progress and Stats(**progress))
         self._state = State(runner)
-        super().__setstate__(state)
+        torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would fetch every entry

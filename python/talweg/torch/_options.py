@@ -1,12 +1,15 @@
 """Between PyTorch's spelling of options and the rule table's."""
 
-import inspect
+import functools
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._errors import InvalidError
-from .._rules import Rule, Value
-from ._claims import Claims
+from .._rules import Rule, Value, rules
+from ._claims import CLAIMS, Claims, Group
+
+RULE = "rule"  # the key by which a group names its own
 
 # What PyTorch gives as a tuple, for the rules that have these options and none of that name.
 TUPLES = {
@@ -32,8 +35,14 @@ def tuples_of(rule: Rule) -> dict[str, list[str]]:
     return {key: names for key, names in members.items() if len(names) > 1}
 
 
-def keywords_of(rule: Rule) -> dict[str, Any]:
+def keywords_of(rule: Rule) -> Mapping[str, Any]:
     """Every option of the rule with its default, in PyTorch's spelling and the table's order."""
+    return _keywords_of(rule.name)
+
+
+@functools.cache
+def _keywords_of(rule_name: str) -> Mapping[str, Any]:
+    rule = rules()[rule_name]
     spelled = {name: (key, names) for key, names in tuples_of(rule).items() for name in names}
     defaults = {name: option.default for name, option in rule.options.items()}
     defaults |= PYTORCH_DEFAULTS.get(rule.name, {})
@@ -47,20 +56,13 @@ def keywords_of(rule: Rule) -> dict[str, Any]:
     return keywords
 
 
-def arguments_of(rule: Rule, peer: type | None) -> list[inspect.Parameter]:
-    """The arguments after `params` that every group holds: the peer's, or some in its manner."""
-    if peer:
-        return list(inspect.signature(peer).parameters.values())[1:]
-    keywords = keywords_of(rule)
-    own = [key for key in keywords if key in rule.own_options or key not in rule.options]
-    positional = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return [
-        *(inspect.Parameter(key, positional, default=keywords[key]) for key in ("lr", *own)),
-        *(
-            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=keywords[key])
-            for key in ("weight_decay", "maximize")
-        ),
-    ]
+def own_keywords(rule: Rule) -> list[str]:
+    """Those that are not common to all rules."""
+    return [key for key in keywords_of(rule) if key in rule.own_options or key not in rule.options]
+
+
+def _is_rule(name: object) -> bool:
+    return isinstance(name, str) and name in rules()
 
 
 class Translator:
@@ -70,32 +72,72 @@ class Translator:
         self, rule: Rule, presets: Mapping[str, Value], arguments: Collection[str]
     ) -> None:
         self.rule, self.presets, self._tuples = rule, presets, tuples_of(rule)
-        self.claims = Claims({*rule.options, *self._tuples} - {*DTYPE_OPTIONS}, arguments)
+        self.keys = {*rule.options, *self._tuples} - {*DTYPE_OPTIONS}
+        self.claims = Claims(self.keys, arguments)
+
+    def of(self, group: Mapping[str, Any]) -> "Translator":
+        """This one, unless the group names a rule."""
+        return translator_for(group[RULE]) if _is_rule(group.get(RULE)) else self
+
+    def complete(self, group: Group, defaults: Mapping[str, Any]) -> None:
+        """Keeps the defaults that would mean something else from a new group of another rule."""
+        if RULE not in group or (CLAIMS in group and not _is_rule(group[RULE])):
+            return
+        rule = translator_for(group[RULE]).rule
+        if rule is self.rule:
+            return
+        # A decay that was chosen as decoupled would be far too strong as an L2 penalty.
+        decoupled = "decoupled_weight_decay"
+        if "weight_decay" not in group and defaults.get(
+            decoupled, keywords_of(self.rule)[decoupled]
+        ):
+            group.setdefault(decoupled, True)
+        keywords = keywords_of(rule)
+        apart = {"lookahead", decoupled, *self.presets} & defaults.keys() & keywords.keys()
+        for key in ("lr", *own_keywords(rule), *sorted(apart)):
+            group.setdefault(key, keywords[key])
 
     def __call__(self, group: Mapping[str, Any]) -> dict[str, Value]:
-        if group.get("differentiable"):
-            raise InvalidError(
-                "autograd cannot see through Talweg's step; use torch.optim for that"
-            )
-        options: dict[str, Any] = {}
-        for key, value in self.claims.options_in(group).items():
-            if key in self._tuples:
-                options.update(self._unpack(key, value))
-            else:
-                options[key] = value
-        plain = {
-            key: self._plain(key, value) for key, value in options.items() if value is not None
-        }
-        return {**PYTORCH_DEFAULTS.get(self.rule.name, {}), **plain, **self.presets}
+        counted = self.claims.options_in(group)
+        options = dict(PYTORCH_DEFAULTS.get(self.rule.name, {}))
+        # Tuples come first, so that "beta1" overrides "betas".
+        for key in sorted(counted, key=self._tuples.__contains__, reverse=True):
+            spelled = self.spell(key, counted[key])
+            options |= {name: value for name, value in spelled.items() if value is not None}
+        return {**options, **self.presets}
 
-    def _unpack(self, key: str, values: Any) -> dict[str, Any]:
+    def spell(self, key: str, value: Any) -> dict[str, Any]:
+        """The options that one key of a group stands for."""
+        if key not in self._tuples:
+            return {key: self._plain(key, value)}
         names = self._tuples[key]
-        if not hasattr(values, "__len__") or len(values) != len(names):
-            raise InvalidError(f"{key} cannot be {values!r}; give ({', '.join(names)})")
-        return dict(zip(names, values, strict=True))
+        if not hasattr(value, "__len__") or len(value) != len(names):
+            raise InvalidError(f"{key} cannot be {value!r}; give ({', '.join(names)})")
+        return {name: self._plain(name, part) for name, part in zip(names, value, strict=True)}
 
     def _plain(self, key: str, value: Any) -> Any:
         """A value that later changes to a tensor, such as a scheduler's, leave alone."""
-        value = value.item() if hasattr(value, "item") else value
-        is_flag = isinstance(self.rule.options[key].default, bool) and isinstance(value, int)
+        if hasattr(value, "item"):
+            if math.prod(value.shape) != 1:
+                raise InvalidError(
+                    f"{key} cannot have the shape {tuple(value.shape)}; give one number"
+                )
+            value = value.item()
+        is_flag = isinstance(value, int) and isinstance(self.rule.options[key].default, bool)
         return bool(value) if is_flag else value
+
+
+@functools.cache
+def _translator_for(name: str) -> Translator:
+    rule = rules()[name]
+    return Translator(rule, {}, {*rule.options, *TUPLES})
+
+
+def translator_for(name: Any) -> Translator:
+    """A group that names its rule was written for Talweg, so every option's name in it counts."""
+    if not _is_rule(name):
+        raise InvalidError(
+            f'a group\'s "{RULE}" cannot be {name!r} (rules: {", ".join(rules())}); if the key is '
+            f'your own, add "{CLAIMS}": [] to the group'
+        )
+    return _translator_for(name)

@@ -1,7 +1,10 @@
-"""Whether torch.distributed has given an optimizer only a share of the model."""
+"""Models of which torch.distributed has given each rank a share."""
 
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -19,3 +22,53 @@ def is_inside_zero() -> bool:
 
 def is_fsdp_shard(param: torch.Tensor) -> bool:
     return getattr(param, "_fsdp_flattened", False) and torch.distributed.get_world_size() > 1
+
+
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    """Importing DTensor takes a second, and there can be none until someone has."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def local_of(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a DTensor, and any other tensor as it is."""
+    return tensor._local_tensor if is_dtensor(tensor) else tensor
+
+
+def placed_as(param: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Tensor parallelism can leave a gradient as partial sums, or cut another way."""
+    if is_dtensor(param) and is_dtensor(tensor) and tensor.placements != param.placements:
+        return tensor.redistribute(placements=param.placements)
+    return tensor
+
+
+def cuts_of(param: torch.Tensor) -> tuple[int, ...]:
+    """The axes of its mesh along which other ranks hold other parts of it."""
+    return tuple(
+        axis
+        for axis, placement in enumerate(param.placements if is_dtensor(param) else ())
+        if not placement.is_replicate() and param.device_mesh.size(axis) > 1
+    )
+
+
+class ShardedNorm:
+    """Sums the squares of all ranks' shards, and counts what several ranks hold only once."""
+
+    def __init__(self, params: Sequence[torch.Tensor]) -> None:
+        """The parameters are in the order of the engine's tensors."""
+        self._indices: dict[tuple[Any, tuple[int, ...]], list[int]] = defaultdict(list)
+        for index, param in enumerate(params):
+            cuts = cuts_of(param)
+            self._indices[param.device_mesh if cuts else None, cuts].append(index)
+
+    def __call__(self, squares: Sequence[float]) -> float:
+        total = 0.0
+        for (mesh, cuts), indices in self._indices.items():
+            own = sum(squares[index] for index in indices)
+            part = torch.tensor(
+                own, dtype=torch.float64, device=mesh.device_type if cuts else "cpu"
+            )
+            for axis in cuts:
+                torch.distributed.all_reduce(part, group=mesh.get_group(axis))
+            total += part.item()
+        return total

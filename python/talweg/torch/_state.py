@@ -12,22 +12,22 @@ class State(MutableMapping[Any, Any]):
     whatever was changed in it."""
 
     def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+        self.runner, self._keeper = runner, runner.keeper
 
     def __getitem__(self, key: Any) -> Any:
-        return self.runner.hand_out(key)
+        return self._keeper.hand_out(key)
 
     def __setitem__(self, key: Any, entry: Any) -> None:
-        self.runner.replace(key, entry)
+        self._keeper.replace(key, entry)
 
     def __delitem__(self, key: Any) -> None:
-        self.runner.remove(key)
+        self._keeper.remove(key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.runner.entries
+        return key in self._keeper.entries
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self.runner.hand_out(key) if key in self else default
+        return self._keeper.hand_out(key) if key in self else default
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         if key not in self:
@@ -38,10 +38,10 @@ class State(MutableMapping[Any, Any]):
         return default[0] if default and key not in self else super().pop(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(list(self.runner.entries))
+        return iter(list(self._keeper.entries))
 
     def __len__(self) -> int:
-        return len(self.runner.entries)
+        return len(self._keeper.entries)
 
     def copy(self) -> defaultdict[Any, Any]:
         return defaultdict(dict, self)

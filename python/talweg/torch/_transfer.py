@@ -36,6 +36,11 @@ def download(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     return host
 
 
+def plain_copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Its values, in order, in new memory of the host."""
+    return download(tensor, torch.empty(tensor.shape, dtype=dtype, device="cpu"))
+
+
 def upload(host: torch.Tensor, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> None:
     """Writes all of `tensor`, or the distinct `rows`."""
     if rows is None:
