@@ -17,20 +17,35 @@ typedef struct {
     const char *remedy;
 } vendor;
 
+#define INSTALL_MESA                                                                               \
+    "install Mesa's (Debian: mesa-opencl-icd; Fedora: mesa-libOpenCL; Arch: opencl-mesa)"
 #define RENDER_ACCESS " You also need access to /dev/dri, which the group \"render\" gives."
 
 static const vendor vendors[] = {
     {0x10DE, "NVIDIA", "/dev/nvidiactl",
-     "Install NVIDIA's OpenCL driver (Debian: nvidia-opencl-icd). A container usually has it, and "
-     "lacks only the file that names it: mkdir -p /etc/OpenCL/vendors && echo "
+     "Install NVIDIA's OpenCL driver (Debian: nvidia-opencl-icd; Arch: opencl-nvidia). A container "
+     "usually has it, and lacks only the file that names it: mkdir -p /etc/OpenCL/vendors && echo "
      "libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd"},
     {0x1002, "AMD", "/dev/kfd",
-     "Install ROCm's OpenCL runtime, or install Mesa's (Debian: mesa-opencl-icd) and set "
+     "Install ROCm's OpenCL runtime, or " INSTALL_MESA " and set "
      "RUSTICL_ENABLE=radeonsi." RENDER_ACCESS},
     {0x8086, "Intel", NULL,
-     "Install Intel's OpenCL runtime (Debian: intel-opencl-icd), or install Mesa's "
-     "(mesa-opencl-icd) and set RUSTICL_ENABLE=iris." RENDER_ACCESS},
+     "Install Intel's OpenCL runtime (Debian: intel-opencl-icd; Fedora and Arch: "
+     "intel-compute-runtime), or " INSTALL_MESA " and set RUSTICL_ENABLE=iris." RENDER_ACCESS},
 };
+
+const char tw_driver_advice[] =
+#if defined(_WIN32)
+    "install the graphics driver from AMD, Intel or NVIDIA, which includes OpenCL, or \"Intel CPU "
+    "Runtime for OpenCL Applications\" to run on the CPU";
+#elif defined(__APPLE__)
+    "macOS includes OpenCL, but a virtual machine may have no device for it. To run on the CPU: "
+    "brew install pocl opencl-icd-loader opencl-headers, and build Talweg with that loader";
+#else
+    "install your GPU's OpenCL driver, or PoCL to run on the CPU (Debian and Ubuntu: apt install "
+    "pocl-opencl-icd; Fedora: dnf install pocl; Arch: pacman -S pocl; openSUSE: zypper install "
+    "pocl)";
+#endif
 
 /* 0 if there is no such node. */
 static unsigned long vendor_of_render_node(int node)

@@ -111,10 +111,8 @@ static talweg_status list_platforms(device_list *list)
     if (list->count == 0 && list->failure != TALWEG_OK)
         return TW_FAIL(list->failure, "no OpenCL device was found%s", list->skipped);
     if (list->count == 0)
-        return TW_FAIL(TALWEG_NO_DEVICE,
-                       "no OpenCL %s was found; install your GPU's OpenCL driver, or PoCL to run "
-                       "on the CPU (Debian and Ubuntu: apt install pocl-opencl-icd)",
-                       count ? "device" : "platform");
+        return TW_FAIL(TALWEG_NO_DEVICE, "no OpenCL %s was found; %s",
+                       count ? "device" : "platform", tw_driver_advice);
     return TALWEG_OK;
 }
 
