@@ -41,7 +41,3 @@ foreach(name IN LISTS pkg_config_files)
   configure_file(cmake/${name}.in ${name} @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
-
-# What pip puts beside the Python package. A wheel cannot hold the library's symbolic links.
-install(FILES $<TARGET_FILE:talweg> DESTINATION talweg RENAME libtalweg.so
-        COMPONENT python EXCLUDE_FROM_ALL)

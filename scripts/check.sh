@@ -95,7 +95,14 @@ check_discrete() {
     LD_PRELOAD=libOpenCL.so.1 run_tests build --timeout 600 --tests-regex '^python$'
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete)
+check_wheel() {
+    need mmdebstrap uidmap
+    local wheel
+    wheel=$(./run wheel)
+    tests/install/wheel.sh "$wheel"
+}
+
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete wheel)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2

@@ -15,7 +15,8 @@ for target in "${targets[@]}"; do
     fi
 done
 
-configure build/fuzz -DTALWEG_FUZZ=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=clang \
+configure build/fuzz -DTALWEG_FUZZ=ON -DTALWEG_REQUIRE_ALL=OFF -DCMAKE_BUILD_TYPE=Debug \
+    -DCMAKE_C_COMPILER=clang \
     -DCMAKE_C_FLAGS="-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
 export LSAN_OPTIONS="suppressions='$PWD/scripts/lsan.supp':print_suppressions=0:intercept_tls_get_addr=0"
 for target in "${targets[@]}"; do
