@@ -40,7 +40,11 @@ foreach(name Jansson xxHash)
   endif()
 endforeach()
 if(TALWEG_MPI)
+  # This makes the target MPI::MPI_C even where it finds no MPI.
   find_package(MPI QUIET COMPONENTS C)
+  if(MPI_C_FOUND)
+    add_library(Talweg::MPI INTERFACE IMPORTED)
+  endif()
 endif()
 
 if(TARGET Talweg::CLBlast AND NOT TARGET PkgConfig::CLBlast)

@@ -70,7 +70,7 @@ else()
 endif()
 
 if(TALWEG_MPI)
-  talweg_needs("libtalweg_mpi and training on several ranks" MPI::MPI_C)
+  talweg_needs("libtalweg_mpi and training on several ranks" Talweg::MPI)
   add_library(talweg_mpi SHARED mpi/transport.c)
   add_library(Talweg::mpi ALIAS talweg_mpi)
   set_target_properties(
