@@ -48,6 +48,8 @@ static bool open_decayed(bench_race *race, model_recipe model)
 #define SIZE(power) {"size-1e" #power, "AdamW on 10^" #power " elements", "adamw", {FLAT, 1e##power}}
 #define HOST(tensors) {"host-" #tensors, "The host's time in talweg_step, for " #tensors " tensors", \
                        .model = {EQUAL_TENSORS, 64, tensors}, .open = open_host_time}
+#define PYTHON(name, about, rule, loop_name, ...) \
+    {"python-" name, "Through talweg.torch: " about, rule, __VA_ARGS__, .loop = loop_name}
 
 /* These follow a workload for each rule, and one of AdamW for each narrow format. */
 static const bench_workload workloads[] = {
@@ -69,6 +71,17 @@ static const bench_workload workloads[] = {
     {"zero-gradients", "AdamW after 1,000 steps of zero gradients, and on random ones",
      .model = {FLAT, 1 << 20}, .open = open_decayed},
     {"sparse", "Adam on 1,000 rows of 16, in a long table and a short one", .open = open_sparse},
+    PYTHON("tensors", "AdamW on 1,024 tensors of 1,024, with new gradients", "adamw", "fresh",
+           {EQUAL_TENSORS, 1024, 1024}),
+    PYTHON("groups", "AdamW on 300 groups, and a scheduler", "adamw", "scheduled",
+           {EQUAL_TENSORS, 1024, 300}),
+    PYTHON("resnet50", "AdamW on ResNet-50 in channels_last", "adamw", "channels_last", {RESNET_50}),
+    PYTHON("distilgpt2", "AdamW on distilgpt2", "adamw", "plain", {DISTILGPT_2}),
+    PYTHON("clip", "clip and AdamW on distilgpt2", "adamw", "plain", {DISTILGPT_2}, CLIPPED),
+    PYTHON("rows-adam", "SparseAdam on 1,000 rows of a million", "adam", "rows",
+           {TABLE, 32000000, .side = 32}),
+    PYTHON("rows-adagrad", "Adagrad on 1,000 rows of a million", "adagrad", "rows",
+           {TABLE, 32000000, .side = 32}),
     {"lbfgs", "An L-BFGS iteration in fp64 with history 10, less its callback",
      .model = {FLAT, 1 << 22}, .open = open_lbfgs},
 };
@@ -122,6 +135,14 @@ static bool open_step(bench_race *race, const bench_job *job)
     return open_by_hand(race, job, "per-tensor") && open_by_hand(race, job, "clblast");
 }
 
+/* PyTorch's tensors on a card would visit the host for each step. */
+static bool open_python_step(bench_race *race, const bench_job *job)
+{
+    race->elements = job->model.elements;
+    TRY(race->session->on_gpu || open_torch(race, job, "talweg"));
+    return race->count == 0 || open_torch(race, job, "torch");
+}
+
 void race_workload(bench_session *session, bench_workload workload)
 {
     bench_race race = {session, workload.name, workload.about};
@@ -130,6 +151,7 @@ void race_workload(bench_session *session, bench_workload workload)
         return;
     }
     bench_job *job;
-    run_race(&race, job_create(&job, session, workload) && open_step(&race, job));
+    run_race(&race, job_create(&job, session, workload) &&
+                        (workload.loop ? open_python_step : open_step)(&race, job));
     job_destroy(job);
 }

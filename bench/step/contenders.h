@@ -14,7 +14,8 @@ bool open_talweg_alone(bench_race *race, bench_workload workload, const char *na
 /* AdamW as OpenCL users write it: "clblast", a chain of its calls, or "per-tensor" launches. */
 bool open_by_hand(bench_race *race, const bench_job *job, const char *name);
 
-/* "torch", its fastest eager form, or "compiled". One Python process takes the steps of both. */
+/* "torch", its fastest eager form, "compiled", or "talweg" through talweg.torch. One Python process
+ * takes the steps of all. */
 bool open_torch(bench_race *race, const bench_job *job, const char *name);
 const char *torch_version(void); /* NULL unless that has started */
 void stop_python(void);

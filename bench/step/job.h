@@ -36,6 +36,8 @@ typedef struct {
     bool by_hand;                 /* CLBlast and a kernel for each tensor run too */
     bool compiled;                /* and so does torch.compile */
     const char *spared; /* a contender that a full run meets in this rule's other workload */
+    /* Unless NULL, Talweg steps through talweg.torch, in the loop of this name in pytorch.py. */
+    const char *loop;
     /* Opens the contenders of a workload that is no plain step. */
     bool (*open)(bench_race *race, model_recipe model);
 } bench_workload;

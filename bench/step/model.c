@@ -57,13 +57,13 @@ static void add_resnet_50(bench_model *model)
     add_linear(model, channels, 1000);
 }
 
-/* 148 tensors, 124,439,808 parameters. */
-static void add_gpt_2(bench_model *model)
+/* With 12 layers, 148 tensors and 124,439,808 parameters. */
+static void add_gpt_2(bench_model *model, size_t layers)
 {
     const size_t width = gpt_2_width;
     ADD(model, 50257, width);
     ADD(model, 1024, width);
-    for (size_t layer = 0; layer < 12; layer++) {
+    for (size_t layer = 0; layer < layers; layer++) {
         add_norm(model, width);
         add_linear(model, width, 3 * width);
         add_linear(model, width, width);
@@ -92,6 +92,9 @@ bench_model model_create(model_recipe recipe)
         while (out->count < recipe.tensors)
             recipe.side ? ADD(out, recipe.side, recipe.side) : ADD(out, recipe.elements);
         break;
+    case TABLE:
+        ADD(out, recipe.elements / recipe.side, recipe.side);
+        break;
     case RAGGED:
         ADD(out, 129, 259);
         ADD(out, 67, 33);
@@ -106,8 +109,11 @@ bench_model model_create(model_recipe recipe)
     case RESNET_50:
         add_resnet_50(out);
         break;
+    case DISTILGPT_2:
+        add_gpt_2(out, 6);
+        break;
     case GPT_2:
-        add_gpt_2(out);
+        add_gpt_2(out, 12);
         break;
     }
     return model;

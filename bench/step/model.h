@@ -27,14 +27,16 @@ typedef enum {
     EQUAL_TENSORS,
     MATRICES, /* square ones, `side` long or as long as the elements allow */
     RAGGED,   /* three small matrices, whose sides no vector width divides */
+    TABLE,    /* of embeddings, `side` long */
     RESNET_50,
     GPT_2,
+    DISTILGPT_2,
     GPT_2_BLOCK /* the four matrices of one of its twelve */
 } model_kind;
 
 typedef struct {
     model_kind kind;
-    size_t elements; /* of FLAT, of all MATRICES, and of each of EQUAL_TENSORS */
+    size_t elements; /* of FLAT and TABLE, of all MATRICES, and of each of EQUAL_TENSORS */
     size_t tensors;  /* of EQUAL_TENSORS */
     size_t side;
 } model_recipe;

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import gc
+import importlib
+import itertools
 import json
 import math
 import os
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 # LLVM's and Intel's OpenMP threads spin for 200 ms after their work, and each turn waits for that.
 os.environ.setdefault("KMP_BLOCKTIME", "10")
@@ -23,6 +25,12 @@ except ImportError:
 Reply = dict[str, Any]
 Step = Callable[[], object]
 
+
+class Loop(NamedTuple):
+    step: Step
+    before: Step | None = None  # stands for the backward pass, and is not timed
+
+
 FORMS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
 TRIAL_ELEMENTS, TRIAL_TENSORS = 2**23, 1024
 # Left alone, Inductor computes Adam's bias corrections, two calls of pow, again for every element.
@@ -32,6 +40,7 @@ CPU_COMPILER = {
     "realize_reads_threshold": 0,
     "cpp.vec_isa_ok": True,
 }
+SPARSE_ROWS = 1000
 SAMPLE = 4096  # elements that go back from each checked tensor
 # The rules that torch.optim has under another name. It has the rest under their own, or not at all.
 ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -59,6 +68,38 @@ def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) ->
     return step
 
 
+def with_clipping(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
+    return lambda: (torch.nn.utils.clip_grad_norm_(params, 1), optimizer.step())
+
+
+def with_new_gradients(step: Step, params: list[torch.Tensor]) -> Loop:
+    def backward() -> None:
+        for param in params:
+            param.grad = param.grad.clone()
+
+    return Loop(step, backward)
+
+
+def with_sparse_rows(step: Step, params: list[torch.Tensor], checked_steps: int) -> Loop:
+    """The steps that are checked name the first rows, and the rest any."""
+    (table,), steps = params, itertools.count()
+    values, first_rows = table.grad[:SPARSE_ROWS].clone(), torch.arange(SPARSE_ROWS)[None]
+
+    def backward() -> None:
+        is_checked = next(steps) < checked_steps
+        rows = first_rows if is_checked else torch.randint_like(first_rows, len(table))
+        table.grad = torch.sparse_coo_tensor(rows, values, table.shape, check_invariants=False)
+
+    return Loop(step, backward)
+
+
+def with_scheduler(optimizer: torch.optim.Optimizer, checked_steps: int) -> Loop:
+    scheduler = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: 1 if step < checked_steps else step**-0.5
+    )
+    return Loop(lambda: (optimizer.step(), scheduler.step()))
+
+
 def sample_of(shapes: list[list[int]]) -> list[list[int]]:
     """The last tensors of a model, enough to rank the forms on a device where a trial is slow."""
     sample, room = [], TRIAL_ELEMENTS
@@ -83,41 +124,49 @@ class Server:
             self.device = torch.device("cuda", names.index(gpu))
             torch.cuda.set_device(self.device)
         self.numbers = torch.tensor([weights, gradients], device=self.device)
-        self.steps: dict[str, Step] = {}
+        self.loops: dict[str, Loop] = {}
         gc.freeze()  # so that collecting a model is quick
         return {"version": torch.__version__}
 
-    def open(self, name: str, rule: str, checked_steps: int, **job: Any) -> Reply:
+    def open(self, name: str, rule: str, opencl: str, **job: Any) -> Reply:
         rule, options = ALIASES.get(rule, (rule, {}))
-        classes = {key.lower(): cls for key, cls in vars(torch.optim).items() if callable(cls)}
+        rule = "sparseadam" if (rule, job["loop"]) == ("adam", "rows") else rule
+        module = importlib.import_module("talweg.torch") if name == "talweg" else torch.optim
+        classes = {key.lower(): cls for key, cls in vars(module).items() if callable(cls)}
         if rule not in classes:
             return {}
+        if name == "talweg":
+            options = {**options, "device": opencl, "clip_norm": 1 if job["clip"] else None}
+            job["clip"] = False
         job["make"] = functools.partial(classes[rule], **options)
-        compiled = name == "compiled"
-        form = "foreach" if compiled else self._fastest_form(job)
-        step, optimizer = self._build(FORMS.get(form, {}), **job)
-        if compiled:
+        form = self._fastest_form(job) if name == "torch" else ""
+        loop, optimizer = self._build(
+            FORMS.get("foreach" if name == "compiled" else form, {}), **job
+        )
+        if name == "compiled":
             torch.compiler.reset()
-            step = torch.compile(step, options=CPU_COMPILER if self.device.type == "cpu" else None)
-        self._time(step, checked_steps)
-        self.steps[name] = step
+            settings = CPU_COMPILER if self.device.type == "cpu" else None
+            loop = Loop(torch.compile(loop.step, options=settings))
+        self._time(loop, job["checked_steps"])
+        self.loops[name] = loop
 
-        params = optimizer.param_groups[0]["params"]
+        params = [param for group in optimizer.param_groups for param in group["params"]]
         state = [value for slots in optimizer.state.values() for value in slots.values()]
         # Each parameter has a gradient, and in the recipe an average.
-        held = params * (2 + job["recipe"]) + [value for value in state if torch.is_tensor(value)]
+        copies = 1 + (job["loop"] != "rows") + job["recipe"]
+        held = params * copies + [value for value in state if torch.is_tensor(value)]
         return {
-            "form": "" if compiled else form,
+            "form": form,
             "bytes": sum(tensor.nbytes for tensor in held),
             "first": params[0].flatten()[:SAMPLE].tolist(),
             "last": params[-1].flatten()[:SAMPLE].tolist(),
         }
 
     def run(self, name: str, steps: int) -> Reply:
-        return {"seconds": self._time(self.steps[name], steps)}
+        return {"seconds": self._time(self.loops[name], steps)}
 
     def close(self, name: str) -> Reply:
-        del self.steps[name]
+        del self.loops[name]
         self._free()
         return {}
 
@@ -125,15 +174,21 @@ class Server:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _time(self, step: Step, steps: int) -> float:
+    def _time(self, loop: Loop, steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
-            step()
+            if loop.before:
+                paused = time.perf_counter()
+                loop.before()
+                start += time.perf_counter() - paused
+            loop.step()
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    def _tensors(self, shapes: list[list[int]], dtype: str) -> list[torch.Tensor]:
+    def _tensors(
+        self, shapes: list[list[int]], dtype: str, channels_last: bool
+    ) -> list[torch.Tensor]:
         """Parameters and gradients whose numbers repeat from the first tensor to the last."""
         period = self.numbers.shape[1]
         weights, gradients = self.numbers.to(getattr(torch, dtype)).repeat(1, 2)
@@ -141,7 +196,10 @@ class Server:
         def repeated(numbers: torch.Tensor, first: int, shape: list[int]) -> torch.Tensor:
             count = math.prod(shape)
             once = numbers[first : first + min(count, period)]
-            return once.repeat(math.ceil(count / period))[:count].view(shape)
+            tensor = once.repeat(math.ceil(count / period))[:count].view(shape)
+            if channels_last and len(shape) == 4:
+                return tensor.to(memory_format=torch.channels_last)
+            return tensor
 
         params, first = [], 0
         for shape in shapes:
@@ -158,23 +216,31 @@ class Server:
         dtype: str,
         clip: bool,
         recipe: bool,
-    ) -> tuple[Step, torch.optim.Optimizer]:
+        loop: str,
+        checked_steps: int,
+    ) -> tuple[Loop, torch.optim.Optimizer]:
         make([torch.zeros(1, 1, device=self.device)], **form)  # fails before the work
-        params = self._tensors(shapes, dtype)
+        params = self._tensors(shapes, dtype, loop == "channels_last")
+        if loop == "scheduled":
+            optimizer = make([{"params": param} for param in params], **form)
+            return with_scheduler(optimizer, checked_steps), optimizer
         optimizer = make(params, **form)
+        step: Step = optimizer.step
         if recipe:
-            return with_recipe(optimizer, params), optimizer
-        if clip:
-            return lambda: (torch.nn.utils.clip_grad_norm_(params, 1), optimizer.step()), optimizer
-        return optimizer.step, optimizer
+            step = with_recipe(optimizer, params)
+        elif clip:
+            step = with_clipping(optimizer, params)
+        if loop == "rows":
+            return with_sparse_rows(step, params, checked_steps), optimizer
+        return with_new_gradients(step, params) if loop == "fresh" else Loop(step), optimizer
 
     def _try_form(self, form: dict[str, bool], job: dict[str, Any]) -> float:
         try:
-            step, _ = self._build(form, **job)
-            self._time(step, 1)
-            times = [self._time(step, 1)]
+            loop, _ = self._build(form, **job)
+            self._time(loop, 1)
+            times = [self._time(loop, 1)]
             while len(times) < 10 and sum(times) < 0.1:
-                times.append(self._time(step, 1))
+                times.append(self._time(loop, 1))
             return min(times)
         except (TypeError, RuntimeError):  # not for this rule, or not on this device
             return math.inf

@@ -1,4 +1,4 @@
-/* The contenders "torch" and "compiled", whose steps pytorch.py takes in a process of its own. */
+/* The contenders whose steps pytorch.py takes in a process of its own. */
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -130,10 +130,12 @@ bool open_torch(bench_race *race, const bench_job *job, const char *name)
         !start_python(race->session))
         return true;
     /* clang-format off */
-    const char *error = call_python("open", json_pack("{ss ss so ss sb sb si}",
+    const char *error = call_python("open", json_pack("{ss ss so ss sb sb si ss ss}",
         "name", name, "rule", workload->rule, "shapes", list_shapes(&job->model),
         "dtype", workload->storage->torch_dtype, "clip", workload->treatment != PLAIN,
-        "recipe", workload->treatment == FULL_RECIPE, "checked_steps", CHECKED_STEPS));
+        "recipe", workload->treatment == FULL_RECIPE, "checked_steps", CHECKED_STEPS,
+        "loop", workload->loop ? workload->loop : "plain",
+        "opencl", talweg_device_name(race->session->device)));
     /* clang-format on */
     TRY(python.reply || FAIL("PyTorch's process has ended; leave it out with --with"));
     if (error)
@@ -143,6 +145,10 @@ bool open_torch(bench_race *race, const bench_job *job, const char *name)
     bench_contender *self =
         enter(race, (bench_contender){name, "", (void *)name, run, close_torch, job->bytes_moved,
                                       NUMBER_OF(python.reply, "bytes")});
+    if (workload->loop) { /* which may make gradients between the steps, or touch only some rows */
+        self->traffic = 0;
+        self->most_steps = 32;
+    }
     snprintf(self->form, sizeof self->form, "%s", TEXT_OF(python.reply, "form"));
     return check_sample(job, name, 0, "first") &&
            check_sample(job, name, job->model.count - 1, "last");

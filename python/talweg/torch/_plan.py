@@ -1,15 +1,16 @@
 """A step that was checked once, and is taken again for as long as nothing about it has changed.
 
-Python's share of a steady step is in `fits`. That goes down one trait of all tensors at a time,
-through `map`, so that no bytecode runs for a tensor.
+Python's share of a steady step is in `fits`. That goes over all tensors through `map` and
+PyTorch's own guards, so that no bytecode runs for a tensor.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress, repeat
-from operator import attrgetter, eq, is_, is_not, itemgetter
+from operator import attrgetter, is_, is_not, itemgetter
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 from .._engine import Engine
 from ._batch import Batch, Part
@@ -18,13 +19,7 @@ from ._member import Member
 from ._overlap import place_of
 from ._sharding import local_of
 
-Trait = Callable[[torch.Tensor], Any]
-
 _grad_of, _address_of = attrgetter("grad"), torch.Tensor.data_ptr
-# Whatever `.data = ...` can change in a direct part, and what makes a new gradient like the last.
-_TRAITS = (attrgetter("dtype"), attrgetter("shape"), torch.Tensor.stride, torch.Tensor.is_neg)
-PARAM_TRAITS: tuple[Trait, ...] = (_address_of, *_TRAITS)
-GRAD_TRAITS: tuple[Trait, ...] = (type, attrgetter("is_cpu"), *_TRAITS)
 
 
 def _traits_of_staged(param: torch.Tensor) -> tuple[Any, ...]:
@@ -33,14 +28,12 @@ def _traits_of_staged(param: torch.Tensor) -> tuple[Any, ...]:
     return place_of(local), local.stride(), local.shape, local.dtype, grad.shape, grad.dtype, kind
 
 
-class _Record:
-    """Some traits of some tensors, without the tensors."""
+def _guards(tensors: Iterable[torch.Tensor]) -> Any:
+    """What torch.compile checks: the type, device, layout, flags, dtype, sizes and strides.
 
-    def __init__(self, traits: Iterable[Trait], tensors: Sequence[torch.Tensor]) -> None:
-        self._columns = [(trait, list(map(trait, tensors))) for trait in traits if tensors]
-
-    def fits(self, tensors: Sequence[torch.Tensor]) -> bool:
-        return all(all(map(eq, map(trait, tensors), kept)) for trait, kept in self._columns)
+    Reading those in Python would take longer than the kernel does.
+    """
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
 
 
 def _params_in(groups: ParamGroups) -> tuple[list[int], list[torch.Tensor]]:
@@ -61,9 +54,10 @@ class Plan:
 
         self._direct = [part.param for batch in self._batches for part in batch.direct]
         self._staged = [part.param for batch in self._batches for part in batch.staged]
-        self._direct_params = _Record(PARAM_TRAITS, self._direct)
-        self._direct_grads = _Record(GRAD_TRAITS, list(map(_grad_of, self._direct)))
-        self._staged_params = _Record([_traits_of_staged], self._staged)
+        self._param_guards = _guards(self._direct)
+        self._grad_guards = _guards(map(_grad_of, self._direct))
+        self._addresses = list(map(_address_of, self._direct))
+        self._staged_traits = list(map(_traits_of_staged, self._staged))
 
     def fits(self, groups: ParamGroups) -> bool:
         """Also takes the gradients' addresses, which are free to change."""
@@ -75,16 +69,14 @@ class Plan:
             return False
         if len(self._batches) > 1 or len(self._direct) < len(params):
             grads = list(map(_grad_of, self._direct))
-        try:
-            if not (
-                self._direct_params.fits(self._direct)
-                and self._direct_grads.fits(grads)
-                and self._staged_params.fits(self._staged)
-            ):
-                return False
-            addresses = list(map(_address_of, grads))
-        except RuntimeError:  # a sparse tensor has no address
+        if not (
+            self._param_guards.check(*self._direct)
+            and self._grad_guards.check(*grads)
+            and list(map(_address_of, self._direct)) == self._addresses
+            and list(map(_traits_of_staged, self._staged)) == self._staged_traits
+        ):
             return False
+        addresses = list(map(_address_of, grads))
         first = 0
         for batch in self._batches:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
