@@ -15,6 +15,11 @@ static const talweg_option common_options[] = {
      "auto"},
     {"rtol", TALWEG_NUMBER, 0, "[0, 1)",
      "converged too once the gradient is this share of the first, or of linear-cg's rhs"},
+    {"ftol", TALWEG_NUMBER, 0, "[0, inf)",
+     "converged too once an iteration lowers the value by less than this share of it, or of 1"},
+    {"xtol", TALWEG_NUMBER, 0, "[0, inf)",
+     "converged too once an iteration moves no unknown this far"},
+    {"xrtol", TALWEG_NUMBER, 0, "[0, inf)", "the same, as a share of the largest unknown"},
     {"max_iterations", TALWEG_INTEGER, 10000, "[0, 9e15]", "the iteration limit"},
     {"lanczos_steps", TALWEG_INTEGER, 200, "[1, 10000]",
      "the most products spent on classing a point, or on seeking a way out of a saddle"},
@@ -146,8 +151,9 @@ static talweg_status build(talweg_solver *solver, talweg_device *device, const c
         return TW_FAIL(TALWEG_INVALID, "%s: a problem needs at least one unknown",
                        solver->spec.owner);
     TW_TRY(tw_space_plan(&solver->space, device, size, tw_solver_option(solver, "dtype") != 0));
+    TW_TRY(allocate(solver));
     tw_solver_restart(solver);
-    return allocate(solver);
+    return TALWEG_OK;
 }
 
 talweg_status talweg_solver_create(talweg_solver **out, talweg_device *device, const char *spec,

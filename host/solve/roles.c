@@ -99,10 +99,10 @@ static void note_write(talweg_solver *solver, const role_row *role)
 }
 
 static talweg_status encode(char *out, const talweg_solver *solver, const role_row *role,
-                            const double *values)
+                            const double *values, size_t count)
 {
     const tw_space *space = &solver->space;
-    for (size_t i = 0; i < space->size; i++) {
+    for (size_t i = 0; i < count; i++) {
         const bool is_bound = role->inside != 0;
         const double value =
             is_bound ? tw_round_inwards(space, values[i], role->inside) : values[i];
@@ -113,6 +113,25 @@ static talweg_status encode(char *out, const talweg_solver *solver, const role_r
         tw_space_encode(out + i * space->element_bytes, space, &value, 1);
     }
     return TALWEG_OK;
+}
+
+static talweg_status write_values(const talweg_solver *solver, const role_row *role, cl_mem buffer,
+                                  const double *values, size_t count)
+{
+    const size_t bytes = count * solver->space.element_bytes;
+    char *elements = malloc(bytes);
+    talweg_status status =
+        elements ? encode(elements, solver, role, values, count) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        status = tw_write_bytes(solver->space.device, buffer, 0, elements, bytes);
+    free(elements);
+    return status;
+}
+
+talweg_status tw_write_vector(const talweg_solver *solver, const char *name, tw_buffer target,
+                              const double *values, size_t count)
+{
+    return write_values(solver, &(role_row){name}, target.handle, values, count);
 }
 
 talweg_status talweg_solver_write(talweg_solver *solver, const char *role, const double *values,
@@ -126,15 +145,9 @@ talweg_status talweg_solver_write(talweg_solver *solver, const char *role, const
     TW_TRY(check_count(solver, row, count));
     cl_mem buffer;
     TW_TRY(find_buffer(&buffer, solver, row));
-    const size_t bytes = count * solver->space.element_bytes;
-    char *elements = malloc(bytes);
-    talweg_status status = elements ? encode(elements, solver, row, values) : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK)
-        status = tw_write_bytes(solver->space.device, buffer, 0, elements, bytes);
-    if (status == TALWEG_OK)
-        note_write(solver, row);
-    free(elements);
-    return status;
+    TW_TRY(write_values(solver, row, buffer, values, count));
+    note_write(solver, row);
+    return TALWEG_OK;
 }
 
 talweg_status talweg_solver_copy(talweg_solver *solver, const char *role, talweg_view source)
@@ -178,15 +191,7 @@ talweg_status talweg_solver_read(talweg_solver *solver, const char *role, double
     TW_TRY(check_count(solver, row, count));
     cl_mem buffer;
     TW_TRY(find_readable(&buffer, solver, row));
-    const size_t bytes = count * solver->space.element_bytes;
-    void *elements = malloc(bytes);
-    const talweg_status status =
-        elements ? tw_read_bytes(solver->space.device, buffer, 0, elements, bytes)
-                 : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK)
-        tw_space_decode(values, &solver->space, elements, count);
-    free(elements);
-    return status;
+    return tw_space_read(&solver->space, buffer, values, count);
 }
 
 talweg_status talweg_solver_get_view(talweg_view *out, talweg_solver *solver, const char *role)

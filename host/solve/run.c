@@ -105,6 +105,18 @@ static void note_move(talweg_solver *solver)
     solver->report.iterations += !is_at_limit(solver); /* a challenge is made at the limit too */
 }
 
+/* Whether the move from a point of the given value was as slight as the caller will stop for. */
+static bool is_slight(const talweg_solver *solver, double before)
+{
+    const tw_point *current = &solver->current;
+    if (solver->suspect) /* a wrong gradient makes for slight moves too */
+        return false;
+    const double scale = fmax(fmax(fabs(before), fabs(current->value)), 1);
+    return fabs(before - current->value) < tw_solver_option(solver, "ftol") * scale ||
+           current->distance < tw_solver_option(solver, "xtol") ||
+           current->distance < tw_solver_option(solver, "xrtol") * current->size;
+}
+
 /* The outcome that needs no further work, if there is one. */
 static talweg_outcome judge(const talweg_solver *solver)
 {
@@ -124,6 +136,7 @@ static talweg_status advance(talweg_solver *solver)
         return TALWEG_OK;
 
     const bool last = is_at_limit(solver);
+    const double before = solver->current.value;
     solver->finite_trials = 0;
     solver->suspect = solver->plunged = false;
     bool moved = false;
@@ -135,10 +148,10 @@ static talweg_status advance(talweg_solver *solver)
 
     if (moved)
         note_move(solver);
-    if (solver->plunged)
+    if (solver->plunged || tw_has_run_off(solver, &solver->current))
         *outcome = TALWEG_UNBOUNDED;
     else if (moved)
-        *outcome = judge(solver);
+        *outcome = !settled && is_slight(solver, before) ? TALWEG_CONVERGED : judge(solver);
     else if (settled && !solver->suspect &&
              (is_stationary(solver) || solver->current.norm <= solver->gtol_ceiling))
         *outcome = TALWEG_CONVERGED;

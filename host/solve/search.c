@@ -2,13 +2,10 @@
  * must hold one, and then narrows it, by cubic interpolation with Moré and Thuente's safeguards. */
 #include "solve/search.h"
 
-enum {
-    MAX_TRIALS = 40
-};
-
 const talweg_option tw_search_options[] = {
-    {"c1", TALWEG_NUMBER, 1e-4, "(0, 0.5)", "the share of the forecast decrease that a step needs"},
+    {"c1", TALWEG_NUMBER, 1e-4, "(0, 1)", "the share of the forecast decrease that a step needs"},
     {"c2", TALWEG_NUMBER, 0.9, "(0, 1)", "the share of the slope that may remain after a step"},
+    {"max_trials", TALWEG_INTEGER, 40, "[1, 1e6]", "the most points that one search tries"},
     {0},
 };
 
@@ -99,7 +96,8 @@ static talweg_status search(bool *found, talweg_solver *solver)
     *found = false;
     if (!(line.low.slope < 0 && isfinite(line.low.slope)))
         return TALWEG_OK;
-    for (int trials = 0; trials < MAX_TRIALS; trials++) {
+    const int max_trials = (int)tw_solver_option(solver, "max_trials");
+    for (int trials = 0; trials < max_trials; trials++) {
         if (trial->distance == 0) {
             if (line.closed)
                 break;

@@ -23,11 +23,25 @@ talweg_status tw_check_idle(const talweg_solver *solver)
                    solver->spec.owner);
 }
 
+talweg_status tw_check_access(const talweg_solver *solver, const tw_method *owner, const char *what,
+                              size_t count, size_t needed)
+{
+    if (solver->method != owner)
+        return TW_FAIL(TALWEG_INVALID, "%s keeps no %s; use %s", solver->spec.owner, what,
+                       owner->about.name);
+    if (count != needed)
+        return TW_FAIL(TALWEG_INVALID, "%s: the count must be %zu for its %s, not %zu",
+                       solver->spec.owner, needed, what, count);
+    return tw_check_idle(solver);
+}
+
 void tw_solver_restart(talweg_solver *solver)
 {
     solver->started = solver->informed = false;
     solver->kept.value = INFINITY;
     solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
+    if (solver->method->restart)
+        solver->method->restart(solver);
 }
 
 bool tw_has_automatic_gtol(const talweg_solver *solver)

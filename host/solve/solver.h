@@ -43,6 +43,8 @@ typedef struct {
     talweg_status (*escape)(bool *moved, talweg_solver *solver);
     /* Stands in for the caller's objective at the start. */
     talweg_status (*begin)(talweg_solver *solver);
+    /* Forgets the last solve, or says that the solver is still informed. */
+    void (*restart)(talweg_solver *solver);
 
     /* The device bytes that `create` takes. It may refuse the size. */
     talweg_status (*plan)(uint64_t *bytes, const talweg_solver *solver);
@@ -93,6 +95,12 @@ double tw_solver_option(const talweg_solver *solver, const char *key);
 
 /* Refuses a call on the solver from inside one of its callbacks. */
 talweg_status tw_check_idle(const talweg_solver *solver);
+/* The same, and a call for `what` only `owner` keeps, or with a `count` other than `needed`. */
+talweg_status tw_check_access(const talweg_solver *solver, const tw_method *owner, const char *what,
+                              size_t count, size_t needed);
+/* Writes the caller's values, and waits. If one is not finite, it is refused under `name`. */
+talweg_status tw_write_vector(const talweg_solver *solver, const char *name, tw_buffer target,
+                              const double *values, size_t count);
 /* Makes the next iteration the first of a new solve. */
 void tw_solver_restart(talweg_solver *solver);
 /* Evaluates the start, unless that is done. */

@@ -34,6 +34,8 @@ static const struct {
     [TW_TURN_DOWNHILL] = {"turn_downhill"},
     [TW_KEEP_FALLING] = {"keep_falling"},
     [TW_RECORD_PAIR] = {"record_pair"},
+    [TW_REVIEW_PAIRS] = {"review_pairs"},
+    [TW_COPY_PAIR] = {"copy_pair"},
     [TW_BLEND_PAIRS] = {"blend_pairs"},
     [TW_MULTIPLY_ROWS] = {"multiply_rows"},
     [TW_ADD_OUTER] = {"add_outer"},
@@ -223,6 +225,18 @@ void tw_space_decode(double *out, const tw_space *space, const void *elements, s
         memcpy(&element, (const char *)elements + i * space->element_bytes, space->element_bytes);
         out[i] = space->fp64 ? element.wide : element.narrow;
     }
+}
+
+talweg_status tw_space_read(const tw_space *space, cl_mem buffer, double *values, size_t count)
+{
+    const size_t bytes = count * space->element_bytes;
+    void *elements = malloc(bytes);
+    const talweg_status status =
+        elements ? tw_read_bytes(space->device, buffer, 0, elements, bytes) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        tw_space_decode(values, space, elements, count);
+    free(elements);
+    return status;
 }
 
 double tw_round_inwards(const tw_space *space, double bound, double inside)

@@ -23,6 +23,8 @@ typedef enum {
     TW_TURN_DOWNHILL,
     TW_KEEP_FALLING,
     TW_RECORD_PAIR,
+    TW_REVIEW_PAIRS,
+    TW_COPY_PAIR,
     TW_BLEND_PAIRS,
     TW_MULTIPLY_ROWS,
     TW_ADD_OUTER,
@@ -103,6 +105,8 @@ talweg_status tw_space_collect(double (*out)[4], const tw_space *space, size_t r
 /* Converts between doubles and the space's elements. */
 void tw_space_encode(void *out, const tw_space *space, const double *values, size_t count);
 void tw_space_decode(double *out, const tw_space *space, const void *elements, size_t count);
+/* Waits for a buffer's first elements, as doubles. */
+talweg_status tw_space_read(const tw_space *space, cl_mem buffer, double *values, size_t count);
 /* The nearest element to a bound that lies on its `inside`, which is +INFINITY or -INFINITY. */
 double tw_round_inwards(const tw_space *space, double bound, double inside);
 

@@ -78,7 +78,7 @@ TALWEG_API talweg_status talweg_solver_get_view(talweg_view *out, talweg_solver 
 
 typedef enum {
     TALWEG_RUNNING = 0,
-    TALWEG_CONVERGED,       /* gradient_norm is within gtol, or within rtol of the start's */
+    TALWEG_CONVERGED,       /* the test of gtol, rtol, ftol, xtol or xrtol holds */
     TALWEG_ITERATION_LIMIT, /* raise max_iterations to go on */
     TALWEG_PRECISION_LIMIT, /* no lower point can be found: rounding, or a wrong gradient */
     TALWEG_STOPPED,         /* a callback asked; run again to go on */
@@ -100,6 +100,27 @@ TALWEG_API talweg_status talweg_solver_iterate(talweg_report *out, talweg_solver
 TALWEG_API talweg_status talweg_solver_run(talweg_report *out, talweg_solver *solver);
 /* A phrase for people: the outcome, and what to do about it. Never NULL. */
 TALWEG_API const char *talweg_outcome_text(talweg_outcome outcome);
+
+/* What the quasi-Newton methods have learned of the curvature. All these calls wait. A new solve
+ * forgets it, unless lbfgs has warm_start=true, so give it after the vectors and the callbacks. */
+
+/* lbfgs keeps pairs of a step and the gradient's change over it. Index 0 is the oldest. */
+TALWEG_API size_t talweg_solver_pair_count(const talweg_solver *solver);
+TALWEG_API talweg_status talweg_solver_read_pair(talweg_solver *solver, size_t index, double *step,
+                                                 double *change, size_t count);
+/* A full history drops its oldest. A pair whose product is not positive is left out. */
+TALWEG_API talweg_status talweg_solver_add_pair(talweg_solver *solver, const double *step,
+                                                const double *change, size_t count);
+/* Minus the pairs' inverse Hessian times `gradient`, for a caller who takes the steps. */
+TALWEG_API talweg_status talweg_solver_direction(talweg_solver *solver, const double *gradient,
+                                                 double *direction, size_t count);
+
+/* bfgs keeps the inverse Hessian, `size` rows of `size`. It reads as the identity at first. What is
+ * written should be symmetric and positive definite. */
+TALWEG_API talweg_status talweg_solver_read_inverse(talweg_solver *solver, double *matrix,
+                                                    size_t count);
+TALWEG_API talweg_status talweg_solver_write_inverse(talweg_solver *solver, const double *matrix,
+                                                     size_t count);
 
 /* Examining x, before, during or after a solve. Neither call disturbs the solve. */
 

@@ -146,6 +146,12 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_solver_copy": [pointer, text, View],
     "talweg_solver_get_view": [pointer, pointer, text],
     "talweg_solver_iterate": [pointer, pointer],
+    "talweg_solver_set": [pointer, text, number],
+    "talweg_solver_read_pair": [pointer, size, pointer, pointer, size],
+    "talweg_solver_add_pair": [pointer, pointer, pointer, size],
+    "talweg_solver_direction": [pointer, pointer, pointer, size],
+    "talweg_solver_read_inverse": [pointer, pointer, size],
+    "talweg_solver_write_inverse": [pointer, pointer, size],
 }
 
 # The others: the result, then the arguments.
@@ -167,6 +173,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_option_at": [ct.c_bool, pointer, pointer, size],
     "talweg_option_is_global": [ct.c_bool, text],
     "talweg_solver_destroy": [None, pointer],
+    "talweg_solver_pair_count": [size, pointer],
     "talweg_method_at": [ct.POINTER(Method), size],
     "talweg_method_option_at": [ct.c_bool, pointer, pointer, size],
     "talweg_outcome_text": [text, enum],

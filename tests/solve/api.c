@@ -50,7 +50,7 @@ START_TEST(every_listed_option_reads_back_as_its_default)
 START_TEST(a_refused_call_changes_nothing)
 {
     host_problem problem = rosenbrock;
-    double x[2], c2;
+    double x[2] = {0}, c2;
     open_solver(&problem, (double[]){3, 4}, " L-BFGS, History = 3 upper=5");
     talweg_solver *solver = problem.solver;
     REFUSED(talweg_solver_set(solver, "HISTORY", 5), TALWEG_INVALID, "give it in the spec");
@@ -65,6 +65,13 @@ START_TEST(a_refused_call_changes_nothing)
     REFUSED(talweg_solver_read(solver, "w", x, 2), TALWEG_INVALID, "x, gradient, lower, upper)");
     REFUSED(talweg_solver_read(solver, "gradient", x, 2), TALWEG_INVALID, "iterate first");
     REFUSED(talweg_solver_set_callback(solver, 7, NULL, NULL), TALWEG_INVALID, "7 is no");
+    REFUSED(talweg_solver_read_pair(solver, 0, x, x, 2), TALWEG_INVALID, "none at index 0");
+    REFUSED(talweg_solver_add_pair(solver, x, x, 3), TALWEG_INVALID, "must be 2");
+    REFUSED(talweg_solver_add_pair(solver, (double[]){1, 1}, (double[]){1, NAN}, 2), TALWEG_INVALID,
+            "element 1 of \"change\"");
+    REFUSED(talweg_solver_direction(solver, x, x, 2), TALWEG_INVALID, "without bounds");
+    REFUSED(talweg_solver_read_inverse(solver, x, 4), TALWEG_INVALID, "use bfgs");
+    ck_assert_uint_eq(talweg_solver_pair_count(solver), 0);
     REFUSED(talweg_solver_run(NULL, NULL), TALWEG_INVALID, "solver is NULL");
 
     cl_mem buffer = clCreateBuffer(talweg_device_context(test_device()), 0, 8, NULL, NULL);

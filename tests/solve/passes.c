@@ -150,6 +150,38 @@ START_TEST(lbfgs_takes_those_steps_with_a_million_unknowns)
     follow_the_textbook(MAX_SIZE, "fp32", 1e-5);
 }
 
+START_TEST(a_history_that_is_copied_or_kept_goes_on_as_the_same_solve)
+{
+    static double x[TWO_TILES], s[TWO_TILES], y[TWO_TILES], expected[TWO_TILES];
+    host_problem first = {TWO_TILES, bowls}, second = first;
+    open_solver(&first, NULL, "lbfgs gtol=0 history=2 max_iterations=3");
+    run_solver(&first);
+    OK(talweg_solver_read(first.solver, "x", x, TWO_TILES));
+    open_solver(&second, NULL, "lbfgs gtol=0 history=2 max_iterations=2 warm_start=true");
+    ck_assert_uint_eq(talweg_solver_pair_count(first.solver), 2);
+    for (size_t i = 0; i < 2; i++) {
+        OK(talweg_solver_read_pair(first.solver, i, s, y, TWO_TILES));
+        OK(talweg_solver_add_pair(second.solver, s, y, TWO_TILES));
+    }
+    /* The secant equation: the inverse Hessian takes the newest y to its s. */
+    OK(talweg_solver_direction(first.solver, y, expected, TWO_TILES));
+    add(expected, 1, s, TWO_TILES);
+    ck_assert_double_le(dot(expected, expected, TWO_TILES), 1e-10 * dot(s, s, TWO_TILES));
+    add(y, -2, y, TWO_TILES);
+    OK(talweg_solver_add_pair(second.solver, s, y, TWO_TILES)); /* curved downwards, so left out */
+
+    OK(talweg_solver_write(second.solver, "x", x, TWO_TILES));
+    run_solver(&second);
+    close_solver(&second, x);
+    OK(talweg_solver_set(first.solver, "max_iterations", 5));
+    ck_assert_uint_eq(run_solver(&first).iterations, 5);
+    OK(talweg_solver_read(first.solver, "x", expected, TWO_TILES));
+    ck_assert_mem_eq(x, expected, sizeof x);
+    OK(talweg_solver_write(first.solver, "x", x, TWO_TILES));
+    ck_assert_uint_eq(talweg_solver_pair_count(first.solver), 0);
+    close_solver(&first, NULL);
+}
+
 /* `data` is the gradient. */
 static double plane(const host_problem *problem, const double *x, double *gradient)
 {
@@ -243,6 +275,7 @@ void add_tests(Suite *suite)
         a_slope_ends_on_its_bound_and_is_never_evaluated_past_it,
         a_bound_from_a_device_buffer_joins_a_scalar_one,
         the_second_order_passes_solve_a_small_problem,
+        a_history_that_is_copied_or_kept_goes_on_as_the_same_solve,
     };
     const TTest *const others[] = {
         every_unknown_is_solved_at_sizes_around_a_vector_and_a_tile,

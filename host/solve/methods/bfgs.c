@@ -4,7 +4,7 @@
 
 typedef struct {
     tw_buffer matrix;
-    double scale;
+    double scale; /* 0 until there is an estimate */
 } bfgs_state;
 
 static talweg_status plan(uint64_t *bytes, const talweg_solver *solver)
@@ -22,6 +22,12 @@ static void destroy(talweg_solver *solver)
 {
     bfgs_state *bfgs = solver->state;
     tw_buffer_release(solver->space.device, &bfgs->matrix);
+}
+
+static void restart(talweg_solver *solver)
+{
+    bfgs_state *bfgs = solver->state;
+    bfgs->scale = 0;
 }
 
 static talweg_status aim(talweg_solver *solver)
@@ -83,7 +89,38 @@ const tw_method tw_bfgs = {
     .options = {tw_search_options},
     .state_size = sizeof(bfgs_state),
     .iterate = iterate,
+    .restart = restart,
     .plan = plan,
     .create = create,
     .destroy = destroy,
 };
+
+static talweg_status check_call(const talweg_solver *solver, size_t count)
+{
+    const size_t size = solver->space.size;
+    return tw_check_access(solver, &tw_bfgs, "inverse Hessian", count, size * size);
+}
+
+talweg_status talweg_solver_read_inverse(talweg_solver *solver, double *matrix, size_t count)
+{
+    TW_REQUIRE(solver);
+    TW_REQUIRE(matrix);
+    TW_TRY(check_call(solver, count));
+    const bfgs_state *bfgs = solver->state;
+    TW_TRY(tw_space_read(&solver->space, bfgs->matrix.handle, matrix, count));
+    for (size_t i = 0; i < count; i++)
+        matrix[i] = bfgs->scale > 0 ? bfgs->scale * matrix[i] : i % (solver->space.size + 1) == 0;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_solver_write_inverse(talweg_solver *solver, const double *matrix, size_t count)
+{
+    TW_REQUIRE(solver);
+    TW_REQUIRE(matrix);
+    TW_TRY(check_call(solver, count));
+    bfgs_state *bfgs = solver->state;
+    TW_TRY(tw_write_vector(solver, "matrix", bfgs->matrix, matrix, count));
+    bfgs->scale = 1;
+    solver->informed = true;
+    return TALWEG_OK;
+}

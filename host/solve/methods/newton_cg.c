@@ -10,6 +10,7 @@ enum {
 static const talweg_option newton_cg_options[] = {
     {"radius", TALWEG_NUMBER, 1, "(0, inf)",
      "the first trust region, as a root mean square change of the unknowns"},
+    {"max_radius", TALWEG_NUMBER, INFINITY, "(0, inf]", "the largest trust region"},
     {"cg_steps", TALWEG_INTEGER, 1000, "[1, 1e9]", "the most products spent on one iteration"},
     {"escape", TALWEG_BOOLEAN, 1, NULL, "before converging, seek negative curvature and follow it"},
     {0},
@@ -26,9 +27,10 @@ typedef struct {
     bool on_edge;
 } proposal;
 
-static double first_radius(const talweg_solver *solver)
+/* The length that an option for the region stands for. */
+static double length_of(const talweg_solver *solver, const char *key)
 {
-    return tw_solver_option(solver, "radius") * sqrt((double)solver->space.size);
+    return tw_solver_option(solver, key) * sqrt((double)solver->space.size);
 }
 
 static talweg_status begin_krylov(tw_krylov *cg, talweg_solver *solver, double peak)
@@ -110,8 +112,9 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
 {
     region *trust = solver->state;
     if (!solver->informed)
-        trust->radius = first_radius(solver);
+        trust->radius = length_of(solver, "radius");
     solver->informed = true;
+    trust->radius = fmin(trust->radius, length_of(solver, "max_radius"));
     /* A region that rounding swallows could never show that it is too small. */
     trust->radius = fmax(trust->radius, 4 * solver->space.epsilon * solver->current.size *
                                             sqrt((double)solver->space.size));
@@ -163,7 +166,7 @@ static talweg_status escape(bool *moved, talweg_solver *solver)
         return TALWEG_OK;
 
     /* Only a fall beyond rounding counts: the curvature may be rounding too. Sides alternate. */
-    double step = first_radius(solver) / length;
+    double step = fmin(length_of(solver, "radius"), length_of(solver, "max_radius")) / length;
     for (int trials = 0; trials < MAX_TRIALS / 2 && !*moved; trials++) {
         TW_TRY(tw_place(solver, solver->direction, step));
         step /= -2;
