@@ -21,7 +21,7 @@ from ._errors import (
     NoMemoryError,
     StalledWarning,
 )
-from ._minimize import OptimizeResult, minimize
+from ._minimize import OptimizeResult, minimize, scipy_method
 from ._optimizer import Optimizer
 from ._placement import Rows
 from ._rules import Option, Rule, rules
@@ -55,4 +55,5 @@ __all__ = [
     "devices",
     "minimize",
     "rules",
+    "scipy_method",
 ]

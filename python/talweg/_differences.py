@@ -1,7 +1,7 @@
 """Gradients by finite differences, with a step for each unknown that fits its scale."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Axis:
         self.epsilon = float(np.finfo(x.dtype).eps)
         self.accuracy: float = self.epsilon ** (1 / 3)
         self.longest = max(room) / 4
+        self.calls = 0
 
     def fit(self, step: float) -> Parabola:
         step = min(step, self.longest)
@@ -68,6 +69,7 @@ class Axis:
             if moves[-1] == 0 or len(set(moves)) < len(moves):
                 return Parabola(step, 0, 0, math.inf)  # rounding swallows the step
             values.append(self.fun(neighbour))
+            self.calls += 1
         first, second = ((v - self.value) / move for v, move in zip(values, moves, strict=True))
         half_curvature = (second - first) / (moves[1] - moves[0])
         noise = self.epsilon * max(map(abs, [self.value, *values])) / step
@@ -120,25 +122,65 @@ class Axis:
         return alike and error <= 4 * max(self.accuracy, chosen.relative_error)
 
 
-class Differences:
-    """Costs two calls of `fun` for each unknown, and more while its curvature changes."""
+class Slope(NamedTuple):
+    value: float
+    chosen: Trial | None  # the step to begin with next time
+    calls: int
 
-    def __init__(self, fun: Callable[[Array], float], limits: tuple[Array, ...]) -> None:
-        self.fun, self.limits = fun, limits
-        self.chosen: dict[int, Trial] = {}
+
+class Task(NamedTuple):
+    """The slope along one unknown. It can be sent to another process."""
+
+    axis: Axis
+    chosen: Trial | None
+    given_step: float  # the user's, or 0
+
+    def run(self) -> Slope:
+        axis, chosen = self.axis, self.chosen
+        if axis.longest == 0:
+            return Slope(0, None, 0)
+        if self.given_step and (parabola := axis.fit(self.given_step)).noise != math.inf:
+            return Slope(parabola.slope, None, axis.calls)
+        if not chosen or not axis.still_suits(chosen, parabola := axis.fit(chosen.parabola.step)):
+            chosen = axis.choose()
+            parabola = chosen.parabola
+        return Slope(parabola.slope, chosen, axis.calls)
+
+
+class Differences:
+    """Costs two calls of `fun` for each unknown, and more while its curvature changes.
+
+    A `step`, or else a `relative_step`, is used as it is, unless rounding swallows it. Each is one
+    number, or one for each unknown. `workers` is like `map`.
+    """
+
+    def __init__(
+        self,
+        fun: Callable[[Array], float],
+        limits: tuple[Array, ...],
+        step: Array = 0,
+        relative_step: Array = 0,
+        workers: Callable[..., Iterable[Slope]] = map,
+    ) -> None:
+        self.fun, self.limits, self.workers = fun, limits, workers
+        self.step, self.relative_step = np.abs(step).ravel(), np.abs(relative_step).ravel()
+        self.chosen: list[Trial | None] = []
+        self.calls = 0
 
     def gradient(self, x: Array, value: float) -> list[float]:
         if not math.isfinite(value):
             return [math.nan] * x.size
-        return [self._slope(x, value, index) for index in range(x.size)]
+        steps = np.where(self.step, self.step, self.relative_step * abs(x.ravel()))
+        tasks = (
+            Task(self._axis(x, value, index), chosen, float(steps[index]))
+            for index, chosen in enumerate(self.chosen or [None] * x.size)
+        )
+        slopes = list(self.workers(Task.run, tasks))
+        self.chosen = [slope.chosen for slope in slopes]
+        self.calls += sum(slope.calls for slope in slopes)
+        return [slope.value for slope in slopes]
 
-    def _slope(self, x: Array, value: float, index: int) -> float:
+    def _axis(self, x: Array, value: float, index: int) -> Axis:
         at = float(x.flat[index])
         room = [abs(float(side[index]) - at) for side in self.limits] or [math.inf, math.inf]
-        axis = Axis(self.fun, x, value, index, room)
-        if chosen := self.chosen.get(index):
-            parabola = axis.fit(chosen.parabola.step)
-            if axis.still_suits(chosen, parabola):
-                return parabola.slope
-        chosen = self.chosen[index] = axis.choose()
-        return chosen.parabola.slope
+        return Axis(self.fun, x, value, index, room)

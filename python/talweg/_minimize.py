@@ -1,8 +1,11 @@
 """Full-batch minimisation, with the arguments and the result of scipy.optimize.minimize."""
 
+import functools
 import inspect
+import math
 import os
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,19 +13,20 @@ import numpy as np
 from . import _c
 from ._arrays import Array, device_for, is_on_device
 from ._device import Device, DeviceLike
-from ._differences import Differences
 from ._errors import InvalidError, NoDeviceError, warn
+from ._objective import Function, Objective, set_curvature, take_differences
 from ._rules import method_options, spec_text
 from ._solver import NotFiniteError, Solver
 
-Function = Callable[..., Any]
-
 SCIPY_METHODS = {"lbfgsb": "lbfgs", "trustncg": "newton-cg", "trustexact": "newton"}
-SCIPY_OPTIONS = {"maxiter": "max_iterations", "maxcor": "history", "initial_trust_radius": "radius"}
+SCIPY_OPTIONS = {"maxiter": "max_iterations", "maxcor": "history", "maxls": "max_trials"}
+# These are lengths, where ours are root mean squares.
+SCIPY_RADII = {"initial_trust_radius": "radius", "max_trust_radius": "max_radius"}
 # SciPy's status: 1 is a limit, 2 a loss of precision, and 99 a stop by the callback.
 STATUSES = {_c.CONVERGED: 0, _c.ITERATION_LIMIT: 1, _c.PRECISION_LIMIT: 2, _c.UNBOUNDED: 3}
 NOT_FINITE = 4
 STOPPED_BY_CALLBACK = 99
+MAX_ITERATIONS = 9e15
 
 
 class OptimizeResult(dict[str, Any]):
@@ -37,6 +41,21 @@ class OptimizeResult(dict[str, Any]):
         return "\n".join(f"{key:>8}: {value}" for key, value in self.items())
 
 
+@functools.cache
+def _scipy_types() -> ModuleType | None:
+    try:
+        from . import _scipy
+    except ImportError:
+        return None
+    return _scipy
+
+
+def _new_result(**fields: Any) -> OptimizeResult:
+    scipy = _scipy_types()
+    kind: type[OptimizeResult] = scipy.OptimizeResult if scipy else OptimizeResult
+    return kind(**fields)
+
+
 def _method_named(name: str) -> str:
     """Our name for a method. The library refuses an unknown one, with the list."""
     bare = name.lower().replace("-", "").replace("_", "")
@@ -44,17 +63,27 @@ def _method_named(name: str) -> str:
     return {**ours, **SCIPY_METHODS}.get(bare, name)
 
 
+def _in_our_terms(key: str, value: Any, size: int) -> tuple[str, Any]:
+    if key == "maxiter":  # SciPy takes any number
+        value = math.ceil(min(max(value, 0), MAX_ITERATIONS))
+    if key in SCIPY_RADII:
+        return SCIPY_RADII[key], value / math.sqrt(max(size, 1))
+    return SCIPY_OPTIONS.get(key, key), value
+
+
 def _spec(method: str, rest: str, start: Array, options: Mapping[str, Any]) -> str:
-    given = {SCIPY_OPTIONS.get(key, key): v for key, v in options.items() if v is not None}
-    unknown = [key for key in given if key not in method_options().get(method, given)]
+    ours = {key: _in_our_terms(key, value, start.size) for key, value in options.items()}
+    known = method_options().get(method)
+    unknown = [key for key in ours if known and ours[key][0] not in known]
     if unknown:
         warn(f"{method} ignores the options {', '.join(unknown)}", RuntimeWarning)
+    given = dict(option for key, option in ours.items() if key not in unknown)
     if "dtype" not in rest.lower():
         given.setdefault("dtype", "fp32" if start.dtype == np.float32 else "fp64")
-    return spec_text(f"{method} {rest}", {k: v for k, v in given.items() if k not in unknown})
+    return spec_text(f"{method} {rest}", given)
 
 
-def _device(start: Array, device: DeviceLike, spec: str) -> Device:
+def choose_device(start: Array, device: DeviceLike, spec: str) -> Device:
     """Where the user has named no device, the best that has the precision."""
     named = device is not None or is_on_device(start) or os.environ.get("TALWEG_DEVICE", "").strip()
     if named or "fp64" not in spec.lower():
@@ -62,7 +91,7 @@ def _device(start: Array, device: DeviceLike, spec: str) -> Device:
     try:
         return device_for(start, "host fp64")
     except NoDeviceError as error:
-        raise NoDeviceError(f"{error}. A float32 x0 needs no fp64") from None
+        raise NoDeviceError(f"{error}. Unknowns in float32 need no fp64") from None
 
 
 def _limits(bounds: Any, start: Array) -> tuple[Array, Array]:
@@ -85,60 +114,16 @@ def _limits(bounds: Any, start: Array) -> tuple[Array, Array]:
     return lower, upper
 
 
-class _Objective:
-    """The user's functions as one that gives the value and the gradient."""
-
-    def __init__(self, fun: Function, jac: Any, args: tuple[Any, ...], limits: Any) -> None:
-        self.fun, self.jac, self.args = fun, jac, args
-        self.differences = Differences(lambda x: self._scalar(self._call(x)), limits)
-        self.calls = 0
-
-    def _call(self, x: Array) -> Any:
-        self.calls += 1
-        return self.fun(x if self.jac is True else x.copy(), *self.args)
-
-    @staticmethod
-    def _scalar(value: Any) -> float:
-        array = value.get() if is_on_device(value) else np.asarray(value, dtype=object)
-        if array.size != 1:
-            raise InvalidError("fun must return one number, or with jac=True (value, gradient)")
-        return float(array.item())
-
-    def __call__(self, x: Array) -> tuple[float, Array]:
-        if self.jac is True:
-            value, gradient = self._call(x)
-            return self._scalar(value), gradient
-        value = self._scalar(self._call(x))
-        if callable(self.jac):
-            return value, self.jac(x, *self.args)
-        return value, self.differences.gradient(x, value)
-
-
-def _products_of(hess: Function, args: tuple[Any, ...]) -> Function:
-    """For newton-cg, which multiplies many vectors by the Hessian at one point."""
-    point, matrix = None, None
-
-    def product(x: Array, vector: Array) -> Array:
-        nonlocal point, matrix
-        if point is None or not np.array_equal(x, point):
-            point, matrix = x.copy(), hess(x, *args)
-        return matrix @ vector.ravel()
-
-    return product
-
-
-def _set_curvature(
-    solver: Solver, method: str, hess: Any, hessp: Any, args: tuple[Any, ...]
-) -> None:
-    if not method.startswith("newton"):
-        if hess is not None or hessp is not None:
-            warn(f"{method} does not use hess or hessp", RuntimeWarning)
-    elif callable(hess) and method == "newton":
-        solver.set_hessian(lambda x: hess(x, *args))
-    elif hessp is not None:
-        solver.set_product(lambda x, vector: hessp(x, vector, *args))
-    elif callable(hess):
-        solver.set_product(_products_of(hess, args))
+def _first_inverse(matrix: Any, size: int) -> Array:
+    matrix = np.asarray(matrix, np.float64)
+    if matrix.shape != (size, size):
+        raise InvalidError(f"hess_inv0 has the shape {matrix.shape}, and needs {(size, size)}")
+    matrix = (matrix + matrix.T) / 2
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise InvalidError("the 'hess_inv0' matrix isn't positive definite.") from None
+    return matrix
 
 
 def _wants_to_stop(callback: Function, x: Array, value: float) -> bool:
@@ -148,7 +133,7 @@ def _wants_to_stop(callback: Function, x: Array, value: float) -> bool:
         names = set()
     try:
         if names == {"intermediate_result"}:
-            callback(intermediate_result=OptimizeResult(x=x, fun=value))
+            callback(intermediate_result=_new_result(x=x, fun=value))
         else:
             callback(x)
     except StopIteration:
@@ -157,7 +142,7 @@ def _wants_to_stop(callback: Function, x: Array, value: float) -> bool:
 
 
 def _run(
-    solver: Solver, objective: _Objective, callback: Function | None, max_calls: float
+    solver: Solver, objective: Objective, callbacks: list[Function], max_calls: float
 ) -> tuple[int, str]:
     """Returns the status and the message."""
     report = solver.report
@@ -167,29 +152,47 @@ def _run(
             solver.iterate()
         except NotFiniteError as error:
             return NOT_FINITE, str(error)
-        advanced = report.iterations > iterations
-        if callback and advanced and _wants_to_stop(callback, solver.read("x"), report.value):
-            return STOPPED_BY_CALLBACK, "the callback raised StopIteration"
+        if report.iterations > iterations and any(
+            _wants_to_stop(callback, solver.read("x"), report.value) for callback in callbacks
+        ):
+            return STOPPED_BY_CALLBACK, "`callback` raised `StopIteration`."
         if report.outcome != _c.RUNNING:
             return STATUSES[report.outcome], _c.lib.talweg_outcome_text(report.outcome).decode()
         if objective.calls >= max_calls:
             return STATUSES[_c.ITERATION_LIMIT], "evaluation limit: raise maxfun to go on"
 
 
-def _result(solver: Solver, objective: _Objective, status: int, message: str) -> OptimizeResult:
+def _result(solver: Solver, objective: Objective, status: int, message: str) -> OptimizeResult:
     report, x = solver.report, solver.read("x")
-    return OptimizeResult(
+    gradient = x + np.nan if np.isnan(report.value) else solver.read("gradient")
+    objective.mark_unknown(gradient)
+    return _new_result(
         message=message,
         success=status == 0,
         status=status,
         fun=report.value,
         x=x,
         nit=report.iterations,
-        jac=x + np.nan if np.isnan(report.value) else solver.read("gradient"),
+        jac=gradient,
         nfev=objective.calls,
         njev=report.evaluations,
         nhev=report.products + report.hessians,
     )
+
+
+def _inverse_hessian(solver: Solver, method: str) -> dict[str, Any]:
+    if method == "bfgs":
+        return {"hess_inv": solver.inverse()}
+    if method == "lbfgs" and (scipy := _scipy_types()):
+        return {"hess_inv": scipy.InverseHessian(*solver.pairs())}
+    return {}
+
+
+def _show(result: OptimizeResult) -> None:
+    print(result)
+    if not result.success:
+        scipy = _scipy_types()
+        warn(result.message, scipy.OptimizeWarning if scipy else UserWarning)
 
 
 def minimize(
@@ -229,21 +232,56 @@ def minimize(
     if on_device and name == "newton-cg" and callable(hess) and hessp is None:
         raise InvalidError("with PyOpenCL arrays, newton-cg takes hessp and not hess")
 
-    options = {"gtol": tol, **(options or {})}
-    show, max_calls = options.pop("disp", False), options.pop("maxfun", None)
+    given = {key: value for key, value in (options or {}).items() if value is not None}
+    if tol is not None:
+        given.setdefault("gtol", tol)
+    show, max_calls = given.pop("disp", False), given.pop("maxfun", np.inf)
+    keeps_all = given.pop("return_all", False)
+    first_inverse = given.pop("hess_inv0", None) if name == "bfgs" else None
     limits = () if bounds is None else _limits(bounds, start)
-    objective = _Objective(fun, jac, args, limits)
-    spec = _spec(name, rest, start, options)
-    solver = Solver(_device(start, device, spec), spec, start)
+    objective = Objective(fun, jac, args, limits, **take_differences(given, start.size))
+    spec = _spec(name, rest, start, given)
+    solver = Solver(choose_device(start, device, spec), spec, start)
     try:
         for role, side in zip(("lower", "upper"), limits, strict=False):
             solver.write(role, side)
         solver.set_objective(objective)
-        _set_curvature(solver, name, hess, hessp, args)
-        ending = _run(solver, objective, callback, np.inf if max_calls is None else max_calls)
-        result = _result(solver, objective, *ending)
+        set_curvature(solver, name, hess, hessp, args)
+        if first_inverse is not None:
+            solver.set_inverse(_first_inverse(first_inverse, start.size))
+        iterates = [solver.read("x")] if keeps_all else []
+        callbacks: list[Function] = [iterates.append] if keeps_all else []
+        callbacks += [] if callback is None else [callback]
+        result = _result(solver, objective, *_run(solver, objective, callbacks, max_calls))
+        if keeps_all:
+            result["allvecs"] = iterates
+        if not on_device:  # there it would be the only thing to cross to the host
+            result.update(_inverse_hessian(solver, name))
     finally:
         solver.handle.close()
     if show:
-        print(result)
+        _show(result)
     return result
+
+
+def _for_scipy(
+    method: str | None,
+    device: DeviceLike,
+    fun: Function,
+    x0: Any,
+    **given: Any,
+) -> OptimizeResult:
+    """SciPy gives a method its arguments and its options as keywords alike."""
+    names = given.keys() & inspect.signature(minimize).parameters.keys()
+    arguments: dict[str, Any] = {"device": device} | {name: given.pop(name) for name in names}
+    return minimize(fun, x0, method=method, options=given, **arguments)
+
+
+def scipy_method(
+    method: str | None = None, *, device: DeviceLike = None
+) -> Callable[..., OptimizeResult]:
+    """A solver as the `method` of scipy.optimize.minimize, and of all that is built on that.
+
+    `method` and `device` are as in `minimize`.
+    """
+    return functools.partial(_for_scipy, method, device)

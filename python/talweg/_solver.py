@@ -89,7 +89,7 @@ class Solver:
         vectors = DeviceVectors if is_on_device(start) else HostVectors
         self.vectors = vectors(device, start.shape, np.dtype(np.float64 if fp64 else np.float32))
         self.report = _c.Report()
-        self._callbacks: list[object] = []
+        self._callbacks: dict[int, object] = {}
         self._raised: BaseException | None = None
         self.write("x", start)
 
@@ -107,6 +107,48 @@ class Solver:
         with self.handle as solver:
             view = _c.output(_c.View, lib.talweg_solver_get_view, solver, encode(role))
             return self.vectors.copy(view)
+
+    def set(self, key: str, value: float) -> None:
+        with self.handle as solver:
+            lib.talweg_solver_set(solver, encode(key), value)
+
+    def _call_on(self, function: Callable[..., None], *arrays: Array) -> None:
+        """Passes host arrays of one size as doubles. One that is so already can be filled."""
+        doubles = [np.ascontiguousarray(array, np.float64) for array in arrays]
+        for array in doubles:
+            self._check_size(array, doubles[-1].size, "a vector")
+        with self.handle as solver:
+            function(solver, *(array.ctypes.data for array in doubles), doubles[-1].size)
+
+    def pair_count(self) -> int:
+        with self.handle as solver:
+            return int(lib.talweg_solver_pair_count(solver))
+
+    def pairs(self) -> tuple[Array, Array]:
+        """The steps of lbfgs and the gradient's changes over them, as rows, the oldest first."""
+        steps, changes = np.empty((2, self.pair_count(), self.size), self.vectors.dtype)
+        step, change = np.empty((2, self.size))
+        with self.handle as solver:
+            for i in range(len(steps)):
+                lib.talweg_solver_read_pair(
+                    solver, i, step.ctypes.data, change.ctypes.data, self.size
+                )
+                steps[i], changes[i] = step, change
+        return steps, changes
+
+    def add_pair(self, step: Array, change: Array) -> None:
+        self._call_on(lib.talweg_solver_add_pair, step, change)
+
+    def direction(self, gradient: Array) -> Array:
+        self._call_on(lib.talweg_solver_direction, gradient, direction := np.empty(self.size))
+        return direction.astype(self.vectors.dtype, copy=False)
+
+    def inverse(self) -> Array:
+        self._call_on(lib.talweg_solver_read_inverse, matrix := np.empty((self.size, self.size)))
+        return matrix.astype(self.vectors.dtype, copy=False)
+
+    def set_inverse(self, matrix: Array) -> None:
+        self._call_on(lib.talweg_solver_write_inverse, matrix)
 
     @staticmethod
     def _check_size(array: Array, size: int, what: str) -> None:
@@ -141,9 +183,17 @@ class Solver:
     def _set_callback(self, kind: int, serve: Callable[[Any], None]) -> None:
         replies = self._replies(serve)
         next(replies)
-        self._callbacks.append(callback := _c.Callback(replies.send))
+        callback = _c.Callback(replies.send)
         with self.handle as solver:
             lib.talweg_solver_set_callback(solver, kind, callback, None)
+            self._callbacks[kind] = callback
+
+    def drop_callbacks(self) -> None:
+        with self.handle as solver:
+            while self._callbacks:
+                lib.talweg_solver_set_callback(
+                    solver, self._callbacks.popitem()[0], _c.Callback(), None
+                )
 
     def _replies(self, serve: Callable[[Any], None]) -> Generator[int, Any, None]:
         """Answers each call that is sent in.
@@ -166,7 +216,10 @@ class Solver:
         with self.handle as solver:
             status = _iterate(ctypes.byref(self.report), solver)
         if self._raised is not None:
-            raise self._raised
+            try:
+                raise self._raised
+            finally:
+                self._raised = None
         if status == _c.NONFINITE:
             raise NotFiniteError(lib.talweg_last_error().decode(errors="replace"))
         _c.check_status(status)

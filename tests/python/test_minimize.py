@@ -1,5 +1,6 @@
 """talweg.minimize beside scipy.optimize.minimize."""
 
+import multiprocessing
 import os
 import pickle
 from pathlib import Path
@@ -40,7 +41,9 @@ def test_the_same_call_finds_what_scipy_finds(arguments):
     assert_allclose(ours.x, theirs.x, atol=1e-5)
     assert ours.fun == rosen(ours.x)
     assert_allclose(ours.jac, rosen_der(ours.x), atol=1e-3)
-    assert ours.keys() >= theirs.keys() - {"hess", "hess_inv"}
+    assert ours.keys() >= theirs.keys() - {"hess"}
+    assert isinstance(ours, scipy.optimize.OptimizeResult)
+    assert isinstance(ours, talweg.OptimizeResult)
 
 
 def test_arguments_counts_and_a_gradient_from_fun():
@@ -204,9 +207,152 @@ def test_ctrl_c_ends_a_solve_wherever_it_falls(run_script):
     assert run_script(script) == ["interrupted"] * 20
 
 
+def path_of(method, **options):
+    """Every iterate on Rosenbrock's function, and the result."""
+    result = talweg.minimize(
+        rosen, START, method=method, jac=rosen_der, options={"return_all": True, **options}
+    )
+    return np.array(result.allvecs), result
+
+
+def test_return_all_gives_the_start_and_each_iterate():
+    path, result = path_of("BFGS")
+    assert len(path) == result.nit + 1
+    assert list(path[0]) == START and list(path[-1]) == list(result.x)
+    assert list(path[3]) == list(path_of("BFGS", maxiter=3)[1].x)
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "measure"),
+    [
+        ("L-BFGS-B", "ftol", lambda a, b: (rosen(a) - rosen(b)) / max(rosen(a), 1)),
+        ("Newton-CG", "xtol", lambda a, b: abs(a - b).max()),
+        ("BFGS", "xrtol", lambda a, b: abs(a - b).max() / abs(b).max()),
+    ],
+)
+def test_a_solve_ends_at_the_first_iteration_within_a_tolerance(method, option, measure):
+    path, result = path_of(method, gtol=0, **{option: 1e-2})
+    *earlier, last = map(measure, path, path[1:])
+    assert result.success and last < 1e-2 <= min(earlier)
+
+
+def test_maxls_limits_each_search():
+    def first_search(**options):
+        options = {"maxiter": 1, "gtol": 0, **options}
+        return talweg.minimize(lambda x: (x @ x, 2 * x), 1e9, jac=True, options=options).nfev - 1
+
+    assert first_search(maxls=2) == 2 < first_search()
+
+
+def test_trust_radii_are_lengths():
+    path, _ = path_of("trust-ncg", initial_trust_radius=0.01, max_trust_radius=0.05, maxiter=9)
+    lengths = np.linalg.norm(np.diff(path, axis=0), axis=1)
+    assert_allclose([lengths[0], lengths.max()], [0.01, 0.05])
+
+
+@pytest.mark.parametrize(("maxiter", "nit"), [(-1, 0), (2.5, 3)])
+def test_maxiter_is_any_number(maxiter, nit):
+    assert path_of("CG", maxiter=maxiter)[1].nit == nit
+    assert path_of("BFGS", maxiter=np.inf)[1].success
+
+
+def test_disp_warns_of_a_failure(capsys):
+    with pytest.warns(scipy.optimize.OptimizeWarning, match="iteration limit"):
+        path_of("CG", maxiter=1, disp=True)
+    assert "success: False" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({"eps": 0.25}, [0.25, 0.25]),
+        ({"eps": [0.5, 2]}, [0.5, 2]),
+        ({"finite_diff_rel_step": 0.125}, [0.5, 1]),
+    ],
+)
+def test_differences_take_the_step_that_is_given(options, steps):
+    start = np.array([4.0, -8])
+    result = talweg.minimize(lambda x: sum(x**3), start, options={"maxiter": 0, **options})
+    assert_allclose(result.jac, 3 * start**2 + np.square(steps))
+    assert result.nfev == 5
+
+
+def test_a_step_that_rounding_swallows_does_not_pass_for_a_minimum():
+    result = talweg.minimize(lambda x: (x / 1e9 - 2) ** 2, 1e9, options={"eps": 1e-8})
+    assert_allclose(result.x, 2e9)
+
+
+def test_workers_share_the_differences():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        shared = talweg.minimize(rosen, START, options={"maxiter": 2, "workers": pool.map})
+    alone = talweg.minimize(rosen, START, options={"maxiter": 2})
+    assert (list(shared.x), shared.nfev) == (list(alone.x), alone.nfev)
+
+
+def test_differences_claim_no_slope_for_a_fixed_unknown():
+    result = talweg.minimize(sum, [3, 1], bounds=[(0, None), (1, 1)])
+    assert_allclose(result.jac, [1, np.nan])
+
+
+def test_the_hess_inv_of_lbfgs_holds_its_last_steps():
+    path, result = path_of("L-BFGS-B", maxcor=3, maxiter=7)
+    assert isinstance(result.hess_inv, scipy.optimize.LbfgsInvHessProduct)
+    assert_allclose(result.hess_inv.sk, np.diff(path[-4:], axis=0))
+    assert_allclose(result.hess_inv.yk, np.diff([rosen_der(x) for x in path[-4:]], axis=0))
+    assert_allclose(np.diag(result.hess_inv), result.hess_inv.todense().diagonal())
+
+
+def test_bfgs_estimates_the_inverse_hessian_and_starts_from_one():
+    hessian = np.array([[4.0, 1, 0], [1, 3, -1], [0, -1, 2]])
+
+    def solve(**options):
+        return talweg.minimize(
+            lambda x: (x @ hessian @ x / 2, hessian @ x),
+            [1, 2, 3],
+            (),
+            "BFGS",
+            True,
+            options=options,
+        )
+
+    assert_allclose(solve(maxiter=0).hess_inv, np.eye(3))
+    result = solve(maxiter=3, return_all=True)
+    step = result.allvecs[3] - result.allvecs[2]
+    assert_allclose(result.hess_inv @ hessian @ step, step)  # the secant equation
+    assert_allclose(result.hess_inv, result.hess_inv.T)
+    informed = solve(hess_inv0=np.linalg.inv(hessian), gtol=1e-12)
+    assert (informed.success, informed.nit, informed.nfev) == (True, 1, 2)
+
+
+@pytest.mark.parametrize("name", ["lbfgs history=3", "bfgs", "cg", "gd", "newton", "newton-cg"])
+def test_each_solver_is_a_method_for_scipy(name):
+    seen = []
+    arguments = {"args": 2.0, "jac": True, "tol": 1e-3, "options": {"maxiter": 12}}
+    arguments["bounds"] = [(None, 0.5)] * 4 if name.startswith("lbfgs") else None
+
+    def fun(x, scale):
+        return scale * rosen(x), scale * rosen_der(x)
+
+    method = pickle.loads(pickle.dumps(talweg.scipy_method(name)))
+    through = scipy.optimize.minimize(fun, START, method=method, callback=seen.append, **arguments)
+    direct = talweg.minimize(fun, START, method=name, **arguments)
+    assert list(through.x) == list(direct.x) and len(seen) == through.nit == direct.nit > 0
+
+
+def test_scipy_is_optional_and_imported_late(run_script):
+    script = """
+        import sys, talweg
+        print("scipy" in sys.modules)
+        sys.modules["scipy"] = None
+        result = talweg.minimize(lambda x: x @ x, [1.0, 2.0])
+        print(result.success, type(result) is talweg.OptimizeResult)
+    """
+    assert run_script(script) == ["False", "True", "True"]
+
+
 def test_options_of_other_methods_warn_as_in_scipy():
-    with pytest.warns(RuntimeWarning, match="ignores the options ftol"):
-        assert talweg.minimize(rosen, START, jac=rosen_der, options={"ftol": 1e-9}).success
+    with pytest.warns(RuntimeWarning, match="ignores the options maxcor"):
+        assert talweg.minimize(rosen, START, (), "CG", rosen_der, options={"maxcor": 3}).success
 
 
 @pytest.mark.parametrize(
@@ -219,6 +365,9 @@ def test_options_of_other_methods_warn_as_in_scipy():
         ({"bounds": [(0, 1)] * 4, "method": "cg"}, "use lbfgs"),
         ({"jac": lambda x: x[:2]}, "2 elements, and needs 4"),
         ({"fun": lambda x: x}, "one number"),
+        ({"options": {"eps": [1, 2]}}, "1 or 4 finite numbers"),
+        ({"method": "BFGS", "options": {"hess_inv0": -np.eye(4)}}, "positive definite"),
+        ({"method": "BFGS", "options": {"hess_inv0": np.eye(3)}}, r"needs \(4, 4\)"),
         ({"x0": []}, "at least one unknown"),
     ],
 )
