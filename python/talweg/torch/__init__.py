@@ -5,8 +5,9 @@ Each class takes its options, defaults and help from its row in the library's ru
 
 from . import _classes
 from ._classes import *  # noqa: F403
+from ._lbfgs import LBFGS
 from ._muon import muon_groups
 from ._optimizer import Optimizer
 
-__all__ = ["Optimizer", "muon_groups"]
+__all__ = ["LBFGS", "Optimizer", "muon_groups"]
 __all__ += _classes.__all__
