@@ -95,14 +95,14 @@ check_discrete() {
     LD_PRELOAD=libOpenCL.so.1 run_tests build --timeout 600 --tests-regex '^python$'
 }
 
-check_wheel() {
+check_install() {
     need mmdebstrap uidmap
     local wheel
     wheel=$(./run wheel)
-    tests/install/wheel.sh "$wheel"
+    tests/install/new_root.sh "$wheel"
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete wheel)
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete install)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2
