@@ -42,12 +42,7 @@ tw_key tw_state_key(const char *role, const char *tensor)
 
 tw_key tw_side_key(unsigned format, const char *role, const char *tensor)
 {
-    char kind[32] = "";
-    for (size_t i = 0; tw_formats[format].name[i]; i++) {
-        const char letter = tw_formats[format].name[i];
-        kind[i] = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
-    }
-    return key_of(kind, role, tensor);
+    return key_of(tw_formats[format].word, role, tensor);
 }
 
 tw_checksum_text tw_format_checksum(uint64_t checksum)

@@ -13,28 +13,32 @@ static void decode_flags(float *values, tw_coded in)
 }
 
 /* clang-format off */
-#define ROW(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
-    {#id, dtype, bits, block, side, nonnegative, paired, blur, \
+#define ROW(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
+    {#id, #word, dtype, bits, block, side, nonnegative, paired, blur, \
      tw_##coding##_encode, tw_##coding##_decode},
 
 const tw_format tw_formats[FORMAT_COUNT] = {
     TW_EACH_FORMAT(ROW)
-    [FORMAT_LOW_HALF] = {"LOW_HALF", "I16", 16, 1, .paired = true},
-    [FORMAT_FLAG] = {"FLAG", "U8", 8, 1, .paired = true, .encode = encode_flags, decode_flags},
-    [FORMAT_INDEX] = {"INDEX", "I32", 32, 1, .paired = true},
+    [FORMAT_LOW_HALF] = {"LOW_HALF", NULL, "I16", 16, 1, .paired = true},
+    [FORMAT_FLAG] = {"FLAG", NULL, "U8", 8, 1, .paired = true, .encode = encode_flags, decode_flags},
+    [FORMAT_INDEX] = {"INDEX", NULL, "I32", 32, 1, .paired = true},
 };
 /* clang-format on */
 
+static tw_coded coded(unsigned format, const void *codes, const void *side, size_t count)
+{
+    const tw_format *traits = &tw_formats[format];
+    return (tw_coded){(void *)codes, (void *)side, count, traits->bits, traits->nonnegative};
+}
+
 void tw_encode(unsigned format, void *codes, void *side, const float *values, size_t count)
 {
-    tw_formats[format].encode((tw_coded){codes, side, count, tw_formats[format].nonnegative},
-                              values);
+    tw_formats[format].encode(coded(format, codes, side, count), values);
 }
 
 void tw_decode(unsigned format, float *values, const void *codes, const void *side, size_t count)
 {
-    const tw_coded in = {(void *)codes, (void *)side, count, tw_formats[format].nonnegative};
-    tw_formats[format].decode(values, in);
+    tw_formats[format].decode(values, coded(format, codes, side, count));
 }
 
 /* These two are for a format of 16 bits. */

@@ -5,12 +5,13 @@
 #include "formats/table.h"
 
 enum {
-    TW_MAX_BLOCK = 16
+    TW_MAX_BLOCK = FORMAT_BLOCK
 };
 
 /* A row of that table. */
 typedef struct {
     const char *name; /* in capitals */
+    const char *word; /* the same for users and files, in small letters */
     const char *dtype;
     unsigned bits, block, side_bytes;
     bool nonnegative, paired;

@@ -4,13 +4,14 @@
 
 #include "formats/table.h"
 
-#define TRAITS_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)      \
+#define TRAITS_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest,      \
+                    blur)                                                                          \
     case FORMAT_##id:                                                                              \
         return (tw_traits){bits, block, nonnegative, largest};
-#define LOAD_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)        \
+#define LOAD_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
     case FORMAT_##id:                                                                              \
         return tw_##coding##_load(at);
-#define STORE_CASE(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)       \
+#define STORE_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
     case FORMAT_##id:                                                                              \
         tw_##coding##_store(at, x, noise);                                                         \
         break;
@@ -36,6 +37,7 @@ INLINE ivec tw_fits(vec x, uint format)
 
 INLINE vec tw_load_as(uint format, tw_address at)
 {
+    at.bits = tw_traits_of(format).bits;
     at.nonnegative = tw_traits_of(format).nonnegative;
     switch (format) {
         TW_EACH_FORMAT(LOAD_CASE)
@@ -45,6 +47,7 @@ INLINE vec tw_load_as(uint format, tw_address at)
 
 INLINE void tw_store_as(uint format, tw_address at, vec x, uvec noise)
 {
+    at.bits = tw_traits_of(format).bits;
     at.nonnegative = tw_traits_of(format).nonnegative;
     switch (format) {
         TW_EACH_FORMAT(STORE_CASE)

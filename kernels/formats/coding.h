@@ -4,6 +4,8 @@
 
 #include "common/tables.h"
 
+#define FORMAT_BLOCK 16
+
 #ifdef __OPENCL_VERSION__
 #include "common/vector.cl"
 
@@ -15,27 +17,9 @@ typedef struct {
     ulong capacity; /* the elements in the buffer, after whose codes the side data begins */
     uint lanes;     /* that may be touched, if it is unaligned */
     bool unaligned, nonnegative, completes;
+    uint bits;
     local ushort *draft;
 } tw_address;
-
-#define FORMAT_BLOCK 16
-
-/* A format with blocks rounds a vector to 16-bit drafts, and codes a block once it has them all. A
- * GPU's registers hold only a part of a block, so the parts meet in local memory, and a second
- * store `completes` the block. */
-INLINE bool tw_gather_block(ushort16 *block, tw_address at, svec part)
-{
-#if WIDTH == FORMAT_BLOCK
-    *block = part;
-    return true;
-#else
-    if (at.completes)
-        *block = *(local ushort16 *)at.draft;
-    else
-        *(local svec *)at.draft = part;
-    return at.completes;
-#endif
-}
 
 INLINE uvec tw_load_32(tw_address at)
 {
@@ -69,6 +53,7 @@ INLINE void tw_store_16(tw_address at, svec bits)
 typedef struct {
     void *codes, *side;
     size_t count;
+    unsigned bits;
     bool nonnegative;
 } tw_coded;
 

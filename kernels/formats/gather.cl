@@ -36,5 +36,5 @@ kernel void tw_gather(ROLE_ARGUMENTS(to), ROLE_ARGUMENTS(old), ROLE_ARGUMENTS(fr
         }
     }
     if (has_blocks)
-        tw_store_as(format, (tw_address){to, to_first + first, to_capacity}, block, 0);
+        tw_store_as(format, (tw_address){to, to_first + first, to_capacity}, block, 1U << 31);
 }

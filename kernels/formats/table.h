@@ -6,10 +6,11 @@
 #include "formats/bf16.h"
 #include "formats/f16.h"
 #include "formats/f32.h"
-#include "formats/q8.h"
+#include "formats/quantised.h"
 
 /* The first three can hold parameters and gradients. The columns are:
- *   id, coding   FORMAT_ID, and the functions tw_CODING_load, _store, _encode and _decode
+ *   id, word     FORMAT_ID, and its name for users and in files
+ *   coding       the functions tw_CODING_load, _store, _encode and _decode
  *   dtype        of the codes in a safetensors file
  *   bits         in an element's code
  *   block, side  the elements that share side data, 1 or 16, and its bytes
@@ -18,18 +19,22 @@
  *   largest      the largest magnitude that stays finite, however it is rounded
  *   blur         the share of a mean square that its rounding can hide */
 /* clang-format off */
-#define TW_EACH_FORMAT(X)                                                      \
-    X(F32,            f32,  "F32",  32,  1, 0, false, false, FLT_MAX,     0)       \
-    X(BF16,           bf16, "BF16", 16,  1, 0, false, true,  0x1.FEp127F, 0x1p-5F) \
-    X(F16,            f16,  "F16",  16,  1, 0, false, false, 65504,       0)       \
-    X(Q8,             q8,   "U8",    8, 16, 2, false, true,  0x1.Ep127F,  0x1p-3F) \
-    X(Q8_NONNEGATIVE, q8,   "U8",    8, 16, 2, true,  true,  0x1.Ep127F,  0x1p-3F)
+#define TW_EACH_FORMAT(X)                                                                               \
+    X(F32,            f32,            f32,       "F32",  32,  1, 0, false, false, FLT_MAX,     0)       \
+    X(BF16,           bf16,           bf16,      "BF16", 16,  1, 0, false, true,  0x1.FEp127F, 0x1p-5F) \
+    X(F16,            f16,            f16,       "F16",  16,  1, 0, false, false, 65504,       0)       \
+    X(Q8,             q8,             quantised, "U8",    8, 16, 2, false, false, 0x1.Ep127F,  0x1p-3F) \
+    X(Q8_NONNEGATIVE, q8_nonnegative, quantised, "U8",    8, 16, 2, true,  false, 0x1.Ep127F,  0x1p-3F) \
+    X(Q4,             q4,             quantised, "U8",    4, 16, 2, false, false, 0x1.8p127F,  0x1p-1F) \
+    X(Q4_NONNEGATIVE, q4_nonnegative, quantised, "U8",    4, 16, 2, true,  false, 0x1.8p127F,  0x1p-1F)
 
 /* Each word that state_dtype takes, with its formats for signed and for non-negative slots. */
-#define TW_EACH_STATE_DTYPE(X) X(f32, F32, F32) X(bf16, BF16, BF16) X(q8, Q8, Q8_NONNEGATIVE)
+#define TW_EACH_STATE_DTYPE(X) \
+    X(f32, F32, F32) X(bf16, BF16, BF16) X(q8, Q8, Q8_NONNEGATIVE) X(q4, Q4, Q4_NONNEGATIVE)
 /* clang-format on */
 
-#define TW_FORMAT_ID(id, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)     \
+#define TW_FORMAT_ID(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest,     \
+                     blur)                                                                         \
     FORMAT_##id,
 
 enum {

@@ -31,7 +31,7 @@ INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)
 INLINE void tw_fetch_ahead(const tw_tile *tile, uint role, uint i)
 {
 #if HAS_CACHE_HINTS
-    const ulong byte = tw_place(tile, role, i) * (tw_traits_of(FORMAT_OF(role)).bits / 8);
+    const ulong byte = tw_code_bytes(tw_traits_of(FORMAT_OF(role)).bits, tw_place(tile, role, i));
     const uint ahead = tile->is_row ? 0 : PREFETCH_BYTES; /* a row's caller looks ahead itself */
     if (tw_has(tile, role))
         __builtin_prefetch(tile->roles[role] + byte + ahead);

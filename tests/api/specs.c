@@ -80,7 +80,7 @@ START_TEST(a_bad_spec_is_refused_with_its_cause_and_remedy)
         {"adam ema=-1", "give a number in [0, 1) or off"},
         {"adam warmup_steps=1.5", "give a whole number"},
         {"adam amsgrad=1", "give false or true"},
-        {"adam state_dtype=int8", "give f32 or bf16 or q8"},
+        {"adam state_dtype=int8", "give f32 or bf16 or q8 or q4"},
         {"adam lower_bound=1 upper_bound=0", "lower_bound is above upper_bound"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {

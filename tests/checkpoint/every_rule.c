@@ -6,6 +6,7 @@
 static const char *const formats[] = {
     "",
     "param_dtype=bf16 state_dtype=q8",
+    "state_dtype=q4",
     "param_dtype=f16 grad_dtype=f16 state_dtype=bf16",
     "param_dtype=bf16 grad_dtype=bf16 master=none state_dtype=bf16",
 };

@@ -37,6 +37,7 @@ static const struct {
     double bytes_a_parameter;
 } budgets[] = {
     {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none", 6.25},
+    {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q4 master=none", 5.25},
     {"adamw", 16},
     {"adamw state_dtype=bf16", 12},
     {"adamw param_dtype=f16 grad_dtype=f16", 16},

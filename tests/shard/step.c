@@ -160,6 +160,7 @@ START_TEST(every_format_works)
         "param_dtype=f16 master=none state_dtype=bf16",
         "param_dtype=bf16 grad_dtype=bf16 state_dtype=bf16 master=none",
         "state_dtype=q8 lookahead=0.5 ema=0.9",
+        "state_dtype=q4",
     };
     for (size_t i = 0; i < COUNT(formats); i++)
         check_rule(talweg_rule_at(NULL, _i), formats[i]);

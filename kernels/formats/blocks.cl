@@ -1,0 +1,87 @@
+/* Moving the codes and side data of a format with blocks. Such a format rounds each vector to
+ * 16-bit drafts, and codes a block once it has them all. */
+#pragma once
+
+#include "formats/coding.h"
+
+INLINE ulong tw_code_bytes(uint bits, ulong count)
+{
+    return bits < 8 ? count / (8 / bits) : count * (bits / 8);
+}
+
+INLINE global uchar *tw_codes_at(tw_address at)
+{
+    return at.buffer + tw_code_bytes(at.bits, at.element);
+}
+
+INLINE global ushort *tw_side_of(tw_address at)
+{
+    return (global ushort *)(at.buffer + tw_code_bytes(at.bits, at.capacity)) +
+           at.element / FORMAT_BLOCK;
+}
+
+/* A code is at the bottom of its lane. If it is signed, its sign is at the top too. */
+INLINE uvec tw_load_codes(tw_address at)
+{
+    global const uchar *codes = tw_codes_at(at);
+    if (at.bits == 8)
+        return at.nonnegative ? WIDE(convert_uint)(*(global WIDE(uchar) *)codes)
+                              : as_uvec(WIDE(convert_int)(*(global WIDE(char) *)codes));
+#if WIDTH == 16
+    const uvec words = (*(global uint2 *)codes).xxxxxxxxyyyyyyyy;
+#else
+    const uvec words = WIDTH == 8 ? *(global uint *)codes : *(global ushort *)codes;
+#endif
+    const ivec place = IN_ORDER % 8 * 4;
+    return at.nonnegative ? words >> as_uvec(place)
+                          : as_uvec(as_ivec(words << as_uvec(28 - place)) >> 28);
+}
+
+/* A GPU's registers hold only a part of a block, so the parts meet in local memory, and a second
+ * store `completes` the block. */
+INLINE bool tw_gather_block(ushort16 *block, tw_address at, svec part)
+{
+#if WIDTH == FORMAT_BLOCK
+    *block = part;
+    return true;
+#else
+    if (at.completes)
+        *block = *(local ushort16 *)at.draft;
+    else
+        *(local svec *)at.draft = part;
+    return at.completes;
+#endif
+}
+
+INLINE ushort tw_largest_lane(ushort16 x)
+{
+    ushort4 four = FOLD(ushort8, ushort4, LARGER, FOLD(ushort16, ushort8, LARGER, x));
+    four = LARGER(four, four.zwxy);
+    return LARGER(four, four.yxwz).x;
+}
+
+INLINE void tw_store_codes(tw_address at, ushort16 codes)
+{
+#if !GPU
+    if (at.bits == 8)
+        *(global uchar16 *)tw_codes_at(at) = convert_uchar16(codes);
+    else
+        *(global uchar8 *)tw_codes_at(at) = convert_uchar8(as_uint8(codes) | as_uint8(codes) >> 12);
+#else
+    /* A compiler for NVIDIA moves at most four lanes at once, and sees through a mere cast. */
+    const union {
+        ushort16 whole;
+        ushort lane[FORMAT_BLOCK];
+    } all = {codes};
+#define FOUR_FROM(k)                                                                               \
+    (all.lane[k] | (uint)all.lane[(k) + 1] << at.bits | (uint)all.lane[(k) + 2] << 2 * at.bits |   \
+     (uint)all.lane[(k) + 3] << 3 * at.bits)
+    if (at.bits == 8)
+        *(global uint4 *)tw_codes_at(at) =
+            (uint4)(FOUR_FROM(0), FOUR_FROM(4), FOUR_FROM(8), FOUR_FROM(12));
+    else
+        *(global uint2 *)tw_codes_at(at) =
+            (uint2)(FOUR_FROM(0) | FOUR_FROM(4) << 16, FOUR_FROM(8) | FOUR_FROM(12) << 16);
+#undef FOUR_FROM
+#endif
+}

@@ -1,0 +1,108 @@
+/* 8-bit and 4-bit state. A level is an fp32 without its last bits: there are eight to the octave in
+ * q8, and two in q4. A code counts levels up from the base of its block, and the base is set so
+ * that the block's largest value gets the top code. Code 0 is 0. Levels are the same in every
+ * block, so a moving base never rounds a value again. */
+#ifndef TW_FORMATS_QUANTISED_H
+#define TW_FORMATS_QUANTISED_H
+
+#include "formats/coding.h"
+
+#define DROPPED_BITS(format) ((format).bits == 8 ? 20U : 22U)
+#define TOP_CODE(format) ((1U << ((format).bits - !(format).nonnegative)) - 1)
+
+/* Below its block's range, a non-negative value takes code 1, and a signed q8 value code 0: both
+ * make an update smaller. Signed q4's range is so short that an average could then never leave 0,
+ * so it rounds between those two codes as between any others. */
+#define ROUNDS_BELOW_RANGE(format) ((format).bits == 4 && !(format).nonnegative)
+
+#ifdef __OPENCL_VERSION__
+#include "formats/bf16.h"
+#include "formats/blocks.cl"
+
+/* A draft is a value's sign and level as the leading bits of a bf16. */
+#define LEVEL_SHIFT(format) (DROPPED_BITS(format) - 16)
+#define CLIMB_MASK (ushort)63
+
+INLINE vec tw_quantised_load(tw_address at)
+{
+    const uvec code = tw_load_codes(at);
+    const uvec steps = code & TOP_CODE(at);
+    const uvec size = steps == 0 ? (uvec)0 : (steps + *tw_side_of(at)) << DROPPED_BITS(at);
+    return as_vec(at.nonnegative ? size : size | (code & ~MAGNITUDE));
+}
+
+/* A value x below the range must become the least level L with the chance x / L, but L is not known
+ * until the block is. So the draft's six spare bits keep the last bits of the level of x / u, for
+ * a uniform u: the highest that it may climb to. */
+INLINE svec tw_draft(tw_address at, vec x, uvec noise)
+{
+    const uvec dither = noise >> (32 - DROPPED_BITS(at)), rounded = as_uvec(x) + dither;
+    if (!ROUNDS_BELOW_RANGE(at))
+        return tw_high_half(rounded);
+    const vec u = fma(-2.0F, as_vec(dither | as_uint(1.0F)), 3.0F);
+    return tw_high_half(bitselect(rounded, as_uvec(x / u) >> 6, (uvec)(CLIMB_MASK << 16)));
+}
+
+/* NVIDIA's older compiler shifts 16-bit lanes only by a vector. */
+INLINE void tw_quantised_store(tw_address at, vec x, uvec noise)
+{
+    ushort16 drafts;
+    if (!tw_gather_block(&drafts, at, tw_draft(at, x, noise)))
+        return;
+    const ushort16 level = (drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at), one = 1;
+    const ushort base = max((uint)tw_largest_lane(level), TOP_CODE(at)) - TOP_CODE(at);
+    ushort16 codes = LARGER(level, (ushort16)base) - base;
+    if (at.nonnegative)
+        codes = LARGER(codes, level < one ? level : one);
+    if (ROUNDS_BELOW_RANGE(at))
+        codes = level + ((drafts - level) & CLIMB_MASK) > base ? LARGER(codes, one) : codes;
+    if (!at.nonnegative)
+        codes |= drafts >> (ushort16)(16 - at.bits) & (ushort)(TOP_CODE(at) + 1);
+    tw_store_codes(at, codes);
+    *tw_side_of(at) = base;
+}
+#else
+static inline uint32_t tw_nearest_level(tw_coded format, float value)
+{
+    const uint32_t level = tw_shift_to_even(tw_bits_of(value) & ~SIGN_BIT, DROPPED_BITS(format));
+    const uint32_t largest = (INFINITY_BITS >> DROPPED_BITS(format)) - 1;
+    return level < largest ? level : largest;
+}
+
+static inline uint32_t tw_nearest_code(tw_coded format, float value, uint32_t base)
+{
+    const uint32_t level = tw_nearest_level(format, value);
+    /* Half of q4's least level is two levels below it. */
+    const bool rises = format.nonnegative || (ROUNDS_BELOW_RANGE(format) && level + 2 > base);
+    const uint32_t steps = level > base ? level - base : level > 0 && rises;
+    return !format.nonnegative && signbit(value) ? steps | (TOP_CODE(format) + 1) : steps;
+}
+
+/* Of the two 4-bit codes in a byte, the first is in the low half. */
+static inline void tw_quantised_encode(tw_coded out, const float *values)
+{
+    uint8_t *bytes = out.codes;
+    memset(bytes, 0, (out.count * out.bits + 7) / 8);
+    for (size_t first = 0; first < out.count; first += FORMAT_BLOCK) {
+        const size_t end = first + FORMAT_BLOCK < out.count ? first + FORMAT_BLOCK : out.count;
+        uint32_t top = TOP_CODE(out);
+        for (size_t i = first; i < end; i++)
+            top = tw_nearest_level(out, values[i]) > top ? tw_nearest_level(out, values[i]) : top;
+        const uint32_t base = ((uint16_t *)out.side)[first / FORMAT_BLOCK] = top - TOP_CODE(out);
+        for (size_t i = first; i < end; i++)
+            bytes[i * out.bits / 8] |= tw_nearest_code(out, values[i], base) << (i * out.bits % 8);
+    }
+}
+
+static inline void tw_quantised_decode(float *values, tw_coded in)
+{
+    for (size_t i = 0; i < in.count; i++) {
+        const uint32_t code = ((uint8_t *)in.codes)[i * in.bits / 8] >> (i * in.bits % 8);
+        const uint32_t steps = code & TOP_CODE(in), base = ((uint16_t *)in.side)[i / FORMAT_BLOCK];
+        const float size = steps ? tw_float_of((steps + base) << DROPPED_BITS(in)) : 0;
+        values[i] = !in.nonnegative && code & (TOP_CODE(in) + 1) ? -size : size;
+    }
+}
+#endif
+
+#endif
