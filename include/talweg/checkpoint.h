@@ -71,6 +71,29 @@ TALWEG_API talweg_status talweg_checkpoint_entry_size(size_t *out, const talweg_
 TALWEG_API talweg_status talweg_checkpoint_read_entry(const talweg_checkpoint *file,
                                                       const char *key, void *data, size_t size);
 
+/* One role in the host's memory, for keeping narrow state narrow in a checkpoint of your own. The
+ * bytes mean the same in every release. */
+typedef struct {
+    const char *format; /* "f32", "bf16", "f16", "q8", "q4", "q8_nonnegative" or "q4_nonnegative" */
+    size_t count;       /* of values */
+    void *codes, *side; /* aligned as malloc's are; only q8 and q4 have side data */
+    size_t code_bytes, side_bytes;
+} talweg_stored;
+
+/* Fills in all but the two pointers, for the caller to allocate. A rule's state is in the format
+ * that it has on the device, and any other role in "f32". */
+TALWEG_API talweg_status talweg_describe_stored(talweg_stored *out, const talweg_tensor *tensor,
+                                                const char *role);
+/* talweg_read, into memory as described. */
+TALWEG_API talweg_status talweg_read_stored(talweg_tensor *tensor, const char *role,
+                                            const talweg_stored *stored);
+/* talweg_write, from any format: bit for bit if it is the role's, and otherwise to the nearest. The
+ * ranks of a sharded optimizer all pass the same bytes. */
+TALWEG_API talweg_status talweg_write_stored(talweg_tensor *tensor, const char *role,
+                                             const talweg_stored *stored);
+/* Widens to stored->count floats. It needs no device. */
+TALWEG_API talweg_status talweg_decode(float *values, const talweg_stored *stored);
+
 #ifdef __cplusplus
 }
 #endif

@@ -23,6 +23,15 @@ View = struct("talweg_view", buffer=pointer, offset=size)
 HostTensor = struct(
     "talweg_host_tensor", tensor=pointer, param=pointer, grad=pointer, rows=pointer, row_count=size
 )
+Stored = struct(
+    "talweg_stored",
+    format=text,
+    count=size,
+    codes=pointer,
+    side=pointer,
+    code_bytes=size,
+    side_bytes=size,
+)
 Stats = struct(
     "talweg_stats",
     step=count,
@@ -116,6 +125,10 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_role_size": [pointer, pointer, text],
     "talweg_read": [pointer, text, pointer, size],
     "talweg_write": [pointer, text, pointer, size],
+    "talweg_describe_stored": [pointer, pointer, text],
+    "talweg_read_stored": [pointer, text, pointer],
+    "talweg_write_stored": [pointer, text, pointer],
+    "talweg_decode": [pointer, pointer],
     "talweg_get_steps": [pointer, pointer],
     "talweg_set_steps": [pointer, count],
     "talweg_get_average_start": [pointer, pointer],

@@ -7,7 +7,7 @@ add_library(checkpoint_runs STATIC runs.c)
 target_link_libraries(checkpoint_runs PUBLIC checkpoint_zoo test_support)
 
 # Saving and loading launch no kernel, so one profile serves.
-foreach(name resume options format1 released refusals weights export saving every_rule)
+foreach(name resume options format1 released refusals weights export saving stored every_rule)
   talweg_test(checkpoint-${name} SOURCES ${name}.c LIBRARIES checkpoint_runs ONCE)
 endforeach()
 # The gradient norm is summed differently in each profile.

@@ -38,6 +38,29 @@ START_TEST(ranks_save_the_file_that_one_process_would)
 }
 END_TEST
 
+START_TEST(ranks_read_and_write_the_bytes_that_one_process_would)
+{
+    twins pair = new_twins("adamw lr=0.01 state_dtype=q4", NULL);
+    take_steps(&pair, 2);
+    for (size_t i = 0; talweg_tensor_at(pair.alone, i); i++) {
+        talweg_tensor *sharded = talweg_tensor_at(pair.sharded, i);
+        talweg_stored stored;
+        OK(talweg_describe_stored(&stored, sharded, "exp_avg"));
+        stored.codes = malloc(stored.code_bytes + 1);
+        stored.side = malloc(stored.side_bytes + 1);
+        OK(talweg_read_stored(sharded, "exp_avg", &stored));
+        OK(talweg_write_stored(talweg_tensor_at(pair.alone, i), "exp_avg", &stored));
+        fill_role(sharded, "exp_avg", 0);
+        OK(talweg_write_stored(sharded, "exp_avg", &stored));
+        free(stored.codes);
+        free(stored.side);
+    }
+    take_steps(&pair, 1);
+    ASSERT_TWINS(pair, 0);
+    destroy_twins(pair);
+}
+END_TEST
+
 START_TEST(ranks_export_the_file_that_one_process_would)
 {
     twins pair = new_twins("adamw lr=0.01 ema=0.5 param_dtype=bf16", WIDE);
@@ -138,6 +161,7 @@ void add_checkpoint_tests(Suite *suite)
 {
     TCase *tests = add_case(suite, "checkpoints", "");
     tcase_add_test(tests, ranks_save_the_file_that_one_process_would);
+    tcase_add_test(tests, ranks_read_and_write_the_bytes_that_one_process_would);
     tcase_add_test(tests, ranks_export_the_file_that_one_process_would);
     tcase_add_test(add_case(suite, "factors", "slow"),
                    whole_tensors_are_saved_and_loaded_with_their_factors);
