@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/group.cl"
-#include "common/squares.h"
 #include "common/vector.cl"
 
 /* Work-item 0 gets the sum. `scratch` has GROUP_SIZE entries. */
@@ -28,7 +27,11 @@ INLINE float4 tw_sum_partials(global const float4 *partials, uint count, uint st
     return tw_sum_group(sum, scratch);
 }
 
-/* At the three scales of common/squares.h. */
+/* Squares leave fp32's range long before their norm does. So they are summed at three scales at
+ * once, of which one always fits: x holds them magnified, y as they are, and z shrunk. */
+#define SQUARES_SHIFT 84
+#define SQUARES_SCALE 0x1p84F
+
 typedef struct {
     vec magnified, plain, shrunk;
 } tw_squares;
@@ -67,7 +70,7 @@ INLINE float tw_norm_of(float4 squares, int *exponent)
         *exponent = SQUARES_SHIFT;
         return sqrt(squares.z);
     }
-    const bool tiny = squares.y < TINY_SQUARES;
+    const bool tiny = squares.y < 0x1p-60F;
     *exponent = tiny ? -SQUARES_SHIFT : 0;
     return sqrt(tiny ? squares.x : squares.y);
 }
