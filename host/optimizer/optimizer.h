@@ -61,7 +61,7 @@ struct talweg_optimizer {
     bool follows;          /* one of those leads: its values count, and it writes the files */
     uint64_t samples;      /* behind this process's gradients */
     struct {
-        talweg_norm_joiner *call; /* NULL unless the caller has sharded the model itself */
+        talweg_sum_joiner *call; /* NULL unless the caller has sharded the model itself */
         void *user;
     } joiner;
 };

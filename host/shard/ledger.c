@@ -1,11 +1,10 @@
 /* One ledger for all ranks. Every step keeps it so, and any rank can read its statistics alone. */
 #include <stdlib.h>
 
-#include "common/squares.h"
 #include "shard/shard.h"
 
 enum {
-    SCALES = 4, /* of a sum of squares */
+    SCALES = TALWEG_PARTIAL_SUMS, /* of a sum of squares */
     PARTIALS_AT_ONCE = TW_SCRATCH_ELEMENTS / SCALES
 };
 
@@ -26,6 +25,13 @@ static talweg_status all_reduce_suspects(talweg_optimizer *opt)
     return tw_write_bytes(opt->device, opt->step.ledger.handle, field, &suspect, sizeof suspect);
 }
 
+static talweg_status leave_totals(tw_step *step, const double *sums)
+{
+    const float total[SCALES] = {(float)sums[0], (float)sums[1], (float)sums[2], (float)sums[3]};
+    return tw_write_bytes(step->device, step->partials.handle, 0, total,
+                          step->partial_count ? sizeof total : 0);
+}
+
 talweg_status tw_all_reduce_partials(tw_step *step)
 {
     talweg_optimizer *opt = owner_of(step);
@@ -41,29 +47,19 @@ talweg_status tw_all_reduce_partials(tw_step *step)
     TW_TRY(tw_all_reduce(comm, sums, SCALES, TALWEG_SUM_OF_DOUBLES));
     if (!isfinite(sums[2]))
         TW_TRY(all_reduce_suspects(opt));
-    const float total[SCALES] = {(float)sums[0], (float)sums[1], (float)sums[2], (float)sums[3]};
-    return tw_write_bytes(opt->device, opt->step.partials.handle, 0, total,
-                          opt->step.partial_count ? sizeof total : 0);
+    return leave_totals(step, sums);
 }
 
-static double squares_in(cl_float4 sum)
+static talweg_status sum_by_tensor(double *sums, float *by_tile, const tw_step *step)
 {
-    const double magnified = sum.s[0], plain = sum.s[1], shrunk = sum.s[2];
-    if (!isfinite(plain))
-        return ldexp(shrunk, 2 * SQUARES_SHIFT);
-    return plain < TINY_SQUARES ? ldexp(magnified, -2 * SQUARES_SHIFT) : plain;
-}
-
-static talweg_status sum_by_tensor(double *squares, cl_float4 *partials, const tw_step *step)
-{
-    TW_TRY(tw_read_bytes(step->device, step->partials.handle, 0, partials,
-                         step->partial_count * sizeof *partials));
+    TW_TRY(tw_read_bytes(step->device, step->partials.handle, 0, by_tile,
+                         step->partial_count * sizeof(cl_float4)));
     for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
         for (size_t i = 0; i < updater->bank.tensor_count; i++) {
             const tw_tensor_row *row = &updater->bank.rows[i];
-            for (size_t tile = 0; tile < row->tile_count; tile++)
-                squares[row->id] +=
-                    squares_in(partials[updater->first_partial + row->first_tile + tile]);
+            const float *terms = by_tile + (updater->first_partial + row->first_tile) * SCALES;
+            for (size_t term = 0; term < (size_t)row->tile_count * SCALES; term++)
+                sums[(size_t)row->id * SCALES + term % SCALES] += terms[term];
         }
     return TALWEG_OK;
 }
@@ -71,28 +67,23 @@ static talweg_status sum_by_tensor(double *squares, cl_float4 *partials, const t
 static talweg_status ask_joiner(tw_step *step)
 {
     const talweg_optimizer *opt = owner_of(step);
-    double *squares = calloc(opt->tensor_count + 1, sizeof *squares), total = 0;
-    cl_float4 *partials = malloc((step->partial_count + 1) * sizeof *partials);
+    double *sums = calloc(opt->tensor_count + 1, SCALES * sizeof *sums), totals[SCALES] = {0};
+    float *by_tile = calloc(step->partial_count + 1, SCALES * sizeof *by_tile);
     talweg_status status =
-        squares && partials ? sum_by_tensor(squares, partials, step) : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK &&
-        !opt->joiner.call(&total, squares, opt->tensor_count, opt->joiner.user))
-        status = TW_FAIL(TALWEG_CALLBACK_ERROR, "the joiner of the gradient's norm has failed");
-    free(squares);
-    free(partials);
-    TW_TRY(status);
-    const float sums[SCALES] = {(float)ldexp(total, 2 * SQUARES_SHIFT), (float)total,
-                                (float)ldexp(total, -2 * SQUARES_SHIFT)};
-    return tw_write_bytes(step->device, step->partials.handle, 0, sums,
-                          step->partial_count ? sizeof sums : 0);
+        sums && by_tile ? sum_by_tensor(sums, by_tile, step) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK && !opt->joiner.call(totals, sums, opt->tensor_count, opt->joiner.user))
+        status = TW_FAIL(TALWEG_CALLBACK_ERROR, "the joiner of the processes' sums has failed");
+    free(sums);
+    free(by_tile);
+    return status == TALWEG_OK ? leave_totals(step, totals) : status;
 }
 
-talweg_status talweg_join_norm(talweg_optimizer *opt, talweg_norm_joiner *joiner, void *user)
+talweg_status talweg_join_sums(talweg_optimizer *opt, talweg_sum_joiner *joiner, void *user)
 {
     TW_REQUIRE(opt);
     if (opt->hooks)
-        return TW_FAIL(TALWEG_INVALID, "this optimizer has joined others, so its norm is already "
-                                       "that of the whole model; give it no joiner");
+        return TW_FAIL(TALWEG_INVALID, "this optimizer has joined others, so its sums are already "
+                                       "those of the whole model; give it no joiner");
     opt->joiner.call = joiner;
     opt->joiner.user = user;
     opt->step.join_sums = joiner ? ask_joiner : NULL;

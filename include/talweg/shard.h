@@ -22,14 +22,17 @@ TALWEG_API talweg_status talweg_set_samples(talweg_optimizer *opt, uint64_t coun
 /* Collective. Gives every rank the parameters of rank 0, which has changed them in its buffers. */
 TALWEG_API talweg_status talweg_broadcast_params(talweg_optimizer *opt);
 
-/* From the sum of squares of each tensor's gradient, in the order of talweg_tensor_at, it finds
- * that of the whole model, which must come out the same in every process. False fails the step. */
-typedef bool talweg_norm_joiner(double *total, const double *squares, size_t count, void *user);
+#define TALWEG_PARTIAL_SUMS 4
+
+/* `partials` has a row of TALWEG_PARTIAL_SUMS for each of `count` tensors, in the order of
+ * talweg_tensor_at. This adds up the rows of the whole model into `totals`, which must come out the
+ * same in every process. A tensor that several processes hold counts once. False fails the step. */
+typedef bool talweg_sum_joiner(double *totals, const double *partials, size_t count, void *user);
 
 /* For a framework that shards the model itself, and gives each process an optimizer that has not
- * joined, with its shards as tensors. Clipping, skipping and the loss scale then follow the norm
- * that `joiner` finds. It is called once in each step or ascent that needs it. NULL undoes this. */
-TALWEG_API talweg_status talweg_join_norm(talweg_optimizer *opt, talweg_norm_joiner *joiner,
+ * joined, with its shards as tensors. Every sum over all tensors, such as the gradient's norm, then
+ * goes through `joiner`. NULL undoes this. */
+TALWEG_API talweg_status talweg_join_sums(talweg_optimizer *opt, talweg_sum_joiner *joiner,
                                           void *user);
 
 /* The rest is for a library that brings a transport. */

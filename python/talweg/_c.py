@@ -70,13 +70,14 @@ Report = struct(
 )
 # The second argument of a talweg_callback, the user's pointer, goes unread.
 Callback = ct.CFUNCTYPE(enum, ct.POINTER(Call))
-NormJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), ct.POINTER(number), size, pointer)
+SumJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), ct.POINTER(number), size, pointer)
 
 # The values of the headers' enums, under their names there.
 NUMBER, DECAY, INTEGER, BOOLEAN, CHOICE = range(5)
 SIGNED, NONNEGATIVE, PRECISE, WEIGHTS, SCALAR, ITERATE = range(6)
 ELEMENTWISE, SCHEDULE_FREE, TENSOR_NORMS = range(3)
 NEW_ROW = -1
+PARTIAL_SUMS = 4
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
 CONTINUE, STOP, FAIL = range(3)
 RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range(6)
@@ -135,7 +136,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_set_average_start": [pointer, count],
     "talweg_get": [pointer, pointer, text, text],
     "talweg_set": [pointer, text, text, number],
-    "talweg_join_norm": [pointer, pointer, pointer],
+    "talweg_join_sums": [pointer, pointer, pointer],
     "talweg_configure": [pointer, text, text],
     "talweg_get_spec": [pointer, pointer, text],
     "talweg_step_after": [pointer, ct.c_uint, pointer, pointer],

@@ -187,20 +187,21 @@ class Engine:
                 if self._failures:
                     raise self._failures.pop() from None
 
-    def join_norm(self, total_of: Callable[[list[float]], float]) -> None:
-        """For `step_host`: from each tensor's sum of squares, the sum over all processes."""
+    def join_sums(self, totals_of: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> None:
+        """For `step_host`: from a row of sums for each tensor, one for all processes' tensors."""
         failures = self._failures
 
-        def joiner(total: Any, squares: Any, count: int, _: object) -> bool:
+        def joiner(totals: Any, partials: Any, count: int, _: object) -> bool:
             try:
-                total[0] = total_of(squares[:count])
+                rows = np.ctypeslib.as_array(partials, (count, _c.PARTIAL_SUMS))
+                np.ctypeslib.as_array(totals, (_c.PARTIAL_SUMS,))[:] = totals_of(rows)
             except BaseException as error:
                 failures.append(error)
             return not failures
 
         with self.handle as opt:
-            self._joiner = _c.NormJoiner(joiner)
-            lib.talweg_join_norm(opt, self._joiner, None)
+            self._joiner = _c.SumJoiner(joiner)
+            lib.talweg_join_sums(opt, self._joiner, None)
 
     @contextmanager
     def step_after(self, events: Sequence[int]) -> Iterator[int]:
@@ -265,9 +266,13 @@ class Engine:
         with self.handle:
             return _texts(lib.talweg_role_at, tensor)
 
+    def size(self, tensor: Tensor, role: str) -> int:
+        with self.handle:
+            return int(_c.output(_c.size, lib.talweg_role_size, tensor, encode(role)))
+
     def read(self, tensor: Tensor, role: str) -> NDArray[np.float32]:
         with self.handle:
-            size = _c.output(_c.size, lib.talweg_role_size, tensor, encode(role))
+            size = self.size(tensor, role)
             values = np.empty(size, np.float32)
             lib.talweg_read(tensor, encode(role), values.ctypes.data, size)
         return values

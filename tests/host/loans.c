@@ -404,34 +404,35 @@ START_TEST(written_statistics_resume_the_schedule_and_the_loss_scale)
     talweg_optimizer_destroy(model.opt);
 }
 
-/* Another process holds a gradient of 12 times `scale`. Fails unless ours are 3 and 4 times it. */
-static bool add_other_shard(double *total, const double *squares, size_t count, void *scale)
+/* Another process has a gradient that is three times that of our second tensor. */
+static bool add_other_shards(double *totals, const double *partials, size_t count, void *works)
 {
-    const double unit = *(double *)scale * *(double *)scale;
     ck_assert_uint_eq(count, 2);
-    *total = squares[0] + squares[1] + 144 * unit;
-    return fabs(squares[0] / unit - 9) < 1e-5 && fabs(squares[1] / unit - 16) < 1e-5;
+    for (size_t i = 0; i < TALWEG_PARTIAL_SUMS; i++)
+        totals[i] = partials[i] + (1 + 9) * partials[TALWEG_PARTIAL_SUMS + i];
+    return *(bool *)works;
 }
 
 START_TEST(a_joiner_gives_the_norm_of_a_model_that_the_caller_has_sharded)
 {
-    double scale = (double[]){1, 1e-30, 1e30}[_i];
+    const double scale = (double[]){1, 1e-30, 1e30}[_i];
+    bool works = true;
     talweg_optimizer *opt = new_optimizer("sgd lr=1");
     talweg_tensor *a = add_vector(opt, "a", 1, NULL), *b = add_vector(opt, "b", 1, NULL);
     OK(talweg_allocate(opt));
     OK(talweg_set(opt, NULL, "clip_norm", 6.5 * scale));
-    OK(talweg_join_norm(opt, add_other_shard, &scale));
+    OK(talweg_join_sums(opt, add_other_shards, &works));
     fill_role(a, "grad", (float)(3 * scale));
     fill_role(b, "grad", (float)(4 * scale));
     OK(talweg_step(opt));
     ck_assert_double_eq_tol(stats_of(opt).grad_norm / scale, 13, 1e-5);
     ASSERT_ROLE_IS(b, "param", -2 * scale, 1e-6 * scale);
-    fill_role(a, "grad", 0);
+    works = false;
     REFUSED(talweg_step(opt), TALWEG_CALLBACK_ERROR, "joiner");
     ck_assert_uint_eq(steps_of(b), 1);
-    OK(talweg_join_norm(opt, NULL, NULL));
+    OK(talweg_join_sums(opt, NULL, NULL));
     OK(talweg_step(opt));
-    ck_assert_double_eq_tol(stats_of(opt).grad_norm / scale, 4, 1e-5);
+    ck_assert_double_eq_tol(stats_of(opt).grad_norm / scale, 5, 1e-5);
     talweg_optimizer_destroy(opt);
 }
 

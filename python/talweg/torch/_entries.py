@@ -1,5 +1,6 @@
 """A parameter's state on the device, to and from the dict that PyTorch's optimizers keep."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -81,12 +82,14 @@ def remainder(entry: Entry, roles: Iterable[str]) -> Entry:
 def _own_shape(member: Member, role: str) -> tuple[int, ...] | None:
     """None for a role that has a value for each element."""
     shape = member.layout.shape
-    special = {
-        "row_var": (*shape[:-1], 1),
-        "col_var": (*shape[:-2], 1, *shape[-1:]),
-        "row_mask": tuple(shape[:1]),
-    }
-    return () if role in member.rule.scalars else special.get(role)
+    if role in member.rule.scalars:
+        return ()
+    if role not in ("row_var", "col_var", "row_mask"):
+        return None
+    usual = {"row_var": (*shape[:-1], 1), "col_var": (*shape[:-2], 1, *shape[-1:])}.get(role)
+    size = member.engine.size(member.tensor, role)
+    # A rule may find other matrices in a tensor than those in its last two sizes.
+    return usual if usual and math.prod(usual) == size else (size,)
 
 
 def _wide_dtype(member: Member) -> torch.dtype:

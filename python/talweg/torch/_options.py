@@ -29,9 +29,9 @@ PYTORCH_DEFAULTS: dict[str, dict[str, Value]] = {
 
 
 def tuples_of(rule: Rule) -> dict[str, list[str]]:
-    members = {
-        key: [name for name in names if name in rule.options] for key, names in TUPLES.items()
-    }
+    """An option that is a word by default, such as Prodigy's beta3, keeps its own name."""
+    numbers = {name for name, option in rule.options.items() if not isinstance(option.default, str)}
+    members = {key: [name for name in names if name in numbers] for key, names in TUPLES.items()}
     return {key: names for key, names in members.items() if len(names) > 1}
 
 

@@ -20,7 +20,7 @@ from ._member import Member
 from ._options import Translator
 from ._overlap import place_of, waves
 from ._plan import Plan
-from ._sharding import ShardedNorm, cuts_of, local_of
+from ._sharding import ShardedSums, cuts_of, local_of
 from ._steering import Steering
 
 Joining = Mapping[torch.Tensor, tuple[Layout, int]]  # with each one's place in its group
@@ -164,7 +164,7 @@ class Runner:
             raise
         self._undamped = [member for member in members.values() if member.undamped_at is not None]
         if any(map(cuts_of, members)):
-            live.engine.join_norm(ShardedNorm(list(members)))
+            live.engine.join_sums(ShardedSums(list(members)))
 
     def _write(self, live: EngineGroups, new: Joining, recounted: bool) -> None:
         self.keeper.write(new)

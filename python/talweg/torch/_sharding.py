@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 
 def is_inside_zero() -> bool:
@@ -51,8 +53,8 @@ def cuts_of(param: torch.Tensor) -> tuple[int, ...]:
     )
 
 
-class ShardedNorm:
-    """Sums the squares of all ranks' shards, and counts what several ranks hold only once."""
+class ShardedSums:
+    """Adds up the sums of all ranks' shards, and counts what several ranks hold only once."""
 
     def __init__(self, params: Sequence[torch.Tensor]) -> None:
         """The parameters are in the order of the engine's tensors."""
@@ -61,14 +63,11 @@ class ShardedNorm:
             cuts = cuts_of(param)
             self._indices[param.device_mesh if cuts else None, cuts].append(index)
 
-    def __call__(self, squares: Sequence[float]) -> float:
-        total = 0.0
+    def __call__(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        totals = np.zeros(rows.shape[1])
         for (mesh, cuts), indices in self._indices.items():
-            own = sum(squares[index] for index in indices)
-            part = torch.tensor(
-                own, dtype=torch.float64, device=mesh.device_type if cuts else "cpu"
-            )
+            part = torch.from_numpy(rows[indices].sum(0)).to(mesh.device_type if cuts else "cpu")
             for axis in cuts:
                 torch.distributed.all_reduce(part, group=mesh.get_group(axis))
-            total += part.item()
-        return total
+            totals += part.numpy(force=True)
+        return totals
