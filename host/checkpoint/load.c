@@ -166,24 +166,35 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
     return takes_frozen ? tw_take_frozen(tensor, &saved) : TALWEG_OK;
 }
 
+/* Whether the file has state for a tensor, or thaws it. Its record has been read once already. */
+static bool needs_state(const talweg_tensor *tensor, const void *context)
+{
+    const loader *job = context;
+    tw_saved_tensor saved;
+    if (tensor->is_buffer || read_saved_tensor(&saved, job->copier.file, tensor) != TALWEG_OK)
+        return false;
+    return saved.roles >> BINDABLE_ROLES ||
+           (!saved.frozen && tw_takes_frozen(tensor, &saved, &job->mergers[tensor->group]));
+}
+
 /* On copies of the tensors that have the roles to come. */
 static talweg_status rehearse(loader *job)
 {
     job->copier.rehearsal = true;
     for (size_t i = 0; i < job->opt->tensor_count; i++) {
         talweg_tensor stand_in = *job->opt->tensors[i];
-        stand_in.layout =
-            tw_assign_roles(&job->drafts[stand_in.group], stand_in.rank, stand_in.layout);
+        stand_in.layout.stateless = stand_in.layout.stateless && !needs_state(&stand_in, job);
+        stand_in.layout = tw_layout_in(&job->drafts[stand_in.group], &stand_in);
         TW_TRY(tw_about_tensor(&stand_in, restore_tensor(job, &stand_in)));
     }
     return TALWEG_OK;
 }
 
-/* A role that the load takes away keeps its buffer, and must be found zeroed if it returns. The
+/* A role that the load takes away may keep its buffer, and must be found zeroed if it returns. The
  * checksums go too, or the loaded weights would look like the caller's edits. */
 static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_group *before)
 {
-    const tw_layout old = tw_assign_roles(before, tensor->rank, tensor->layout);
+    const tw_layout old = tw_layout_in(before, tensor);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (old.roles & (~tensor->layout.roles | ROLE_BIT(ROLE_CHECKSUM)) & ROLE_BIT(role))
             TW_TRY(tw_clear_role(tensor, role));
@@ -208,6 +219,8 @@ static talweg_status restore(loader *job)
         TW_TRY(clear_dropped_roles(tensor, &job->drafts[tensor->group]));
         TW_TRY(tw_about_tensor(tensor, restore_tensor(job, tensor)));
     }
+    for (tw_updater *updater = job->opt->step.updaters; updater; updater = updater->next)
+        tw_bank_trim(&updater->bank);
     TW_TRY(tw_refresh_copies(job->opt, NULL));
     return restore_run(job);
 }
@@ -227,6 +240,7 @@ static talweg_status load(loader *job, talweg_checkpoint *file)
     TW_TRY(tw_verify_data(file));
     TW_TRY(rehearse(job));
     TW_TRY(tw_check_same_file(job->opt, file));
+    TW_TRY(tw_give_state(job->opt, needs_state, job));
     TW_TRY(TW_HOOK(job->opt, commit, job->opt));
     TW_TRY(tw_adopt_groups(job->opt, job->drafts));
     return tw_partly_loaded(restore(job));

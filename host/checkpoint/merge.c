@@ -118,6 +118,8 @@ bool tw_continues_loss_scale(const tw_spec *merged, const tw_spec *saved)
 bool tw_takes_frozen(const talweg_tensor *tensor, const tw_saved_tensor *saved,
                      const tw_merger *group)
 {
+    if (tensor->is_buffer)
+        return false;
     return tensor->first_freeze.frozen == saved->frozen_at_start ||
            (!tensor->first_freeze.given && group->resumes);
 }

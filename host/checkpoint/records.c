@@ -205,7 +205,7 @@ uint32_t tw_listed_roles(const talweg_tensor *tensor)
     uint32_t roles = tensor->layout.roles &
                      ~(ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_STASH) | ROLE_BIT(ROLE_CHECKSUM));
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (tw_is_scalar(tw_group_of(tensor)->rule, role))
+        if (tw_is_scalar(tw_group_of(tensor)->rule, role) && !tensor->layout.stateless)
             roles |= ROLE_BIT(role);
     return roles;
 }

@@ -1,8 +1,10 @@
 #include "device/buffer.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "device/kernel.h"
+#include "device/queue.h"
 
 enum {
     CLEAR_UNIT = sizeof(cl_uint4),
@@ -94,10 +96,44 @@ talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t
     return TALWEG_OK;
 }
 
+talweg_status tw_buffer_share(tw_buffer *out, tw_buffer *buffer)
+{
+    if (!buffer->owners) {
+        buffer->owners = malloc(sizeof *buffer->owners);
+        if (!buffer->owners)
+            return TW_OUT_OF_MEMORY();
+        *buffer->owners = 1;
+    }
+    ++*buffer->owners;
+    *out = *buffer;
+    return TALWEG_OK;
+}
+
+talweg_status tw_try_room(talweg_device *device, uint64_t bytes)
+{
+    const size_t part_size = device->info.max_allocation / 2,
+                 count = tw_divide_up(bytes, part_size);
+    tw_buffer *parts = calloc(count + 1, sizeof *parts);
+    if (!parts)
+        return TW_OUT_OF_MEMORY();
+    talweg_status status = TALWEG_OK;
+    for (size_t i = 0; i < count && status == TALWEG_OK; i++)
+        status = tw_buffer_create(&parts[i], device, tw_min(bytes - i * part_size, part_size));
+    if (status == TALWEG_OK)
+        status = tw_finish(device);
+    for (size_t i = 0; i < count; i++)
+        tw_buffer_release(device, &parts[i]);
+    free(parts);
+    return status;
+}
+
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
 {
-    tw_release_memory(buffer->handle);
-    device->allocated -= buffer->bytes;
+    if (!buffer->owners || --*buffer->owners == 0) {
+        tw_release_memory(buffer->handle);
+        device->allocated -= buffer->bytes;
+        free(buffer->owners);
+    }
     *buffer = (tw_buffer){0};
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     cl_mem handle;
     size_t bytes;
     uint64_t serial;
+    size_t *owners; /* NULL unless it has been shared */
 } tw_buffer;
 
 /* A released buffer's handle may come back as another's. A serial never does, and is never 0. */
@@ -28,6 +29,10 @@ uint64_t tw_buffer_size(uint64_t bytes);
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
 /* Replaces a buffer that is too small, without keeping its contents. */
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes);
+/* Gives the buffer one more owner. It counts once, and goes when the last has released it. */
+talweg_status tw_buffer_share(tw_buffer *out, tw_buffer *buffer);
+/* Whether the device really has this much more memory, which it may also have given to others. */
+talweg_status tw_try_room(talweg_device *device, uint64_t bytes);
 /* Takes a zeroed tw_buffer too, and leaves it zeroed. */
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer);
 

@@ -10,24 +10,40 @@ static const talweg_rule *rule_of(const talweg_tensor *tensor)
     return tw_group_of(tensor)->rule;
 }
 
+/* The tensor as it is with its state. One that has none yet answers for those roles too: they read
+ * as their initial values, and it gets them when one is written or viewed. */
+static talweg_tensor with_state(const talweg_tensor *tensor)
+{
+    talweg_tensor whole = *tensor;
+    if (tensor->layout.stateless && !tensor->is_buffer) {
+        whole.layout.stateless = false;
+        whole.layout = tw_layout_in(tw_group_of(tensor), &whole);
+    }
+    return whole;
+}
+
 static bool offers(const talweg_tensor *tensor, unsigned role)
 {
     return (tw_has_role(tensor, role) && role != ROLE_CHECKSUM) ||
-           tw_is_scalar(rule_of(tensor), role);
+           (tw_is_scalar(rule_of(tensor), role) && !tensor->layout.stateless);
 }
 
 const char *talweg_role_at(const talweg_tensor *tensor, size_t index)
 {
-    for (unsigned role = 0; tensor && role < ROLE_COUNT; role++)
-        if (offers(tensor, role) && index-- == 0)
+    if (!tensor)
+        return NULL;
+    const talweg_tensor shown = talweg_is_frozen(tensor) ? *tensor : with_state(tensor);
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (offers(&shown, role) && index-- == 0)
             return tw_role_name(rule_of(tensor), role);
     return NULL;
 }
 
 talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name)
 {
+    const talweg_tensor whole = with_state(tensor);
     for (*out = 0; *out < ROLE_COUNT; ++*out)
-        if (offers(tensor, *out) && strcmp(name, tw_role_name(rule_of(tensor), *out)) == 0)
+        if (offers(&whole, *out) && strcmp(name, tw_role_name(rule_of(tensor), *out)) == 0)
             return TALWEG_OK;
     *out = ROLE_PARAM;
     if (strcmp(name, "iterate") == 0)
@@ -41,7 +57,8 @@ talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const cha
 
 static size_t role_size(const talweg_tensor *tensor, unsigned role)
 {
-    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_whole_size(tensor, role);
+    const talweg_tensor whole = with_state(tensor);
+    return tw_is_scalar(rule_of(tensor), role) ? 1 : tw_whole_size(&whole, role);
 }
 
 talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const char *role)
@@ -59,6 +76,21 @@ static talweg_status check_reachable(const talweg_tensor *tensor, unsigned role)
 {
     TW_TRY(tw_check_allocated(tensor));
     return tw_check_present(tensor, ROLE_BIT(role));
+}
+
+static bool is_same(const talweg_tensor *tensor, const void *other)
+{
+    return tensor == other;
+}
+
+static bool lacks(const talweg_tensor *tensor, unsigned role)
+{
+    return tensor->layout.stateless && role >= BINDABLE_ROLES;
+}
+
+static talweg_status provide(const talweg_tensor *tensor, unsigned role)
+{
+    return lacks(tensor, role) ? tw_give_state(tensor->owner, is_same, tensor) : TALWEG_OK;
 }
 
 static talweg_status check_count(const talweg_tensor *tensor, unsigned role, size_t count)
@@ -107,6 +139,19 @@ static talweg_status refresh_if_copy(const talweg_tensor *tensor, unsigned role)
                                                   : TALWEG_OK;
 }
 
+static talweg_status read_initial(const talweg_tensor *tensor, unsigned role, float *values,
+                                  size_t count)
+{
+    if (role == ROLE_MASTER || tw_starts_as_weights(rule_of(tensor), role)) {
+        TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+        return tw_read_values(tensor, ROLE_PARAM, 0, count, values);
+    }
+    const float initial = tw_initial_value(tw_group_of(tensor), role);
+    for (size_t i = 0; i < count; i++)
+        values[i] = initial;
+    return TALWEG_OK;
+}
+
 static talweg_status read_role(const talweg_tensor *tensor, unsigned index, float *values,
                                size_t count)
 {
@@ -114,6 +159,8 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
         return TW_FAIL(TALWEG_INVALID, "talweg_read: values is NULL");
     TW_TRY(check_reachable(tensor, index));
     TW_TRY(check_count(tensor, index, count));
+    if (lacks(tensor, index))
+        return read_initial(tensor, index, values, count);
     tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), index)) {
@@ -163,7 +210,7 @@ static talweg_status write_state(const talweg_tensor *tensor, unsigned role, con
     tw_progress progress;
     TW_TRY(read_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), role)) {
-        progress.scalars[role - ROLE_SLOT] = tensor->owner->follows ? 0 : *values;
+        progress.scalars[role - ROLE_SLOT] = values && !tensor->owner->follows ? *values : 0;
         TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &progress.scalars[role - ROLE_SLOT],
                        sizeof *values));
     } else {
@@ -197,8 +244,10 @@ static talweg_status write_role(talweg_tensor *tensor, unsigned role, const floa
         return TW_FAIL(TALWEG_INVALID, "talweg_write: values is NULL");
     TW_TRY(check_reachable(tensor, role));
     TW_TRY(check_count(tensor, role, count));
+    const talweg_tensor whole = with_state(tensor);
     if (counts)
-        TW_TRY(tw_check_storable(tensor, role, values, count));
+        TW_TRY(tw_check_storable(&whole, role, values, count));
+    TW_TRY(provide(tensor, role));
     if (role == ROLE_PARAM || role == ROLE_MASTER)
         return write_param(tensor, values);
     if (role < BINDABLE_ROLES)
@@ -300,12 +349,15 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
                        "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "
                        "use talweg_read",
                        tensor->name, role);
-    if (tensor->layout.relative & ROLE_BIT(index) ||
-        (index == ROLE_AVERAGE && tw_has_role(tensor, ROLE_CHECKSUM)))
+    const talweg_tensor whole = with_state(tensor);
+    if (whole.layout.relative & ROLE_BIT(index) ||
+        (index == ROLE_AVERAGE && tw_has_role(&whole, ROLE_CHECKSUM)))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": \"%s\" is worked out from \"param\" and has no view; use "
                        "talweg_read, or talweg_swap_in_average and the view of \"param\"",
                        tensor->name, role);
+    TW_TRY(provide(tensor, index));
+    tensor->viewed |= ROLE_BIT(index);
     if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
         tensor->weights_source = WEIGHTS_GIVEN;
     *out = tw_view(tensor, index);

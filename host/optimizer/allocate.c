@@ -1,85 +1,26 @@
-/* From a list of tensors to updaters on the device, and what that costs. */
+/* Taking memory for the tensors, counting it, and giving back what nothing uses. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "optimizer/optimizer.h"
 #include "store/values.h"
 
-static bool updater_accepts(const tw_updater *updater, const talweg_tensor *tensor)
-{
-    /* Rules that differ only in their defaults, such as adam and adamw, are one kernel. */
-    const talweg_rule *rule = tw_group_of(tensor)->rule;
-    return rule->source == updater->rule->source && rule->options == updater->rule->options &&
-           rule->slots == updater->rule->slots && tw_bank_accepts(&updater->bank, tensor);
-}
-
-static talweg_status place(tw_updater **updaters, talweg_optimizer *opt, talweg_tensor *tensor)
-{
-    tw_updater **link = updaters;
-    while (*link && !updater_accepts(*link, tensor))
-        link = &(*link)->next;
-    if (!*link)
-        TW_TRY(tw_updater_create(link, opt->device, opt->step.profile, tw_group_of(tensor)->rule,
-                                 tensor->layout));
-    return tw_bank_add(&(*link)->bank, tensor);
-}
-
-talweg_status tw_plan_updaters(tw_updater **out, talweg_optimizer *opt,
-                               talweg_tensor *const *tensors, size_t count)
-{
-    *out = NULL;
-    for (size_t i = 0; i < count; i++)
-        TW_TRY(place(out, opt, tensors[i]));
-    return TALWEG_OK;
-}
-
 static talweg_status plan_new_updaters(tw_updater **out, talweg_optimizer *opt)
 {
     *out = NULL;
     TW_TRY(TW_HOOK(opt, partition, opt));
     const size_t count = opt->tensor_count - opt->allocated_count;
-    return tw_plan_updaters(out, opt, count ? &opt->tensors[opt->allocated_count] : NULL, count);
-}
-
-static size_t count_tiles(const tw_updater *updaters)
-{
-    size_t count = 0;
-    for (; updaters; updaters = updaters->next)
-        count += updaters->bank.tile_count;
-    return count;
-}
-
-static bool is_named(const char *wanted, const char *name)
-{
-    return !wanted || strcmp(wanted, name) == 0;
-}
-
-static uint64_t count_bytes(const tw_updater *updaters, const char *name)
-{
-    uint64_t bytes = 0;
-    for (const tw_updater *updater = updaters; updater; updater = updater->next) {
-        const tw_bank *bank = &updater->bank;
-        const uint32_t roles = tw_bank_roles(bank);
-        for (unsigned role = 0; role < ROLE_COUNT; role++)
-            if ((roles & ROLE_BIT(role) || bank->roles[role].handle) &&
-                is_named(name, tw_role_name(updater->rule, role)))
-                bytes += tw_bank_role_bytes(bank, role);
-        if (is_named(name, "scratch"))
-            bytes += tw_workspace_bytes(updater);
-        if (is_named(name, "tables"))
-            bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
-    }
-    return bytes;
+    return tw_plan_updaters(out, tw_model_of(opt),
+                            count ? &opt->tensors[opt->allocated_count] : NULL, count);
 }
 
 static talweg_status check_role_name(const talweg_optimizer *opt, const char *name)
 {
-    if (is_named(name, "tables") || is_named(name, "scratch"))
+    if (!name || strcmp(name, "tables") == 0 || strcmp(name, "scratch") == 0)
         return TALWEG_OK;
     for (size_t i = 0; i < opt->group_count; i++)
-        for (unsigned role = 0; role < ROLE_SLOT + tw_slot_count(opt->groups[i].rule); role++)
-            if (is_named(name, tw_role_name(opt->groups[i].rule, role)))
-                return TALWEG_OK;
+        if (tw_role_named(opt->groups[i].rule, name) < ROLE_COUNT)
+            return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID, "unknown role \"%s\"; talweg_role_at lists a tensor's", name);
 }
 
@@ -88,107 +29,44 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
     TW_REQUIRE(out);
     TW_REQUIRE(opt);
     TW_TRY(check_role_name(opt, role));
+    TW_TRY(tw_settle(opt));
     tw_updater *planned;
     const talweg_status status = plan_new_updaters(&planned, opt);
     if (status == TALWEG_OK) {
-        *out = count_bytes(opt->step.updaters, role) + count_bytes(planned, role);
-        if (is_named(role, "tables"))
+        *out = tw_count_bytes(opt->step.updaters, role) + tw_count_bytes(planned, role);
+        if (!role || strcmp(role, "tables") == 0)
             *out += opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
     tw_updater_destroy(planned);
     return status;
 }
 
-talweg_status tw_prepare_updater(talweg_optimizer *opt, tw_updater *updater)
-{
-    TW_TRY(tw_bank_provide(&updater->bank, tw_bank_roles(&updater->bank)));
-    return tw_step_compile(&opt->step, updater);
-}
-
-talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles)
-{
-    for (unsigned role = 0; role < ROLE_COUNT; role++) {
-        if (!(roles & ~tensor->layout.bound & ROLE_BIT(role)))
-            continue;
-        const float value = tw_initial_value(tw_group_of(tensor), role);
-        if (value != 0)
-            TW_TRY(tw_fill_values(tensor, role, value));
-    }
-    return TALWEG_OK;
-}
-
-static talweg_status initialise_scalars(const tw_updater *updater)
-{
-    const tw_bank *bank = &updater->bank;
-    tw_progress *progress = calloc(bank->tensor_count, sizeof *progress);
-    if (!progress)
-        return TW_OUT_OF_MEMORY();
-    for (size_t i = 0; i < bank->tensor_count; i++)
-        for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
-            if (tw_is_scalar(updater->rule, ROLE_SLOT + slot))
-                progress[i].scalars[slot] =
-                    tw_initial_value(tw_group_of(bank->tensors[i]), ROLE_SLOT + slot);
-    const talweg_status status = tw_write_progress(bank, 0, bank->tensor_count, progress);
-    free(progress);
-    return status;
-}
-
-talweg_status tw_build_updaters(talweg_optimizer *opt, tw_updater *updaters)
-{
-    if (tw_check_room(opt->device, count_bytes(updaters, NULL), "the model") != TALWEG_OK)
-        return TW_FAIL(TALWEG_NO_MEMORY,
-                       "%s; store less with state_dtype, param_dtype and grad_dtype, or use a "
-                       "larger device",
-                       talweg_last_error());
-    for (tw_updater *updater = updaters; updater; updater = updater->next) {
-        TW_TRY(tw_updater_allocate(updater));
-        TW_TRY(tw_prepare_updater(opt, updater));
-        TW_TRY(initialise_scalars(updater));
-        for (size_t i = 0; i < updater->bank.tensor_count; i++)
-            TW_TRY(tw_initialise_roles(updater->bank.tensors[i],
-                                       updater->bank.tensors[i]->layout.roles));
-    }
-    return TALWEG_OK;
-}
-
-void tw_drop_vacant_updaters(talweg_optimizer *opt)
-{
-    for (tw_updater **link = &opt->step.updaters; *link;) {
-        tw_updater *updater = *link;
-        if (!tw_bank_is_vacant(&updater->bank)) {
-            link = &updater->next;
-            continue;
-        }
-        *link = updater->next;
-        updater->next = NULL;
-        tw_updater_destroy(updater);
-    }
-}
-
 talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters)
 {
     opt->step.stale = (tw_span){0, opt->group_count};
     opt->bindings_unchecked = true;
-    const size_t tiles = count_tiles(opt->step.updaters) + count_tiles(updaters);
+    const size_t tiles = tw_count_tiles(opt->step.updaters) + tw_count_tiles(updaters);
     TW_TRY(tw_buffer_enlarge(&opt->step.settings_table, opt->device,
                              opt->group_count * sizeof(tw_settings)));
     TW_TRY(tw_buffer_enlarge(&opt->step.partials, opt->device, tiles * sizeof(cl_float4)));
     /* Some drivers allocate at first use, so only now do we know that the memory is there. */
     TW_TRY(tw_finish(opt->device));
     TW_TRY(TW_HOOK(opt, commit, opt));
-
-    tw_updater **end = &opt->step.updaters;
-    while (*end)
-        end = &(*end)->next;
-    *end = updaters;
+    *tw_end_of(&opt->step.updaters) = updaters;
     return TALWEG_OK;
+}
+
+static talweg_status ready_to_allocate(talweg_optimizer *opt)
+{
+    TW_TRY(tw_check_in_place(opt, "allocate"));
+    return tw_settle(opt);
 }
 
 static talweg_status allocate(tw_updater **updaters, talweg_optimizer *opt)
 {
-    TW_TRY(tw_begin(opt, CALL_ALLOCATE, 0, tw_check_in_place(opt, "allocate")));
+    TW_TRY(tw_begin(opt, CALL_ALLOCATE, 0, ready_to_allocate(opt)));
     TW_TRY(plan_new_updaters(updaters, opt));
-    TW_TRY(tw_build_updaters(opt, *updaters));
+    TW_TRY(tw_build_updaters(tw_model_of(opt), *updaters));
     return tw_attach_updaters(opt, *updaters);
 }
 
@@ -203,4 +81,118 @@ talweg_status talweg_allocate(talweg_optimizer *opt)
     }
     tw_updater_destroy(updaters);
     return tw_end(opt, status);
+}
+
+/* A group as it is without the role. */
+static talweg_status draft_without(tw_group *draft, const char *name)
+{
+    const unsigned role = tw_role_named(draft->rule, name);
+    if (role == ROLE_COUNT)
+        return TALWEG_OK;
+    if (role == ROLE_MASTER && draft->roles & ROLE_BIT(role))
+        TW_TRY(tw_spec_parse(&draft->spec, "master=none"));
+    const tw_spec spec = draft->spec;
+    draft->roles &= ~ROLE_BIT(role);
+    TW_TRY(tw_group_validate(draft, &spec));
+    if (draft->roles & ROLE_BIT(role) || tw_is_scalar(draft->rule, role))
+        return TW_FAIL(TALWEG_INVALID,
+                       "group \"%s\" still uses \"%s\"; only a role whose option is off can be "
+                       "freed, as \"average\" after ema=off",
+                       draft->name, name);
+    return TALWEG_OK;
+}
+
+/* Those that lack the role leave the bank together, so that its buffer holds only the others. */
+static void choose_those_without(tw_move *move, const talweg_optimizer *opt, const tw_group *drafts,
+                                 const char *name)
+{
+    for (size_t i = 0; i < opt->allocated_count; i++) {
+        talweg_tensor *tensor = opt->tensors[i];
+        const tw_group *draft = &drafts[tensor->group];
+        const unsigned role = tw_role_named(draft->rule, name);
+        if (role == ROLE_COUNT || draft->roles & ROLE_BIT(role) ||
+            !tensor->bank->roles[role].handle)
+            continue;
+        tw_move_choose(move, tensor);
+        tensor->layout = tw_layout_in(draft, tensor);
+        tensor->viewed &= ~ROLE_BIT(role);
+    }
+}
+
+/* Without their masters, the weights would look like the caller's edits. */
+static talweg_status forget_checksums(talweg_optimizer *opt, const tw_group *drafts)
+{
+    for (size_t i = 0; i < opt->allocated_count; i++) {
+        const talweg_tensor *tensor = opt->tensors[i];
+        if (!tw_has_role(tensor, ROLE_CHECKSUM) || !tw_has_role(tensor, ROLE_MASTER) ||
+            drafts[tensor->group].roles & ROLE_BIT(ROLE_MASTER))
+            continue;
+        TW_TRY(tw_refresh_copies(opt, tensor));
+        TW_TRY(tw_clear_role(tensor, ROLE_CHECKSUM));
+    }
+    return TALWEG_OK;
+}
+
+static bool trains_anything(const talweg_optimizer *opt, size_t group)
+{
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (opt->tensors[i]->group == group && !opt->tensors[i]->is_buffer)
+            return true;
+    return false;
+}
+
+static talweg_status free_role(talweg_optimizer *opt, tw_group *drafts, tw_span groups,
+                               const char *name)
+{
+    memcpy(drafts, opt->groups, opt->group_count * sizeof *drafts);
+    for (size_t i = groups.begin; i < groups.begin + groups.count; i++) {
+        const talweg_status status = draft_without(&drafts[i], name);
+        if (status != TALWEG_OK && trains_anything(opt, i))
+            return status;
+        if (status != TALWEG_OK)
+            drafts[i] = opt->groups[i];
+    }
+    TW_TRY(tw_settle(opt));
+    TW_TRY(forget_checksums(opt, drafts));
+    tw_move *move;
+    TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROLES));
+    choose_those_without(move, opt, drafts, name);
+    TW_TRY(tw_make_move(opt, move));
+    memcpy(opt->groups, drafts, opt->group_count * sizeof *drafts);
+    for (size_t i = opt->allocated_count; i < opt->tensor_count; i++)
+        opt->tensors[i]->layout = tw_layout_in(tw_group_of(opt->tensors[i]), opt->tensors[i]);
+    return TALWEG_OK;
+}
+
+talweg_status talweg_free_role(talweg_optimizer *opt, const char *group, const char *role)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(role);
+    tw_span groups = {0, group ? 1 : opt->group_count};
+    TW_TRY(tw_find_group(&groups.begin, opt, group));
+    unsigned index = ROLE_COUNT;
+    for (size_t i = groups.begin; i < groups.begin + groups.count; i++)
+        index = tw_min(index, tw_role_named(opt->groups[i].rule, role));
+    if (index == ROLE_COUNT || index < BINDABLE_ROLES)
+        return TW_FAIL(TALWEG_INVALID,
+                       "there is no state \"%s\" to free; talweg_role_at lists a tensor's roles",
+                       role);
+    TW_TRY(tw_check_in_place(opt, "free a role"));
+    tw_group *drafts = malloc(opt->group_count * sizeof *drafts);
+    const talweg_status status = drafts ? free_role(opt, drafts, groups, role) : TW_OUT_OF_MEMORY();
+    free(drafts);
+    return status;
+}
+
+talweg_status talweg_release_views(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(tw_check_in_place(opt, "release the views"));
+    TW_TRY(tw_settle(opt));
+    tw_move *move;
+    TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ALL));
+    TW_TRY(tw_make_move(opt, move));
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        opt->tensors[i]->viewed = 0;
+    return TALWEG_OK;
 }

@@ -39,7 +39,7 @@ static void assign_roles(talweg_optimizer *opt)
 {
     for (size_t i = 0; i < opt->tensor_count; i++) {
         talweg_tensor *tensor = opt->tensors[i];
-        tensor->layout = tw_assign_roles(tw_group_of(tensor), tensor->rank, tensor->layout);
+        tensor->layout = tw_layout_in(tw_group_of(tensor), tensor);
         tw_bank_refresh(tensor);
     }
     for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
@@ -56,11 +56,11 @@ static tw_group *draft_for(drafts range, const talweg_tensor *tensor)
 static talweg_status prepare_updaters(talweg_optimizer *opt, drafts before)
 {
     for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
-        TW_TRY(tw_prepare_updater(opt, updater));
+        TW_TRY(tw_prepare_updater(&opt->step, updater));
     for (size_t i = 0; i < opt->allocated_count; i++) {
         const talweg_tensor *tensor = opt->tensors[i];
         if (draft_for(before, tensor))
-            TW_TRY(tw_initialise_roles(tensor,
+            TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor),
                                        tensor->layout.roles & ~draft_for(before, tensor)->roles));
     }
     return TALWEG_OK;
@@ -213,6 +213,7 @@ static talweg_status apply(talweg_optimizer *opt, const char *group, change want
     /* The group "default" may change the options that all groups share. */
     drafts range;
     TW_TRY(tw_find_group(&range.first, opt, group));
+    TW_TRY(tw_finish_move(opt));
     range.count = range.first == 0 ? opt->group_count : 1;
     range.groups = malloc(range.count * sizeof *range.groups);
     if (!range.groups)

@@ -82,15 +82,9 @@ static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
     return TALWEG_OK;
 }
 
-talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, const char *name,
-                                size_t rank, const size_t *shape, const char *group)
+static talweg_status add(talweg_tensor **out, talweg_optimizer *opt, const char *name, size_t rank,
+                         const size_t *shape, const char *group, bool is_buffer)
 {
-    if (out)
-        *out = NULL;
-    TW_REQUIRE(opt);
-    TW_REQUIRE(name);
-    if (rank > 0)
-        TW_REQUIRE(shape);
     /* Only a step ends an ascent, and a step needs every tensor allocated. */
     if (opt->swap == ASCENDED)
         return tw_check_in_place(opt, "add a tensor");
@@ -101,8 +95,11 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     TW_TRY(tw_find_group(&index, opt, group));
     talweg_tensor *tensor;
     TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
-    tensor->layout = tw_assign_roles(&opt->groups[index], rank, tensor->layout);
-    talweg_status status = tw_check_shape_fits(opt->groups[index].rule, tensor);
+    tensor->is_buffer = tensor->layout.stateless = tensor->first_freeze.frozen = is_buffer;
+    tensor->rests = is_buffer ? REST_FROZEN : 0;
+    tensor->layout = tw_layout_in(&opt->groups[index], tensor);
+    talweg_status status =
+        is_buffer ? TALWEG_OK : tw_check_shape_fits(opt->groups[index].rule, tensor);
     if (status == TALWEG_OK)
         status = enlist(opt, tensor);
     if (status != TALWEG_OK) {
@@ -114,6 +111,30 @@ talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, cons
     if (out)
         *out = tensor;
     return TALWEG_OK;
+}
+
+talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt, const char *name,
+                                size_t rank, const size_t *shape, const char *group)
+{
+    if (out)
+        *out = NULL;
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    if (rank > 0)
+        TW_REQUIRE(shape);
+    return add(out, opt, name, rank, shape, group, false);
+}
+
+talweg_status talweg_add_buffer(talweg_tensor **out, talweg_optimizer *opt, const char *name,
+                                size_t rank, const size_t *shape, const char *group)
+{
+    if (out)
+        *out = NULL;
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    if (rank > 0)
+        TW_REQUIRE(shape);
+    return add(out, opt, name, rank, shape, group, true);
 }
 
 talweg_status talweg_find_tensor(talweg_tensor **out, const talweg_optimizer *opt, const char *name)

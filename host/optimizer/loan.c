@@ -108,7 +108,7 @@ static talweg_status list_tensor(talweg_loan *loan, const talweg_host_tensor *gi
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is dense; put it in a group with sparse=true",
                        tensor->name);
     if (!tensor->layout.sparse || !given->grad)
-        return list_array(loan, tensor, ROLE_GRAD, given->grad, tensor->count);
+        return list_array(loan, tensor, ROLE_GRAD, given->grad, tw_space_size(tensor, ROLE_GRAD));
     TW_TRY(tw_check_entries(tensor, given->row_count));
     TW_TRY(
         list_array(loan, tensor, ROLE_GRAD, given->grad, given->row_count * tw_row_length(tensor)));
@@ -285,6 +285,7 @@ static talweg_status copy_in(lent_array *part)
     const talweg_view view = tw_view(part->tensor, part->role);
     TW_TRY(tw_retain_memory(view.buffer));
     part->view = view;
+    part->tensor->loan.copied |= ROLE_BIT(part->role);
     if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, true);
     return holds_loaded_weights(part) ? TALWEG_OK : copy_array(part, upload);
@@ -329,6 +330,7 @@ static void take_back(const lent_array *part)
         rebind(part->tensor, part->role, (tw_binding){0});
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
+    part->tensor->loan.copied &= ~ROLE_BIT(part->role);
     tw_release_memory(part->view.buffer);
 }
 

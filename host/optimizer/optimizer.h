@@ -3,8 +3,7 @@
 #define TW_OPTIMIZER_OPTIMIZER_H
 
 #include "optimizer/hooks.h"
-#include "rules/group.h"
-#include "step/step.h"
+#include "step/move.h"
 
 /* What stands in the parameters' place. */
 typedef enum {
@@ -52,7 +51,8 @@ struct talweg_optimizer {
     tw_pinned ledgers; /* where those two receive their copies */
     char *spec_text;
     /* What the next step has to catch up with. */
-    bool bindings_unchecked, overlap_unchecked, someone_sits_out;
+    bool bindings_unchecked, overlap_unchecked, someone_sits_out, someone_thawed;
+    tw_move *move; /* NULL unless the driver has interrupted one */
     struct {
         bool are_probed, are_allowed;
     } windows; /* for loans */
@@ -74,6 +74,11 @@ static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
 static inline const tw_group *tw_group_of(const talweg_tensor *tensor)
 {
     return &tensor->owner->groups[tensor->group];
+}
+
+static inline tw_model tw_model_of(talweg_optimizer *opt)
+{
+    return (tw_model){&opt->step, opt->groups, opt->tensors, opt->allocated_count};
 }
 
 static inline uint64_t tw_held_count(const tw_ledger *ledger)
@@ -104,6 +109,16 @@ static inline talweg_status tw_end(talweg_optimizer *opt, talweg_status status)
 
 /* ready.c */
 
+/* Takes the move over. If it fails, nothing has changed. If the driver fails it too late for that,
+ * it succeeds, and tw_finish_move has the rest to do. */
+talweg_status tw_make_move(talweg_optimizer *opt, tw_move *move);
+talweg_status tw_finish_move(talweg_optimizer *opt);
+/* Gives the tensors that have no state and that are `wanted` theirs. */
+typedef bool tw_wanted(const talweg_tensor *tensor, const void *context);
+talweg_status tw_give_state(talweg_optimizer *opt, tw_wanted *wanted, const void *context);
+/* Finishes a move, and gives thawed tensors their state. Free unless something has changed. */
+talweg_status tw_settle(talweg_optimizer *opt);
+/* It settles the optimizer too. */
 talweg_status tw_check_allocated(const talweg_tensor *tensor);
 talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
@@ -140,18 +155,8 @@ talweg_status tw_find_group(size_t *out, const talweg_optimizer *opt, const char
 
 /* allocate.c */
 
-/* Plans updaters for `count` tensors, without touching the device. The caller destroys them. */
-talweg_status tw_plan_updaters(tw_updater **out, talweg_optimizer *opt,
-                               talweg_tensor *const *tensors, size_t count);
-/* Allocates planned updaters, and gives their roles their initial values. */
-talweg_status tw_build_updaters(talweg_optimizer *opt, tw_updater *updaters);
 /* On success the updaters are the optimizer's. */
 talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters);
-void tw_drop_vacant_updaters(talweg_optimizer *opt);
-/* Gives an updater the buffers and kernels that its tensors' roles and the options call for. */
-talweg_status tw_prepare_updater(talweg_optimizer *opt, tw_updater *updater);
-/* Gives `roles` of an allocated tensor their initial values, where those are not 0. */
-talweg_status tw_initialise_roles(const talweg_tensor *tensor, uint32_t roles);
 
 /* configure.c */
 

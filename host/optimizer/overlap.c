@@ -51,7 +51,8 @@ static tw_extent extent_of(const talweg_tensor *tensor, unsigned role)
         return tensor->bindings[role].extent;
     const talweg_view view = tw_view(tensor, role);
     const size_t size = tw_element_size(tensor->layout.formats[role]);
-    return (tw_extent){view.buffer, view.offset * size, (view.offset + tensor->count) * size};
+    const size_t end = view.offset + tw_space_size(tensor, role);
+    return (tw_extent){view.buffer, view.offset * size, end * size};
 }
 
 /* A step writes a gradient to clear it, or to combine it with those of other ranks. */

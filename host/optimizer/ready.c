@@ -1,10 +1,70 @@
 /* Whether the optimizer can do what is asked, and keeping the step's tables in line with it. */
 #include "optimizer/optimizer.h"
 
+talweg_status tw_finish_move(talweg_optimizer *opt)
+{
+    if (!opt->move)
+        return TALWEG_OK;
+    const talweg_status status = tw_move_finish(opt->move, opt->groups);
+    if (status != TALWEG_OK)
+        return TW_FAIL(status, "the tensors are still moving to their new buffers: %s",
+                       talweg_last_error());
+    tw_move_destroy(opt->move);
+    opt->move = NULL;
+    return TALWEG_OK;
+}
+
+talweg_status tw_make_move(talweg_optimizer *opt, tw_move *move)
+{
+    const talweg_status status = tw_move_begin(move);
+    if (status != TALWEG_OK) {
+        tw_move_destroy(move);
+        return status;
+    }
+    opt->move = move;
+    opt->bindings_unchecked = true;
+    tw_finish_move(opt);
+    return TALWEG_OK;
+}
+
+talweg_status tw_give_state(talweg_optimizer *opt, tw_wanted *wanted, const void *context)
+{
+    TW_TRY(tw_finish_move(opt));
+    tw_move *move = NULL;
+    for (size_t i = 0; i < opt->allocated_count; i++) {
+        talweg_tensor *tensor = opt->tensors[i];
+        if (!tensor->layout.stateless || tensor->is_buffer || !wanted(tensor, context))
+            continue;
+        if (!move) {
+            TW_TRY(tw_check_in_place(opt, "give a frozen tensor state"));
+            TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROLES));
+        }
+        tw_move_choose(move, tensor);
+        tensor->layout.stateless = false;
+        tensor->layout = tw_layout_in(tw_group_of(tensor), tensor);
+    }
+    TW_TRY(move ? tw_make_move(opt, move) : TALWEG_OK);
+    return tw_finish_move(opt);
+}
+
+static bool is_thawed(const talweg_tensor *tensor, const void *unused)
+{
+    (void)unused;
+    return !talweg_is_frozen(tensor);
+}
+
+/* Thawing waits until here, so that the tensors that are thawed together share a bank. */
+talweg_status tw_settle(talweg_optimizer *opt)
+{
+    TW_TRY(opt->someone_thawed ? tw_give_state(opt, is_thawed, NULL) : tw_finish_move(opt));
+    opt->someone_thawed = false;
+    return TALWEG_OK;
+}
+
 talweg_status tw_check_allocated(const talweg_tensor *tensor)
 {
     if (tensor->bank)
-        return TALWEG_OK;
+        return tw_settle(tensor->owner);
     return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is not allocated yet; call talweg_allocate",
                    tensor->name);
 }
@@ -63,6 +123,7 @@ talweg_status tw_catch_up(talweg_optimizer *opt)
 {
     if (opt->allocated_count < opt->tensor_count)
         return tw_check_allocated(opt->tensors[opt->allocated_count]);
+    TW_TRY(tw_settle(opt));
     TW_TRY(tw_check_disjoint(opt));
     return tw_step_sync(&opt->step);
 }

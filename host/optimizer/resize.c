@@ -1,21 +1,17 @@
-/* Pruning, cloning and appending rows. The tensors move to a new bank, so that the views of all
- * the others stay valid. */
+/* Pruning, cloning and appending rows. */
 #include <stdlib.h>
 
 #include "optimizer/optimizer.h"
-#include "store/gather.h"
-#include "store/values.h"
 
-/* Everything that has to go when the call ends, whether it worked or not. */
+/* The rows and the new values are on the host, or else both on the device. */
 typedef struct {
     talweg_tensor *const *tensors;
-    size_t count;
-    talweg_tensor *old;   /* the tensors as they were */
-    talweg_tensor *fresh; /* their new rows, as tensors of their own */
-    talweg_tensor **fresh_list;
-    tw_updater *fresh_updaters;
-    tw_buffer rows;
-} move;
+    size_t tensor_count, row_count;
+    const int32_t *rows;
+    const float *const *values;
+    talweg_view device_rows;
+    const talweg_view *device_values;
+} request;
 
 static talweg_status check_tensor(talweg_tensor *const *tensors, size_t index, size_t row_count)
 {
@@ -26,6 +22,9 @@ static talweg_status check_tensor(talweg_tensor *const *tensors, size_t index, s
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\" is sharded, so talweg_select_rows cannot resize it; give it "
                        "spare rows and row_mask=true",
+                       tensor->name);
+    if (tensor->loan.copied)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is on loan; call talweg_reclaim first",
                        tensor->name);
     if (tensor->rank == 0)
         return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is a scalar and has no rows", tensor->name);
@@ -44,35 +43,102 @@ static talweg_status check_tensor(talweg_tensor *const *tensors, size_t index, s
     return TALWEG_OK;
 }
 
-/* Numbers the new rows as tw_gather_rows wants them, and counts them. */
-static talweg_status number_rows(cl_int *numbered, size_t *fresh_count, const talweg_tensor *tensor,
-                                 const int32_t *rows, size_t row_count)
+/* Numbers the rows as tw_gather_rows wants them, and counts the new ones. */
+static talweg_status number_rows(cl_int *numbered, size_t *new_count, const request *job,
+                                 const int32_t *rows)
 {
-    *fresh_count = 0;
-    for (size_t i = 0; i < row_count; i++) {
-        if (rows[i] != TALWEG_NEW_ROW && (rows[i] < 0 || (size_t)rows[i] >= tw_row_count(tensor)))
+    const talweg_tensor *tensor = job->tensors[0];
+    const size_t old_count = tw_row_count(tensor);
+    for (size_t i = 0; i < job->row_count; i++) {
+        const int32_t entry = rows[i], row = entry < 0 ? TALWEG_FRESH_CLONE(entry) : entry;
+        if (entry == TALWEG_NEW_ROW && old_count + *new_count > INT32_MAX)
+            return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": its old and new rows are past 2^31",
+                           tensor->name);
+        if (entry != TALWEG_NEW_ROW && (size_t)row >= old_count)
             return TW_FAIL(TALWEG_INVALID, "rows[%zu] is %d, but tensor \"%s\" has %zu rows", i,
-                           rows[i], tensor->name, tw_row_count(tensor));
-        numbered[i] = rows[i] == TALWEG_NEW_ROW ? ~(cl_int)(*fresh_count)++ : rows[i];
+                           entry, tensor->name, old_count);
+        if (entry == TALWEG_NEW_ROW)
+            numbered[i] = ~(cl_int)(old_count + (*new_count)++);
+        else
+            numbered[i] = entry < 0 ? ~row : row;
     }
     return TALWEG_OK;
 }
 
-static talweg_status upload_rows(move *job, size_t *fresh_count, const int32_t *rows,
-                                 size_t row_count)
+/* The caller's buffer may be hidden from the host, or change before the move has finished. */
+static talweg_status copy_foreign(tw_buffer *out, talweg_device *device, talweg_view view,
+                                  size_t count, size_t size)
+{
+    if (count > 0)
+        TW_TRY(tw_check_foreign(NULL, device, view, count, size, false));
+    TW_TRY(tw_buffer_create(out, device, count * size));
+    return tw_copy_bytes(device, out->handle, 0, view.buffer, view.offset * size, count * size);
+}
+
+/* Rows from the device pass through the host too, which must refuse a stray one before any change.
+ */
+static talweg_status stage_rows(tw_buffer *out, size_t *new_count, const request *job,
+                                cl_int *numbered)
 {
     talweg_device *device = job->tensors[0]->owner->device;
-    const size_t bytes = row_count * sizeof(cl_int);
-    cl_int *numbered = malloc(bytes + 1);
-    talweg_status status =
-        numbered ? number_rows(numbered, fresh_count, job->tensors[0], rows, row_count)
-                 : TW_OUT_OF_MEMORY();
+    const size_t bytes = job->row_count * sizeof *numbered;
+    if (job->rows) {
+        TW_TRY(tw_buffer_create(out, device, bytes));
+    } else {
+        const talweg_status status =
+            copy_foreign(out, device, job->device_rows, job->row_count, sizeof *numbered);
+        if (status != TALWEG_OK)
+            return TW_FAIL(status, "rows: %s", talweg_last_error());
+        TW_TRY(tw_read_bytes(device, out->handle, 0, numbered, bytes));
+    }
+    TW_TRY(number_rows(numbered, new_count, job, job->rows ? job->rows : numbered));
+    return tw_write_bytes(device, out->handle, 0, numbered, bytes);
+}
+
+static talweg_status upload_role(tw_buffer *out, const talweg_tensor *tensor, unsigned role,
+                                 const void *codes, size_t count)
+{
+    if (!(tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role)))
+        return TALWEG_OK;
+    const size_t bytes = tw_format_size(tensor->layout.formats[role], count);
+    TW_TRY(tw_buffer_create(out, tensor->owner->device, bytes));
+    return tw_write_bytes(tensor->owner->device, out->handle, 0, codes, bytes);
+}
+
+static talweg_status upload_values(tw_traveller *traveller, const float *values, size_t count)
+{
+    const talweg_tensor *tensor = &traveller->was;
+    TW_TRY(tw_check_storable(tensor, ROLE_PARAM, values, count));
+    uint32_t *params = malloc(2 * count * sizeof *params + 1);
+    if (!params)
+        return TW_OUT_OF_MEMORY();
+    uint32_t *masters = params + count;
+    if (tw_has_role(tensor, ROLE_MASTER))
+        tw_split(tensor->layout.formats[ROLE_MASTER], params, masters, values, count);
+    else
+        tw_encode(tensor->layout.formats[ROLE_PARAM], params, NULL, values, count);
+    talweg_status status = upload_role(&traveller->new_params, tensor, ROLE_PARAM, params, count);
     if (status == TALWEG_OK)
-        status = tw_buffer_create(&job->rows, device, bytes);
-    if (status == TALWEG_OK)
-        status = tw_write_bytes(device, job->rows.handle, 0, numbered, bytes);
-    free(numbered);
+        status = upload_role(&traveller->new_masters, tensor, ROLE_MASTER, masters, count);
+    free(params);
     return status;
+}
+
+static talweg_status stage_values(tw_traveller *traveller, const request *job, size_t index,
+                                  size_t new_count)
+{
+    const talweg_tensor *tensor = &traveller->was;
+    const size_t count = new_count * tw_row_length(tensor);
+    if (job->values && job->values[index])
+        return upload_values(traveller, job->values[index], count);
+    if (!job->device_values || !job->device_values[index].buffer)
+        return TALWEG_OK;
+    const talweg_status status =
+        copy_foreign(&traveller->new_params, tensor->owner->device, job->device_values[index],
+                     count, tw_element_size(tensor->layout.formats[ROLE_PARAM]));
+    return status == TALWEG_OK ? TALWEG_OK
+                               : TW_FAIL(status, "the new values of tensor \"%s\": %s",
+                                         tensor->name, talweg_last_error());
 }
 
 /* The caller's buffers have the old size, so the tensor waits for new ones. */
@@ -80,81 +146,41 @@ static void give_rows(talweg_tensor *tensor, size_t row_count)
 {
     tensor->count = tensor->layout.span.count = row_count * tw_row_length(tensor);
     tensor->shape[0] = row_count;
-    tensor->entries = tensor->scratch_size = 0;
-    tensor->bank = NULL;
+    tensor->entries = 0;
+    tensor->viewed = 0;
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         tensor->bindings[role] = (tw_binding){0};
 }
 
-/* The caller may yet set the new rows in place, so their averages start as NaN, which stands for
- * whatever the weights are at the next step. */
-static talweg_status start_rows(const talweg_tensor *fresh, const float *values)
+static talweg_status choose_tensors(tw_move *move, const request *job)
 {
-    TW_TRY(tw_initialise_roles(fresh, fresh->layout.roles));
-    for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (fresh->layout.roles & fresh->layout.copies & ROLE_BIT(role))
-            TW_TRY(tw_fill_values(fresh, role, fresh->layout.relative & ROLE_BIT(role) ? 0 : NAN));
-    if (!values)
-        return TALWEG_OK;
-    TW_TRY(tw_check_storable(fresh, ROLE_PARAM, values, fresh->count));
-    return tw_write_values(fresh, tw_precise_param(fresh), 0, fresh->count, values);
-}
-
-static talweg_status make_fresh_rows(move *job, size_t fresh_count, const float *const *values)
-{
-    talweg_optimizer *opt = job->tensors[0]->owner;
-    for (size_t i = 0; i < job->count; i++) {
-        job->fresh[i] = *job->tensors[i];
-        give_rows(&job->fresh[i], fresh_count);
-        job->fresh[i].layout.bound &= ~ROLE_BIT(ROLE_PARAM);
-        job->fresh_list[i] = &job->fresh[i];
+    size_t new_count = 0;
+    cl_int *numbered = malloc(job->row_count * sizeof *numbered + 1);
+    const talweg_status status =
+        numbered ? stage_rows(&move->rows, &new_count, job, numbered) : TW_OUT_OF_MEMORY();
+    free(numbered);
+    TW_TRY(status);
+    for (size_t i = 0; i < job->tensor_count; i++) {
+        tw_move_choose(move, job->tensors[i]);
+        TW_TRY(stage_values(&move->travellers[job->tensors[i]->id], job, i, new_count));
+        give_rows(job->tensors[i], job->row_count);
     }
-    TW_TRY(tw_plan_updaters(&job->fresh_updaters, opt, job->fresh_list, job->count));
-    for (tw_updater *updater = job->fresh_updaters; updater; updater = updater->next) {
-        TW_TRY(tw_bank_allocate(&updater->bank));
-        TW_TRY(tw_bank_provide(&updater->bank, tw_bank_roles(&updater->bank)));
-    }
-    for (size_t i = 0; i < job->count; i++)
-        TW_TRY(start_rows(&job->fresh[i], values ? values[i] : NULL));
     return TALWEG_OK;
 }
 
-static talweg_status fill_new_updaters(const move *job, tw_updater **updaters)
+static talweg_status select_rows(const request *job)
 {
+    for (size_t i = 0; i < job->tensor_count; i++)
+        TW_TRY(check_tensor(job->tensors, i, job->row_count));
     talweg_optimizer *opt = job->tensors[0]->owner;
-    TW_TRY(tw_plan_updaters(updaters, opt, job->tensors, job->count));
-    TW_TRY(tw_build_updaters(opt, *updaters));
-    for (size_t i = 0; i < job->count; i++) {
-        const talweg_tensor *tensor = job->tensors[i], *old = &job->old[i];
-        tw_progress progress;
-        TW_TRY(tw_gather_rows(tensor, old, &job->fresh[i], job->rows.handle));
-        TW_TRY(tw_read_progress(old->bank, old->index, 1, &progress));
-        TW_TRY(tw_write_progress(tensor->bank, tensor->index, 1, &progress));
-    }
-    return tw_attach_updaters(opt, *updaters);
-}
-
-static talweg_status move_tensors(const move *job, size_t row_count)
-{
-    for (size_t i = 0; i < job->count; i++) {
-        job->old[i] = *job->tensors[i];
-        give_rows(job->tensors[i], row_count);
-    }
-    tw_updater *updaters;
-    const talweg_status status = fill_new_updaters(job, &updaters);
-    if (status != TALWEG_OK) {
-        tw_updater_destroy(updaters);
-        for (size_t i = 0; i < job->count; i++)
-            *job->tensors[i] = job->old[i];
-        return status;
-    }
-    for (size_t i = 0; i < job->count; i++) {
-        tw_bank_vacate(job->old[i].bank, job->old[i].index);
-        for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-            tw_binding_release(&job->old[i].bindings[role]);
-    }
-    tw_drop_vacant_updaters(job->tensors[0]->owner);
-    return TALWEG_OK;
+    TW_TRY(tw_check_in_place(opt, "select rows"));
+    tw_move *move;
+    TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROWS));
+    const talweg_status status = choose_tensors(move, job);
+    if (status == TALWEG_OK)
+        return tw_make_move(opt, move);
+    tw_move_destroy(move);
+    return status;
 }
 
 talweg_status talweg_select_rows(talweg_tensor *const *tensors, size_t tensor_count,
@@ -166,29 +192,18 @@ talweg_status talweg_select_rows(talweg_tensor *const *tensors, size_t tensor_co
     TW_REQUIRE(tensors);
     if (row_count > 0)
         TW_REQUIRE(rows);
-    for (size_t i = 0; i < tensor_count; i++)
-        TW_TRY(check_tensor(tensors, i, row_count));
-    TW_TRY(tw_check_in_place(tensors[0]->owner, "select rows"));
+    return select_rows(&(request){tensors, tensor_count, row_count, rows, new_values});
+}
 
-    move job = {
-        .tensors = tensors,
-        .count = tensor_count,
-        .old = calloc(tensor_count, sizeof *job.old),
-        .fresh = calloc(tensor_count, sizeof *job.fresh),
-        .fresh_list = calloc(tensor_count, sizeof(talweg_tensor *)),
-    };
-    size_t fresh_count = 0;
-    talweg_status status = job.old && job.fresh && job.fresh_list
-                               ? upload_rows(&job, &fresh_count, rows, row_count)
-                               : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK)
-        status = make_fresh_rows(&job, fresh_count, new_values);
-    if (status == TALWEG_OK)
-        status = move_tensors(&job, row_count);
-    tw_updater_destroy(job.fresh_updaters);
-    tw_buffer_release(tensors[0]->owner->device, &job.rows);
-    free(job.old);
-    free(job.fresh);
-    free(job.fresh_list);
-    return status;
+talweg_status talweg_select_rows_on_device(talweg_tensor *const *tensors, size_t tensor_count,
+                                           talweg_view rows, size_t row_count,
+                                           const talweg_view *new_values)
+{
+    if (tensor_count == 0)
+        return TALWEG_OK;
+    TW_REQUIRE(tensors);
+    if (row_count > 0)
+        TW_REQUIRE(rows.buffer);
+    return select_rows(&(request){tensors, tensor_count, row_count, .device_rows = rows,
+                                  .device_values = new_values});
 }

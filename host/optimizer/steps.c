@@ -1,9 +1,27 @@
 /* Stepping, and which tensors take part. */
 #include "optimizer/optimizer.h"
 
+static talweg_status check_thaw(const talweg_tensor *tensor)
+{
+    if (tensor->is_buffer)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" is a buffer, and has no gradient; to train it, add it with "
+                       "talweg_add_tensor",
+                       tensor->name);
+    return tw_check_in_place(tensor->owner, "thaw a tensor that has no state yet");
+}
+
 talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
 {
     TW_REQUIRE(tensor);
+    if (!frozen && tensor->layout.stateless) {
+        TW_TRY(check_thaw(tensor));
+        tensor->owner->someone_thawed = true;
+    }
+    if (!tensor->bank) {
+        tensor->layout.stateless = frozen;
+        tensor->layout = tw_layout_in(tw_group_of(tensor), tensor);
+    }
     tw_set_resting(tensor, REST_FROZEN, frozen);
     if (tensor->owner->step.attempts == 0) {
         tensor->first_freeze.given = true;

@@ -6,7 +6,7 @@
 
 static bool can_stash(const talweg_tensor *tensor)
 {
-    return tw_has_params(tensor) && !tensor->layout.sparse;
+    return tw_has_params(tensor) && !tensor->layout.sparse && !tensor->layout.stateless;
 }
 
 /* A loan can begin or end while the parameters are stashed. */
@@ -27,7 +27,7 @@ talweg_status tw_check_way_back(const talweg_optimizer *opt)
 static talweg_status stash_and_replace(talweg_optimizer *opt, tw_pass pass, tw_swap swap)
 {
     for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next) {
-        if (updater->bank.layout.sparse)
+        if (updater->bank.layout.sparse || updater->bank.layout.stateless)
             continue;
         TW_TRY(tw_bank_provide(&updater->bank, ROLE_BIT(ROLE_STASH)));
         TW_TRY(tw_updater_compile(updater, PASS_RESTORE));

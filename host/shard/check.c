@@ -76,7 +76,8 @@ static const char *whereabouts(const talweg_tensor *tensor)
 
 static talweg_status visit_tensor(walk *at, const talweg_tensor *tensor)
 {
-    const uint32_t traits[] = {tensor->group, talweg_is_frozen(tensor), tensor->bank != NULL};
+    const uint32_t traits[] = {tensor->group, talweg_is_frozen(tensor), tensor->bank != NULL,
+                               tensor->layout.stateless};
     if (!at->comm) {
         digest_text(at, tensor->name);
         digest(at, tensor->shape, tensor->rank * sizeof *tensor->shape);
@@ -84,10 +85,11 @@ static talweg_status visit_tensor(walk *at, const talweg_tensor *tensor)
         digest(at, traits, sizeof traits);
         return TALWEG_OK;
     }
-    return compare(at, "%stensor \"%s\" (%s) in group \"%s\"%s%s",
+    return compare(at, "%stensor \"%s\" (%s) in group \"%s\"%s%s%s",
                    talweg_is_frozen(tensor) ? "frozen " : "", tensor->name,
                    tw_format_shape(tensor->rank, tensor->shape).text, tw_group_of(tensor)->name,
-                   whereabouts(tensor), tensor->bank ? "" : ", not allocated");
+                   whereabouts(tensor), tensor->bank ? "" : ", not allocated",
+                   tensor->layout.stateless ? ", with no state" : "");
 }
 
 static talweg_status visit(walk *at, const talweg_optimizer *opt)

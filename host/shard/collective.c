@@ -95,8 +95,10 @@ talweg_status tw_begin_collective(talweg_optimizer *opt, tw_call call, uint64_t 
         return TW_FAIL(TALWEG_INVALID,
                        "an earlier call failed halfway and left the ranks out of step; "
                        "go back to a checkpoint with talweg_load");
-    if (needs[call].same_optimizer)
+    if (needs[call].same_optimizer) {
+        TW_TRY(tw_settle(opt));
         TW_TRY(tw_check_ranks(opt));
+    }
     if (needs[call].weighed)
         TW_TRY(weigh_ranks(opt));
     return needs[call].started ? start_new_tensors(opt) : TALWEG_OK;

@@ -86,8 +86,8 @@ talweg_status tw_clear_own_gradients(talweg_optimizer *opt, bool all)
         const talweg_view view = tw_view(tensor, ROLE_GRAD);
         const size_t size = tw_element_size(tensor->layout.formats[ROLE_GRAD]);
         if (view.buffer && (all || tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD)))
-            TW_TRY(
-                tw_clear_bytes(opt->device, view.buffer, view.offset * size, tensor->count * size));
+            TW_TRY(tw_clear_bytes(opt->device, view.buffer, view.offset * size,
+                                  tw_space_size(tensor, ROLE_GRAD) * size));
     }
     return TALWEG_OK;
 }

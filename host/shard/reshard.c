@@ -4,8 +4,7 @@
 
 #include "shard/shard.h"
 
-/* In the order of the tensors, which talweg_select_rows may have upset, and with room for the
- * places that they have now. */
+/* In the order of the tensors, and with room for the places that they have now. */
 static talweg_status plan_again(tw_updater **out, talweg_optimizer *opt, const tw_bank *old)
 {
     talweg_tensor **tensors = malloc(old->tensor_count * sizeof(talweg_tensor *));
@@ -15,10 +14,10 @@ static talweg_status plan_again(tw_updater **out, talweg_optimizer *opt, const t
     for (size_t i = 0; i < opt->allocated_count; i++)
         if (opt->tensors[i]->bank == old)
             tensors[count++] = opt->tensors[i];
-    const talweg_status status = tw_plan_updaters(out, opt, tensors, count);
+    const talweg_status status = tw_plan_updaters(out, tw_model_of(opt), tensors, count);
     free(tensors);
     for (unsigned role = 0; *out && role < BINDABLE_ROLES; role++)
-        (*out)->bank.capacity[role] = old->capacity[role];
+        tw_bank_inherit(&(*out)->bank, old, role);
     return status;
 }
 
@@ -38,13 +37,9 @@ static talweg_status rebuild(talweg_optimizer *opt, tw_updater **updaters,
                              const tw_updater *old_updaters, const talweg_tensor *old)
 {
     TW_TRY(tw_partition(opt, 0, opt->allocated_count));
-    tw_updater **end = updaters;
-    for (const tw_updater *updater = old_updaters; updater; updater = updater->next) {
-        TW_TRY(plan_again(end, opt, &updater->bank));
-        while (*end)
-            end = &(*end)->next;
-    }
-    TW_TRY(tw_build_updaters(opt, *updaters));
+    for (const tw_updater *updater = old_updaters; updater; updater = updater->next)
+        TW_TRY(plan_again(tw_end_of(updaters), opt, &updater->bank));
+    TW_TRY(tw_build_updaters(tw_model_of(opt), *updaters));
     for (size_t i = 0; i < opt->allocated_count; i++)
         TW_TRY(take_state(tw_comm_of(opt), opt->tensors[i], &old[i]));
     return tw_attach_updaters(opt, *updaters);
@@ -55,13 +50,6 @@ static void swap_buffers(tw_buffer *a, tw_buffer *b)
     const tw_buffer buffer = *a;
     *a = *b;
     *b = buffer;
-}
-
-static void keep_places(talweg_tensor *tensor, const talweg_tensor *old)
-{
-    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-        tensor->offsets[role] = old->offsets[role];
-    tw_bank_refresh(tensor);
 }
 
 static void take_viewed_buffers(tw_updater *updater, tw_updater *old)
@@ -75,6 +63,7 @@ static void take_viewed_buffers(tw_updater *updater, tw_updater *old)
 
 talweg_status tw_reshard(talweg_optimizer *opt)
 {
+    TW_TRY(tw_settle(opt));
     talweg_tensor *old = calloc(opt->allocated_count + 1, sizeof *old);
     if (!old)
         return TW_OUT_OF_MEMORY();
@@ -85,8 +74,6 @@ talweg_status tw_reshard(talweg_optimizer *opt)
     const talweg_status status = rebuild(opt, &updaters, old_updaters, old);
     if (status == TALWEG_OK) {
         take_viewed_buffers(updaters, old_updaters);
-        for (size_t i = 0; i < opt->allocated_count; i++)
-            keep_places(opt->tensors[i], &old[i]);
         tw_updater_destroy(old_updaters);
     } else {
         tw_updater_destroy(updaters);

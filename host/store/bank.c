@@ -19,11 +19,8 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_l
         layout.bound &= ~COMBINED_ROLES;
     }
     *bank = (tw_bank){device, tw_profile_for(&layout, profile), layout};
-}
-
-static size_t padded_size(const talweg_tensor *tensor, unsigned space)
-{
-    return tw_round_up(tw_space_size(tensor, space), TW_ALIGNMENT);
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        bank->space_ids[space] = tw_next_serial();
 }
 
 /* A sparse tensor's tiles walk its gradient. An empty one has a tile too, which advances its count.
@@ -47,7 +44,7 @@ bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
     const uint64_t limit =
         tw_min(bank->device->info.max_allocation / sizeof(float), TW_MAX_BANK_ELEMENTS);
     for (unsigned space = 0; space < SPACE_COUNT; space++)
-        if (bank->capacity[space] + padded_size(tensor, space) > limit)
+        if (bank->capacity[space] + tw_padded_size(tensor, space) > limit)
             return false;
     return true;
 }
@@ -56,7 +53,7 @@ static talweg_status check_fits(const tw_device_info *device, const talweg_tenso
 {
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         const uint64_t bytes =
-            tw_format_size(tensor->layout.formats[role], padded_size(tensor, SPACE_OF(role)));
+            tw_format_size(tensor->layout.formats[role], tw_padded_size(tensor, SPACE_OF(role)));
         if (tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role) &&
             bytes > device->max_allocation)
             return TW_FAIL(TALWEG_NO_MEMORY,
@@ -74,9 +71,24 @@ talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor)
     TW_TRY(TW_MAKE_ROOM(bank->tensors, bank->tensor_count));
     bank->tensors[bank->tensor_count++] = tensor;
     for (unsigned space = 0; space < SPACE_COUNT; space++)
-        bank->capacity[space] += padded_size(tensor, space);
+        bank->capacity[space] += tw_padded_size(tensor, space);
     bank->tile_count += tile_count(bank, tensor);
     return TALWEG_OK;
+}
+
+void tw_bank_inherit(tw_bank *bank, const tw_bank *from, unsigned space)
+{
+    bank->inherited |= 1U << space;
+    bank->space_ids[space] = from->space_ids[space];
+    bank->capacity[space] = from->capacity[space];
+}
+
+bool tw_bank_has_gaps(const tw_bank *bank, unsigned space)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        used += tw_padded_size(bank->tensors[i], space);
+    return used < bank->capacity[space];
 }
 
 uint32_t tw_bank_roles(const tw_bank *bank)
@@ -91,8 +103,7 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank)
 {
     uint32_t roles = ROLE_BIT(ROLE_COUNT) - 1;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        if (bank->tensors[i]->layout.roles) /* a vacant place has none */
-            roles &= bank->tensors[i]->layout.roles;
+        roles &= bank->tensors[i]->layout.roles;
     return roles;
 }
 
@@ -108,7 +119,7 @@ static unsigned space_in(const tw_bank *bank, unsigned role)
 
 static uint64_t kernel_bytes(const tw_bank *bank, unsigned role)
 {
-    if (bank->layout.bound & ROLE_BIT(role))
+    if (bank->layout.bound & ROLE_BIT(role) || (is_combined(bank, role) && bank->layout.stateless))
         return 0;
     return tw_buffer_size(
         tw_format_size(bank->layout.formats[role], bank->capacity[space_in(bank, role)]));
@@ -127,21 +138,30 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
     return kernel_bytes(bank, role) + own_bytes(bank, role);
 }
 
+/* A sparse bank's tiles change with its gradients, so its kernels search the table instead. */
+static size_t listed_tiles(const tw_bank *bank)
+{
+    return bank->layout.sparse ? 0 : bank->tile_count;
+}
+
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
-    const size_t listed_tiles = bank->layout.sparse ? bank->tensor_count : bank->tile_count;
-    return tw_buffer_size(listed_tiles * sizeof(uint32_t)) +
+    return tw_buffer_size(listed_tiles(bank) * sizeof(uint32_t)) +
            tw_buffer_size(bank->tensor_count * sizeof(tw_tensor_row)) +
            2 * tw_buffer_size(bank->tensor_count * sizeof(tw_progress));
+}
+
+tw_buffer *tw_bank_buffer(tw_bank *bank, unsigned role)
+{
+    return is_combined(bank, role) ? &bank->own[role] : &bank->roles[role];
 }
 
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role)
 {
     if (tensor->layout.bound & ROLE_BIT(role))
         return tensor->bindings[role].view;
-    const tw_buffer *buffers =
-        is_combined(tensor->bank, role) ? tensor->bank->own : tensor->bank->roles;
-    return (talweg_view){buffers[role].handle, tensor->offsets[SPACE_OF(role)]};
+    return (talweg_view){tw_bank_buffer(tensor->bank, role)->handle,
+                         tensor->offsets[SPACE_OF(role)]};
 }
 
 static void set_row(tw_bank *bank, size_t index, tw_tensor_row row)
@@ -166,7 +186,9 @@ void tw_bank_refresh(talweg_tensor *tensor)
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         if (is_combined(tensor->bank, role)) {
             row.offsets[role] = tensor->offsets[space_in(tensor->bank, role)];
-            row.roles |= tensor->layout.roles & ROLE_BIT(role);
+            row.roles &= ~ROLE_BIT(role);
+            if (!tensor->layout.stateless)
+                row.roles |= tensor->layout.roles & ROLE_BIT(role);
         }
     set_row(tensor->bank, tensor->index, row);
     tensor->bank->unarranged |= tensor->bank->layout.bound != 0;
@@ -184,22 +206,6 @@ talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
         set_row(bank, i, row);
     }
     return TALWEG_OK;
-}
-
-void tw_bank_vacate(tw_bank *bank, size_t index)
-{
-    static talweg_tensor nobody = {.name = "", .rests = REST_FROZEN};
-    bank->tensors[index] = &nobody;
-    bank->unarranged = true;
-    const tw_tensor_row *row = &bank->rows[index];
-    set_row(bank, index,
-            (tw_tensor_row){
-                .first_tile = row->first_tile, .tile_count = row->tile_count, .rests = true});
-}
-
-bool tw_bank_is_vacant(const tw_bank *bank)
-{
-    return tw_bank_roles(bank) == 0;
 }
 
 static bool share_buffers(const tw_bank *bank, size_t a, size_t b)
@@ -229,6 +235,7 @@ static uint16_t join_batch(tw_bank *bank, uint32_t index)
     return set;
 }
 
+/* Numbers the tiles, and sorts the tensors into batches. */
 static void arrange(tw_bank *bank)
 {
     bank->batches[0] = (tw_batch){0};
@@ -238,8 +245,7 @@ static void arrange(tw_bank *bank)
         tw_tensor_row row = bank->rows[index];
         row.binding = join_batch(bank, index);
         row.first_tile = bank->tile_count;
-        if (bank->layout.sparse)
-            row.tile_count = tile_count(bank, bank->tensors[index]);
+        row.tile_count = tile_count(bank, bank->tensors[index]);
         bank->tile_count += row.tile_count;
         set_row(bank, index, row);
     }
@@ -256,17 +262,17 @@ talweg_status tw_bank_sync(tw_bank *bank)
     return TALWEG_OK;
 }
 
-static void lay_out(tw_bank *bank, uint32_t *tiles)
+static void lay_out(tw_bank *bank)
 {
     size_t offsets[SPACE_COUNT] = {0};
-    uint32_t tile = 0;
     for (uint32_t index = 0; index < bank->tensor_count; index++) {
         talweg_tensor *tensor = bank->tensors[index];
         tensor->bank = bank;
         tensor->index = index;
         for (unsigned space = 0; space < SPACE_COUNT; space++) {
-            tensor->offsets[space] = offsets[space];
-            offsets[space] += padded_size(tensor, space);
+            if (!(bank->inherited >> space & 1))
+                tensor->offsets[space] = offsets[space];
+            offsets[space] += tw_padded_size(tensor, space);
         }
         bank->rows[index] = (tw_tensor_row){
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
@@ -278,22 +284,32 @@ static void lay_out(tw_bank *bank, uint32_t *tiles)
             .row_length = tw_row_length(tensor),
             .matrix_rows = tw_matrix_rows(tensor),
             .matrix_columns = tw_matrix_columns(tensor),
-            .first_tile = tile,
-            .tile_count = tile_count(bank, tensor),
             .group = tensor->group,
             .id = tensor->id,
             .name_key = XXH32(tensor->name, strlen(tensor->name), 0),
         };
         tw_bank_refresh(tensor);
-        for (size_t i = 0; i < bank->rows[index].tile_count; i++)
-            tiles[tile++] = index;
     }
+}
+
+static talweg_status list_tiles(tw_bank *bank)
+{
+    const size_t count = listed_tiles(bank), bytes = count * sizeof(uint32_t);
+    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, bytes));
+    uint32_t *tiles = malloc(bytes + 1);
+    if (!tiles)
+        return TW_OUT_OF_MEMORY();
+    for (uint32_t tile = 0, index = 0; tile < count; tile++) {
+        index += tile == bank->rows[index].first_tile + bank->rows[index].tile_count;
+        tiles[tile] = index;
+    }
+    const talweg_status status = tw_write_bytes(bank->device, bank->tiles.handle, 0, tiles, bytes);
+    free(tiles);
+    return status;
 }
 
 talweg_status tw_bank_allocate(tw_bank *bank)
 {
-    const size_t tile_bytes = bank->tile_count * sizeof(uint32_t);
-    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, tile_bytes));
     TW_TRY(
         tw_buffer_create(&bank->table, bank->device, bank->tensor_count * sizeof(tw_tensor_row)));
     for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
@@ -302,15 +318,11 @@ talweg_status tw_bank_allocate(tw_bank *bank)
 
     bank->rows = calloc(bank->tensor_count, sizeof *bank->rows);
     bank->batches = calloc(tw_most_batches(bank), sizeof *bank->batches);
-    uint32_t *tiles = bank->rows && bank->batches ? malloc(tile_bytes) : NULL;
-    if (!tiles)
+    if (!bank->rows || !bank->batches)
         return TW_OUT_OF_MEMORY();
-    lay_out(bank, tiles);
+    lay_out(bank);
     arrange(bank);
-    const talweg_status status =
-        tw_write_bytes(bank->device, bank->tiles.handle, 0, tiles, tile_bytes);
-    free(tiles);
-    return status;
+    return list_tiles(bank);
 }
 
 static talweg_status provide(tw_buffer *buffer, talweg_device *device, uint64_t bytes)
@@ -328,6 +340,16 @@ talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
             TW_TRY(provide(&bank->own[role], bank->device, own_bytes(bank, role)));
     }
     return TALWEG_OK;
+}
+
+void tw_bank_trim(tw_bank *bank)
+{
+    uint32_t wanted = ROLE_BIT(ROLE_STASH);
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        wanted |= bank->tensors[i]->layout.roles | bank->tensors[i]->viewed;
+    for (unsigned role = BINDABLE_ROLES; role < ROLE_COUNT; role++)
+        if (!(wanted & ROLE_BIT(role)))
+            tw_buffer_release(bank->device, &bank->roles[role]);
 }
 
 void tw_bank_release(tw_bank *bank)
@@ -358,8 +380,13 @@ talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, 
 talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
                                 const tw_progress *progress)
 {
-    return tw_write_bytes(bank->device, bank->progress[bank->current].handle,
-                          first * sizeof(tw_progress), progress, count * sizeof(tw_progress));
+    /* A step need not visit tensors that have no state, so their two copies are kept alike. */
+    for (unsigned copy = 0; copy < TW_COUNT(bank->progress); copy++)
+        if (copy == bank->current || bank->layout.stateless)
+            TW_TRY(tw_write_bytes(bank->device, bank->progress[copy].handle,
+                                  first * sizeof(tw_progress), progress,
+                                  count * sizeof(tw_progress)));
+    return TALWEG_OK;
 }
 
 talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)

@@ -21,6 +21,9 @@ typedef struct tw_bank {
     size_t tensor_count;
     size_t capacity[SPACE_COUNT]; /* elements, with padding */
     size_t tile_count;
+    /* Banks that come of one bank may go on sharing the buffers of a space, and then its id. */
+    uint64_t space_ids[SPACE_COUNT];
+    uint32_t inherited; /* a bit for each space in which its tensors have kept their places */
 
     tw_buffer roles[ROLE_COUNT];
     /* The kernels of a partitioned bank see a gradient and a mask that were combined over all
@@ -47,6 +50,10 @@ bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor);
 /* Refuses, by name, a tensor that no allocation can hold. */
 talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
 
+/* Once all its tensors are added: they keep the places that they have in this space of `from`. */
+void tw_bank_inherit(tw_bank *bank, const tw_bank *from, unsigned space);
+bool tw_bank_has_gaps(const tw_bank *bank, unsigned space);
+
 /* The roles that some tensor has, and those that all have. */
 uint32_t tw_bank_roles(const tw_bank *bank);
 uint32_t tw_bank_shared_roles(const tw_bank *bank);
@@ -66,9 +73,8 @@ talweg_status tw_bank_allocate(tw_bank *bank);
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles);
 /* Gives each tensor its scratch_size units of scratch, whose contents are lost. */
 talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit);
-/* Leaves an idle place where a tensor was. Its memory stays until the whole bank is vacant. */
-void tw_bank_vacate(tw_bank *bank, size_t index);
-bool tw_bank_is_vacant(const tw_bank *bank);
+/* Releases the state that no tensor has any more, and that none has given a view of. */
+void tw_bank_trim(tw_bank *bank);
 /* Takes a bank in any state. Its tensors are left unallocated. */
 void tw_bank_release(tw_bank *bank);
 
@@ -77,6 +83,8 @@ void tw_bank_refresh(talweg_tensor *tensor);
 /* Arranges the tensors for their launches, and enqueues the rows that changed. */
 talweg_status tw_bank_sync(tw_bank *bank);
 
+/* The buffer that views of a role show, unless the role is bound. */
+tw_buffer *tw_bank_buffer(tw_bank *bank, unsigned role);
 talweg_view tw_view(const talweg_tensor *tensor, unsigned role);
 
 /* Both wait. They cover `count` tensors of the bank from `first`. */

@@ -8,61 +8,83 @@ enum {
     GROUP_SIZE = 64
 };
 
-typedef struct {
-    cl_mem buffer;
-    cl_ulong first, capacity;
-} role_place;
-
-#define ROLE_ARGUMENTS(place)                                                                      \
+#define PLACE_ARGUMENTS(place)                                                                     \
     TW_ARGUMENT((place).buffer), TW_ARGUMENT((place).first), TW_ARGUMENT((place).capacity)
 
-static role_place place_of(const talweg_tensor *tensor, unsigned role)
+static tw_place place_of(const talweg_tensor *tensor, unsigned role)
 {
     const talweg_view view = tw_view(tensor, role);
-    return (role_place){view.buffer, view.offset, tensor->bank->capacity[SPACE_STATE]};
+    return (tw_place){view.buffer, view.offset, tensor->bank->capacity[SPACE_STATE]};
 }
 
-static talweg_status gather_role(const tw_kernel *kernel, const talweg_tensor *const tensors[3],
-                                 unsigned role, cl_mem rows)
+static size_t side_offset(unsigned format, tw_place place)
 {
-    const role_place to = place_of(tensors[0], role), old = place_of(tensors[1], role),
-                     fresh = place_of(tensors[2], role);
-    const cl_uint count = tw_space_size(tensors[0], SPACE_OF(role));
-    const cl_uint row_length = count / tw_max(tw_row_count(tensors[0]), 1);
-    const cl_uint format = tensors[0]->layout.formats[role], size = tw_element_size(format);
-    const tw_argument arguments[] = {
-        ROLE_ARGUMENTS(to),      ROLE_ARGUMENTS(old), ROLE_ARGUMENTS(fresh), TW_ARGUMENT(rows),
-        TW_ARGUMENT(row_length), TW_ARGUMENT(count),  TW_ARGUMENT(size),     TW_ARGUMENT(format),
-    };
-    return tw_kernel_launch(tensors[0]->bank->device, kernel,
-                            tw_divide_up(count, TW_MAX_BLOCK * kernel->group_size), arguments,
-                            TW_COUNT(arguments));
+    return tw_code_bytes(format, place.capacity) + tw_side_bytes(format, place.first);
 }
 
-/* A matrix's columns are the same whatever its rows. */
-static talweg_status keep_columns(const talweg_tensor *to, const talweg_tensor *old)
+talweg_status tw_copy_from(const talweg_tensor *tensor, unsigned role, tw_place old)
 {
-    const talweg_view source = tw_view(old, ROLE_COL_VAR), target = tw_view(to, ROLE_COL_VAR);
-    if (to->count == 0 || old->count == 0)
-        return TALWEG_OK;
-    return tw_copy_bytes(to->bank->device, target.buffer, target.offset * sizeof(float),
-                         source.buffer, source.offset * sizeof(float),
-                         tw_row_length(to) * sizeof(float));
+    talweg_device *device = tensor->bank->device;
+    const tw_place to = place_of(tensor, role);
+    const unsigned format = tensor->layout.formats[role];
+    const size_t count = tw_padded_size(tensor, SPACE_OF(role));
+    TW_TRY(tw_copy_bytes(device, to.buffer, tw_code_bytes(format, to.first), old.buffer,
+                         tw_code_bytes(format, old.first), tw_code_bytes(format, count)));
+    return tw_copy_bytes(device, to.buffer, side_offset(format, to), old.buffer,
+                         side_offset(format, old), tw_side_bytes(format, count));
 }
 
-talweg_status tw_gather_rows(const talweg_tensor *to, const talweg_tensor *old,
-                             const talweg_tensor *fresh, cl_mem rows)
+static talweg_status create_kernel(tw_kernel *out, talweg_device *device)
 {
-    const tw_source source = {"formats/gather.cl", "#define GPU 1\n#define WIDTH 16"};
+    const tw_source source = {"store/gather.cl", "#define GPU 1\n#define WIDTH 16"};
+    return tw_kernel_create(out, device, source, "tw_gather", GROUP_SIZE);
+}
+
+talweg_status tw_compile_gather(talweg_device *device)
+{
     tw_kernel kernel;
-    TW_TRY(tw_kernel_create(&kernel, to->bank->device, source, "tw_gather", GROUP_SIZE));
-    const talweg_tensor *const tensors[] = {to, old, fresh};
-    talweg_status status = TALWEG_OK;
-    for (unsigned role = 0; role < ROLE_COUNT && status == TALWEG_OK; role++)
-        if (to->layout.roles & ~to->layout.bound & ROLE_BIT(role))
-            status = role == ROLE_COL_VAR && to->rank == 2
-                         ? keep_columns(to, old)
-                         : gather_role(&kernel, tensors, role, rows);
+    TW_TRY(create_kernel(&kernel, device));
+    tw_kernel_release(&kernel);
+    return TALWEG_OK;
+}
+
+/* The value's code, or in a format with blocks the fp32 bits of what that code reads as. */
+static cl_uint bits_of(unsigned format, float value)
+{
+    cl_uint codes[TW_MAX_BLOCK] = {0}, side = 0;
+    if (value == 0)
+        return 0;
+    tw_encode(format, codes, &side, &value, 1);
+    if (tw_formats[format].block == 1)
+        return codes[0];
+    tw_decode(format, &value, codes, &side, 1);
+    return tw_bits_of(value);
+}
+
+talweg_status tw_gather_rows(const talweg_tensor *tensor, unsigned role, tw_place old,
+                             tw_selection selection)
+{
+    /* A matrix's columns are the same whatever its rows. */
+    if (role == ROLE_COL_VAR && tensor->rank == 2)
+        return selection.old_rows > 0 ? tw_copy_from(tensor, role, old) : TALWEG_OK;
+    const tw_place to = place_of(tensor, role);
+    const cl_uint count = tw_space_size(tensor, SPACE_OF(role)), old_rows = selection.old_rows;
+    const cl_uint row_length = count / tw_max(tw_row_count(tensor), 1);
+    const cl_uint format = tensor->layout.formats[role], size = tw_element_size(format);
+    const cl_uint is_weights = role == ROLE_PARAM || role == ROLE_MASTER;
+    const cl_uint fresh = bits_of(format, selection.fresh);
+    const cl_uint has_values = selection.new_values != NULL;
+    const tw_argument arguments[] = {
+        PLACE_ARGUMENTS(to),         PLACE_ARGUMENTS(old),  TW_ARGUMENT(selection.new_values),
+        TW_ARGUMENT(selection.rows), TW_ARGUMENT(old_rows), TW_ARGUMENT(is_weights),
+        TW_ARGUMENT(has_values),     TW_ARGUMENT(fresh),    TW_ARGUMENT(row_length),
+        TW_ARGUMENT(count),          TW_ARGUMENT(size),     TW_ARGUMENT(format),
+    };
+    tw_kernel kernel;
+    TW_TRY(create_kernel(&kernel, tensor->bank->device));
+    const talweg_status status = tw_kernel_launch(
+        tensor->bank->device, &kernel, tw_divide_up(count, TW_MAX_BLOCK * kernel.group_size),
+        arguments, TW_COUNT(arguments));
     tw_kernel_release(&kernel);
     return status;
 }

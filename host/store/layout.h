@@ -39,8 +39,9 @@ typedef struct {
     uint32_t copies;   /* those that hold another version of the weights, such as their average */
     uint32_t relative; /* the copies that are stored as offsets from the parameters */
     bool sparse;       /* its gradient is a list of rows */
-    bool partitioned;  /* other processes update the elements outside `span` */
-    tw_span span;      /* the elements that this process updates, and has state for */
+    bool stateless;   /* it has never been free to step, and has only the roles that can be bound */
+    bool partitioned; /* other processes update the elements outside `span` */
+    tw_span span;     /* the elements that this process updates, and has state for */
     tw_division division;
 } tw_layout;
 

@@ -87,6 +87,8 @@ size_t tw_row_length(const talweg_tensor *tensor)
 
 static size_t space_size(const talweg_tensor *tensor, unsigned space, size_t span)
 {
+    if (tensor->is_buffer && space != ROLE_PARAM)
+        return 0;
     const size_t rows = tensor->layout.sparse ? tensor->entries : tw_row_count(tensor);
     const size_t factored = tensor->layout.roles & FACTOR_ROLES ? span : 0;
     switch (space) {

@@ -38,7 +38,8 @@ struct talweg_tensor {
     size_t rank, shape[TALWEG_MAX_RANK], count;
     tw_layout layout;
 
-    uint8_t rests; /* 0 if it takes part */
+    bool is_buffer; /* it is frozen for good, and has no role but its parameters */
+    uint8_t rests;  /* 0 if it takes part */
     struct {
         bool given, frozen;
     } first_freeze; /* what talweg_freeze was told before the first step */
@@ -48,13 +49,15 @@ struct talweg_tensor {
     uint8_t weights_source;
     bool stashed; /* its parameters wait in the stash, while something else stands in for them */
     struct {
-        uint32_t away; /* roles whose true values are in host memory, and not here now */
+        uint32_t away;   /* roles whose true values are in host memory, and not here now */
+        uint32_t copied; /* roles that an open loan has copied into the bank */
         bool is_open, grad_cleared;
     } loan;
 
     struct tw_bank *bank; /* NULL until it is allocated */
     uint32_t index;       /* in the bank */
     size_t offsets[SPACE_COUNT];
+    uint32_t viewed;     /* the roles that the caller may hold a view of, and that cannot move */
     size_t scratch_size; /* what it needs of its bank's scratch */
 };
 
@@ -106,6 +109,12 @@ static inline size_t tw_matrix_columns(const talweg_tensor *tensor)
 size_t tw_space_size(const talweg_tensor *tensor, unsigned space);
 /* The same over all processes. */
 size_t tw_whole_size(const talweg_tensor *tensor, unsigned role);
+
+/* What it takes up of its bank's space. */
+static inline size_t tw_padded_size(const talweg_tensor *tensor, unsigned space)
+{
+    return tw_round_up(tw_space_size(tensor, space), TW_ALIGNMENT);
+}
 
 static inline bool tw_has_role(const talweg_tensor *tensor, unsigned role)
 {

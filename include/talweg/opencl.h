@@ -38,8 +38,12 @@ typedef struct {
     size_t offset; /* in elements of the storage format */
 } talweg_view;
 
-/* Where a role lives, until the tensor is resized or bound again, or its optimizer destroyed. */
+/* Where a role lives, until the tensor is resized or bound again, the role freed, the views
+ * released, or the optimizer destroyed. */
 TALWEG_API talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role);
+/* Ends the views of all tensors, and frees the memory that was kept only because they showed a part
+ * of it, as after another tensor was resized. */
+TALWEG_API talweg_status talweg_release_views(talweg_optimizer *opt);
 /* One float: what the caller's kernels multiply the loss by. */
 TALWEG_API talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt);
 
@@ -53,6 +57,13 @@ TALWEG_API talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl
  * as many rows of values. The buffers are retained, and serve every step until the next call. */
 TALWEG_API talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices,
                                          talweg_view gradients, size_t count);
+
+/* talweg_select_rows, with 32-bit `rows` and new values in param_dtype that are on the device. The
+ * buffers are read before it returns. */
+TALWEG_API talweg_status talweg_select_rows_on_device(talweg_tensor *const *tensors,
+                                                      size_t tensor_count, talweg_view rows,
+                                                      size_t row_count,
+                                                      const talweg_view *new_values);
 
 /* A step that starts after `wait_list`. `done` may be NULL. It gets an event if the step was
  * taken, even with a report, and otherwise NULL. The caller releases it. */

@@ -84,18 +84,29 @@ TALWEG_API talweg_status talweg_add_group(talweg_optimizer *opt, const char *nam
 TALWEG_API talweg_status talweg_add_tensor(talweg_tensor **out, talweg_optimizer *opt,
                                            const char *name, size_t rank, const size_t *shape,
                                            const char *group);
+/* Values that are saved with the run but never trained, such as BatchNorm's statistics: a frozen
+ * tensor with no role but "param", in the group's param_dtype. */
+TALWEG_API talweg_status talweg_add_buffer(talweg_tensor **out, talweg_optimizer *opt,
+                                           const char *name, size_t rank, const size_t *shape,
+                                           const char *group);
 /* The device bytes that `role` takes once every tensor is allocated. "tables" is the bookkeeping,
  * "scratch" what a step works in, and NULL the total. */
 TALWEG_API talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *role);
 /* Lays out the tensors added since the last call, zeroed, and compiles their kernels. */
 TALWEG_API talweg_status talweg_allocate(talweg_optimizer *opt);
+/* Discards state whose option is off, such as "average" after ema=off, and frees its memory.
+ * Freeing "master" sets master=none. A NULL `group` is every group. */
+TALWEG_API talweg_status talweg_free_role(talweg_optimizer *opt, const char *group,
+                                          const char *role);
 
 #define TALWEG_NEW_ROW (-1)
+/* The parameters of an old row, with fresh state. */
+#define TALWEG_FRESH_CLONE(row) (-2 - (row))
 
 /* Prunes, clones and appends the rows of tensors that have equally many: row i becomes old row
  * rows[i], with its state. TALWEG_NEW_ROW starts a row afresh, with the next row of
  * new_values[tensor] as its parameters, or zeros where that or `new_values` is NULL. Views of these
- * tensors end, and their bound roles must be bound again. */
+ * tensors end, and their bound roles must be bound again. It holds one role twice at most. */
 TALWEG_API talweg_status talweg_select_rows(talweg_tensor *const *tensors, size_t tensor_count,
                                             const int32_t *rows, size_t row_count,
                                             const float *const *new_values);
@@ -140,7 +151,8 @@ TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 
-/* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. */
+/* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. One
+ * that is frozen before talweg_allocate has no state until it is thawed. */
 TALWEG_API talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen);
 TALWEG_API bool talweg_is_frozen(const talweg_tensor *tensor);
 /* Freezes the tensor for the next step only. */

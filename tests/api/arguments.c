@@ -88,6 +88,10 @@ START_TEST(tensor_calls_name_a_null_argument)
     NEEDS("tensor", talweg_set_steps(NULL, 1));
     NEEDS("tensor", talweg_freeze(NULL, true));
     NEEDS("tensor", talweg_sit_out(NULL));
+    NEEDS("name", talweg_add_buffer(NULL, model.opt, NULL, 0, NULL, NULL));
+    NEEDS("role", talweg_free_role(model.opt, NULL, NULL));
+    NEEDS("opt", talweg_release_views(NULL));
+    NEEDS("rows.buffer", talweg_select_rows_on_device(&model.w, 1, (talweg_view){0}, 1, NULL));
     NEEDS("out", talweg_role_size(NULL, model.w, "param"));
     NEEDS("tensor", talweg_role_size(&size, NULL, "param"));
     NEEDS("role", talweg_role_size(&size, model.w, NULL));

@@ -12,6 +12,7 @@ foreach(function malloc calloc realloc strdup)
 endforeach()
 
 talweg_test(calls SOURCES calls.c ONCE LIBRARIES test_layer test_heap)
+talweg_test(peaks SOURCES peaks.c ONCE LIBRARIES test_layer)
 
 talweg_test(faults SOURCES faults.c optimizer_scenarios.c solver_scenarios.c ONCE
             LIBRARIES test_layer test_heap)

@@ -44,6 +44,12 @@ bool tries_again(void)
     return run.retries;
 }
 
+talweg_status may_defer(talweg_status status)
+{
+    run.fault_seen |= status == TALWEG_OK && run.source->failed_call();
+    return status;
+}
+
 bool succeeded(talweg_status status, const char *call, bool may_stop_halfway)
 {
     const char *fault = run.fault_seen ? NULL : run.source->failed_call();

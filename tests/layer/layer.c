@@ -1,5 +1,7 @@
 #include "layer.h"
 
+#include <stdatomic.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #include "entry.h"
@@ -8,6 +10,8 @@ static const cl_icd_dispatch *driver;
 static layer_counts counts;
 static long live_handles, calls_to_failure;
 static const char *failed_call;
+static atomic_size_t live_bytes; /* a driver may free a buffer on a thread of its own */
+static size_t peak_bytes, most_bytes = SIZE_MAX;
 
 static struct {
     cl_device_id device;
@@ -30,6 +34,23 @@ layer_counts layer_take_counts(void)
 long layer_live_handles(void)
 {
     return live_handles;
+}
+
+size_t layer_live_bytes(void)
+{
+    return live_bytes;
+}
+
+size_t layer_take_peak_bytes(void)
+{
+    const size_t taken = peak_bytes;
+    peak_bytes = live_bytes;
+    return taken;
+}
+
+void layer_limit_bytes(size_t bytes)
+{
+    most_bytes = bytes;
 }
 
 void layer_fail_call(long nth)
@@ -188,6 +209,30 @@ EACH_ENQUEUE(DEFINE_ENQUEUE)
 EACH_CREATE(DEFINE_CREATE)
 EACH_HANDLE(DEFINE_HANDLE)
 
+static void on_buffer_freed(cl_mem buffer, void *bytes)
+{
+    (void)buffer;
+    live_bytes -= *(size_t *)bytes;
+    free(bytes);
+}
+
+static cl_mem create_counted_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
+                                    cl_int *code)
+{
+    if (live_bytes + size > most_bytes) {
+        *code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        return NULL;
+    }
+    cl_mem buffer = on_clCreateBuffer(context, flags, size, host, code);
+    size_t *bytes = buffer ? malloc(sizeof *bytes) : NULL;
+    if (bytes) {
+        live_bytes += *bytes = size;
+        peak_bytes = live_bytes > peak_bytes ? live_bytes : peak_bytes;
+        driver->clSetMemObjectDestructorCallback(buffer, on_buffer_freed, bytes);
+    }
+    return buffer;
+}
+
 /* A queue that has failed runs nothing more, so a failure still has to drain this one. */
 static cl_int on_clFinish(cl_command_queue queue)
 {
@@ -231,13 +276,14 @@ static cl_int on_clGetDeviceInfo(cl_device_id device, cl_device_info key, ANSWER
 const cl_icd_dispatch *layer_hooks(const cl_icd_dispatch *target)
 {
     /* clang-format off */
-    static const cl_icd_dispatch hooks = {
+    static cl_icd_dispatch hooks = {
         .clFinish = on_clFinish,
         .clEnqueueMapBuffer = on_clEnqueueMapBuffer,
         .clGetDeviceInfo = on_clGetDeviceInfo,
         EACH_PLAIN_CALL(HOOK) EACH_ENQUEUE(HOOK) EACH_CREATE(HOOK) EACH_HANDLE(HOOK_BOTH)
     };
     /* clang-format on */
+    hooks.clCreateBuffer = create_counted_buffer;
     driver = target;
     return &hooks;
 }

@@ -25,6 +25,12 @@ layer_counts layer_take_counts(void);
 /* References taken and not yet released, to objects of all kinds. */
 long layer_live_handles(void);
 
+/* In the buffers that the driver has not freed yet, and the most since the peak was last taken. */
+size_t layer_live_bytes(void);
+size_t layer_take_peak_bytes(void);
+/* Refuses a buffer that would take them past this. */
+void layer_limit_bytes(size_t bytes);
+
 /* Fails the `nth` call from now, counting from 1; 0 fails none. Releases never fail. */
 void layer_fail_call(long nth);
 /* The function that was failed since, or NULL. */

@@ -138,13 +138,31 @@ static void step_rows(scene *s)
 static void select_rows(scene *s)
 {
     static const int32_t rows[] = {1, TALWEG_NEW_ROW, 0};
+    talweg_tensor *w, *other;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_add_tensor(&other, s->opt, "other", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_write(w, "average", values, SIZE));
+    CALL(talweg_write(other, "average", values, SIZE));
+    MOVE(talweg_select_rows(&w, 1, rows, COUNT(rows), (const float *const[]){values}));
+    CALL(talweg_read(w, "average", s->results, 2 * COUNT(rows)));
+    CALL(talweg_read(other, "average", s->results + 2 * COUNT(rows), SIZE));
+}
+
+static void thaw_and_free(scene *s)
+{
     talweg_tensor *w;
-    set_up(&w, s);
-    if (!w)
-        return;
-    CALL(talweg_select_rows(&w, 1, rows, COUNT(rows), (const float *const[]){values}));
-    ADVANCE(talweg_step(s->opt));
-    CALL(talweg_read(w, "param", s->results, 2 * COUNT(rows)));
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_freeze(w, true));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_write(w, "param", values, SIZE));
+    CALL(talweg_freeze(w, false));
+    MOVE(talweg_read(w, "sum", s->results, SIZE));
+    CALL(talweg_configure(s->opt, NULL, "ema=off"));
+    MOVE(talweg_free_role(s->opt, NULL, "average"));
+    CALL(talweg_read(w, "param", s->results + SIZE, SIZE));
 }
 
 static void save(scene *s)
@@ -193,6 +211,7 @@ const scenario optimizer_scenarios[] = {
     {"binding", bind_buffers, "sgd lr=0.5"},
     {"sparse", step_rows, "sgd lr=0.5"},
     {"selecting", select_rows, "sgd lr=0.5 ema=0.5"},
+    {"thawing", thaw_and_free, "adagrad initial_accumulator_value=2 ema=0.5"},
     {"saving", save, "sgd lr=0.5 ema=0.5"},
     {"loading", load, "sgd lr=0.5", save},
     {"lending", lend_memory, "sgd lr=0.5"},

@@ -39,6 +39,8 @@ extern const scenario optimizer_scenarios[], solver_scenarios[];
 
 /* Checks that the call failed if, and only if, the fault hit it. */
 bool succeeded(talweg_status status, const char *call, bool may_stop_halfway);
+/* Lets a call succeed in spite of the fault. */
+talweg_status may_defer(talweg_status status);
 /* Whether this run tries a failed call again, or gives up. */
 bool tries_again(void);
 
@@ -49,6 +51,8 @@ bool tries_again(void);
 
 /* A call that changes nothing if it fails. */
 #define CALL(call) ATTEMPT(call, false)
+/* The same, but it may also succeed, and leave what the fault interrupted to the next call. */
+#define MOVE(call) CALL(may_defer(call))
 /* A call that a failing driver can stop halfway. */
 #define ADVANCE(call) ATTEMPT(call, true)
 

@@ -1,2 +1,2 @@
 talweg_test(sparse SOURCES sparse.c)
-talweg_test(resize SOURCES resize.c ONCE)
+talweg_test(resize SOURCES resize.c)

@@ -54,6 +54,39 @@ START_TEST(resting_tensors_stay_home)
 }
 END_TEST
 
+static const char *const thawed_specs[] = {"adamw ema=0.5 zero_grad=true", "lamb ema=0.5"};
+
+START_TEST(state_comes_with_a_thaw_and_goes_when_it_is_freed)
+{
+    twins pair = begin_twins(thawed_specs[_i]);
+    OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, SMALL_BUCKETS));
+    FOR_BOTH (pair) {
+        OK(talweg_add_group(opt, "vectors", NULL));
+        add_model(opt, "vectors");
+        OK(talweg_freeze(tensor_named(opt, "big"), true));
+        OK(talweg_freeze(tensor_named(opt, "wide"), true));
+        OK(talweg_allocate(opt));
+        write_params(opt, opt == pair.alone);
+    }
+    uint64_t bytes[3];
+    for (size_t stage = 0; stage < COUNT(bytes); stage++) {
+        take_steps(&pair, 2);
+        ASSERT_TWINS(pair, _i ? ROUNDING : 0);
+        OK(talweg_memory(&bytes[stage], pair.sharded, "average"));
+        FOR_BOTH (pair) {
+            OK(talweg_freeze(tensor_named(opt, "big"), false));
+            if (stage == 1) {
+                OK(talweg_configure(opt, "default", "ema=off"));
+                OK(talweg_free_role(opt, "default", "average"));
+            }
+        }
+    }
+    ck_assert(bytes[1] > bytes[0] && bytes[2] < bytes[1]);
+    ck_assert_uint_eq(steps_of(tensor_named(pair.sharded, "big")), 4);
+    destroy_twins(pair);
+}
+END_TEST
+
 START_TEST(a_tensor_steps_if_any_rank_has_a_gradient_for_it)
 {
     twins pair = new_twins("adamw", NULL);
@@ -364,6 +397,8 @@ void add_feature_tests(Suite *suite)
     TCase *tests = add_case(suite, "features", "");
     tcase_add_test(tests, a_rank_without_samples_is_left_out);
     tcase_add_test(tests, resting_tensors_stay_home);
+    tcase_add_loop_test(tests, state_comes_with_a_thaw_and_goes_when_it_is_freed, 0,
+                        COUNT(thawed_specs));
     tcase_add_test(tests, a_tensor_steps_if_any_rank_has_a_gradient_for_it);
     tcase_add_test(tests, zeroing_clears_a_ranks_whole_gradient);
     tcase_add_test(tests, every_rank_hears_of_elements_held_back);

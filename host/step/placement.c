@@ -1,0 +1,184 @@
+#include "step/placement.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/values.h"
+
+/* Tensors without state share banks whatever their groups. Their passes only clear gradients and
+ * hand the counts on. */
+static const talweg_rule no_rule = {
+    "frozen",
+    .source = "vec rule_update(vec w, vec g, State *s, Options o) { return w; }",
+};
+
+enum {
+    SWAP_PASSES =
+        1 << PASS_SWAP_IN | 1 << PASS_FIND_REWRITTEN | 1 << PASS_ASCEND | 1 << PASS_RESTORE
+};
+
+tw_layout tw_layout_in(const tw_group *group, const talweg_tensor *tensor)
+{
+    tw_layout layout = tw_assign_roles(group, tensor->rank, tensor->layout);
+    if (layout.stateless) {
+        layout.roles &= ROLE_BIT(BINDABLE_ROLES) - 1;
+        layout.copies = layout.relative = 0;
+        memset(&layout.formats[ROLE_SLOT], FORMAT_F32, SLOT_COUNT);
+    }
+    if (tensor->is_buffer) {
+        layout.roles = ROLE_BIT(ROLE_PARAM);
+        layout.bound &= ROLE_BIT(ROLE_PARAM);
+        layout.sparse = false;
+    }
+    return layout;
+}
+
+unsigned tw_role_named(const talweg_rule *rule, const char *name)
+{
+    for (unsigned role = 0; role < ROLE_SLOT + tw_slot_count(rule); role++)
+        if (strcmp(name, tw_role_name(rule, role)) == 0)
+            return role;
+    return ROLE_COUNT;
+}
+
+tw_updater **tw_end_of(tw_updater **updaters)
+{
+    while (*updaters)
+        updaters = &(*updaters)->next;
+    return updaters;
+}
+
+size_t tw_count_tiles(const tw_updater *updaters)
+{
+    size_t count = 0;
+    for (; updaters; updaters = updaters->next)
+        count += updaters->bank.tile_count;
+    return count;
+}
+
+static bool is_named(const char *wanted, const char *name)
+{
+    return !wanted || strcmp(wanted, name) == 0;
+}
+
+/* A buffer that several banks share counts for the last of them. */
+static uint64_t role_bytes(tw_updater *updater, unsigned role)
+{
+    const tw_buffer *buffer = tw_bank_buffer(&updater->bank, role);
+    const uint64_t bytes = tw_bank_role_bytes(&updater->bank, role);
+    for (tw_updater *later = updater->next; later && buffer->owners; later = later->next)
+        if (tw_bank_buffer(&later->bank, role)->handle == buffer->handle)
+            return bytes - buffer->bytes;
+    return bytes;
+}
+
+uint64_t tw_count_bytes(tw_updater *updaters, const char *name)
+{
+    uint64_t bytes = 0;
+    for (tw_updater *updater = updaters; updater; updater = updater->next) {
+        const tw_bank *bank = &updater->bank;
+        const uint32_t roles = tw_bank_roles(bank);
+        for (unsigned role = 0; role < ROLE_COUNT; role++)
+            if ((roles & ROLE_BIT(role) || bank->roles[role].handle) &&
+                is_named(name, tw_role_name(updater->rule, role)))
+                bytes += role_bytes(updater, role);
+        if (is_named(name, "scratch"))
+            bytes += tw_workspace_bytes(updater);
+        if (is_named(name, "tables"))
+            bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
+    }
+    return bytes;
+}
+
+/* Rules that differ only in their defaults, such as adam and adamw, are one kernel. */
+static bool same_kernel(const talweg_rule *a, const talweg_rule *b)
+{
+    return a->source == b->source && a->options == b->options && a->slots == b->slots;
+}
+
+static talweg_status place(tw_updater **link, tw_model model, talweg_tensor *tensor)
+{
+    const talweg_rule *rule =
+        tensor->layout.stateless ? &no_rule : model.groups[tensor->group].rule;
+    while (*link && !(same_kernel((*link)->rule, rule) && tw_bank_accepts(&(*link)->bank, tensor)))
+        link = &(*link)->next;
+    if (!*link)
+        TW_TRY(
+            tw_updater_create(link, model.step->device, model.step->profile, rule, tensor->layout));
+    if (tensor->layout.stateless)
+        (*link)->idle_passes |= SWAP_PASSES;
+    return tw_bank_add(&(*link)->bank, tensor);
+}
+
+talweg_status tw_plan_updaters(tw_updater **out, tw_model model, talweg_tensor *const *tensors,
+                               size_t count)
+{
+    *out = NULL;
+    for (size_t i = 0; i < count; i++)
+        TW_TRY(place(out, model, tensors[i]));
+    return TALWEG_OK;
+}
+
+talweg_status tw_prepare_updater(tw_step *step, tw_updater *updater)
+{
+    TW_TRY(tw_bank_provide(&updater->bank, tw_bank_roles(&updater->bank)));
+    return tw_step_compile(step, updater);
+}
+
+talweg_status tw_initialise_roles(const talweg_tensor *tensor, const tw_group *group,
+                                  uint32_t roles)
+{
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        if (!(roles & ~tensor->layout.bound & ROLE_BIT(role)))
+            continue;
+        const float value = tw_initial_value(group, role);
+        if (value != 0)
+            TW_TRY(tw_fill_values(tensor, role, value));
+    }
+    return TALWEG_OK;
+}
+
+void tw_initialise_scalars(tw_progress *progress, const tw_group *group)
+{
+    for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+        if (tw_is_scalar(group->rule, ROLE_SLOT + slot))
+            progress->scalars[slot] = tw_initial_value(group, ROLE_SLOT + slot);
+}
+
+static talweg_status initialise(const tw_bank *bank, const tw_group *groups)
+{
+    tw_progress *progress = calloc(bank->tensor_count, sizeof *progress);
+    if (!progress)
+        return TW_OUT_OF_MEMORY();
+    talweg_status status = TALWEG_OK;
+    for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++) {
+        const talweg_tensor *tensor = bank->tensors[i];
+        tw_initialise_scalars(&progress[i], &groups[tensor->group]);
+        status = tw_initialise_roles(tensor, &groups[tensor->group], tensor->layout.roles);
+    }
+    if (status == TALWEG_OK)
+        status = tw_write_progress(bank, 0, bank->tensor_count, progress);
+    free(progress);
+    return status;
+}
+
+talweg_status tw_check_model_fits(const talweg_device *device, uint64_t bytes)
+{
+    if (tw_check_room(device, bytes, "the model") == TALWEG_OK)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_NO_MEMORY,
+                   "%s; store less with state_dtype, param_dtype and grad_dtype, or use a larger "
+                   "device",
+                   talweg_last_error());
+}
+
+talweg_status tw_build_updaters(tw_model model, tw_updater *updaters)
+{
+    TW_TRY(tw_check_model_fits(model.step->device, tw_count_bytes(updaters, NULL)));
+    for (tw_updater *updater = updaters; updater; updater = updater->next) {
+        TW_TRY(tw_updater_allocate(updater));
+        TW_TRY(tw_prepare_updater(model.step, updater));
+        TW_TRY(initialise(&updater->bank, model.groups));
+    }
+    return TALWEG_OK;
+}

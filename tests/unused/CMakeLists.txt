@@ -1,0 +1,2 @@
+talweg_test(unused-frozen SOURCES frozen.c LIBRARIES checkpoint_runs)
+talweg_test(unused-roles SOURCES roles.c LIBRARIES checkpoint_runs)
