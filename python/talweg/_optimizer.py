@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _memory as memory
 from . import _widening as widening
 from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
 from ._custom import CustomRule
 from ._device import DeviceLike
-from ._engine import FORMATS, Engine, Path, Stats, Unmatched
+from ._engine import FORMATS, Engine, Path, Stats, Tensor, Unmatched
 from ._errors import InvalidError
 from ._placement import Gradients, OnHost, Parameter, Rows, row_numbers
 from ._rules import Value, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
+Add: TypeAlias = Callable[[Engine, str, Sequence[int], str, bool], Tensor]
+Frozen: TypeAlias = str | int | Iterable[str | int]
 
 
 def _is_one(arrays: Arrays) -> bool:
@@ -45,6 +48,13 @@ def _format_of(arrays: Mapping[str, Array]) -> str:
     return formats.pop()
 
 
+def _frozen_names(frozen: Frozen, arrays: Mapping[str, Array]) -> set[str]:
+    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen)}
+    for name in names - arrays.keys():
+        raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
+    return names
+
+
 def _gives_grad_dtype(spec: str) -> bool:
     return "grad_dtype" in spec.lower()
 
@@ -56,7 +66,7 @@ class Optimizer:
     "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue, and
     DeviceArrays on that of `device`. NumPy arrays are used in place where the device shares the
     host's memory, and streamed through it elsewhere; `in_place` forces either. Specs can name the
-    `rules` too.
+    `rules` too. The arrays that `frozen` names have no state until they are thawed.
     """
 
     def __init__(
@@ -67,6 +77,7 @@ class Optimizer:
         device: DeviceLike = None,
         in_place: bool | None = None,
         rules: Sequence[CustomRule] = (),
+        frozen: Frozen = (),
         **options: Value,
     ) -> None:
         arrays = _by_name(params)
@@ -90,25 +101,56 @@ class Optimizer:
         self._narrow: set[str] = set()  # the groups whose grad_dtype is f16 until it must be f32
         self._begun = False  # the engine may hold more than its options
         self._add("default", spec, arrays, self._formats(arrays, spec))
+        for name in _frozen_names(frozen, arrays):
+            self.freeze(name)
         self._engine.allocate()
 
-    def add_group(self, name: str, params: Arrays, spec: str = "", **options: Value) -> None:
+    def add_group(
+        self, name: str, params: Arrays, spec: str = "", *, frozen: Frozen = (), **options: Value
+    ) -> None:
         """Adds arrays with options of their own. `spec` may begin with another rule."""
         with self._engine.handle:
             self._check_not_swapped("add a group")
             arrays = _by_name(params, len(self._parameters))
             spec = spec_text(spec, options)
             formats = self._formats(arrays, spec)
+            resting = _frozen_names(frozen, arrays)
             self._rehearse(name, spec, arrays)
             self._engine.add_group(name, spec)
             self._add(name, spec, arrays, formats)
+            for each in resting:
+                self.freeze(each)
 
-    def _rehearse(self, group: str, spec: str, arrays: Mapping[str, Array]) -> None:
+    def add_buffers(self, buffers: Mapping[str, Array]) -> None:
+        """Adds arrays of one dtype that are saved and loaded with the run, and never trained.
+
+        A step's list of gradients leaves them out.
+        """
+        with self._engine.handle:
+            self._check_not_swapped("add buffers")
+            arrays, engine, promises = _by_name(buffers), self._engine, self._placement.promises
+            stored = self._formats(arrays, "")["param_dtype"]
+            group, spec = f"buffers.{stored}", f"param_dtype={stored}"
+            self._rehearse(group, spec, arrays, memory.add_buffer)
+            if group not in self._specs:
+                engine.add_group(group, spec)
+                self._specs[group] = spec
+            for name, array in arrays.items():
+                tensor = memory.add_buffer(engine, name, array.shape, group, promises)
+                layout = array.shape, array.dtype
+                parameter = Parameter(name, array, tensor, group, stored, False, layout, True)
+                self._parameters[name] = parameter
+                self._placement.attach(parameter)
+            memory.allocate_buffers(engine)
+
+    def _rehearse(
+        self, group: str, spec: str, arrays: Mapping[str, Array], add: Add = Engine.add_tensor
+    ) -> None:
         """A tensor cannot be removed, so a group is tried on a spare engine that allocates none."""
         spare = Engine(self._device, self.spec(), self._engine.custom_rules)
         spare.add_group(group, spec)
         for name, array in arrays.items():
-            spare.add_tensor(name, array.shape, group, promised=False)
+            add(spare, name, array.shape, group, False)
 
     def _formats(self, arrays: Mapping[str, Array], spec: str) -> dict[str, str]:
         """Checks new arrays, and gives the options that their dtype calls for."""
@@ -214,12 +256,14 @@ class Optimizer:
         self._check_not_swapped(action)
         if not isinstance(grads, Mapping):
             listed = [grads] if _is_one(grads) else list(grads)
-            if len(listed) != len(self._parameters):
-                raise InvalidError(
-                    f"there are {len(listed)} gradients for {len(self._parameters)} arrays"
-                )
-            grads = dict(zip(self._parameters, listed, strict=True))
+            names = [parameter.name for parameter in self._all() if not parameter.is_buffer]
+            if len(listed) != len(names):
+                raise InvalidError(f"there are {len(listed)} gradients for {len(names)} arrays")
+            grads = dict(zip(names, listed, strict=True))
         given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
+        for parameter in given:
+            if parameter.is_buffer:
+                raise InvalidError(f'"{parameter.name}" is a buffer, and takes no gradient')
         self._engine.allocate()
         host = self._placement
         if isinstance(host, OnHost) and (groups := widening.outgrown(self._narrow, given)):
@@ -228,9 +272,10 @@ class Optimizer:
         self._begun = True
         return given
 
-    def select_rows(self, rows: ArrayLike, params: Arrays) -> None:
+    def select_rows(self, rows: ArrayLike | Array, params: Arrays) -> None:
         """Prunes, clones and appends: `params` replace the arrays of their names, and their row i
-        gets the state of the old row `rows[i]`, or fresh state for NEW_ROW.
+        gets the state of the old row `rows[i]`, or fresh state for NEW_ROW. `rows` may be on the
+        device, as int32.
         """
         with self._engine.handle:
             self._check_not_swapped("select rows")
@@ -242,10 +287,12 @@ class Optimizer:
                 )
             self._placement.check(arrays)
             chosen = {self._find(name): array for name, array in arrays.items()}
-            numbers = np.empty(0, np.int32)
+            on_device = isinstance(rows, DeviceArray) or is_on_device(rows)
+            numbers: Array = rows if on_device else np.empty(0, np.int32)
             for parameter, array in chosen.items():
                 shape, dtype = parameter.layout
-                numbers = row_numbers(rows, shape[0] if shape else 0)
+                if not on_device:
+                    numbers = row_numbers(rows, shape[0] if shape else 0)
                 if (array.shape, array.dtype) != (needed := (numbers.size, *shape[1:]), dtype):
                     raise InvalidError(
                         f'the new "{parameter.name}" is {array.dtype} of the shape {array.shape}, '
@@ -253,7 +300,8 @@ class Optimizer:
                     )
             self._rehearse_binding(chosen)
             self._engine.allocate()
-            self._engine.select_rows([parameter.tensor for parameter in chosen], numbers)
+            select = memory.select_rows_on_device if on_device else Engine.select_rows
+            select(self._engine, [parameter.tensor for parameter in chosen], numbers)
             for parameter, array in chosen.items():
                 parameter.array, parameter.layout = array, (array.shape, array.dtype)
             self._placement.reattach(list(self._all()))
@@ -333,6 +381,15 @@ class Optimizer:
         parameter = self._find(name)
         with self._reach([parameter]):
             self._engine.write(parameter.tensor, role, np.asarray(values))
+
+    def free_role(self, role: str, group: str | None = None) -> None:
+        """Discards state whose option is off, such as "average", in one group or in all."""
+        with self._reach(self._all()):
+            memory.free_role(self._engine, group, role)
+
+    def memory(self, role: str | None = None) -> int:
+        """The bytes that the optimizer itself takes on the device, for one role or for all."""
+        return memory.count_bytes(self._engine, role)
 
     # Files
 

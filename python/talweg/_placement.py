@@ -31,6 +31,7 @@ class Parameter:
     grad_format: str
     sparse: bool
     layout: tuple[tuple[int, ...], np.dtype[Any]]  # the array's shape and dtype when it was added
+    is_buffer: bool = False
 
     def check_array(self) -> None:
         """NumPy can give an array another size or dtype in place."""

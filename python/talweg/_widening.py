@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Set
 
 import numpy as np
 
+from . import _memory as memory
 from ._device import Device
-from ._engine import Engine, Lent
+from ._engine import Engine, Lent, Tensor
 from ._placement import Gradients, OnHost, Parameter, Rows
 from ._rules import spec_text
 
@@ -44,6 +45,15 @@ def _copy_options(old: Engine, new: Engine, group: str) -> None:
         new.configure(group, spec_text("", changes))
 
 
+def _add_like(old: OnHost, new: Engine, parameter: Parameter) -> Tensor:
+    add = memory.add_buffer if parameter.is_buffer else Engine.add_tensor
+    tensor = add(new, parameter.name, parameter.layout[0], parameter.group, old.promises)
+    state = set(old.engine.roles(parameter.tensor)) - {"param", "grad", "row_mask"}
+    if old.engine.is_frozen(parameter.tensor) and not state:
+        new.freeze(tensor, True)
+    return tensor
+
+
 def widen(
     host: OnHost,
     device: Device,
@@ -60,11 +70,11 @@ def widen(
     for group, spec in specs.items():
         if group != "default":
             new.add_group(group, spec)
-        formats = {key: old.get(key, group) for key in ("param_dtype", "grad_dtype")}
+        formats = {key: old.get(key, group) for key in ("param_dtype", "grad_dtype", "master")}
         if group in groups:
             formats["grad_dtype"] = "f32"
         new.configure(group, spec_text("", formats))
-    tensors = {p: new.add_tensor(p.name, p.layout[0], p.group, host.promises) for p in parameters}
+    tensors = {parameter: _add_like(host, new, parameter) for parameter in parameters}
     new.allocate()
     for group in specs:
         _copy_options(old, new, group)

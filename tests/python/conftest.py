@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -37,6 +38,26 @@ def queue():
     devices = [device for platform in pyopencl.get_platforms() for device in platform.get_devices()]
     device = next(device for device in devices if device.name.strip() == name)
     return pyopencl.CommandQueue(pyopencl.Context([device]))
+
+
+class Place:
+    def __init__(self, kind, queue):
+        self.queue = queue if kind == "device" else None
+        self.options = {} if self.queue else {"in_place": kind == "in_place"}
+
+    def array(self, values):
+        import pyopencl.array
+
+        array = np.array(values, np.float32)
+        return pyopencl.array.to_device(self.queue, array) if self.queue else array
+
+    def values(self, array):
+        return (array.get() if self.queue else array).tolist()
+
+
+@pytest.fixture(params=["in_place", "streamed", "device"])
+def place(request, queue):
+    return Place(request.param, queue)
 
 
 @pytest.fixture

@@ -1,28 +1,9 @@
 """SAM and row selection, wherever the arrays lie."""
 
 import numpy as np
-import pyopencl.array
 import pytest
 
 import talweg
-
-
-class Place:
-    def __init__(self, kind, queue):
-        self.queue = queue if kind == "device" else None
-        self.options = {} if self.queue else {"in_place": kind == "in_place"}
-
-    def array(self, values):
-        array = np.array(values, np.float32)
-        return pyopencl.array.to_device(self.queue, array) if self.queue else array
-
-    def values(self, array):
-        return (array.get() if self.queue else array).tolist()
-
-
-@pytest.fixture(params=["in_place", "streamed", "device"])
-def place(request, queue):
-    return Place(request.param, queue)
 
 
 def test_a_step_after_an_ascent_starts_from_the_weights_before_it(place, tmp_path):

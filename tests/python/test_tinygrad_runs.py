@@ -153,3 +153,14 @@ def test_micro_batches_add_up_in_a_gradient_that_the_step_clears():
     for _ in range(3):
         accumulate(put([1, 2])), accumulate(put([3, 6])), step()
     assert (w.tolist(), w.grad.tolist()) == ([-6, -12], [0, 0])
+
+
+def test_untrained_tensors_cost_nothing_and_an_average_can_be_freed():
+    w, mean = put([0] * 32), put([0] * 1024).is_param_(False)
+    opt = ours.SGD([w, mean], lr=1, ema=0.5)
+    descend(opt, w.sum)
+    with opt.averaged():
+        assert opt.memory("stash") == opt.memory("average") == 4 * 32
+    opt.set(ema="off")
+    opt.free_role("average")
+    assert opt.memory("average") == 0

@@ -301,6 +301,18 @@ class Optimizer(optim.Optimizer):
         """Replaces all the values of a role."""
         self._current().write(name, role, values)
 
+    def free_role(self, role: str, group: str | None = None) -> None:
+        """Discards state whose option is off, such as "average", in one group or in all."""
+        if group is None:
+            self._current().free_role(role)
+        else:
+            for part in self._groups.get(group, [group]):
+                self._current().free_role(role, part)
+
+    def memory(self, role: str | None = None) -> int:
+        """The bytes that the optimizer itself takes on the device, for one role or for all."""
+        return self._core.memory(role)
+
     def save(self, path: Path) -> None:
         """Writes parameters, buffers, state and options to a safetensors file, in one move."""
         self._current().save(path)
