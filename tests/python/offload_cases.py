@@ -1,7 +1,6 @@
 """offload=True, on the devices that OFFLOAD_DEVICES names. test_torch_offload.py runs these."""
 
 import copy
-import io
 import os
 from functools import partial
 
@@ -9,7 +8,7 @@ import pytest
 import torch
 import torch._lazy.ts_backend
 from torch import nn
-from twins import CLASSES, assert_same, new_model
+from twins import CLASSES, assert_same, new_model, through_a_file
 
 import talweg.torch
 from talweg.torch import _transfer
@@ -75,12 +74,6 @@ def feed(model, opt, steps):
         for param in model.parameters():
             param.grad = torch.randn(param.shape, generator=generator).to(param)
         opt.step()
-
-
-def through_a_file(saved):
-    file = io.BytesIO()
-    torch.save(saved, file)
-    return torch.load(io.BytesIO(file.getvalue()))
 
 
 def test_without_the_keyword_a_tensor_is_refused_whenever_it_comes(device):

@@ -1,13 +1,12 @@
 """What a steady step costs in Python, counted and never timed."""
 
 import copy
-import pickle
 import sys
 
 import pytest
 import torch
 from torch import nn
-from twins import assert_alike, new_model, train
+from twins import assert_alike, new_model, through_a_file, train
 
 import talweg.torch
 from talweg._engine import Engine
@@ -112,8 +111,9 @@ def test_reading_a_count_moves_no_state(monkeypatch):
         lambda entry: entry.clear(),
         lambda entry: {**entry}["exp_avg"].neg_(),
         lambda entry: ({} | entry)["exp_avg"].neg_(),
+        lambda entry: copy.deepcopy(entry)["exp_avg"].neg_(),
         lambda entry: copy.copy(entry)["exp_avg"].neg_(),
-        lambda entry: pickle.loads(pickle.dumps(entry))["exp_avg"].neg_(),
+        lambda entry: through_a_file(entry)["exp_avg"].neg_(),
     ],
 )
 def test_an_entry_that_was_not_fetched_yet_is_pytorchs_dict(use):

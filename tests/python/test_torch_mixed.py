@@ -1,13 +1,12 @@
 """Groups that name their own rule, beside one of PyTorch's optimizers for each group."""
 
 import copy
-import io
 
 import pytest
 import torch
 from torch import nn
 from torch.optim import lr_scheduler
-from twins import assert_same, loss_of, new_model, train
+from twins import assert_same, loss_of, new_model, through_a_file, train
 
 import talweg.torch
 
@@ -27,9 +26,9 @@ def cosine(opt):
 
 def train_with_a_resume(model, make):
     train(model, opt := make(), range(3), scheduler := cosine(opt))
-    torch.save((opt.state_dict(), scheduler.state_dict()), file := io.BytesIO())
+    states = through_a_file((opt.state_dict(), scheduler.state_dict()))
     scheduler = cosine(opt := make())
-    for each, saved in zip((opt, scheduler), torch.load(io.BytesIO(file.getvalue())), strict=True):
+    for each, saved in zip((opt, scheduler), states, strict=True):
         each.load_state_dict(saved)
     train(model, opt, range(3, 6), scheduler)
 

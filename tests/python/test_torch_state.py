@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import pickle
 import weakref
 from collections import defaultdict
@@ -10,17 +9,10 @@ from collections import defaultdict
 import pytest
 import torch
 from torch import nn
-from twins import assert_alike, assert_same, new_model, train
+from twins import assert_alike, assert_same, new_model, through_a_file, train
 
 import talweg.torch
 from talweg._engine import Engine
-
-
-def through_a_file(saved):
-    file = io.BytesIO()
-    torch.save(saved, file)
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 def test_the_state_dict_is_pytorchs():
@@ -310,7 +302,7 @@ def test_eval_shows_the_average_and_train_undoes_it_even_after_a_resume():
     assert_same(model, twin, tolerance=0)
 
 
-def test_closing_and_collecting_free_the_engine():
+def test_closing_and_dropping_free_the_engine():
     model = new_model()
     closed, dropped = (talweg.torch.AdamW(model.parameters()) for _ in range(2))
     train(model, closed, [0])
@@ -318,7 +310,12 @@ def test_closing_and_collecting_free_the_engine():
     for use in (closed.step, closed.state_dict, closed.stats, closed.eval):
         with pytest.raises(talweg.InvalidError, match="closed"):
             use()
+    train(model, dropped, range(2))
+    assert dropped.state[model[0].bias]["step"] == 2
     handle = weakref.ref(dropped._runner._live.engine.handle)
-    del dropped
-    gc.collect()
-    assert handle() is None
+    gc.disable()  # the memory must not wait for a collection
+    try:
+        del dropped
+        assert handle() is None
+    finally:
+        gc.enable()

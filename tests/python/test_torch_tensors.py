@@ -121,6 +121,23 @@ def test_a_steady_step_sees_a_tensor_change(change):
     assert_alike(scenario, "SGD", nn.Linear(2, 2))
 
 
+@pytest.mark.parametrize("in_a_group", [True, False])
+def test_a_resting_parameter_that_was_resized_is_never_lent(in_a_group):
+    other, resting = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.zeros(4000))
+    other.grad, resting.grad = torch.ones(4), torch.ones(4000)
+    opt = talweg.torch.SGD([other, resting], lr=1, mean=True)
+    for _ in range(3):
+        opt.step()
+        resting.grad = None
+    resting.data = torch.zeros(2)
+    del opt.param_groups[0]["params"][1 + in_a_group :]
+    with pytest.raises(talweg.InvalidError, match=r"shape \((4000|2),\)"):
+        opt.eval()
+    del opt.state[resting]
+    opt.eval()
+    assert other.tolist() == [-2] * 4
+
+
 def test_views_that_come_to_overlap_at_the_same_addresses_take_a_step_each():
     memory = torch.zeros(8)
     a, b = nn.Parameter(memory[0:4:2]), nn.Parameter(memory[1:5:2])

@@ -1,6 +1,7 @@
 """A small model, trained twice: by an optimizer of ours, and by its namesake in torch.optim."""
 
 import copy
+import io
 
 import torch
 from torch import nn
@@ -28,6 +29,13 @@ def train(model, opt, steps, scheduler=None):
         opt.step()
         if scheduler:
             scheduler.step()
+
+
+def through_a_file(saved):
+    file = io.BytesIO()
+    torch.save(saved, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
 
 
 def assert_same(model, other, tolerance=2e-6):

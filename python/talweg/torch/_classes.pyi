@@ -73,7 +73,7 @@ class _Options(TypedDict, total=False):
     pct_start: _Number | None
     div_factor: _Number | None
     final_div_factor: _Number | None
-    state_dtype: Literal["f32", "bf16", "q8"] | None
+    state_dtype: Literal["f32", "bf16", "q8", "q4"] | None
     master: Literal["split", "none"] | None
     row_mask: bool | None
     sparse: bool | None

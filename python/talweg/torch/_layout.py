@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from .._engine import FORMATS
+from .._errors import InvalidError
 from .._rules import Value
 from ._groups import Setting
 from ._sharding import local_of
@@ -43,7 +44,12 @@ class Layout(NamedTuple):
         return local.permute(self.order) if self.order else local
 
     def pack(self, tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """The same, in new memory of the host."""
+        """The same, in new memory of the host, which the engine may be lent."""
+        if (shape := local_of(tensor).shape) != self.shape:
+            raise InvalidError(
+                f"weights of the shape {tuple(shape)} do not fit their state, which is for "
+                f"{tuple(self.shape)}; delete it from optimizer.state"
+            )
         return plain_copy(self.view(tensor), dtype or self.dtype)
 
     def unpack(self, values: torch.Tensor, param: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,8 @@
 """An entry of `optimizer.state` whose count can be read without fetching the rest."""
 
+import copy
 import functools
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -37,9 +39,15 @@ class LazyEntry(dict[str, Any]):
     def __bool__(self) -> bool:
         return bool(self.source) or len(self) > 0
 
+    def __copy__(self) -> dict[str, Any]:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return copy.deepcopy(self.copy(), memo)
+
     def __reduce__(self) -> Any:
-        """A copy or a file gets a plain dict."""
-        return dict, (), None, None, iter(self.items())
+        """torch.load takes no call of `dict` itself."""
+        return OrderedDict, (), None, None, iter(self.items())
 
 
 def _filling(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -148,7 +148,7 @@ class Runner:
         return Member(live.engine, tensor, name, rule, layout, undamped_at)
 
     def _admit(self, live: EngineGroups, groups: ParamGroups, joining: Joining) -> None:
-        members = self.keeper.members
+        members, self._plan = self.keeper.members, None
         taken = {member.name for member in members.values()}
         try:
             for param, (layout, place) in joining.items():
@@ -173,7 +173,7 @@ class Runner:
         if recounted or oldest > stats.step:
             live.engine.set_stats(dataclasses.replace(stats, step=oldest))
 
-    def prepare(self, groups: ParamGroups) -> EngineGroups:
+    def prepare(self, groups: ParamGroups, only_to_step: bool = False) -> EngineGroups:
         """Returns an engine that holds the options and all the state."""
         keeper, before = self.keeper, self._live
         keeper.fetch_edited_counts()
@@ -181,9 +181,11 @@ class Runner:
         if keeper.fetched and keeper.needs_new_engine():
             self.retire()
         live = self.configure(groups)
-        joining: Joining = {}
-        if not (self._plan and self._plan.fits(groups)):
-            self._plan, joining = None, self._survey(groups, live.settings)
+        if self._plan and not self._plan.fits(groups):
+            self._plan = None
+        if self._plan and only_to_step and not keeper.fetched:
+            return live  # the plan vouches for every parameter that the step touches
+        joining = self._survey(groups, live.settings)
         if any(param in keeper.members for param in joining):
             self.retire()
             live = self.configure(groups)
@@ -229,7 +231,7 @@ class Runner:
         return Plan(groups, self._in_waves(parts, settings), self.keeper.members.values())
 
     def step(self, groups: ParamGroups) -> None:
-        live = self.prepare(groups)
+        live = self.prepare(groups, only_to_step=True)
         if self.keeper.swapped:
             raise InvalidError("the parameters hold their average; call train() before a step")
         plan = self._plan

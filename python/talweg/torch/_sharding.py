@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 def is_inside_zero() -> bool:
     """ZeroRedundancyOptimizer makes each rank's optimizer, and leaves no mark on what it passes."""
     module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(1)  # not this one, which would hold itself
     while module and frame:
         if frame.f_globals is vars(module) and "self" in frame.f_locals:
             return bool(frame.f_locals["self"].world_size > 1)
