@@ -96,7 +96,8 @@ check_discrete() {
 }
 
 check_install() {
-    need mmdebstrap uidmap
+    need mmdebstrap
+    ((EUID == 0)) || need uidmap
     local wheel
     wheel=$(./run wheel)
     tests/install/new_root.sh "$wheel"

@@ -40,7 +40,8 @@ const char tw_driver_advice[] =
     "Runtime for OpenCL Applications\" to run on the CPU";
 #elif defined(__APPLE__)
     "macOS includes OpenCL, but a virtual machine may have no device for it. To run on the CPU: "
-    "brew install pocl opencl-icd-loader opencl-headers, and build Talweg with that loader";
+    "brew install pocl opencl-icd-loader, and configure Talweg with "
+    "-DOpenCL_LIBRARY=$(brew --prefix opencl-icd-loader)/lib/libOpenCL.dylib";
 #else
     "install your GPU's OpenCL driver, or PoCL to run on the CPU (Debian and Ubuntu: apt install "
     "pocl-opencl-icd; Fedora: dnf install pocl; Arch: pacman -S pocl; openSUSE: zypper install "
