@@ -16,6 +16,10 @@ elseif(APPLE)
 else()
   add_compile_definitions(_XOPEN_SOURCE=700)
 endif()
+if(MINGW)
+  # Thread-local variables would otherwise need one more DLL beside the program.
+  add_link_options(-static-libgcc)
+endif()
 
 # The checks for NaN and infinity would vanish under fast math, and fused products would make the
 # host's rounding depend on its processor.

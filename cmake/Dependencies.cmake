@@ -1,22 +1,24 @@
 # The library needs OpenCL, Jansson and xxHash. What lacks any other dependency is left out.
 include(${CMAKE_CURRENT_LIST_DIR}/Find.cmake)
 
-# talweg_can_build(OUT WHAT TARGET...) says whether all the targets exist, and if not, reports that
-# WHAT is left out.
+function(talweg_leave_out what missing)
+  if(TALWEG_REQUIRE_ALL)
+    message(FATAL_ERROR "There is no ${missing} for ${what}. Install it, or run cmake yourself with "
+                        "-DTALWEG_REQUIRE_ALL=OFF to leave that out.")
+  endif()
+  message(STATUS "Talweg: without ${missing}, leaving out ${what}")
+endfunction()
+
+# talweg_can_build(OUT WHAT TARGET...) says whether all the targets exist, and else leaves WHAT out.
 function(talweg_can_build out what)
   set(${out} ON PARENT_SCOPE)
   foreach(target IN LISTS ARGN)
-    if(TARGET ${target})
-      continue()
+    if(NOT TARGET ${target})
+      string(REGEX REPLACE "^Talweg::|::.*" "" missing ${target})
+      talweg_leave_out("${what}" ${missing})
+      set(${out} OFF PARENT_SCOPE)
+      return()
     endif()
-    string(REGEX REPLACE "^Talweg::|::.*" "" missing ${target})
-    if(TALWEG_REQUIRE_ALL)
-      message(FATAL_ERROR "There is no ${missing} for ${what}. Install it, or run cmake yourself "
-                          "with -DTALWEG_REQUIRE_ALL=OFF to leave that out.")
-    endif()
-    message(STATUS "Talweg: without ${missing}, leaving out ${what}")
-    set(${out} OFF PARENT_SCOPE)
-    return()
   endforeach()
 endfunction()
 
@@ -40,14 +42,5 @@ foreach(name Jansson xxHash)
   endif()
 endforeach()
 if(TALWEG_MPI)
-  # This makes the target MPI::MPI_C even where it finds no MPI.
   find_package(MPI QUIET COMPONENTS C)
-  if(MPI_C_FOUND)
-    add_library(Talweg::MPI INTERFACE IMPORTED)
-  endif()
-endif()
-
-if(TARGET Talweg::CLBlast AND NOT TARGET PkgConfig::CLBlast)
-  add_library(PkgConfig::CLBlast INTERFACE IMPORTED)
-  target_link_libraries(PkgConfig::CLBlast INTERFACE Talweg::CLBlast)
 endif()

@@ -1,5 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/host/mpi/[^/]*$")
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "/host/(mpi|base/posix)/[^/]*$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/host/(mpi|base/windows)/[^/]*$")
+endif()
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.cl
      ${PROJECT_SOURCE_DIR}/kernels/*.h)
 
@@ -7,6 +11,8 @@ set(definitions "")
 set(dependencies Talweg::Jansson Talweg::xxHash)
 if(UNIX)
   list(APPEND dependencies Threads::Threads m)
+else()
+  list(APPEND dependencies advapi32)
 endif()
 talweg_can_build(with_clblast talweg_tune_clblast Talweg::CLBlast)
 if(with_clblast)
@@ -69,13 +75,14 @@ else()
   set_target_properties(talweg_static PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
-if(TALWEG_MPI)
-  talweg_needs("libtalweg_mpi and training on several ranks" Talweg::MPI)
+if(TALWEG_MPI AND NOT MPI_C_FOUND)
+  talweg_leave_out("libtalweg_mpi and training on several ranks" MPI)
+elseif(TALWEG_MPI)
   add_library(talweg_mpi SHARED mpi/transport.c)
   add_library(Talweg::mpi ALIAS talweg_mpi)
   set_target_properties(
     talweg_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${talweg_soversion}
-                          EXPORT_NAME mpi C_VISIBILITY_PRESET hidden
+                          EXPORT_NAME mpi C_VISIBILITY_PRESET hidden DEFINE_SYMBOL TALWEG_MPI_EXPORTS
                           INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
   target_link_libraries(talweg_mpi PUBLIC talweg MPI::MPI_C)
 endif()

@@ -27,7 +27,10 @@ BELOW = {
     "mpi": "",
 }
 OPENCL = re.compile(r"cl[A-Z]|CLBlast")
-SYSTEM = re.compile(r"#include <(unistd|fcntl|pthread|threads|locale|dirent|sys/\w+)\.h>")
+SYSTEM = re.compile(
+    r"#include <(unistd|fcntl|pthread|threads|locale|dirent|windows|io|sys/\w+)\.h>"
+)
+PORTS = ("base/os.h", "base/posix/", "base/windows/", "mpi/")
 
 
 def check_includes() -> Iterator[str]:
@@ -37,7 +40,7 @@ def check_includes() -> Iterator[str]:
         for included in re.findall(r'#include "(.+/.+)"', text):
             if (HOST / included).exists() and included.partition("/")[0] not in allowed:
                 yield f"{name} includes {included}, which is not below it"
-        if SYSTEM.search(text) and name.with_suffix("") != Path("base/os") and "mpi" not in allowed:
+        if SYSTEM.search(text) and not name.as_posix().startswith(PORTS):
             yield f"{name} includes a header of the operating system; go through base/os.h"
 
 
@@ -54,7 +57,8 @@ def symbols(path: Path, which: str) -> set[str]:
 
 def check_calls(build: Path) -> Iterator[str]:
     folder = build / "host/CMakeFiles/talweg_objects.dir"
-    names = [path.relative_to(HOST) for path in HOST.rglob("*.c") if path.parent.name != "mpi"]
+    sources = [path for path in HOST.rglob("*.c") if path.parent.name not in ("mpi", "windows")]
+    names = [path.relative_to(HOST) for path in sources]
     home = {s: name for name in names for s in symbols(folder / f"{name}.o", "--defined-only")}
     calls = {}
     for name in names:

@@ -46,6 +46,7 @@ find build/lint/programs -name '*.cl' -print0 |
 say "clang-tidy"
 mkdir -p build/lint/tidy
 jq 'unique_by(.file)' build/lint/compile_commands.json >build/lint/tidy/compile_commands.json
-find "${folders[@]}" \( -name '*.c' -o -path 'tests/headers/*.cpp' \) -print0 |
+# ./run check windows has the headers for that system's files.
+find "${folders[@]}" \( -name '*.c' -o -path 'tests/headers/*.cpp' \) ! -path '*/windows/*' -print0 |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/lint/tidy --quiet \
         --extra-arg=-fno-caret-diagnostics

@@ -1,10 +1,29 @@
 # The benchmark uses this too, and it needs no test framework.
-add_subdirectory(reference)
+if(NOT MSVC)
+  add_subdirectory(reference)
+endif()
+
+# Most tests lean on Linux: its loader's layers, its linker, and fork.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+  list(TRANSFORM suites REPLACE "/CMakeLists.txt$" "")
+  list(FILTER suites EXCLUDE REGEX "/(reference|windows)$")
+elseif(MINGW)
+  set(suites checkpoint rules windows)
+  # Check declares its messages for a printf from before C99.
+  add_compile_options(-Wno-format)
+else()
+  talweg_leave_out("the tests" "Linux or MinGW")
+  return()
+endif()
 
 talweg_find(Check check check Check::checkShared Check::check)
 talweg_needs("the tests" Talweg::Check)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
+if(WIN32)
+  list(FILTER support EXCLUDE REGEX "/manual\\.c$")
+endif()
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -40,9 +59,6 @@ endfunction()
 # ./run makes this environment. A build without one leaves the Python tests out.
 set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-list(FILTER suites EXCLUDE REGEX "/reference/CMakeLists.txt$")
 foreach(suite IN LISTS suites)
-  get_filename_component(folder ${suite} DIRECTORY)
-  add_subdirectory(${folder})
+  add_subdirectory(${suite})
 endforeach()

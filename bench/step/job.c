@@ -1,6 +1,11 @@
 #include "step/job.h"
 
+#include <stdlib.h>
+#ifdef __GLIBC__
 #include <malloc.h>
+#else
+#define mallopt(option, value) /* it only saves memory */
+#endif
 
 #include "reference/reference.h"
 

@@ -93,7 +93,11 @@ bool launch(talweg_device *device, cl_kernel kernel, size_t columns, size_t rows
 
 double now(void)
 {
+#ifdef _WIN32
+    return (double)clock() / CLOCKS_PER_SEC; /* which there counts real time */
+#else
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+#endif
 }

@@ -6,7 +6,10 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#ifndef _WIN32 /* where the compiler would check against a printf from before C99 */
+__attribute__((format(printf, 1, 2)))
+#endif
+void complain(const char *format, ...);
 
 /* A macro, so that the static analyser sees the false. */
 #define FAIL(...) (complain(__VA_ARGS__), false)

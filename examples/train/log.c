@@ -23,7 +23,7 @@ static bool has_text(const char *path)
 /* A run that was killed between a row and its checkpoint will write that row again. */
 static bool reopen(csv_log *self, uint64_t epochs_done)
 {
-    TRY(written(self, (self->file = fopen(self->path, "r+")) != NULL));
+    TRY(written(self, (self->file = fopen(self->path, "r+b")) != NULL));
     char line[256];
     if (!fgets(line, sizeof line, self->file) || !strstr(line, HEADER))
         return FAIL("%s is not a log of talweg-train; give --log another file", self->path);
@@ -42,7 +42,7 @@ bool log_open(csv_log *out, const char *path, uint64_t epochs_done)
         return true;
     if (epochs_done > 0 && has_text(path))
         return reopen(out, epochs_done);
-    out->file = fopen(path, "w");
+    out->file = fopen(path, "wb");
     return written(out, out->file && fputs(HEADER "\n", out->file) >= 0 && fflush(out->file) == 0);
 }
 

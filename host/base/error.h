@@ -2,9 +2,18 @@
 #ifndef TW_BASE_ERROR_H
 #define TW_BASE_ERROR_H
 
+#include <stdio.h>
+
 #include <talweg/talweg.h>
 
-#define TW_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#if defined(__MINGW_PRINTF_FORMAT) && defined(__GNUC__)
+#define TW_PRINTF(index) __attribute__((format(__MINGW_PRINTF_FORMAT, index, (index) + 1)))
+#elif defined(__GNUC__)
+#define TW_PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
+#else
+#define TW_PRINTF(index)
+#endif
+
 #define TW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 enum {

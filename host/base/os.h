@@ -1,14 +1,27 @@
-/* All that Talweg asks of the operating system: locks, the C locale, and files. */
+/* All that Talweg asks of the operating system: locks, the C locale, and files. Paths are
+ * bytes on POSIX systems, and UTF-8 on Windows. */
 #ifndef TW_BASE_OS_H
 #define TW_BASE_OS_H
 
-#include <pthread.h>
 #include <stdio.h>
 
 #include "base/error.h"
 
+#ifdef _WIN32
+/* An SRWLOCK, without the macros that windows.h would bring into every file. */
+typedef struct {
+    void *state;
+} tw_mutex;
+/* clang-format off */
+#define TW_UNLOCKED {NULL}
+/* clang-format on */
+#define TW_SEPARATORS "/\\:"
+#else
+#include <pthread.h>
 typedef pthread_mutex_t tw_mutex;
 #define TW_UNLOCKED PTHREAD_MUTEX_INITIALIZER
+#define TW_SEPARATORS "/"
+#endif
 
 void tw_lock(tw_mutex *mutex);
 void tw_unlock(tw_mutex *mutex);
@@ -19,6 +32,20 @@ void tw_print_number(char *out, size_t size, int digits, double value);
 
 /* Fails with "cannot ACTION: " and errno's text. */
 talweg_status tw_system_failure(const char *action);
+
+/* Failures that every system words alike. */
+#define TW_NOT_A_FILE(is_folder)                                                                   \
+    TW_FAIL(TALWEG_IO_ERROR, "this is a %s; give the name of a file",                              \
+            (is_folder) ? "folder" : "device, pipe or socket")
+#define TW_NO_FILE_NAME() TW_FAIL(TALWEG_INVALID, "the path has no file name; add one")
+#define TW_TRUNCATED() TW_FAIL(TALWEG_BAD_FILE, "the file was truncated while it was being read")
+
+/* NULL if the variable is not set. The text lasts until this thread's next call. */
+const char *tw_path_from_environment(const char *variable);
+/* The bytes before the file's name. */
+size_t tw_folder_length(const char *path);
+/* Whether the path begins at a root or names a drive, and so cannot be appended to a folder's. */
+bool tw_is_rooted(const char *path);
 
 bool tw_is_folder(const char *path);
 /* True for a broken link too. */
@@ -33,6 +60,8 @@ typedef struct {
 talweg_status tw_file_open(tw_file *file, const char *path);
 talweg_status tw_file_read(tw_file file, uint64_t offset, void *data, size_t bytes);
 void tw_file_close(tw_file file);
+
+#define TW_PARTIAL_SUFFIX ".talweg-partial"
 
 typedef talweg_status tw_fill_file(FILE *stream, void *context);
 

@@ -7,7 +7,7 @@
 /* NULL if there is no memory. */
 static char *join(const char *folder, size_t length, const char *name)
 {
-    const char *slash = length > 0 && folder[length - 1] != '/' ? "/" : "";
+    const char *slash = length > 0 && !strchr(TW_SEPARATORS, folder[length - 1]) ? "/" : "";
     const size_t size = length + strlen(slash) + strlen(name) + 1;
     char *path = malloc(size);
     if (path)
@@ -44,10 +44,10 @@ bool tw_is_index(const char *path)
 /* Only the name is judged: a download cache fills its folders with links to elsewhere. */
 static bool stays_in_folder(const char *name)
 {
-    if (!*name || *name == '/')
+    if (!*name || tw_is_rooted(name))
         return false;
-    for (const char *at = name; *at; at += strspn(at, "/")) {
-        const size_t length = strcspn(at, "/");
+    for (const char *at = name; *at; at += strspn(at, TW_SEPARATORS)) {
+        const size_t length = strcspn(at, TW_SEPARATORS);
         if (length == 2 && strncmp(at, "..", 2) == 0)
             return false;
         at += length;
@@ -60,8 +60,7 @@ static talweg_status open_part(talweg_checkpoint *file, const char *name)
     if (!stays_in_folder(name))
         return TW_FAIL(TALWEG_BAD_FILE, "an index may only name files inside its own folder");
     TW_TRY(TW_MAKE_ROOM(file->parts, file->part_count));
-    const char *slash = strrchr(file->path, '/');
-    char *path = join(file->path, slash ? (size_t)(slash - file->path) + 1 : 0, name);
+    char *path = join(file->path, tw_folder_length(file->path), name);
     tw_part *part = path ? malloc(sizeof *part) : NULL;
     talweg_status status = part ? TALWEG_OK : TW_OUT_OF_MEMORY();
     if (part) {

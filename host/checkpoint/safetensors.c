@@ -167,7 +167,8 @@ static talweg_status read_shape(tw_array *array, const json_t *shape)
         const json_t *size = json_array_get(shape, i);
         array->shape[i] = json_integer_value(size);
         valid = json_is_integer(size) && json_integer_value(size) >= 0 &&
-                !__builtin_mul_overflow(array->count, array->shape[i], &array->count);
+                (array->count == 0 || array->shape[i] <= SIZE_MAX / array->count);
+        array->count *= array->shape[i];
     }
     return valid ? TALWEG_OK : TW_DAMAGED("\"%s\" has an impossible shape", array->key);
 }

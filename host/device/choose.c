@@ -1,5 +1,4 @@
 /* Lists the devices of all platforms, and picks one by a selector. */
-#include <CL/cl_ext.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +6,7 @@
 #include "device/cards.h"
 
 enum {
+    NO_PLATFORM = -1001, /* CL_PLATFORM_NOT_FOUND_KHR, which Apple's headers lack */
     MAX_PLATFORMS = 16,
     MAX_DEVICES = 64
 };
@@ -104,7 +104,7 @@ static talweg_status list_platforms(device_list *list)
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
     const cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
-    if (code != CL_PLATFORM_NOT_FOUND_KHR)
+    if (code != NO_PLATFORM)
         TW_TRY(tw_cl_status(code, "clGetPlatformIDs"));
     for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
         list_platform(list, platforms[i]);

@@ -86,7 +86,7 @@ talweg_status tw_assemble(char **out, tw_source source)
     assembly job = {source};
     include(&job, source.file, strlen(source.file));
     TW_TRY(tw_text_finish(&job.text));
-    const char *folder = getenv("TALWEG_DUMP_PROGRAMS");
+    const char *folder = tw_path_from_environment("TALWEG_DUMP_PROGRAMS");
     const talweg_status status =
         folder && *folder ? dump(folder, source.file, job.text.data) : TALWEG_OK;
     if (status == TALWEG_OK)

@@ -12,7 +12,11 @@
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #endif
 #endif
+#ifdef __APPLE__
+#include <OpenCL/cl.h>
+#else
 #include <CL/cl.h>
+#endif
 
 #include <talweg/talweg.h>
 
@@ -30,7 +34,8 @@ TALWEG_API cl_device_id talweg_device_id(const talweg_device *device);
 
 /* For a program that calls CLBlast itself, as talweg-train does; no rule or solver uses it. On a
  * CPU device, replaces CLBlast's GEMM settings with ones about ten times faster; elsewhere it does
- * nothing. They hold for the whole process. Call it before any thread uses CLBlast. */
+ * nothing. They hold for the whole process. Call it before any thread uses CLBlast. It fails in a
+ * build without CLBlast. */
 TALWEG_API talweg_status talweg_tune_clblast(talweg_device *device);
 
 typedef struct {

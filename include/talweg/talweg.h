@@ -15,7 +15,16 @@
 extern "C" {
 #endif
 
+/* On Windows, define TALWEG_STATIC to link the static library. Its CMake target does. */
+#if !defined(_WIN32)
 #define TALWEG_API __attribute__((visibility("default")))
+#elif defined(TALWEG_STATIC)
+#define TALWEG_API
+#elif defined(TALWEG_EXPORTS)
+#define TALWEG_API __declspec(dllexport)
+#else
+#define TALWEG_API __declspec(dllimport)
+#endif
 
 #define TALWEG_MAX_RANK 8
 #define TALWEG_MAX_NAME 1023       /* bytes in the name of a tensor or group */

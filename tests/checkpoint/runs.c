@@ -1,49 +1,10 @@
 #include "checkpoint/runs.h"
 
-#include <ftw.h>
-#include <glob.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "checkpoint/seal.h"
-
-static char folder[32];
-
-static void enter_folder(void)
-{
-    snprintf(folder, sizeof folder, "/tmp/talweg-test-XXXXXX");
-    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
-}
-
-static int remove_one(const char *path, const struct stat *about, int kind, struct FTW *walk)
-{
-    (void)about, (void)kind, (void)walk;
-    return remove(path);
-}
-
-static void remove_folder(void)
-{
-    ck_assert(chdir("/") == 0 && nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS) == 0);
-}
-
-TCase *add_folder_case(Suite *suite, const char *name, const char *tags)
-{
-    TCase *tests = add_case(suite, name, tags);
-    tcase_add_checked_fixture(tests, enter_folder, remove_folder);
-    return tests;
-}
-
-size_t count_files(void)
-{
-    glob_t found = {0};
-    glob("*", 0, NULL, &found);
-    const size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
-}
 
 bytes read_bytes(const char *path)
 {
@@ -90,12 +51,11 @@ void forge(const char *path, const char *old, const char *replacement)
     const char *at = strstr(file.data + sizeof(uint64_t), old);
     ck_assert_msg(at, "%s has no %s", path, old);
     const size_t before = at - file.data, after = file.size - before - strlen(old);
-    bytes forged;
-    FILE *stream = open_memstream(&forged.data, &forged.size);
-    fwrite(file.data, 1, before, stream);
-    fputs(replacement, stream);
-    fwrite(at + strlen(old), 1, after, stream);
-    ck_assert_int_eq(fclose(stream), 0);
+    const size_t length = strlen(replacement);
+    const bytes forged = {calloc(before + length + after + 1, 1), before + length + after};
+    memcpy(forged.data, file.data, before);
+    memcpy(forged.data + before, replacement, length + 1);
+    memcpy(forged.data + before + length, at + strlen(old), after + 1);
     reseal(forged.data, forged.size);
     write_bytes(RUN, forged.data, forged.size);
     free(forged.data);
@@ -179,21 +139,4 @@ void assert_same_run(talweg_optimizer *actual, talweg_optimizer *expected)
     OK(talweg_get_spec(&spec, actual, NULL));
     OK(talweg_get_spec(&expected_spec, expected, NULL));
     ck_assert_str_eq(spec, expected_spec);
-}
-
-pid_t start_process(void (*work)(int), int argument)
-{
-    const pid_t process = fork();
-    ck_assert_int_ge(process, 0);
-    if (process == 0) {
-        work(argument);
-        _exit(EXIT_SUCCESS);
-    }
-    return process;
-}
-
-void await_success(pid_t process)
-{
-    int status;
-    ck_assert(waitpid(process, &status, 0) == process && status == 0);
 }

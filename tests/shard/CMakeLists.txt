@@ -1,4 +1,4 @@
-talweg_needs("the tests of sharding" Talweg::MPI Talweg::mpi)
+talweg_needs("the tests of sharding" talweg_mpi)
 
 add_executable(mpi-test-shard shard.c step.c features.c memory.c errors.c checkpoints.c twins.c
                               ranks.c spy.c)

@@ -36,14 +36,24 @@ TCase *add_case(Suite *suite, const char *name, const char *tags)
     return tests;
 }
 
+static void set_by_default(const char *variable, const char *value)
+{
+#ifdef _WIN32
+    if (!getenv(variable))
+        _putenv_s(variable, value);
+#else
+    setenv(variable, value, 0);
+#endif
+}
+
 int main(int argc, char **argv)
 {
     (void)argc;
     /* PoCL would otherwise swallow the host's integer divisions by zero. */
-    setenv("POCL_SIGFPE_HANDLER", "0", 0);
+    set_by_default("POCL_SIGFPE_HANDLER", "0");
     const bool has_pocl = access("/etc/OpenCL/vendors/pocl.icd", R_OK) == 0;
     if (!getenv("CK_INCLUDE_TAGS"))
-        setenv("CK_EXCLUDE_TAGS", has_pocl ? "large" : "large pocl", 0);
+        set_by_default("CK_EXCLUDE_TAGS", has_pocl ? "large" : "large pocl");
     Suite *suite = suite_create(argv[0]);
     add_tests(suite);
     SRunner *runner = srunner_create(suite);

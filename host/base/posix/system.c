@@ -1,0 +1,109 @@
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
+void tw_lock(tw_mutex *mutex)
+{
+    pthread_mutex_lock(mutex);
+}
+
+void tw_unlock(tw_mutex *mutex)
+{
+    pthread_mutex_unlock(mutex);
+}
+
+static locale_t c_locale;
+static pthread_once_t c_locale_once = PTHREAD_ONCE_INIT;
+
+static void create_c_locale(void)
+{
+    c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+/* Switches this thread alone, and returns the locale to go back to. */
+static locale_t enter_c_locale(void)
+{
+    pthread_once(&c_locale_once, create_c_locale);
+    return uselocale(c_locale);
+}
+
+double tw_parse_number(const char *text, const char **end)
+{
+    const locale_t callers = enter_c_locale();
+    char *stop;
+    const double value = strtod(text, &stop);
+    uselocale(callers);
+    if (end)
+        *end = stop;
+    return value;
+}
+
+void tw_print_number(char *out, size_t size, int digits, double value)
+{
+    const locale_t callers = enter_c_locale();
+    snprintf(out, size, "%.*g", digits, value);
+    uselocale(callers);
+}
+
+const char *tw_path_from_environment(const char *variable)
+{
+    return getenv(variable);
+}
+
+bool tw_is_rooted(const char *path)
+{
+    return *path == '/';
+}
+
+bool tw_is_folder(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+bool tw_exists(const char *path)
+{
+    struct stat about;
+    return lstat(path, &about) == 0;
+}
+
+talweg_status tw_file_open(tw_file *file, const char *path)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
+    *file = (tw_file){open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    if (file->descriptor < 0)
+        return tw_system_failure("open");
+    struct stat about;
+    if (fstat(file->descriptor, &about) != 0)
+        return tw_system_failure("look it up");
+    file->size = about.st_size;
+    return S_ISREG(about.st_mode) ? TALWEG_OK : TW_NOT_A_FILE(S_ISDIR(about.st_mode));
+}
+
+talweg_status tw_file_read(tw_file file, uint64_t offset, void *data, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t got =
+            pread(file.descriptor, (char *)data + done, bytes - done, offset + done);
+        if (got == 0)
+            return TW_TRUNCATED();
+        if (got < 0 && errno != EINTR)
+            return tw_system_failure("read");
+        done += got > 0 ? got : 0;
+    }
+    return TALWEG_OK;
+}
+
+void tw_file_close(tw_file file)
+{
+    if (file.descriptor >= 0)
+        close(file.descriptor);
+}
