@@ -103,7 +103,20 @@ check_install() {
     tests/install/new_root.sh "$wheel"
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete install)
+check_windows() {
+    scripts/systems/windows.sh
+}
+
+check_macos() {
+    scripts/systems/macos.sh
+}
+
+check_aarch64() {
+    scripts/systems/aarch64.sh
+}
+
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete install windows macos
+    aarch64)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2
