@@ -1,6 +1,7 @@
 """One C optimizer, with a method for each call. Both front ends drive it."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ._handle import Handle
 from ._rules import Rule, Value, find_rule, value_of
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
+Setter: TypeAlias = Callable[[bytes, bytes, float], None]  # of a group's option
 Path: TypeAlias = str | os.PathLike[str]
 
 # The storage formats, by the name that NumPy and PyTorch both give their dtypes.
@@ -140,10 +142,11 @@ class Engine:
         with self.handle as opt:
             lib.talweg_configure(opt, encode(group), encode(options))
 
-    def set(self, group: str, key: str, value: float) -> None:
-        """For names of our own making, which need no check."""
+    @contextmanager
+    def setter(self) -> Iterator[Setter]:
+        """For many numbers in a row, where taking the lock for each would double the cost."""
         with self.handle as opt:
-            lib.talweg_set(opt, group.encode(), key.encode(), value)
+            yield functools.partial(lib.talweg_set, opt)
 
     def spec(self, group: str | None) -> str:
         with self.handle as opt:

@@ -1,9 +1,11 @@
 """Following what a scheduler writes into the groups, without translating them again."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from math import isfinite
 from typing import Any
 
+from .._engine import Setter
 from .._errors import InvalidError
 from ._claims import CLAIMS
 from ._groups import EngineGroups, ParamGroups
@@ -33,23 +35,30 @@ class _Watch:
     def __init__(
         self, live: EngineGroups, index: int, group: Mapping[str, Any], translate: Translator
     ) -> None:
-        self._engine, self._translate = live.engine, translate
+        self._translate = translate
         self._options, self._variants = live.settings.groups[index].options, live.variants[index]
         self._counted = translate.claims.options_in(group).keys()
         self._listed = list(group.get(CLAIMS, ()))
-        self.seen = {key: self._remembered(key, value) for key, value in group.items()}
+        self._seen = {key: self._remembered(key, value) for key, value in group.items()}
 
     def _remembered(self, key: str, value: Any) -> Any:
         matters = key in self._counted or key in STRUCTURE
         return _MUTABLE if matters and not _is_immutable(value) else value
 
-    def follow(self, key: str, value: Any) -> bool:
+    def follow(self, group: Mapping[str, Any], setter: Setter) -> bool:
+        seen = self._seen.get
+        for key, value in group.items():
+            if value is not seen(key, _UNSEEN) and not self._follow_key(key, value, setter):
+                return False
+        return len(group) == len(self._seen)
+
+    def _follow_key(self, key: str, value: Any, setter: Setter) -> bool:
         if key == "lr" and type(value) is float and key in self._options:
-            self._set(key, value)
-            self.seen[key] = value
+            self._set(key, value, setter)
+            self._seen[key] = value
             return True
-        if key not in self.seen or key in STRUCTURE:
-            return key == CLAIMS and key in self.seen and value == self._listed
+        if key not in self._seen or key in STRUCTURE:
+            return key == CLAIMS and key in self._seen and value == self._listed
         for name, new in self._translate.spell(key, value).items() if key in self._counted else ():
             old = self._options.get(name)
             if new is None or (name != key and name in self._counted):
@@ -57,14 +66,14 @@ class _Watch:
             if type(new) is not type(old) or new != old:
                 if not _only_rescales(name, old, new):
                     return False
-                self._set(name, new)
-        self.seen[key] = self._remembered(key, value)
+                self._set(name, new, setter)
+        self._seen[key] = self._remembered(key, value)
         return True
 
-    def _set(self, name: str, value: float) -> None:
+    def _set(self, name: str, value: float, setter: Setter) -> None:
         for variant, fixed in self._variants.items():
             if name not in fixed:
-                self._engine.set(variant, name, value)
+                setter(variant.encode(), name.encode(), value)
         self._options[name] = value
 
 
@@ -72,22 +81,17 @@ class Steering:
     """For groups that the engine has just taken."""
 
     def __init__(self, live: EngineGroups, groups: ParamGroups, translate: Translator) -> None:
+        self._engine = live.engine
         self._watches = [
             _Watch(live, index, group, translate.of(group)) for index, group in enumerate(groups)
         ]
 
     def follow(self, groups: ParamGroups) -> bool:
         """Hands changed numbers to the engine. False if more has changed, or one was refused."""
-        if len(groups) != len(self._watches):
-            return False
         try:
-            for group, watch in zip(groups, self._watches, strict=True):
-                if len(group) != len(watch.seen):
-                    return False
-                seen = watch.seen.get
-                for key, value in group.items():
-                    if value is not seen(key, _UNSEEN) and not watch.follow(key, value):
-                        return False
+            with self._engine.setter() as setter:
+                return len(groups) == len(self._watches) and all(
+                    map(_Watch.follow, self._watches, groups, repeat(setter))
+                )
         except InvalidError:  # two bounds, say, may have to move together
             return False
-        return True
