@@ -1,4 +1,5 @@
 #include <talweg/host.h>
+#include <talweg/shard.h>
 
 #include "layer/scenario.h"
 
@@ -189,6 +190,13 @@ static void load(scene *s)
 }
 
 /* The gradient is used in place, and the parameters are copied. */
+static bool join_alone(double *totals, const double *partials, size_t count, void *user)
+{
+    (void)user;
+    memcpy(totals, partials, TALWEG_PARTIAL_SUMS * sizeof *totals);
+    return count == 1;
+}
+
 static void lend_memory(scene *s)
 {
     talweg_tensor *w;
@@ -197,6 +205,7 @@ static void lend_memory(scene *s)
     CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
     CALL(talweg_bind(w, "grad", NULL, 0));
     CALL(talweg_allocate(s->opt));
+    CALL(talweg_join_sums(s->opt, join_alone, NULL));
     CALL(talweg_lend(&loan, s->opt, &(talweg_host_tensor){w, s->results, s->results + SIZE}, 1));
     succeeded(talweg_step(s->opt), "talweg_step", true);
     succeeded(talweg_reclaim(loan), "talweg_reclaim", true);
@@ -214,6 +223,6 @@ const scenario optimizer_scenarios[] = {
     {"thawing", thaw_and_free, "adagrad initial_accumulator_value=2 ema=0.5"},
     {"saving", save, "sgd lr=0.5 ema=0.5"},
     {"loading", load, "sgd lr=0.5", save},
-    {"lending", lend_memory, "sgd lr=0.5"},
+    {"lending", lend_memory, "sgd lr=0.5 clip_norm=1"},
     {0},
 };
