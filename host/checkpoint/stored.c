@@ -18,6 +18,7 @@ typedef struct {
 
 static talweg_status find_role(found_role *out, const talweg_tensor *tensor, const char *name)
 {
+    TW_TRY(tw_settle(tensor->owner));
     TW_TRY(talweg_role_size(&out->count, tensor, name));
     TW_TRY(tw_find_role(&out->role, tensor, name));
     const bool is_state = out->role >= ROLE_SLOT && tw_has_role(tensor, out->role);
@@ -175,6 +176,8 @@ talweg_status talweg_write_stored(talweg_tensor *tensor, const char *role,
     TW_TRY(find_role(&found, tensor, role));
     TW_TRY(find_format(&format, stored));
     TW_TRY(check_count(tensor, found, stored));
+    TW_TRY(tw_provide_role(tensor, found.role));
+    TW_TRY(find_role(&found, tensor, role));
     if (format != found.format || format == FORMAT_F32)
         return write_converted(tensor, role, format, stored);
     TW_TRY(tw_begin(tensor->owner, CALL_WRITE, subject_of(tensor, found),

@@ -88,7 +88,7 @@ static bool lacks(const talweg_tensor *tensor, unsigned role)
     return tensor->layout.stateless && role >= BINDABLE_ROLES;
 }
 
-static talweg_status provide(const talweg_tensor *tensor, unsigned role)
+talweg_status tw_provide_role(const talweg_tensor *tensor, unsigned role)
 {
     return lacks(tensor, role) ? tw_give_state(tensor->owner, is_same, tensor) : TALWEG_OK;
 }
@@ -247,7 +247,7 @@ static talweg_status write_role(talweg_tensor *tensor, unsigned role, const floa
     const talweg_tensor whole = with_state(tensor);
     if (counts)
         TW_TRY(tw_check_storable(&whole, role, values, count));
-    TW_TRY(provide(tensor, role));
+    TW_TRY(tw_provide_role(tensor, role));
     if (role == ROLE_PARAM || role == ROLE_MASTER)
         return write_param(tensor, values);
     if (role < BINDABLE_ROLES)
@@ -356,7 +356,7 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
                        "tensor \"%s\": \"%s\" is worked out from \"param\" and has no view; use "
                        "talweg_read, or talweg_swap_in_average and the view of \"param\"",
                        tensor->name, role);
-    TW_TRY(provide(tensor, index));
+    TW_TRY(tw_provide_role(tensor, index));
     tensor->viewed |= ROLE_BIT(index);
     if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
         tensor->weights_source = WEIGHTS_GIVEN;

@@ -253,10 +253,17 @@ static uint64_t bytes_to_go(const origin *from, unsigned role)
     return buffer->owners && *buffer->owners == 2 ? buffer->bytes : 0;
 }
 
-/* The most memory that the crossing adds at any time. */
+static bool is_origin(const tw_move *move, const tw_bank *bank)
+{
+    return traveller_at(move, bank, 0)->origin != NULL;
+}
+
+/* The most memory that the crossing adds at any time. The old workspaces go before it. */
 static uint64_t peak_growth(const tw_move *move)
 {
     uint64_t peak = 0, taken = 0, returned = 0;
+    for (const tw_updater *old = move->model.step->updaters; old; old = old->next)
+        returned += is_origin(move, &old->bank) ? tw_workspace_bytes(old) : 0;
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         for (tw_updater *updater = move->updaters; updater; updater = updater->next)
             taken += bytes_to_come(&updater->bank, role);
@@ -265,11 +272,6 @@ static uint64_t peak_growth(const tw_move *move)
             returned += bytes_to_go(&move->origins[i], role);
     }
     return peak;
-}
-
-static bool is_origin(const tw_move *move, const tw_bank *bank)
-{
-    return traveller_at(move, bank, 0)->origin != NULL;
 }
 
 static talweg_status prepare(tw_move *move)

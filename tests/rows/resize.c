@@ -240,7 +240,6 @@ void add_tests(Suite *suite)
     TCase *small = add_case(suite, "small", "small");
     tcase_add_loop_test(small, kept_and_cloned_rows_bring_every_role_along, 0, COUNT(specs));
     tcase_add_test(small, a_fresh_clone_has_the_weights_and_nothing_else);
-    tcase_add_test(small, rows_and_values_may_be_on_the_device);
     tcase_add_test(small, a_tensor_can_lose_every_row_and_grow_again);
     tcase_add_test(small, a_refused_selection_changes_nothing);
 
@@ -249,6 +248,7 @@ void add_tests(Suite *suite)
     tcase_add_test(rest, other_tensors_keep_their_views_and_memory_comes_back);
     tcase_add_loop_test(rest, a_resize_leaves_the_neighbours_run_as_it_was, 0,
                         COUNT(crowded_specs));
+    tcase_add_test(rest, rows_and_values_may_be_on_the_device);
     tcase_add_test(rest, a_sparse_neighbour_keeps_its_gradient);
     tcase_add_test(rest, a_bound_tensor_keeps_its_state_and_waits_for_a_new_buffer);
 }

@@ -59,15 +59,20 @@ static const char *const thawed_specs[] = {"adamw ema=0.5 zero_grad=true", "lamb
 START_TEST(state_comes_with_a_thaw_and_goes_when_it_is_freed)
 {
     twins pair = begin_twins(thawed_specs[_i]);
-    OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, SMALL_BUCKETS));
+    if (_i == 0)
+        OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, SMALL_BUCKETS));
     FOR_BOTH (pair) {
         OK(talweg_add_group(opt, "vectors", NULL));
         add_model(opt, "vectors");
         OK(talweg_freeze(tensor_named(opt, "big"), true));
         OK(talweg_freeze(tensor_named(opt, "wide"), true));
+        OK(talweg_freeze(tensor_named(opt, "tall"), true));
         OK(talweg_allocate(opt));
         write_params(opt, opt == pair.alone);
+        OK(talweg_freeze(tensor_named(opt, "tall"), false));
     }
+    if (_i == 1) /* when two banks share their parameters' buffer */
+        OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, SMALL_BUCKETS));
     uint64_t bytes[3];
     for (size_t stage = 0; stage < COUNT(bytes); stage++) {
         take_steps(&pair, 2);

@@ -116,6 +116,29 @@ START_TEST(missing_state_reads_as_it_will_start_and_comes_when_written)
 }
 END_TEST
 
+START_TEST(stored_state_goes_into_a_frozen_tensor_bit_for_bit)
+{
+    talweg_optimizer *opt = new_model("adam state_dtype=q8", BEFORE_ALLOCATION);
+    train(opt, 1, 2);
+    uint32_t codes[2][ELEMENTS / 4], side[2][ELEMENTS / 32];
+    talweg_stored stored[2];
+    thaw(opt, "b");
+    OK(talweg_describe_stored(&stored[0], tensor_named(opt, "b"), "exp_avg"));
+    ck_assert_str_eq(stored[0].format, "q8");
+    for (size_t i = 0; i < 2; i++) {
+        stored[i] = stored[0];
+        stored[i].codes = codes[i];
+        stored[i].side = side[i];
+    }
+    OK(talweg_read_stored(tensor_named(opt, "head"), "exp_avg", &stored[0]));
+    OK(talweg_write_stored(tensor_named(opt, "a"), "exp_avg", &stored[0]));
+    OK(talweg_read_stored(tensor_named(opt, "a"), "exp_avg", &stored[1]));
+    ck_assert_mem_eq(codes[1], codes[0], sizeof codes[0]);
+    ck_assert_mem_eq(side[1], side[0], sizeof side[0]);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 static const struct {
     freezing saved, resumed;
     bool thaws_before_saving;
@@ -214,6 +237,7 @@ void add_tests(Suite *suite)
                         0, COUNT(specs));
     tcase_add_test(rest, missing_state_reads_as_it_will_start_and_comes_when_written);
     tcase_add_loop_test(rest, a_run_resumes_whichever_side_has_the_state, 0, COUNT(resumptions));
+    tcase_add_test(rest, stored_state_goes_into_a_frozen_tensor_bit_for_bit);
     tcase_add_test(rest, a_buffer_is_saved_at_its_own_size);
     tcase_add_test(rest, a_loan_keeps_its_place_while_a_neighbour_is_resized);
 }
