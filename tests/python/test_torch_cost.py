@@ -1,7 +1,11 @@
 """What a steady step costs in Python, counted and never timed."""
 
 import copy
+import json
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -141,3 +145,21 @@ def test_an_entry_outlives_its_place_in_the_optimizer(end):
     entry = opt.state[weight]
     end(opt, weight)
     assert entry == {"step": 1, "exp_avg": 0.5, "exp_avg_sq": 0.5}
+
+
+@pytest.mark.exhaustive
+def test_the_benchmarks_loops_pass_its_check_under_both_optimizers():
+    bench = Path(os.environ["TALWEG_LIBRARY"]).parents[1] / "bin/talweg-bench"
+    names = ["python-tensors", "python-groups", "python-resnet50", "python-rows-adagrad"]
+    package = str(Path(talweg.__file__).parents[1])
+    done = subprocess.run(
+        [bench, "--quick", "--json", "--device", "cpu", *names],
+        env={**os.environ, "TALWEG_PYTHON": sys.executable, "PYTHONPATH": package},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    raced = {
+        workload["name"]: [contender["name"] for contender in workload["contenders"]]
+        for workload in json.loads(done.stdout)["workloads"]
+    }
+    assert raced == {name: ["talweg", "torch"] for name in names}
