@@ -47,6 +47,8 @@ TARGETS = [
     ("Through Python: the same with clipping", "python-clip", FASTER, "torch", 1.4, None),
     ("Through Python: 1,000 sparse rows of a million",
      "python-rows-adam python-rows-adagrad", FASTER, "torch", 1, None),
+    ("Muon on a GPT-2 block, against PyTorch", "gpt2-muon", FASTER, "torch", 1, None),
+    ("The same, against the fp32 peak", "gpt2-muon", FASTER, "peak", 0.7, None),
     ("An L-BFGS iteration, against libLBFGS", "lbfgs", FASTER, "liblbfgs", 3, None),
     ("The host's time in a step", "host-10 host-10000", SECONDS, "talweg", 20e-6, 20e-6),
     ("Time after zero gradients, over that after random ones",

@@ -64,7 +64,8 @@ static const bench_workload workloads[] = {
      .bound = true},
     {"gpt2-adamw", "AdamW on GPT-2's tensors", "adamw", {GPT_2}, .by_hand = true},
     {"gpt2-clip", "Clip and AdamW on GPT-2's tensors", "adamw", {GPT_2}, CLIPPED},
-    {"gpt2-muon", "Muon on the matrices of one of GPT-2's blocks", "muon", {GPT_2_BLOCK}},
+    {"gpt2-muon", "Muon on the matrices of one of GPT-2's blocks", "muon", {GPT_2_BLOCK},
+     .by_hand = true},
     UNFUSED(rmsprop), UNFUSED(adadelta), UNFUSED(nadam), UNFUSED(adamax),
     UNFUSED(radam), UNFUSED(asgd), UNFUSED(rprop), UNFUSED(adafactor),
     SIZE(3), SIZE(4), SIZE(5), SIZE(6), SIZE(7), SIZE(8), SIZE(9), HOST(10), HOST(10000),
@@ -92,7 +93,7 @@ static bench_workload workload_of(const talweg_rule *rule)
     bench_workload workload = {rule->name, rule->help, rule->name};
     if (rule->driver == TALWEG_ORTHOGONAL)
         workload.model = (model_recipe){MATRICES, (size_t)8 * 256 * 256, .side = 256};
-    else if (rule->driver >= TALWEG_TENSOR_NORMS)
+    else if (rule->driver == TALWEG_TENSOR_NORMS || rule->driver == TALWEG_FACTORED)
         workload.model = (model_recipe){MATRICES, .side = 2048};
     workload.by_hand = is_named(rule->name, "adamw");
     workload.compiled = is_listed(rule->name, "adamw rmsprop");
@@ -132,6 +133,8 @@ static bool open_step(bench_race *race, const bench_job *job)
     /* Compiling takes from seconds to minutes, so it has few workloads unless it is asked for. */
     if (race->session->with || (workload.compiled && !race->session->quick))
         TRY(open_torch(race, job, "compiled"));
+    if (job->rule->driver == TALWEG_ORTHOGONAL)
+        return open_peak(race, job) && open_clblast_products(race, job);
     return open_by_hand(race, job, "per-tensor") && open_by_hand(race, job, "clblast");
 }
 

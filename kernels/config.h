@@ -34,8 +34,9 @@
 #define RULE_PREPARES 1
 #define NEEDS_TENSOR_NORMS 0
 
-/* For the matrix product, the side of a work-group. */
+/* For the matrix product: the side of a work-group, and the local memory that it may take. */
 #define ITEMS 16
+#define LOCAL_BYTES 32768
 
 /* For the solvers. */
 #define FP64 0

@@ -14,6 +14,11 @@ bool open_talweg_alone(bench_race *race, bench_workload workload, const char *na
 /* AdamW as OpenCL users write it: "clblast", a chain of its calls, or "per-tensor" launches. */
 bool open_by_hand(bench_race *race, const bench_job *job, const char *name);
 
+/* Beside Muon: "peak", as many multiply-adds as its products have, with nothing to load or store;
+ * and "clblast", its iterations alone as CLBlast's users write them. */
+bool open_peak(bench_race *race, const bench_job *job);
+bool open_clblast_products(bench_race *race, const bench_job *job);
+
 /* "torch", its fastest eager form, "compiled", or "talweg" through talweg.torch. One Python process
  * takes the steps of all. */
 bool open_torch(bench_race *race, const bench_job *job, const char *name);

@@ -92,7 +92,10 @@ static double gradient_norm(size_t elements)
 
 static bool is_elementwise(const bench_job *job)
 {
-    return job->rule->driver == TALWEG_ELEMENTWISE || job->rule->driver == TALWEG_SCHEDULE_FREE;
+    /* Pooled sums grow alike with the repeats, and only their ratio counts. */
+    const talweg_driver driver = job->rule->driver;
+    return driver == TALWEG_ELEMENTWISE || driver == TALWEG_SCHEDULE_FREE ||
+           driver == TALWEG_POOLED;
 }
 
 /* Gives a tensor's parameters after CHECKED_STEPS. */

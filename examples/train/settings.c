@@ -22,7 +22,7 @@ void print_help(void)
          "\n"
          "  --optimizer SPEC       a rule and its options, such as \"adamw lr=3e-4\" (adam)\n"
          "  --bias-optimizer SPEC  other options, or another rule, for the biases (adamw\n"
-         "                         under muon, which takes only matrices)\n"
+         "                         under muon and normuon, which take only matrices)\n"
          "  --sam RADIUS           sharpness-aware minimisation, with two gradients a step\n"
          "  --epochs N             passes over the training set (5)\n"
          "  --batch N              samples in a step (128)\n"

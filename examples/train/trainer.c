@@ -40,12 +40,21 @@ static bool apply_spec_for_run(trainer *self, const char *group, const char *spe
     return ok;
 }
 
+static bool takes_only_matrices(const char *spec)
+{
+    const size_t length = strcspn(spec, " ");
+    const talweg_rule *rule;
+    for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++)
+        if (strlen(rule->name) == length && strncmp(rule->name, spec, length) == 0)
+            return rule->driver == TALWEG_ORTHOGONAL;
+    return false;
+}
+
 static bool add_bias_group(trainer *self)
 {
     const char *spec = self->settings->bias_optimizer, *for_weights;
     TRY_TALWEG(talweg_get_spec(&for_weights, self->opt, NULL));
-    /* Muon takes only matrices. */
-    if (!spec && strncmp(for_weights, "muon", strlen("muon")) == 0)
+    if (!spec && takes_only_matrices(for_weights))
         spec = "adamw";
     if (!spec)
         return true;

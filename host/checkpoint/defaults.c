@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "drivers/matrix.h"
 
 static const struct {
     const char *rule, *option;
     double value;
-} former_defaults[] = {{"adafactor", "eps1", 0x1p-23}, {"muon", "eps", 1e-7}};
+} former_defaults[] = {
+    {"adafactor", "eps1", 0x1p-23}, {"muon", "eps", 1e-7}, {"muon", "matrices", MATRICES_FLATTEN}};
 
 talweg_status tw_saved_defaults(tw_spec *out, const talweg_rule *rule)
 {

@@ -53,6 +53,7 @@ talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
         {CL_DEVICE_DOUBLE_FP_CONFIG, &out->fp64, sizeof out->fp64},
         {CL_DEVICE_GLOBAL_MEM_SIZE, &out->memory, sizeof out->memory},
         {CL_DEVICE_MAX_MEM_ALLOC_SIZE, &out->max_allocation, sizeof out->max_allocation},
+        {CL_DEVICE_LOCAL_MEM_SIZE, &out->local_memory, sizeof out->local_memory},
         {CL_DEVICE_MAX_WORK_GROUP_SIZE, &out->max_group_size, sizeof out->max_group_size},
     };
     for (size_t i = 0; i < TW_COUNT(queries); i++)

@@ -20,6 +20,7 @@ typedef struct {
     cl_device_fp_config fp64; /* 0 without it */
     cl_ulong memory;
     cl_ulong max_allocation;
+    cl_ulong local_memory;
     size_t max_group_size;
     const char *flaw; /* why Talweg cannot use it, as in "has no compiler"; else NULL */
 } tw_device_info;

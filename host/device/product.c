@@ -3,14 +3,14 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "product/product.h"
 
 /* For a work-group of `items` by `items`. */
 static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, size_t items)
 {
     char definitions[128];
-    snprintf(definitions, sizeof definitions, "#define GPU %d\n#define WIDTH %d\n#define ITEMS %zu",
-             gpu, gpu ? 4 : 16, items);
+    snprintf(definitions, sizeof definitions,
+             "#define GPU %d\n#define WIDTH %d\n#define ITEMS %zu\n#define LOCAL_BYTES %zu", gpu,
+             gpu ? 4 : 16, items, (size_t)device->info.local_memory);
     const tw_source source = {gpu ? "product/gpu.cl" : "product/cpu.cl", definitions};
     return tw_kernel_create(out, device, source, "multiply", items * items);
 }
@@ -38,37 +38,37 @@ void tw_multiplier_release(tw_multiplier *multiplier)
     tw_kernel_release(&multiplier->kernel);
 }
 
-static MatrixLayout layout_of(tw_matrices m)
+tw_matrices tw_transposed(tw_matrices m)
 {
-    return (MatrixLayout){m.first.offset, m.stride, m.transposed ? 1 : m.columns,
-                          m.transposed ? m.columns : 1};
+    tw_matrices turned = m;
+    turned.batch.rows = m.batch.columns;
+    turned.batch.columns = m.batch.rows;
+    turned.layout.row_step = m.layout.column_step;
+    turned.layout.column_step = m.layout.row_step;
+    return turned;
 }
 
-talweg_status tw_multiply_matrices(const tw_multiplier *multiplier, size_t count, tw_matrices out,
+talweg_status tw_multiply_matrices(const tw_multiplier *multiplier, tw_matrices out,
                                    tw_product product)
 {
     const Product described = {
-        .a = layout_of(product.a),
-        .b = layout_of(product.b),
-        .c = layout_of(product.c),
-        .out = layout_of(out),
-        .rows = out.rows,
-        .columns = out.columns,
-        .depth = product.a.transposed ? product.a.rows : product.a.columns,
+        .batch = out.batch,
+        .a = product.a.layout,
+        .b = product.b.layout,
+        .c = product.c.layout,
+        .out = out.layout,
+        .depth = product.a.batch.columns,
         .symmetric = product.symmetric,
         .alpha = product.alpha,
         .beta = product.beta,
         .gamma = product.gamma,
     };
     const tw_argument arguments[] = {
-        TW_ARGUMENT(described),
-        TW_ARGUMENT(product.a.first.buffer),
-        TW_ARGUMENT(product.b.first.buffer),
-        TW_ARGUMENT(product.c.first.buffer),
-        TW_ARGUMENT(out.first.buffer),
+        TW_ARGUMENT(described),        TW_ARGUMENT(product.a.buffer), TW_ARGUMENT(product.b.buffer),
+        TW_ARGUMENT(product.c.buffer), TW_ARGUMENT(out.buffer),
     };
-    const size_t tiles = tw_divide_up(out.rows, multiplier->tile_rows) *
-                         tw_divide_up(out.columns, multiplier->tile_columns);
-    return tw_kernel_launch(multiplier->device, &multiplier->kernel, count * tiles, arguments,
-                            TW_COUNT(arguments));
+    const size_t tiles = tw_divide_up(out.batch.rows, multiplier->tile_rows) *
+                         tw_divide_up(out.batch.columns, multiplier->tile_columns);
+    return tw_kernel_launch(multiplier->device, &multiplier->kernel, tw_matrix_count(out) * tiles,
+                            arguments, TW_COUNT(arguments));
 }

@@ -3,14 +3,22 @@
 #define TW_DEVICE_PRODUCT_H
 
 #include "device/kernel.h"
+#include "product/product.h"
 
-/* Row-major matrices of one shape, `stride` floats apart. None is empty. */
+/* Matrices of one shape, none of them empty. */
 typedef struct {
-    talweg_view first;
-    size_t stride;
-    size_t rows, columns;
-    bool transposed; /* they stand for their transposes */
+    cl_mem buffer;
+    uint32_t tensors;
+    MatrixBatch batch;
+    MatrixLayout layout;
 } tw_matrices;
+
+static inline size_t tw_matrix_count(tw_matrices m)
+{
+    return (size_t)m.tensors * m.batch.sheets * m.batch.parts;
+}
+
+tw_matrices tw_transposed(tw_matrices m);
 
 /* alpha a b + beta c + gamma I */
 typedef struct {
@@ -29,8 +37,8 @@ talweg_status tw_multiplier_create(tw_multiplier *out, talweg_device *device, tw
 /* Takes a zeroed multiplier too. */
 void tw_multiplier_release(tw_multiplier *multiplier);
 
-/* Enqueues `count` products as one launch. `out` overlaps no operand, and is not transposed. */
-talweg_status tw_multiply_matrices(const tw_multiplier *multiplier, size_t count, tw_matrices out,
+/* Enqueues one launch. `out` overlaps no operand, and is not transposed. */
+talweg_status tw_multiply_matrices(const tw_multiplier *multiplier, tw_matrices out,
                                    tw_product product);
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef TW_DRIVERS_DRIVER_H
 #define TW_DRIVERS_DRIVER_H
 
+#include "base/spec.h"
 #include "common/rounds.h"
 #include "device/product.h"
 #include "step/settings.h"
@@ -10,7 +11,8 @@
 
 enum {
     TW_MAX_DRIVER_PASSES = 4,
-    TW_WORK_BUFFERS = 5
+    TW_WORK_BUFFERS = 6,
+    TW_WORK_KERNELS = 4
 };
 
 /* The work-groups that a tensor needs in one round of a pass, or 0 once it needs no more. */
@@ -27,8 +29,24 @@ typedef struct {
 typedef struct {
     tw_buffer tile_sums;
     tw_buffer buffers[TW_WORK_BUFFERS];
+    tw_kernel kernels[TW_WORK_KERNELS];
     tw_multiplier multiplier;
 } tw_workspace;
+
+/* The part of a bank that goes through the passes and the update at one time. */
+typedef struct {
+    tw_span tiles;
+    tw_span elements; /* of the state. None, if no tensor in the window takes a step */
+    tw_span tensors;
+} tw_window;
+
+/* What a driver may need to know of the step that is under way. */
+typedef struct {
+    const talweg_rule *rule;
+    const tw_settings *groups;
+    cl_mem ledger;
+    cl_uint measured; /* whether the ledger's verdict is this step's */
+} tw_occasion;
 
 /* All but `source` may be left out. */
 typedef struct {
@@ -36,23 +54,31 @@ typedef struct {
     tw_driver_pass passes[TW_MAX_DRIVER_PASSES];
     /* Brings roles that a step leaves alone up to date, before anyone looks at them. */
     const char *refresh;
+    /* Follows the updates, which leave sums by tile, once those are pooled in the ledger. */
+    const char *conclusion;
 
-    const char *refuses[4], *reason; /* options, and what completes "since ..." */
-    size_t least_rank;
-    bool whole_tensors; /* the rule gets two norms over each tensor, which cannot be partitioned */
-    bool preconditions; /* the rule gets an fp32 vector from the driver */
+    const char *refuses[5], *reason; /* options, and what completes "since ..." */
+    bool whole_tensors;              /* they cannot be partitioned */
+    bool norms;                      /* the rule gets two over each tensor */
+    bool preconditions;              /* the rule gets an fp32 vector from the driver */
 
     uint32_t roles; /* that it adds to the rule's */
-    /* Those of a group's roles that a tensor of this rank has. */
-    uint32_t (*choose_roles)(uint32_t roles, size_t rank);
+    /* Fits the layout that a group gives to a tensor of this rank. */
+    tw_layout (*adapt_layout)(tw_layout layout, const tw_spec *spec, size_t rank);
+    talweg_status (*check_shape)(const talweg_tensor *tensor, const tw_spec *spec);
 
     /* The order of a bank's tensors, for qsort. */
     int (*compare)(const void *, const void *);
+    /* Either each tensor has a part of the scratch, or the windows take turns at all of it. */
     size_t (*scratch_floats)(const talweg_tensor *tensor, tw_profile profile);
-    void (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank);
-    /* Enqueues matrix products between the passes and the update. `groups` are all groups'. */
-    talweg_status (*multiply)(const tw_workspace *work, const tw_bank *bank,
-                              const talweg_rule *rule, const tw_settings *groups);
+    uint64_t (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS],
+                             const tw_bank *bank); /* returns its bytes */
+    /* The window of `tiles` that follows `last`, which is all 0 at first. No tiles end them. */
+    tw_window (*next_window)(const tw_bank *bank, tw_span tiles, tw_window last);
+    /* Works on a window between the passes and the update, with kernels that `compile` makes. */
+    talweg_status (*transform)(const tw_workspace *work, const tw_bank *bank, tw_window window,
+                               tw_occasion occasion);
+    talweg_status (*compile)(tw_workspace *work, const tw_bank *bank);
 } tw_driver;
 
 extern const tw_driver tw_factored_driver, tw_matrix_driver;

@@ -2,9 +2,11 @@
 #include "drivers/driver.h"
 
 /* A matrix has the factors in place of the rule's slots. */
-static uint32_t choose_roles(uint32_t roles, size_t rank)
+static tw_layout choose_roles(tw_layout layout, const tw_spec *spec, size_t rank)
 {
-    return roles & (rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~FACTOR_ROLES);
+    (void)spec;
+    layout.roles &= rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~FACTOR_ROLES;
+    return layout;
 }
 
 typedef struct {
@@ -55,8 +57,9 @@ const tw_driver tw_factored_driver = {
     .refuses = {"row_mask"},
     .reason = "it needs whole tensors",
     .whole_tensors = true,
+    .norms = true,
     .preconditions = true,
     .roles = FACTOR_ROLES,
-    .choose_roles = choose_roles,
+    .adapt_layout = choose_roles,
     .scratch_floats = scratch_floats,
 };

@@ -98,8 +98,7 @@ static talweg_status add(talweg_tensor **out, talweg_optimizer *opt, const char 
     tensor->is_buffer = tensor->layout.stateless = tensor->first_freeze.frozen = is_buffer;
     tensor->rests = is_buffer ? REST_FROZEN : 0;
     tensor->layout = tw_layout_in(&opt->groups[index], tensor);
-    talweg_status status =
-        is_buffer ? TALWEG_OK : tw_check_shape_fits(opt->groups[index].rule, tensor);
+    talweg_status status = tw_check_shape(&opt->groups[index], tensor);
     if (status == TALWEG_OK)
         status = enlist(opt, tensor);
     if (status != TALWEG_OK) {

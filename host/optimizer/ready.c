@@ -135,7 +135,6 @@ void tw_publish_groups(talweg_optimizer *opt, tw_span groups)
         step->settings[i] = tw_settings_of(&opt->groups[i]);
     step->stale = tw_cover(step->stale, groups);
     step->policy = tw_policy_of(tw_globals(opt));
-    step->seed = (uint32_t)tw_option(tw_globals(opt), OPTION_SEED);
     step->measures = isfinite(step->policy.clip_norm) || step->policy.expects_skips;
 }
 

@@ -164,6 +164,7 @@ static talweg_status choose_tensors(tw_move *move, const request *job)
         tw_move_choose(move, job->tensors[i]);
         TW_TRY(stage_values(&move->travellers[job->tensors[i]->id], job, i, new_count));
         give_rows(job->tensors[i], job->row_count);
+        TW_TRY(tw_check_shape(tw_group_of(job->tensors[i]), job->tensors[i]));
     }
     return TALWEG_OK;
 }

@@ -77,7 +77,7 @@ static talweg_status take_step(talweg_optimizer *opt, cl_event *done)
     TW_TRY(TW_HOOK(opt, combine_gradients, opt));
     TW_TRY(tw_step_begin(&opt->step));
     TW_TRY(opt->hooks ? opt->hooks->update(opt) : update_all(opt));
-    tw_step_end(&opt->step);
+    TW_TRY(tw_step_end(&opt->step));
     end_sitting_out(opt);
     if (done)
         TW_TRY(tw_enqueue_marker(done, opt->device));

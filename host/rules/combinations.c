@@ -22,6 +22,15 @@ static talweg_status check_driver(const talweg_rule *rule, const tw_spec *spec)
                    rule->name, option, tw_driver_of(rule)->reason);
 }
 
+static talweg_status check_coefficients(const tw_spec *spec)
+{
+    const char *option = first_in_use(spec, (const char *[]){"ns_a", "ns_b", "ns_c", NULL});
+    if (!option || !first_in_use(spec, (const char *[]){"coefficients", NULL}))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID, "%s: coefficients=polar_express brings its own %s; choose one",
+                   spec->owner, option);
+}
+
 static talweg_status check_sparse(const talweg_rule *rule, const tw_spec *spec)
 {
     if (rule->driver != TALWEG_ELEMENTWISE)
@@ -56,7 +65,13 @@ talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec
         tw_spec_index(spec, "momentum") < 0)
         return TW_FAIL(TALWEG_INVALID, "%s has no momentum for lookahead to follow; give a number",
                        spec->owner);
+    if (tw_is_on(spec, OPTION_CAUTIOUS_DECAY) && tw_is_on(spec, OPTION_WEIGHT_DECAY) &&
+        !tw_is_on(spec, OPTION_DECOUPLED_WEIGHT_DECAY))
+        return TW_FAIL(TALWEG_INVALID, "%s: cautious_decay needs decoupled_weight_decay=true",
+                       spec->owner);
     TW_TRY(check_driver(rule, spec));
+    if (rule->driver == TALWEG_ORTHOGONAL)
+        TW_TRY(check_coefficients(spec));
     return tw_is_on(spec, OPTION_SPARSE) ? check_sparse(rule, spec) : TALWEG_OK;
 }
 
@@ -71,13 +86,11 @@ talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec)
                    option);
 }
 
-talweg_status tw_check_shape_fits(const talweg_rule *rule, const talweg_tensor *tensor)
+talweg_status tw_check_shape_fits(const talweg_rule *rule, const tw_spec *spec,
+                                  const talweg_tensor *tensor)
 {
-    if (tensor->rank < tw_driver_of(rule)->least_rank)
-        return TW_FAIL(TALWEG_INVALID,
-                       "tensor \"%s\" has rank %zu, and %s is for matrices; put it in a group "
-                       "with another rule, such as adamw",
-                       tensor->name, tensor->rank, rule->name);
+    if (tw_driver_of(rule)->check_shape)
+        TW_TRY(tw_driver_of(rule)->check_shape(tensor, spec));
     for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tensor->layout.sparse; role++)
         if (tw_row_length(tensor) % tw_formats[tensor->layout.formats[role]].block)
             return TW_FAIL(TALWEG_INVALID,

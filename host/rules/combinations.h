@@ -9,6 +9,7 @@ talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec
 /* Refuses options that would have no effect. A load skips this, so that every saved run opens. */
 talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec);
 /* The tensor has its roles and formats. */
-talweg_status tw_check_shape_fits(const talweg_rule *rule, const talweg_tensor *tensor);
+talweg_status tw_check_shape_fits(const talweg_rule *rule, const tw_spec *spec,
+                                  const talweg_tensor *tensor);
 
 #endif

@@ -158,7 +158,9 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
 {
     const tw_spec *spec = &group->spec;
     const tw_driver *driver = tw_driver_of(group->rule);
-    layout.roles = driver->choose_roles ? driver->choose_roles(group->roles, rank) : group->roles;
+    layout.roles = group->roles;
+    if (driver->adapt_layout)
+        layout = driver->adapt_layout(layout, spec, rank);
     layout.sparse = tw_is_on(spec, OPTION_SPARSE);
     if (layout.sparse)
         layout.bound |= ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS);
@@ -178,6 +180,11 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
         formats[ROLE_SLOT + i] =
             slot_format(group->rule->slots[i].kind, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
     return layout;
+}
+
+talweg_status tw_check_shape(const tw_group *group, const talweg_tensor *tensor)
+{
+    return tensor->is_buffer ? TALWEG_OK : tw_check_shape_fits(group->rule, &group->spec, tensor);
 }
 
 float tw_initial_value(const tw_group *group, unsigned role)

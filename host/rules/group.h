@@ -43,6 +43,8 @@ talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps);
 
 /* `layout` with the roles and formats that a tensor of this rank has in the group. */
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout);
+/* Whether the tensor, with the layout that it has in the group, suits the group's rule. */
+talweg_status tw_check_shape(const tw_group *group, const talweg_tensor *tensor);
 /* What a role starts as. */
 float tw_initial_value(const tw_group *group, unsigned role);
 

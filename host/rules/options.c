@@ -36,6 +36,8 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
         "Adds this multiple of the weights to the gradient"},
     [OPTION_DECOUPLED_WEIGHT_DECAY] = {"decoupled_weight_decay", TALWEG_BOOLEAN, false, NULL,
         "Shrinks the weights by lr * weight_decay before the update instead"},
+    [OPTION_CAUTIOUS_DECAY] = {"cautious_decay", TALWEG_BOOLEAN, false, NULL,
+        "Leaves out that shrinking where the update moves a weight away from 0"},
     [OPTION_MAXIMIZE] = {"maximize", TALWEG_BOOLEAN, false, NULL, "Goes uphill"},
     [OPTION_L1] = {"l1", TALWEG_NUMBER, 0, "[0, inf)",
         "A soft threshold of lr * l1 after the update"},

@@ -46,9 +46,12 @@ tw_settings tw_settings_of(const tw_group *group)
         .upper_bound = as_float(spec, OPTION_UPPER_BOUND),
         .one_minus_ema = (float)(1 - ema),
         .log_ema = (float)log(ema),
+        .batch_share = (float)(1.0 / tw_option(spec, OPTION_MICRO_BATCHES)),
+        .seed = (uint32_t)tw_option(spec, OPTION_SEED),
         .average = average_of(spec),
         .maximize = tw_is_on(spec, OPTION_MAXIMIZE),
         .decoupled_weight_decay = tw_is_on(spec, OPTION_DECOUPLED_WEIGHT_DECAY),
+        .cautious_decay = tw_is_on(spec, OPTION_CAUTIOUS_DECAY),
         .zero_grad = tw_is_on(spec, OPTION_ZERO_GRAD),
     };
     tighten_bounds(&settings, (unsigned)tw_option(spec, OPTION_PARAM_DTYPE));

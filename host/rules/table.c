@@ -18,6 +18,21 @@
     {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Steps weigh as this power of the rate"}
 #define AVERAGING_SLOTS \
     {"z", TALWEG_WEIGHTS}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
+#define ORTHOGONAL_MOMENTUM \
+    {"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"}, \
+    NESTEROV(true), EPS(1e-30), \
+    {"ns_steps", TALWEG_INTEGER, 5, "[0, 99]", "The number of Newton-Schulz iterations"}, \
+    {"coefficients", TALWEG_CHOICE, 0, NULL, "The next three in each iteration, or Polar Express's", \
+     "triple polar_express"}, \
+    {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "Their linear coefficient"}, \
+    {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"}, \
+    {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"}, \
+    {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape", \
+     "original match_rms_adamw none"}, \
+    {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of rank 3 or more is", \
+     "auto flatten stack"}, \
+    {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows"}, \
+    {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns"}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
 #define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}
@@ -151,20 +166,44 @@ const talweg_rule tw_builtin_rules[] = {
               "A new square enters the mean with the weight t to this power"},
              {"eps1", TALWEG_NUMBER, 1e-30, "[0, inf)", "The least root mean square of a gradient"},
              {"eps2", TALWEG_NUMBER, 1e-3, "[0, inf)", "The least that the weights' size counts as"},
-             {"d", TALWEG_NUMBER, 1, "[1, inf)", "Clips the update's root mean square"}),
+             {"d", TALWEG_NUMBER, 1, "[1, inf)", "Clips the update's root mean square"},
+             {"relative_step", TALWEG_BOOLEAN, true, NULL, "Limits the rate to 1 / sqrt(t)"},
+             {"scale_parameter", TALWEG_BOOLEAN, true, NULL,
+              "Scales the rate by the weights' size"}),
      SLOTS({"variance", TALWEG_NONNEGATIVE}),
      "lr=0.01 decoupled_weight_decay=true", TALWEG_FACTORED},
     {"muon", "Orthogonal momentum, for matrices", tw_source_rules_muon,
-     OPTIONS({"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"},
-             NESTEROV(true), EPS(1e-30),
-             {"ns_steps", TALWEG_INTEGER, 5, "[0, 99]", "The number of Newton-Schulz iterations"},
-             {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "Their linear coefficient"},
-             {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"},
-             {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"},
-             {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape",
-              "original match_rms_adamw none"}),
+     OPTIONS(ORTHOGONAL_MOMENTUM),
      SLOTS({"momentum_buffer", TALWEG_SIGNED}),
      "weight_decay=0.1 decoupled_weight_decay=true", TALWEG_ORTHOGONAL},
+    {"normuon", "Muon that moves all rows alike", tw_source_rules_muon,
+     OPTIONS(ORTHOGONAL_MOMENTUM,
+             {"beta2", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of each row's mean square"},
+             {"row_eps", TALWEG_NUMBER, 1e-8, "[0, inf)", "The least that it counts as"}),
+     SLOTS({"momentum_buffer", TALWEG_SIGNED}),
+     "weight_decay=0.1 decoupled_weight_decay=true", TALWEG_ORTHOGONAL},
+    {"adopt", "Adam that converges at any beta2", tw_source_rules_adopt,
+     OPTIONS(BETA1(0.9), BETA2(0.9999), EPS(1e-6),
+             {"clip_exp", TALWEG_NUMBER, 0.25, "[0, 1]",
+              "Limits a normalised gradient to t - 1 to this power", "off"}),
+     SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE})},
+    {"prodigy", "Adam that finds its own rate", tw_source_rules_prodigy,
+     OPTIONS(BETA1(0.9), BETA2(0.999),
+             {"beta3", TALWEG_DECAY, -1, "[0, 1)",
+              "The decay of the two sums; auto is the root of beta2", "auto"},
+             EPS(1e-8),
+             {"d0", TALWEG_NUMBER, 1e-6, "[1e-30, inf)", "Where the estimate d starts"},
+             {"d_coef", TALWEG_NUMBER, 1, "(0, inf)", "Scales the estimate"},
+             {"growth_rate", TALWEG_NUMBER, INFINITY, "[1, inf]",
+              "The most that d is multiplied by in a step"},
+             {"bias_correction", TALWEG_BOOLEAN, false, NULL,
+              "Makes up for the averages starting at 0"},
+             {"safeguard_warmup", TALWEG_BOOLEAN, false, NULL,
+              "Keeps a warm-up's low rates from inflating d"}),
+     SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE}, {"s", TALWEG_SIGNED},
+           {"p0", TALWEG_WEIGHTS}, {"d", TALWEG_SCALAR}, {"d_max", TALWEG_SCALAR},
+           {"d_numerator", TALWEG_SCALAR}),
+     "lr=1 decoupled_weight_decay=true", TALWEG_POOLED},
     {0},
 };
 /* clang-format on */

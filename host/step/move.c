@@ -177,17 +177,17 @@ static talweg_status plan(tw_move *move, talweg_tensor **list)
     return move->kind == MOVE_ROWS ? plan_party(move, NULL, true, list) : TALWEG_OK;
 }
 
-static tw_progress progress_of(const tw_move *move, const talweg_tensor *tensor)
+static talweg_status find_progress(tw_progress *out, const tw_move *move,
+                                   const talweg_tensor *tensor)
 {
     const tw_traveller *traveller = &move->travellers[tensor->id];
-    tw_progress progress = traveller->origin->progress[traveller->was.index];
-    if (traveller->was.layout.stateless)
-        tw_initialise_scalars(&progress, &move->model.groups[tensor->group]);
+    *out = traveller->origin->progress[traveller->was.index];
     const uint32_t lost = traveller->was.layout.roles & ~tensor->layout.roles;
-    progress.initialised &= ~(uint64_t)lost;
+    out->initialised &= ~(uint64_t)lost;
     if (lost)
-        progress.lead_rate = 0;
-    return progress;
+        out->lead_rate = 0;
+    return traveller->was.layout.stateless ? tw_initialise_scalars(out, move->model, tensor)
+                                           : TALWEG_OK;
 }
 
 static talweg_status carry_progress(const tw_move *move, const tw_bank *bank)
@@ -195,9 +195,11 @@ static talweg_status carry_progress(const tw_move *move, const tw_bank *bank)
     tw_progress *progress = malloc(bank->tensor_count * sizeof *progress);
     if (!progress)
         return TW_OUT_OF_MEMORY();
-    for (size_t i = 0; i < bank->tensor_count; i++)
-        progress[i] = progress_of(move, bank->tensors[i]);
-    const talweg_status status = tw_write_progress(bank, 0, bank->tensor_count, progress);
+    talweg_status status = TALWEG_OK;
+    for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++)
+        status = find_progress(&progress[i], move, bank->tensors[i]);
+    if (status == TALWEG_OK)
+        status = tw_write_progress(bank, 0, bank->tensor_count, progress);
     free(progress);
     return status;
 }

@@ -138,14 +138,24 @@ talweg_status tw_initialise_roles(const talweg_tensor *tensor, const tw_group *g
     return TALWEG_OK;
 }
 
-void tw_initialise_scalars(tw_progress *progress, const tw_group *group)
+talweg_status tw_initialise_scalars(tw_progress *progress, tw_model model,
+                                    const talweg_tensor *tensor)
 {
+    const tw_group *group = &model.groups[tensor->group];
+    const tw_updater *peer = tw_driver_of(group->rule)->conclusion ? model.step->updaters : NULL;
+    while (peer && peer->rule != group->rule)
+        peer = peer->next;
+    tw_progress shared;
+    if (peer)
+        TW_TRY(tw_read_progress(&peer->bank, 0, 1, &shared));
     for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
         if (tw_is_scalar(group->rule, ROLE_SLOT + slot))
-            progress->scalars[slot] = tw_initial_value(group, ROLE_SLOT + slot);
+            progress->scalars[slot] =
+                peer ? shared.scalars[slot] : tw_initial_value(group, ROLE_SLOT + slot);
+    return TALWEG_OK;
 }
 
-static talweg_status initialise(const tw_bank *bank, const tw_group *groups)
+static talweg_status initialise(const tw_bank *bank, tw_model model)
 {
     tw_progress *progress = calloc(bank->tensor_count, sizeof *progress);
     if (!progress)
@@ -153,8 +163,10 @@ static talweg_status initialise(const tw_bank *bank, const tw_group *groups)
     talweg_status status = TALWEG_OK;
     for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++) {
         const talweg_tensor *tensor = bank->tensors[i];
-        tw_initialise_scalars(&progress[i], &groups[tensor->group]);
-        status = tw_initialise_roles(tensor, &groups[tensor->group], tensor->layout.roles);
+        status = tw_initialise_scalars(&progress[i], model, tensor);
+        if (status == TALWEG_OK)
+            status =
+                tw_initialise_roles(tensor, &model.groups[tensor->group], tensor->layout.roles);
     }
     if (status == TALWEG_OK)
         status = tw_write_progress(bank, 0, bank->tensor_count, progress);
@@ -178,7 +190,7 @@ talweg_status tw_build_updaters(tw_model model, tw_updater *updaters)
     for (tw_updater *updater = updaters; updater; updater = updater->next) {
         TW_TRY(tw_updater_allocate(updater));
         TW_TRY(tw_prepare_updater(model.step, updater));
-        TW_TRY(initialise(&updater->bank, model.groups));
+        TW_TRY(initialise(&updater->bank, model));
     }
     return TALWEG_OK;
 }

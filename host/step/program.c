@@ -88,7 +88,7 @@ static void define_hooks(tw_text *out, const talweg_rule *rule, const tw_layout 
         blur = fmaxf(blur, tw_formats[layout->formats[role]].blur);
     tw_print(out, "#define STATE_BLUR as_float(0x%xU)\n", tw_bits_of(blur));
     tw_print(out, "#define RULE_PREPARES %d\n", tw_mentions(rule->source, "rule_prepare"));
-    tw_print(out, "#define NEEDS_TENSOR_NORMS %d\n", tw_driver_of(rule)->whole_tensors);
+    tw_print(out, "#define NEEDS_TENSOR_NORMS %d\n", tw_driver_of(rule)->norms);
 }
 
 talweg_status tw_compile_pass(tw_kernel *out, const tw_structure *structure, const char *file,

@@ -2,18 +2,25 @@
 
 #include <stdlib.h>
 
-talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, tw_span tiles)
+static talweg_status run_in_window(tw_step *step, tw_pass pass, tw_updater *updater,
+                                   tw_window window)
 {
+    const tw_span elements = window.elements;
     const tw_shared_arguments shared = {
         .launch.attempts = step->attempts,
-        .launch.seed = step->seed,
         .launch.measured = step->measures,
-        .launch.factor = (float)(1.0 / step->policy.micro_batches),
+        .launch.window_begin = elements.count ? elements.begin : 0,
+        .launch.window_end = elements.count ? elements.begin + elements.count : UINT32_MAX,
         .groups = &step->settings_table,
         .ledger = &step->ledger,
         .partials = &step->partials,
     };
-    return tw_updater_launch(updater, pass, &shared, tiles);
+    return tw_updater_launch(updater, pass, &shared, window.tiles);
+}
+
+talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, tw_span tiles)
+{
+    return run_in_window(step, pass, updater, (tw_window){tiles});
 }
 
 talweg_status tw_step_run(tw_step *step, tw_pass pass)
@@ -44,10 +51,9 @@ static talweg_status compile_verdict(tw_step *step, tw_kernel *verdict, const ch
     return compile_summing(step, verdict, name);
 }
 
-/* The global norm: a pass over each bank, and then the kernel `verdict` acts on the sum. */
-static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argument last)
+/* The kernel `verdict` acts on the sum of the tiles' sums. It may take a `last` argument. */
+static talweg_status add_up(tw_step *step, const tw_kernel *verdict, tw_argument last)
 {
-    TW_TRY(tw_step_run(step, PASS_MEASURE));
     if (step->join_sums)
         TW_TRY(step->join_sums(step));
     cl_uint count = step->join_sums ? tw_min(step->partial_count, 1) : step->partial_count;
@@ -59,36 +65,83 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
         TW_TRY(tw_kernel_launch(step->device, &step->add_terms, groups, arguments, shared));
         count = 0;
     }
-    TW_TRY(tw_kernel_launch(step->device, verdict, 1, arguments, TW_COUNT(arguments)));
+    TW_TRY(
+        tw_kernel_launch(step->device, verdict, 1, arguments, TW_COUNT(arguments) - !last.value));
     return step->join_ledgers ? step->join_ledgers(step) : TALWEG_OK;
+}
+
+static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argument last)
+{
+    TW_TRY(tw_step_run(step, PASS_MEASURE));
+    return add_up(step, verdict, last);
+}
+
+static bool pools(const tw_step *step)
+{
+    const tw_updater *updater = step->updaters;
+    while (updater && !updater->driver->conclusion)
+        updater = updater->next;
+    return updater != NULL;
+}
+
+/* Only the tiles of pooled rules write theirs. */
+static talweg_status clear_sums(tw_step *step)
+{
+    TW_TRY(tw_clear_bytes(step->device, step->ledger.handle, offsetof(tw_ledger, total),
+                          sizeof(tw_total)));
+    return tw_clear_bytes(step->device, step->partials.handle, 0,
+                          step->partial_count * sizeof(cl_float4));
 }
 
 talweg_status tw_step_begin(tw_step *step)
 {
     TW_TRY(tw_step_run(step, PASS_SORT));
     TW_TRY(tw_step_run(step, PASS_SUM_RUNS));
-    if (!step->measures)
+    if (step->measures) {
+        TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
+        TW_TRY(measure(step, &step->decide, TW_ARGUMENT(step->policy)));
+    }
+    return pools(step) ? clear_sums(step) : TALWEG_OK;
+}
+
+static talweg_status run_driver(tw_step *step, tw_updater *updater, tw_window window)
+{
+    for (tw_pass pass = PASS_DRIVER; pass < PASS_UPDATE; pass++)
+        TW_TRY(run_in_window(step, pass, updater, window));
+    if (!updater->driver->transform)
         return TALWEG_OK;
-    TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
-    return measure(step, &step->decide, TW_ARGUMENT(step->policy));
+    const tw_occasion occasion = {updater->rule, step->settings, step->ledger.handle,
+                                  step->measures};
+    return updater->driver->transform(&updater->work, &updater->bank, window, occasion);
 }
 
 talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles)
 {
-    for (tw_pass pass = PASS_DRIVER; pass < PASS_UPDATE; pass++)
-        TW_TRY(tw_step_run_on(step, pass, updater, tiles));
-    if (updater->driver->multiply)
-        TW_TRY(updater->driver->multiply(&updater->work, &updater->bank, updater->rule,
-                                         step->settings));
-    return tw_step_run_on(step, PASS_UPDATE, updater, tiles);
+    const tw_driver *driver = updater->driver;
+    if (!driver->next_window) {
+        TW_TRY(run_driver(step, updater, (tw_window){tiles}));
+        return tw_step_run_on(step, PASS_UPDATE, updater, tiles);
+    }
+    tw_window window = {0};
+    while ((window = driver->next_window(&updater->bank, tiles, window)).tiles.count > 0) {
+        if (window.elements.count > 0)
+            TW_TRY(run_driver(step, updater, window));
+        TW_TRY(run_in_window(step, PASS_UPDATE, updater, window));
+    }
+    return TALWEG_OK;
 }
 
-void tw_step_end(tw_step *step)
+talweg_status tw_step_end(tw_step *step)
 {
+    if (pools(step)) {
+        TW_TRY(add_up(step, &step->pool, (tw_argument){0}));
+        TW_TRY(tw_step_run(step, PASS_CONCLUDE));
+    }
     for (tw_updater *updater = step->updaters; updater; updater = updater->next)
         updater->bank.current = !updater->bank.current;
     step->attempts++;
     step->measured = step->measures;
+    return TALWEG_OK;
 }
 
 talweg_status tw_step_aim(tw_step *step, float radius)
@@ -100,6 +153,8 @@ talweg_status tw_step_aim(tw_step *step, float radius)
 talweg_status tw_step_compile(tw_step *step, tw_updater *updater)
 {
     TW_TRY(tw_updater_compile_step(updater));
+    if (updater->driver->conclusion)
+        TW_TRY(compile_verdict(step, &step->pool, "tw_pool"));
     if (!step->measures)
         return TALWEG_OK;
     TW_TRY(tw_updater_compile(updater, PASS_MEASURE));
@@ -131,6 +186,7 @@ void tw_step_release(tw_step *step)
 {
     tw_kernel_release(&step->decide);
     tw_kernel_release(&step->aim);
+    tw_kernel_release(&step->pool);
     tw_kernel_release(&step->find_largest);
     tw_kernel_release(&step->add_terms);
     tw_updater_destroy(step->updaters);

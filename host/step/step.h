@@ -16,7 +16,6 @@ struct tw_step {
     tw_span stale;         /* those that the device lacks */
     tw_buffer settings_table;
     tw_policy policy;
-    uint32_t seed;
     bool measures; /* the gradient's norm */
 
     uint64_t attempts; /* steps so far, skipped or not */
@@ -24,7 +23,7 @@ struct tw_step {
     tw_buffer ledger;
     tw_buffer partials; /* a float4 for each tile */
     size_t partial_count;
-    tw_kernel decide, aim, find_largest, add_terms;
+    tw_kernel decide, aim, pool, find_largest, add_terms;
 
     /* NULL unless other processes hold a part of the gradient. The first leaves the sum of all
      * their partial sums in the first of ours, and the second gives all the same ledger. */
@@ -37,8 +36,8 @@ talweg_status tw_step_begin(tw_step *step);
 /* Updates some tiles of a bank: all of them, if its driver needs whole tensors. Every tile must
  * have its turn before the end. */
 talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles);
-/* Makes the counts and scalars that the updates wrote the current ones. */
-void tw_step_end(tw_step *step);
+/* Pools the updates' sums, and makes the counts and scalars that they wrote the current ones. */
+talweg_status tw_step_end(tw_step *step);
 
 /* Compiles what a step runs on this bank. */
 talweg_status tw_step_compile(tw_step *step, tw_updater *updater);

@@ -36,6 +36,8 @@ static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
         return (pass_plan){"tw_sum_runs",
                            sparse && updater->bank.profile.group_size > 1 ? gradient : NULL,
                            GRADIENT_ROLES, tw_summing_rounds};
+    case PASS_CONCLUDE:
+        return (pass_plan){driver->conclusion, driver->source, ALL_ROLES};
     case PASS_UPDATE:
         return (pass_plan){"tw_update_bank", sparse ? "step/sparse_update.cl" : driver->source,
                            ALL_ROLES};
@@ -87,6 +89,8 @@ void tw_updater_destroy(tw_updater *updater)
         tw_updater *next = updater->next;
         tw_updater_forget_kernels(updater);
         tw_multiplier_release(&updater->work.multiplier);
+        for (size_t i = 0; i < TW_WORK_KERNELS; i++)
+            tw_kernel_release(&updater->work.kernels[i]);
         tw_buffer_release(updater->bank.device, &updater->work.tile_sums);
         for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
             tw_buffer_release(updater->bank.device, &updater->work.buffers[i]);
@@ -106,12 +110,12 @@ static workspace_sizes size_workspace(const tw_updater *updater)
     const tw_driver *driver = updater->driver;
     const tw_bank *bank = &updater->bank;
     workspace_sizes bytes = {0};
-    if (driver->whole_tensors)
+    if (driver->norms)
         bytes.tile_sums = 2 * bank->tile_count * sizeof(cl_float4);
     for (size_t i = 0; driver->scratch_floats && i < bank->tensor_count; i++)
         bytes.scratch += driver->scratch_floats(bank->tensors[i], bank->profile) * sizeof(float);
     if (driver->size_buffers)
-        driver->size_buffers(bytes.buffers, bank);
+        bytes.scratch = driver->size_buffers(bytes.buffers, bank);
     return bytes;
 }
 
@@ -179,8 +183,8 @@ talweg_status tw_updater_allocate(tw_updater *updater)
     TW_TRY(tw_buffer_enlarge(&updater->work.tile_sums, bank->device, bytes.tile_sums));
     for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
         TW_TRY(tw_buffer_enlarge(&updater->work.buffers[i], bank->device, bytes.buffers[i]));
-    if (bytes.scratch == 0)
-        return TALWEG_OK;
+    if (bytes.scratch == 0 || !driver->scratch_floats)
+        return tw_buffer_enlarge(&bank->scratch, bank->device, bytes.scratch);
     for (size_t i = 0; i < bank->tensor_count; i++)
         bank->tensors[i]->scratch_size = driver->scratch_floats(bank->tensors[i], bank->profile);
     return tw_bank_share_scratch(bank, sizeof(float));
@@ -216,10 +220,9 @@ talweg_status tw_updater_compile_step(tw_updater *updater)
 {
     for (tw_pass pass = 0; pass <= PASS_UPDATE; pass++)
         TW_TRY(tw_updater_compile(updater, pass));
-    if (!updater->driver->multiply || updater->work.multiplier.kernel.handle)
+    if (!updater->driver->compile || updater->work.multiplier.kernel.handle)
         return TALWEG_OK;
-    return tw_multiplier_create(&updater->work.multiplier, updater->bank.device,
-                                updater->bank.profile);
+    return updater->driver->compile(&updater->work, &updater->bank);
 }
 
 /* Appends the batch's sets of buffers, and NULLs for the rest of the launch. */
@@ -261,7 +264,9 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
         tw_argument_for(&bank->progress[bank->current]),
         tw_argument_for(&bank->progress[!bank->current]),
         tw_argument_for(shared->ledger),
-        tw_argument_for(pass == PASS_MEASURE ? shared->partials : &updater->work.tile_sums),
+        tw_argument_for(pass == PASS_MEASURE || updater->driver->conclusion
+                            ? shared->partials
+                            : &updater->work.tile_sums),
         tw_argument_for(&bank->scratch),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;

@@ -7,6 +7,7 @@
 typedef enum {
     PASS_SORT,
     PASS_SUM_RUNS,
+    PASS_CONCLUDE,
     PASS_DRIVER, /* the first of the driver's own */
     PASS_UPDATE = PASS_DRIVER + TW_MAX_DRIVER_PASSES,
     PASS_MEASURE,

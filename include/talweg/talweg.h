@@ -252,13 +252,14 @@ typedef struct {
     const char *initial; /* an option or a number that the slot starts as. NULL is 0 */
 } talweg_slot;
 
-/* What a rule needs besides an element's own values. The last three need whole tensors. */
+/* What a rule needs besides an element's own values. */
 typedef enum {
     TALWEG_ELEMENTWISE,
     TALWEG_SCHEDULE_FREE, /* the role "average", which the rule steers */
     TALWEG_TENSOR_NORMS,  /* two norms over the tensor, from rule_survey */
     TALWEG_FACTORED,      /* those, and mean squares by row and by column */
-    TALWEG_ORTHOGONAL,    /* those norms, and a matrix made orthogonal */
+    TALWEG_ORTHOGONAL,    /* its matrices, made orthogonal */
+    TALWEG_POOLED,        /* two sums over all tensors, after each step */
 } talweg_driver;
 
 typedef struct {

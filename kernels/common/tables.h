@@ -52,7 +52,7 @@ typedef struct {
     uint64_t scratch;              /* where its part of the bank's scratch begins */
     uint32_t first, count;         /* the tensor's elements that this process updates */
     uint32_t row_count, row_length;
-    uint32_t matrix_rows, matrix_columns; /* its last two sizes */
+    uint32_t matrix_rows, matrix_columns; /* of each matrix in it */
     uint32_t entries;                     /* in a sparse gradient */
     uint32_t first_tile, tile_count;
     uint32_t group;
@@ -97,6 +97,7 @@ typedef struct {
     uint32_t stalls; /* the times that the streak has grown by STALL_STEPS */
     uint32_t
         unexpected_skips; /* for a non-finite gradient, with no option that asks for skipping */
+    float pooled[2];      /* a pooled rule's two sums over all its tensors */
     /* These four are 1 + a tensor's id, or 0. */
     uint32_t skip_tensor;    /* its gradient was not finite at the last such skip */
     uint32_t suspect_tensor; /* the same, while a norm is being summed */
@@ -113,9 +114,8 @@ typedef struct {
     uint32_t round, tiles_per_group; /* of a pass in rounds */
     uint32_t first_partial;
     uint32_t state_capacity;
-    uint32_t seed;
-    uint32_t measured; /* whether the ledger's factors and skip are this step's */
-    float factor;      /* for the gradient, if they are not */
+    uint32_t window_begin, window_end; /* the state's elements that are in a driver's scratch */
+    uint32_t measured;                 /* whether the ledger's factors and skip are this step's */
 } tw_launch;
 
 #endif

@@ -44,9 +44,9 @@ INLINE void add_outer_product(Square *sum, float4 column, float4 row)
 INLINE void store_element(global float *out, const Product *p, global const float *c, uint row,
                           uint column, float sum)
 {
-    if (row >= p->rows || column >= p->columns || (p->symmetric && row > column))
+    if (row >= p->batch.rows || column >= p->batch.columns || (p->symmetric && row > column))
         return;
-    const uint at = row * p->columns + column;
+    const uint at = row * p->out.row_step + column;
     float x = p->alpha * sum;
     if (p->beta != 0)
         x += p->beta * c[at];
@@ -54,7 +54,7 @@ INLINE void store_element(global float *out, const Product *p, global const floa
         x += p->gamma;
     out[at] = x;
     if (p->symmetric)
-        out[column * p->columns + row] = x;
+        out[column * p->out.row_step + row] = x;
 }
 
 INLINE void store_row(global float *out, const Product *p, global const float *c, uint row,
@@ -81,13 +81,13 @@ kernel void multiply(PRODUCT_ARGUMENTS)
     const Tile tile = find_tile(&p, TILE_SIDE, TILE_SIDE);
     if (p.symmetric && tile.row > tile.column)
         return;
-    a += start_of(p.a, tile) + tile.row * p.a.row_step;
-    b += start_of(p.b, tile) + tile.column * p.b.column_step;
-    c += start_of(p.c, tile);
-    out += start_of(p.out, tile);
+    a += tw_start_of_matrix(p.batch, p.a, tile.matrix) + tile.row * p.a.row_step;
+    b += tw_start_of_matrix(p.batch, p.b, tile.matrix) + tile.column * p.b.column_step;
+    c += tw_start_of_matrix(p.batch, p.c, tile.matrix);
+    out += tw_start_of_matrix(p.batch, p.out, tile.matrix);
 
     const uint y = get_local_id(0) / ITEMS, x = get_local_id(0) % ITEMS;
-    const uint rows = p.rows - tile.row, columns = p.columns - tile.column;
+    const uint rows = p.batch.rows - tile.row, columns = p.batch.columns - tile.column;
     const bool has_work = 4 * y < rows && 4 * x < columns;
     Square upper_left = {(float4)0}, upper_right = {(float4)0}, lower_left = {(float4)0},
            lower_right = {(float4)0};

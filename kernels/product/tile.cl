@@ -15,15 +15,11 @@ typedef struct {
 
 INLINE Tile find_tile(const Product *p, uint tile_rows, uint tile_columns)
 {
-    const uint down = (p->rows - 1) / tile_rows + 1, across = (p->columns - 1) / tile_columns + 1;
+    const uint down = (p->batch.rows - 1) / tile_rows + 1,
+               across = (p->batch.columns - 1) / tile_columns + 1;
     const uint group = get_group_id(0), turn = group % across;
     /* The work in a triangle grows to the right. Taking columns from both ends in turn gives equal
      * shares to threads that are each dealt a run of work-groups. */
     const uint column = turn % 2 ? turn / 2 : across - 1 - turn / 2;
     return (Tile){group / across / down, group / across % down * tile_rows, column * tile_columns};
-}
-
-INLINE ulong start_of(MatrixLayout layout, Tile tile)
-{
-    return layout.offset + tile.matrix * layout.stride;
 }

@@ -38,8 +38,9 @@ Pair rule_survey(vec w, vec g, State *s, Options o, Step step)
 void rule_adapt(Options *o, float weights, float update, Step *step)
 {
     const float to_rms = 1 / sqrt(o->rows * o->columns);
-    const float rate = fmin(o->lr, 1 / sqrt(o->t));
-    step->size = rate * fmax(weights * to_rms, o->eps2) / fmax(update * to_rms / o->d, 1);
+    const float rate = o->relative_step ? fmin(o->lr, 1 / sqrt(o->t)) : o->lr;
+    const float scale = o->scale_parameter ? fmax(weights * to_rms, o->eps2) : 1;
+    step->size = rate * scale / fmax(update * to_rms / o->d, 1);
 }
 
 vec rule_update(vec w, vec g, State *s, Options o, Step step)

@@ -14,6 +14,7 @@ typedef struct {
     float weight_decay;     /* if it is decoupled; the driver applies it */
     float tw_coupled_decay; /* if it is not: the gradient has it already */
     float rows, columns;    /* the tensor's first size, and the product of the others */
+    float tw_matrix_rows, tw_matrix_columns; /* of each matrix in it */
     EACH_OPTION(DECLARE_OPTION)
 } Options;
 

@@ -89,3 +89,14 @@ kernel void tw_aim(global const float4 *partials, uint count, global tw_ledger *
     else
         tw_set_factors(ledger, 0, 1, 0);
 }
+
+/* For drivers/pooled.cl. */
+kernel void tw_pool(global const float4 *partials, uint count, global tw_ledger *ledger)
+{
+    local ulong4 scratch[GROUP_SIZE];
+    const float4 sums = tw_total_of(partials, count, ledger, scratch);
+    if (get_local_id(0) != 0)
+        return;
+    ledger->pooled[0] = sums.x - sums.y;
+    ledger->pooled[1] = sums.z;
+}

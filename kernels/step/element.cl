@@ -4,19 +4,34 @@
 
 #include "step/values.cl"
 
-/* A driver defines these two before it includes this file, if it has its own. */
+/* A driver defines these before it includes this file, if it has its own. */
 #ifndef PRECONDITION
 #define PRECONDITION(tile, i, g) 0
 #endif
 
+#ifndef TALLY
+#define TALLY(tally, tile, plan, i, w, g, next)
+#endif
+
 #ifndef ADVANCE
 #define ADVANCE tw_advance
+
+/* Chen et al., 2025, arXiv 2510.12402. A move that is lost beside the weight still shows at 0. */
+INLINE vec tw_decay_cautiously(const tw_plan *plan, vec before, vec after, vec g, State *old)
+{
+    const vec from_zero = rule_update((vec)0, g, old, plan->options, plan->step);
+    const vec move = after != before ? after - before : from_zero;
+    const ivec grows = before > 0 ? move > 0 : move < 0;
+    return grows ? after : fma(-plan->cautious_decay, before, after);
+}
+
 INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values old, vec g)
 {
     tw_values next = old;
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
-    const vec w =
-        tw_constrain(plan, rule_update(decayed, g, &next.state, plan->options, plan->step));
+    vec w = rule_update(decayed, g, &next.state, plan->options, plan->step);
+    if (!USUALLY(!plan->constrains))
+        w = tw_constrain(plan, tw_decay_cautiously(plan, decayed, w, g, &old.state));
     next.param = next.iterate = w;
     if (tw_has(tile, ROLE_ITERATE) && plan->lead_rate != 0)
         next.param = w - plan->lead_rate * next.state.FIRST_SLOT;
@@ -78,24 +93,24 @@ INLINE tw_values tw_choose_values(ivec take, tw_values next, tw_values old)
     return next;
 }
 
-/* Returns the number of elements held back. */
-INLINE uint tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient)
+INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient,
+                             tw_tally *tally)
 {
     tw_values old = tw_load_values(tile, plan, i);
-    const vec g = tw_condition_gradient(plan, gradient, old.iterate);
+    vec g = tw_condition_gradient(plan, gradient, old.iterate);
     old.state.tw_preconditioned = PRECONDITION(tile, i, g);
     tw_values next = ADVANCE(tile, plan, old, g);
 
-    uint held = 0;
     if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, g))) {
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
         const ivec storable = tw_can_store(tile, next) & tw_is_finite(g);
         const ivec live = tw_live_lanes(tile, i);
-        held = tw_count_lanes(live & ~storable);
+        tally->held += tw_count_lanes(live & ~storable);
         next = tw_choose_values(live & storable, next, old);
+        g = live & storable ? g : (vec)0;
     }
+    TALLY(tally, tile, plan, i, old.iterate, g, next);
     tw_store_values(tile, plan, i, next);
-    return held;
 }
 
 #if DRAFTED_ROLES

@@ -29,7 +29,7 @@ typedef struct {
     uint initialised;
     uint random_key;
     float factors[2], clip_value;
-    float coupled_decay, decoupled_decay;
+    float coupled_decay, decoupled_decay, cautious_decay;
     float threshold, lower_bound, upper_bound;
     float lookahead, last_lead_rate, lead_rate, average_share;
     uint conditions, constrains; /* each spares the usual step several rare options at once */
@@ -44,15 +44,29 @@ INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *se
     return (Options)
     {
         lr, t, decay, settings->weight_decay - decay, tile->tensor.row_count,
-            tile->tensor.row_length EACH_OPTION(LOAD_OPTION)
+            tile->tensor.row_length, tile->tensor.matrix_rows,
+            tile->tensor.matrix_columns EACH_OPTION(LOAD_OPTION)
     };
+}
+
+INLINE void tw_load_scalars(tw_plan *plan, global const tw_progress *from)
+{
+#define LOAD_SCALAR(name, slot) plan->scalars.name = from->scalars[slot];
+    EACH_SCALAR(LOAD_SCALAR)
+}
+
+INLINE void tw_store_scalars(global tw_progress *to, const tw_plan *plan)
+{
+#define STORE_SCALAR(name, slot)                                                                   \
+    if (isfinite(plan->scalars.name))                                                              \
+        to->scalars[slot] = plan->scalars.name;
+    EACH_SCALAR(STORE_SCALAR)
 }
 
 /* Were a long rule_prepare left as a call, a GPU would keep the whole plan in memory. */
 INLINE FLATTENED void tw_prepare_rule(tw_plan *plan, global const tw_progress *progress)
 {
-#define LOAD_SCALAR(name, slot) plan->scalars.name = progress->scalars[slot];
-    EACH_SCALAR(LOAD_SCALAR)
+    tw_load_scalars(plan, progress);
     plan->step = rule_prepare(plan->options, &plan->scalars);
 }
 
@@ -90,7 +104,7 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     tw_plan plan;
     plan.initialised = progress->initialised;
     const ulong t = plan.steps = progress->steps + 1;
-    plan.random_key = tw_random_key(launch.seed, t, tile->tensor.name_key);
+    plan.random_key = tw_random_key(settings->seed, t, tile->tensor.name_key);
 
     const ulong taken = launch.attempts - ledger->skipped;
     const float lr = settings->lr * tw_schedule_factor(settings->schedule, taken);
@@ -98,7 +112,7 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     tw_prepare_rule(&plan, progress);
 
     const float direction = settings->maximize ? -1 : 1;
-    plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : launch.factor);
+    plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : settings->batch_share);
     plan.factors[1] = launch.measured ? ledger->factors[1] : 1;
     plan.clip_value = settings->clip_value;
     plan.coupled_decay = settings->decoupled_weight_decay ? 0 : settings->weight_decay;
@@ -107,8 +121,8 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
 
     plan.lower_bound = settings->lower_bound;
     plan.upper_bound = settings->upper_bound;
-    plan.constrains =
-        settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
+    plan.constrains = settings->l1 != 0 || plan.lower_bound > -INFINITY ||
+                      plan.upper_bound < INFINITY || settings->cautious_decay;
     plan.lookahead = settings->lookahead;
     plan.last_lead_rate = progress->lead_rate;
     plan.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
@@ -128,14 +142,19 @@ INLINE global float4 *tw_tensor_sums(const tw_tile *tile)
     return tile->partials + 2 * tile->tensor.first_tile;
 }
 
-/* The rule may change the rate once it knows its norms, and decay and L1 follow. */
+/* The rule may change the rate, from its norms or its Step, and decay and L1 follow. */
 INLINE void tw_adapt_rate(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings)
 {
 #if NEEDS_TENSOR_NORMS
     const float4 norms = *tw_tensor_sums(tile);
     rule_adapt(&plan->options, norms.x, norms.y, &plan->step);
 #endif
-    plan->decoupled_decay = plan->options.lr * plan->options.weight_decay;
+#ifdef RULE_RATE
+    plan->options.lr = RULE_RATE(plan->step);
+#endif
+    const float decay = plan->options.lr * plan->options.weight_decay;
+    plan->decoupled_decay = settings->cautious_decay ? 0 : decay;
+    plan->cautious_decay = decay - plan->decoupled_decay;
     plan->threshold = plan->options.lr * settings->l1;
 }
 
@@ -156,10 +175,7 @@ INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw
     to->steps = plan->steps;
     to->initialised = tile->tensor.roles;
     to->lead_rate = plan->lead_rate;
-#define STORE_SCALAR(name, slot)                                                                   \
-    if (isfinite(plan->scalars.name))                                                              \
-        to->scalars[slot] = plan->scalars.name;
-    EACH_SCALAR(STORE_SCALAR)
+    tw_store_scalars(to, plan);
 }
 
 /* AMD's GPUs have registers that a wavefront shares, but work out floats in each work-item's own.

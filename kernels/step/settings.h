@@ -22,7 +22,9 @@ typedef struct {
     float lr, weight_decay, l1, lookahead;
     float clip_value, lower_bound, upper_bound;
     float one_minus_ema, log_ema;
-    uint32_t average, maximize, decoupled_weight_decay, zero_grad;
+    float batch_share; /* 1 / micro_batches */
+    uint32_t seed;
+    uint32_t average, maximize, decoupled_weight_decay, cautious_decay, zero_grad;
     float rule_values[RULE_VALUE_COUNT];
 } tw_settings;
 

@@ -20,15 +20,15 @@ INLINE void tw_fetch_row_ahead(const tw_tile *table, const tw_plan *plan, uint j
 
 INLINE uint tw_update_rows(const tw_tile *table, const tw_plan *plan, bool zero_grad)
 {
-    uint held = 0;
+    tw_tally tally = {0, (vec)0, (vec)0};
     FOR_EACH_ROW_VECTOR (job, table) {
         tw_fetch_row_ahead(table, plan, job);
         const tw_row_vector at = tw_open_job(table, job);
         const vec gradient = tw_sum_repeats(table, &at, zero_grad);
         if (tw_acts_for_row(table, &at))
-            held += tw_update_vector(&at.row, plan, at.column, gradient);
+            tw_update_vector(&at.row, plan, at.column, gradient, &tally);
     }
-    return held;
+    return tally.held;
 }
 
 kernel void tw_update_bank(BANK_ARGUMENTS)

@@ -3,6 +3,15 @@
 
 #include "step/element.cl"
 
+/* A driver defines these before it includes this file, if it has its own. */
+#ifndef NARROW
+#define NARROW(tile, launch)
+#endif
+
+#ifndef LEAVE_TALLY
+#define LEAVE_TALLY(tally, tile, launch)
+#endif
+
 /* The elements that are stored together. */
 #define STORED_TOGETHER (DRAFTED_ROLES ? FORMAT_BLOCK : WIDTH)
 
@@ -20,13 +29,12 @@ INLINE bool tw_is_masked_out(const tw_tile *tile, const tw_plan *plan, uint i)
     return !live;
 }
 
-INLINE uint tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad)
+INLINE void tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad, tw_tally *tally)
 {
     if (DRAFTED_ROLES) {
         tile->first_drafted = tile->begin;
         tile->end = tw_divide_up(tile->end, FORMAT_BLOCK) * FORMAT_BLOCK;
     }
-    uint held = 0;
     FOR_EACH_VECTOR (i, tile) {
         tw_fetch_inputs_ahead(tile, plan, i);
         if (STEPS_AVERAGE(tile))
@@ -36,23 +44,26 @@ INLINE uint tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad)
         if (zero_grad)
             tw_store_nearest(tile, ROLE_GRAD, i, 0);
         if (updates)
-            held += tw_update_vector(tile, plan, i, gradient);
+            tw_update_vector(tile, plan, i, gradient, tally);
     }
-    return held;
 }
 
 kernel void tw_update_bank(BANK_ARGUMENTS)
 {
     OPEN_TILE()
+    NARROW(&tile, launch);
     OPEN_DRAFTS(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     const bool zero_grad = settings->zero_grad;
     tw_plan plan;
     const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
+    tw_tally tally = {0, (vec)0, (vec)0};
     if (steps)
-        tw_report_held(ledger, &tile, tw_update_tile(&tile, &plan, zero_grad));
+        tw_update_tile(&tile, &plan, zero_grad, &tally);
     else if (zero_grad)
         tw_clear_gradient(&tile);
+    tw_report_held(ledger, &tile, tally.held);
+    LEAVE_TALLY(&tally, &tile, launch);
 #if DRAFTED_ROLES
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     FOR_EACH_OF (block, tile.begin / FORMAT_BLOCK, steps ? tile.end / FORMAT_BLOCK : 0)

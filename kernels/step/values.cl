@@ -11,6 +11,12 @@ typedef struct {
     State state;
 } tw_values;
 
+/* What a work-item adds up on its way. */
+typedef struct {
+    uint held;
+    vec first, second; /* the driver's */
+} tw_tally;
+
 /* A copy of the weights reads as the iterate until a step has stored it, and so does an element of
  * a new row, which is NaN. A relative copy is stored as its offset from the parameter, so that it
  * follows whatever the caller writes there. */

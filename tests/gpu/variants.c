@@ -53,6 +53,7 @@ static const step_variant special_rules[] = {
     /* The factors and a second reading of each band, which a cache serves. */
     {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 15},
     {"muon", "muon ns_steps=0", -1}, /* its products are bound by arithmetic */
+    {"normuon", "normuon ns_steps=0", -1},
 };
 
 static const char *folder, *current;

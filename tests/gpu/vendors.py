@@ -27,7 +27,7 @@ class Limit:
 
 
 # The update of any rule that needs no whole tensor.
-ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon)\S+ {}\S+ tw_update_bank$"
+ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon|normuon)\S+ {}\S+ tw_update_bank$"
 
 LIMITS = [
     Limit("no spills", "", lambda usage: usage.spilled == 0),
@@ -41,6 +41,7 @@ NOT_STREAMING = {
     *("clear", "tw_decide", "tw_gather", "tw_sort_entries"),
     *("tw_find_largest", "tw_add_terms"),
     *("tw_reduce_tensor_norms", "tw_finish_factors"),
+    *("tw_pool", "tw_conclude", "tw_normalise", "tw_balance"),
     *("finish", "scatter", "shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply"),
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),

@@ -292,7 +292,7 @@ START_TEST(muon_multiplies_all_matrices_of_a_shape_at_once_and_allocates_nothing
         OK(talweg_add_tensor(NULL, opt, name, 2, (size_t[]){3, 5}, NULL));
     }
     start(opt);
-    assert_steady(opt, 4 + 18);
+    assert_steady(opt, 5 + 18);
     talweg_optimizer_destroy(opt);
 }
 END_TEST

@@ -270,7 +270,8 @@ static void newton_schulz(plain_tensor *p, double *x, double *gram)
         x[i] = 3.4445 * x[i] - 4.775 * once[i] + 2.0315 * twice[i];
 }
 
-static void muon(plain_tensor *p, double *w)
+/* Leaves the update in `grad`. */
+static void orthogonalise_momentum(plain_tensor *p)
 {
     double *x = p->grad, *gram = calloc(p->rows * p->rows, sizeof *gram);
     if (!gram)
@@ -283,8 +284,63 @@ static void muon(plain_tensor *p, double *w)
     for (int iteration = 0; iteration < 5; iteration++)
         newton_schulz(p, x, gram);
     FOR_EACH (i, p)
-        w[i] -= p->lr * sqrt(fmax((double)p->rows / (double)p->columns, 1)) * x[i];
+        x[i] *= sqrt(fmax((double)p->rows / (double)p->columns, 1));
     free(gram);
+}
+
+static void muon(plain_tensor *p, double *w)
+{
+    orthogonalise_momentum(p);
+    sgd(p, w);
+}
+
+static void normuon(plain_tensor *p, double *w)
+{
+    orthogonalise_momentum(p);
+    const double length = norm(p, p->grad), aspect = fmax((double)p->rows / (double)p->columns, 1);
+    for (size_t row = 0; row < p->rows; row++)
+        p->row_var[row] *= 0.95;
+    FOR_EACH (i, p)
+        p->row_var[i / p->columns] += 0.05 * p->grad[i] * p->grad[i] / aspect / (double)p->columns;
+    FOR_EACH (i, p)
+        p->grad[i] /= sqrt(fmax(p->row_var[i / p->columns], 1e-8));
+    const double scale = ratio(length, norm(p, p->grad));
+    FOR_EACH (i, p)
+        w[i] -= p->lr * scale * p->grad[i];
+}
+
+/* A rule whose rate is not `lr` decays at its own, so these start again from the iterate. */
+static void move_at(plain_tensor *p, double *w, size_t i, double rate, double direction)
+{
+    w[i] =
+        p->iterate[i] - rate * (direction + (p->decoupled ? p->weight_decay * p->iterate[i] : 0));
+}
+
+static void adopt(plain_tensor *p, double *w)
+{
+    const double limit = pow(p->steps - 1, 0.25);
+    FOR_EACH (i, p) {
+        const double g = p->grad[i], normalised = g / fmax(sqrt(p->slots[1][i]), 1e-6);
+        blend(&p->slots[0][i], fmin(fmax(normalised, -limit), limit), p->steps == 1 ? 1 : 0.9);
+        blend(&p->slots[1][i], g * g, p->steps == 1 ? 0 : 0.9999);
+        move_at(p, w, i, p->steps == 1 ? 0 : p->lr, p->slots[0][i]);
+    }
+}
+
+/* As if the tensor were the optimizer's only one. */
+static void prodigy(plain_tensor *p, double *w)
+{
+    const double d = fmax(*p->slots[4], 1e-6), weight = d / 1e-6 * d * p->lr, beta3 = sqrt(0.999);
+    double numerator = beta3 * *p->slots[6], denominator = 0;
+    FOR_EACH (i, p) {
+        const double g = p->grad[i], m = blend(&p->slots[0][i], d * g, 0.9);
+        const double v = blend(&p->slots[1][i], d * d * g * g, 0.999);
+        denominator += fabs(p->slots[2][i] = beta3 * p->slots[2][i] + weight * g);
+        numerator += weight * g * (p->slots[3][i] - p->iterate[i]);
+        move_at(p, w, i, d * p->lr, m / (sqrt(v) + d * 1e-8));
+    }
+    *p->slots[4] = *p->slots[5] = fmax(d, ratio(numerator, denominator));
+    *p->slots[6] = numerator;
 }
 
 plain_update *plain_update_of(const char *rule)
@@ -316,6 +372,9 @@ plain_update *plain_update_of(const char *rule)
         {"lars", lars},
         {"adafactor", adafactor},
         {"muon", muon},
+        {"normuon", normuon},
+        {"adopt", adopt},
+        {"prodigy", prodigy},
     };
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
         if (strcmp(rule, rules[i].name) == 0)

@@ -83,7 +83,7 @@ double *plain_role(const plain_tensor *tensor, const char *role)
 
 void plain_restart(plain_tensor *tensor)
 {
-    const char *const copies[] = {"iterate", "average", "z", "ax"};
+    const char *const copies[] = {"iterate", "average", "z", "ax", "p0"};
     for (size_t i = 0; i < sizeof copies / sizeof *copies; i++)
         if (plain_role(tensor, copies[i]))
             memcpy(plain_role(tensor, copies[i]), tensor->param, count_of(tensor) * sizeof(double));

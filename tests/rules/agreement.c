@@ -7,15 +7,11 @@
 #include "rules/recipes.h"
 #include "rules/suites.h"
 
-enum {
-    STEPS = 200
-};
-
 /* What Muon's orthogonal matrix may be off by. Its iterations magnify rounding by up to their slope
  * at 0, which is 3.4445^5. PyTorch's are in bf16, and good to a few per cent. */
 static double orthogonal_error(const recipe *entry)
 {
-    if (strcmp(entry->rule, "muon") != 0)
+    if (rule_named(entry->rule)->driver != TALWEG_ORTHOGONAL)
         return 0;
     return strcmp(entry->source, "bf16") == 0 ? 0.02 : 485 * FLT_EPSILON;
 }
@@ -27,13 +23,14 @@ static double tolerance(const reference *expected, size_t sample, double step_er
     return 4 * sqrt(expected->step) * (FLT_EPSILON * expected->peaks[sample] + step_error);
 }
 
-static size_t count_misses(talweg_optimizer *opt, size_t index, const reference *expected)
+static size_t count_misses(talweg_optimizer *opt, size_t index, const recipe *entry,
+                           const reference *expected)
 {
     talweg_tensor *tensor = talweg_tensor_at(opt, index);
     double lr;
     OK(talweg_get(&lr, opt, talweg_tensor_group(tensor), "lr"));
     const double step_error =
-        strcmp(expected->role, "param") == 0 ? lr * orthogonal_error(recipe_at(index)) : 0;
+        strcmp(expected->role, "param") == 0 ? lr * orthogonal_error(entry) : 0;
     const size_t size = role_size(tensor, expected->role);
     const size_t samples = size < SAMPLES ? size : SAMPLES;
     float *values = read_role(tensor, expected->role);
@@ -51,22 +48,42 @@ static size_t count_misses(talweg_optimizer *opt, size_t index, const reference 
     return misses;
 }
 
-START_TEST(every_recipe_follows_its_float64_reference)
+static size_t count_tensors(const talweg_optimizer *opt)
 {
-    talweg_optimizer *opt = new_recipe_optimizer();
+    size_t count = 0;
+    while (talweg_tensor_at(opt, count))
+        count++;
+    return count;
+}
+
+static size_t follow_recipes(talweg_optimizer *opt, size_t first)
+{
     size_t misses = 0;
-    for (int step = 1; step <= STEPS; step++) {
+    const recipe *leader = recipe_at(first);
+    for (int step = 1; step <= leader->references[leader->reference_count - 1].step; step++) {
         write_gradients(opt, step);
         OK(talweg_step(opt));
-        const recipe *entry;
-        for (size_t i = 0; (entry = recipe_at(i)); i++)
+        for (size_t i = 0; talweg_tensor_at(opt, i); i++) {
+            const recipe *entry = recipe_at(first + i);
             for (size_t k = 0; k < entry->reference_count; k++)
                 if (entry->references[k].step == step)
-                    misses += count_misses(opt, i, &entry->references[k]);
+                    misses += count_misses(opt, i, entry, &entry->references[k]);
+        }
     }
     OK(talweg_wait(opt));
+    return misses;
+}
+
+START_TEST(every_recipe_follows_its_float64_reference)
+{
+    size_t misses = 0;
+    for (size_t first = 0; recipe_at(first);) {
+        talweg_optimizer *opt = new_recipe_optimizer(first);
+        misses += follow_recipes(opt, first);
+        first += count_tensors(opt);
+        talweg_optimizer_destroy(opt);
+    }
     ck_assert_uint_eq(misses, 0);
-    talweg_optimizer_destroy(opt);
 }
 END_TEST
 
@@ -103,22 +120,23 @@ END_TEST
 
 static void drop_every_eps(talweg_optimizer *opt)
 {
-    for (size_t i = 0; recipe_at(i); i++)
+    for (size_t i = 0; talweg_tensor_at(opt, i); i++)
         for (const talweg_option *option = rule_named(recipe_at(i)->rule)->options; option->name;
              option++)
             if (strncmp(option->name, "eps", 3) == 0)
                 OK(talweg_set(opt, talweg_tensor_group(talweg_tensor_at(opt, i)), option->name, 0));
 }
 
-/* Each gradient holds for a while, so that a variance can cancel, and then stops. */
+/* Each gradient holds for a while, so that a variance can cancel, and then stops. To Prodigy
+ * that would be a slope without end, so prodigy.c gives it a minimum instead. */
 static void run_ordinary_gradient(float gradient, bool with_eps)
 {
-    talweg_optimizer *opt = new_recipe_optimizer();
+    talweg_optimizer *opt = new_recipe_optimizer(0);
     OK(talweg_set(opt, NULL, "ns_steps", 1)); /* the later ones see a matrix of norm about 1 */
     if (!with_eps)
         drop_every_eps(opt);
     for (int phase = 0; phase < 2; phase++) {
-        for (size_t i = 0; recipe_at(i); i++)
+        for (size_t i = 0; talweg_tensor_at(opt, i); i++)
             fill_role(talweg_tensor_at(opt, i), "grad", phase == 0 ? gradient : 0);
         /* PoCL slows down with the length of its queue. */
         for (int round = 0; round < (phase == 0 ? 16 : 1); round++) {

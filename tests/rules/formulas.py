@@ -48,8 +48,26 @@ def lars(w, g, s, t, *, lr, weight_decay, trust_coefficient, sum_of_norms):
     return s.momentum_buffer
 
 
-def adamw(w, g, s, t, *, lr, weight_decay, **options):
-    return lr * weight_decay * w + adam(w, g, s, t, lr=lr, **options)
+def adamw(w, g, s, t, *, lr, weight_decay, cautious_decay=False, **options):
+    update = adam(w, g, s, t, lr=lr, **options)
+    return update + lr * weight_decay * decaying(w, update, cautious_decay)
+
+
+def decaying(w, update, cautious):
+    return w * (update * w >= 0) if cautious else w
+
+
+def prodigy(w, g, s, t):
+    """The paper's, which scales eps by the d that the step began with."""
+    if t == 1:
+        s.p0, s.d = w.copy(), 1e-6
+    d, beta3 = s.d, 0.999**0.5
+    s.exp_avg = 0.9 * s.exp_avg + 0.1 * d * g
+    s.exp_avg_sq = 0.999 * s.exp_avg_sq + 0.001 * (d * g) ** 2
+    s.s = beta3 * s.s + d * d / 1e-6 * g
+    s.d_numerator = np.array(beta3 * s.d_numerator + d * d / 1e-6 * np.vdot(g, s.p0 - w))
+    s.d = np.array(max(d, s.d_numerator / abs(s.s).sum()))
+    return d * s.exp_avg / (np.sqrt(s.exp_avg_sq) + d * 1e-8)
 
 
 def nadam(w, g, s, t, *, eps, eps_root, lr=2e-3):
@@ -61,20 +79,46 @@ def nadam(w, g, s, t, *, eps, eps_root, lr=2e-3):
     return lr * m / (np.sqrt(s.exp_avg_sq / (1 - 0.999**t) + eps_root) + eps)
 
 
-def newton_schulz(x, ns_steps=5, ns_a=3.4445, ns_b=-4.775, ns_c=2.0315):
+POLAR_EXPRESS = [
+    (8.287212, -23.595887, 17.300387),
+    (4.107059, -2.947850, 0.544843),
+    (3.948691, -2.908902, 0.551819),
+]
+
+
+def newton_schulz(x, ns_steps=5, ns_a=3.4445, ns_b=-4.775, ns_c=2.0315, coefficients=None):
     """On the singular values themselves, with no matrix iteration."""
     left, values, right = np.linalg.svd(x, full_matrices=False)
-    for _ in range(int(ns_steps)):
+    for step in range(int(ns_steps)):
+        if coefficients:
+            values, (ns_a, ns_b, ns_c) = values / 1.01, POLAR_EXPRESS[step]
         values = ns_a * values + ns_b * values**3 + ns_c * values**5
-    return left * values @ right
+    return left * values[..., None, :] @ right
 
 
-def muon(w, g, s, t, *, lr=1e-3, weight_decay=0.1, momentum=0.95, nesterov=True, eps=1e-7, **rest):
+def norms(matrices):
+    return np.linalg.norm(matrices, axis=(-2, -1), keepdims=True)
+
+
+def muon(
+    w, g, s, t, *, lr=1e-3, weight_decay=0.1, momentum=0.95, nesterov=True, eps=1e-7,
+    adjust_lr_fn="original", matrices="flatten", split=1, split_columns=1, cautious_decay=False,
+    beta2=None, **iteration,
+):  # fmt: skip
     m = s.momentum_buffer = momentum * s.momentum_buffer + (1 - momentum) * g
-    x = (momentum * m + (1 - momentum) * g if nesterov else m).reshape(len(g), -1)
-    if rest.pop("adjust_lr_fn", "original") == "original":
-        adjustment = np.sqrt(max(1, x.shape[0] / x.shape[1]))
-    else:
-        adjustment = 0.2 * np.sqrt(max(x.shape))
-    orthogonal = newton_schulz(x / max(np.linalg.norm(x), eps), **rest).reshape(g.shape)
-    return lr * (weight_decay * w + adjustment * orthogonal)
+    rows, columns = g.shape[-2:] if matrices == "stack" else (len(g), g[0].size)
+    rows, columns = rows // int(split), columns // int(split_columns)
+    x = momentum * m + (1 - momentum) * g if nesterov else m
+    x = x.reshape(-1, rows, int(split_columns), columns).swapaxes(1, 2)
+    x = newton_schulz(x / np.maximum(norms(x), eps), **iteration)
+    if beta2:
+        s.row_var = beta2 * s.row_var + (1 - beta2) * (x**2).mean(-1).swapaxes(1, 2)
+        balanced = x / np.sqrt(np.maximum(s.row_var, 1e-8)).swapaxes(1, 2)[..., None]
+        x = balanced * norms(x) / norms(balanced)
+    size = max(1, rows / columns) if adjust_lr_fn == "original" else 0.04 * max(rows, columns)
+    update = np.sqrt(size) * x.swapaxes(1, 2).reshape(g.shape)
+    return lr * (weight_decay * decaying(w, update, cautious_decay) + update)
+
+
+def normuon(w, g, s, t, *, beta2=0.95, **options):
+    return muon(w, g, s, t, beta2=beta2, **options)

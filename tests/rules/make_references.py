@@ -1,7 +1,7 @@
 """Writes references.txt: where each recipe's roles stand after 1, 10 and 200 steps, in float64.
 
-Needs PyTorch and optax. The tests run whatever the file lists, so a new rule or option is a new
-line in RECIPES.
+Needs PyTorch, optax, timm, prodigyopt, transformers and emerging-optimizers.
+The tests run whatever the file lists, so a new rule or option is a new line in RECIPES.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 from peers import Peer
 
 # A spec, after a shape where the default of 8 elements will not do. After a "~", the peer is
-# PyTorch's Muon, which rounds to bf16.
+# PyTorch's Muon, which rounds to bf16. Rules that pool their sums come last.
 RECIPES = """
 sgd
 sgd lr=0.1 maximize=true
@@ -100,11 +100,30 @@ adafactor lr=0.2 beta2_decay=-0.5 eps1=1e-4 eps2=2 d=1.5 weight_decay=0.1 maximi
 1x41 adafactor eps1=500
 5x11 muon
 13x7 muon lr=0.02 momentum=0.8 nesterov=false ns_steps=3 ns_a=2 ns_b=-1.5 ns_c=0.5
-6x3x3 muon eps=1e3 ns_steps=2 adjust_lr_fn=match_rms_adamw weight_decay=0
+6x3x3 muon matrices=flatten eps=1e3 ns_steps=2 adjust_lr_fn=match_rms_adamw weight_decay=0
 ~13x7 muon lr=0.02
+5x11 muon coefficients=polar_express ns_steps=3
+2x6x10 muon matrices=stack split=2 split_columns=2 ns_steps=3 cautious_decay=true
+13x7 normuon
+13x7 normuon lr=0.02 momentum=0.8 beta2=0.8 row_eps=1e-2 nesterov=false weight_decay=0
+5x11 normuon ns_steps=3 beta2=0.9
+2x6x10 normuon matrices=stack split=2 split_columns=2 ns_steps=3
+adafactor lr=0.01 relative_step=false scale_parameter=false
+150x131 adafactor lr=0.3 relative_step=false scale_parameter=false weight_decay=0.1
+150x131 adafactor lr=0.3 relative_step=false
+adamw lr=0.01 weight_decay=0.5 cautious_decay=true
+adopt
+adopt lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 clip_exp=0.5 weight_decay=0.1 maximize=true
+adopt beta2=0.9 clip_exp=off weight_decay=0.5 decoupled_weight_decay=true
+prodigy
+20487 prodigy eps=1e-20 d0=0.25
+prodigy lr=0.5 beta1=0.8 beta2=0.9 beta3=0.99 eps=1e-20 d0=0.25 d_coef=2 weight_decay=0.1
+prodigy eps=1e-20 d0=0.25 d_coef=3 growth_rate=1.02 bias_correction=true safeguard_warmup=true
 """
 
 STEPS = 200
+# These gradients have no minimum, so Prodigy's d grows exponentially, and so does any rounding.
+PRODIGY_STEPS = 50
 SAMPLES = 8
 
 
@@ -140,14 +159,15 @@ def record(recipe):
     size, spec = recipe.split(" ", 1) if recipe[0].isdigit() else (str(SAMPLES), recipe)
     shape = [int(length) for length in size.split("x")]
     count = int(np.prod(shape))
-    peer = Peer(spec, start(count).reshape(shape), rough)
+    peer = Peer(spec, np.zeros(shape) if spec == "prodigy" else start(count).reshape(shape), rough)
     yield f"{peer.source} {size} {spec}"
     peaks = {"param": abs(peer.roles()["param"])}
-    for step in range(1, STEPS + 1):
+    steps = PRODIGY_STEPS if spec.startswith("prodigy") else STEPS
+    for step in range(1, steps + 1):
         peer.step(gradient(step, count).reshape(shape))
         for role, values in peer.roles().items():
             peaks[role] = np.maximum(peaks.get(role, 0), abs(values))
-            if step == STEPS or (role == "param" and step in (1, 10)):
+            if step == steps or (role == "param" and step in (1, 10)):
                 pairs = zip(sample(values), sample(peaks[role]), strict=True)
                 yield f"  {step} {role} " + " ".join(f"{v:.9g}/{p:.2g}" for v, p in pairs)
 

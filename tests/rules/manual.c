@@ -18,6 +18,18 @@ static char *section_of(const char *page, const talweg_rule *rule)
     ck_abort_msg("docs/rules.md has no section on %s", name);
 }
 
+/* Without those that it repeats from the rule before it, which it extends. */
+static const talweg_option *own_options(size_t index)
+{
+    const talweg_rule *rule = talweg_rule_at(NULL, index),
+                      *before = talweg_rule_at(NULL, index - 1);
+    size_t shared = 0;
+    if (before && before->source == rule->source && before->options != rule->options)
+        while (before->options[shared].name)
+            shared++;
+    return rule->options + shared;
+}
+
 static double bytes_for_each_parameter(const talweg_rule *rule)
 {
     talweg_optimizer *opt = new_optimizer(rule->name);
@@ -35,7 +47,7 @@ START_TEST(the_manual_gives_each_rules_options_defaults_and_bytes)
     const talweg_rule *rule;
     for (size_t i = 0; (rule = talweg_rule_at(NULL, i)); i++) {
         char *section = section_of(page, rule), row[256];
-        assert_lists_options(section, rule->options, rule->name);
+        assert_lists_options(section, own_options(i), rule->name);
         free(section);
         snprintf(row, sizeof row, "| `%s` | %s | %s | %.0f |", rule->name, rule->help,
                  rule->defaults ? rule->defaults : "", bytes_for_each_parameter(rule));

@@ -17,6 +17,7 @@ typedef struct {
     spectrum spectrum;
     int steps;
     const char *tuning; /* on top of the profile's */
+    bool polar_express;
 } problem;
 
 static float *new_gradient(problem p)
@@ -49,8 +50,24 @@ static void apply(double *out, const double *gram, const double *x, problem p)
                 out[i * p.columns + j] += left[i * side + k] * right[k * p.columns + j];
 }
 
-static void iterate(double *x, problem p)
+/* From arXiv 2505.16932, whose algorithm divides by 1.01 before each but the last. */
+static const double polar_express[][3] = {
+    {8.28721201814563, -23.595886519098837, 17.300387312530933},
+    {4.107059111542203, -2.9478499167379106, 0.5448431082926601},
+    {3.9486908534822946, -2.908902115962949, 0.5518191394370137},
+    {3.3184196573706015, -2.488488024314874, 0.51004894012372},
+    {2.300652019954817, -1.6689039845747493, 0.4188073119525673},
+    {1.891301407787398, -1.2679958271945868, 0.37680408948524835},
+    {1.8750014808534479, -1.2500016453999487, 0.3750001645474248},
+    {1.875, -1.25, 0.375},
+};
+
+static void iterate(double *x, problem p, int step)
 {
+    const double *c = p.polar_express ? polar_express[step < 7 ? step : 7]
+                                      : (const double[]){3.4445, -4.775, 2.0315};
+    for (size_t i = 0; p.polar_express && step < 7 && i < p.rows * p.columns; i++)
+        x[i] /= 1.01;
     const bool tall = p.rows > p.columns;
     const size_t count = p.rows * p.columns, side = tall ? p.columns : p.rows;
     const size_t across = tall ? 1 : p.columns, along = tall ? p.columns : 1;
@@ -63,7 +80,7 @@ static void iterate(double *x, problem p)
     apply(cubic, gram, x, p);
     apply(quintic, gram, cubic, p);
     for (size_t i = 0; i < count; i++)
-        x[i] = 3.4445 * x[i] - 4.775 * cubic[i] + 2.0315 * quintic[i];
+        x[i] = c[0] * x[i] + c[1] * cubic[i] + c[2] * quintic[i];
     free(gram);
 }
 
@@ -76,7 +93,7 @@ static double *newton_schulz(const float *gradient, problem p)
     for (size_t i = 0; i < count; i++)
         x[i] = gradient[i] / norm;
     for (int step = 0; step < p.steps; step++)
-        iterate(x, p);
+        iterate(x, p, step);
     return x;
 }
 
@@ -85,6 +102,7 @@ static void assert_step_is_right(problem p)
     OK(talweg_device_tune(test_device(), p.tuning ? p.tuning : ""));
     single model = {new_optimizer("muon lr=1 momentum=0 weight_decay=0")};
     OK(talweg_set(model.opt, NULL, "ns_steps", p.steps));
+    OK(talweg_set(model.opt, NULL, "coefficients", p.polar_express));
     OK(talweg_add_tensor(&model.w, model.opt, "w", 2, (size_t[]){p.rows, p.columns}, NULL));
     OK(talweg_allocate(model.opt));
     float *gradient = new_gradient(p);
@@ -111,13 +129,31 @@ enum {
 };
 
 static const problem problems[] = {
-    {7, 70, RANDOM, 2},    {70, 7, DECAYING, 5},    {17, 18, RANK_TWO, 2, "group_size=4"},
-    {5, 5, RANDOM, 3},     {1, 1, RANDOM, 5},       {1, 300, RANDOM, 5},
-    {300, 1, RANDOM, 5},   {128, 128, RANDOM, 5},   {131, 131, DECAYING, 5},
-    {131, 263, RANDOM, 5}, {131, 263, DECAYING, 5}, {131, 263, RANK_TWO, 5},
-    {801, 67, RANDOM, 5},  {801, 67, DECAYING, 5},  {801, 67, RANK_TWO, 5},
-    {33, 65, RANDOM, 0},   {33, 65, DECAYING, 6},   {33, 65, DECAYING, 9},
+    {7, 70, RANDOM, 2},
+    {70, 7, DECAYING, 5},
+    {17, 18, RANK_TWO, 2, "group_size=4"},
+    {5, 5, RANDOM, 3},
+    {1, 1, RANDOM, 5},
+    {1, 300, RANDOM, 5},
+    {300, 1, RANDOM, 5},
+    {128, 128, RANDOM, 5},
+    {131, 131, DECAYING, 5},
+    {131, 263, RANDOM, 5},
+    {131, 263, DECAYING, 5},
+    {131, 263, RANK_TWO, 5},
+    {801, 67, RANDOM, 5},
+    {801, 67, DECAYING, 5},
+    {801, 67, RANK_TWO, 5},
+    {33, 65, RANDOM, 0},
+    {33, 65, DECAYING, 6},
+    {33, 65, DECAYING, 9},
     {771, 773, RANDOM, 1},
+    {131, 263, RANDOM, 5, .polar_express = true},
+    {131, 263, DECAYING, 5, .polar_express = true},
+    {801, 67, RANK_TWO, 5, .polar_express = true},
+    {67, 67, DECAYING, 5, .polar_express = true},
+    {1, 300, RANDOM, 5, .polar_express = true},
+    {33, 65, DECAYING, 10, .polar_express = true},
 };
 
 START_TEST(a_step_agrees_with_float64)

@@ -1,4 +1,4 @@
-"""Runs a Talweg spec in float64: on PyTorch or optax where they have the form, else on formulas."""
+"""Runs a Talweg spec in float64: on a library that has the form, else on formulas."""
 
 import inspect
 
@@ -6,7 +6,11 @@ import formulas
 import jax
 import numpy as np
 import optax
+import prodigyopt
+import timm.optim
 import torch
+import transformers
+from emerging_optimizers.orthogonalized_optimizers import adaptive_muon, muon_utils
 
 torch.set_default_dtype(torch.float64)
 jax.config.update("jax_enable_x64", True)
@@ -145,6 +149,66 @@ class RoughMuon(Torch):
     source = "bf16"
 
 
+class Library(Torch):
+    """An optimizer that is built on PyTorch. `names` has its names for our slots."""
+
+    def __init__(self, name, options, w):
+        self.param = torch.from_numpy(w)
+        self.optimizer = self.create([self.param], **options)
+
+    def slots(self):
+        state = self.optimizer.param_groups[0] | self.optimizer.state[self.param]
+        return {ours: np.asarray(state[key]) for ours, key in self.names if key in state}
+
+
+class Adopt(Library):
+    source, names = "timm", (("exp_avg",) * 2, ("exp_avg_sq",) * 2)
+
+    def create(self, params, beta1=0.9, beta2=0.9999, clip_exp=0.25, **options):
+        decoupled = options.pop("decoupled_weight_decay", False)
+        clip_exp = None if clip_exp == "off" else clip_exp
+        return timm.optim.Adopt(
+            params, betas=(beta1, beta2), clip_exp=clip_exp, decoupled=decoupled, **options
+        )
+
+
+class Prodigy(Library):
+    source = "prodigyopt"
+    names = tuple((name, name) for name in ("exp_avg", "exp_avg_sq", "s", "d", "d_max"))
+
+    def create(self, params, beta1=0.9, beta2=0.999, bias_correction=False, **options):
+        return prodigyopt.Prodigy(
+            params, betas=(beta1, beta2), use_bias_correction=bias_correction, **options
+        )
+
+
+class HuggingFace(Library):
+    source = "transformers"
+    names = (
+        ("variance", "exp_avg_sq"),
+        ("row_var", "exp_avg_sq_row"),
+        ("col_var", "exp_avg_sq_col"),
+    )
+
+    def create(self, params, eps1, **options):
+        return transformers.Adafactor(params, eps=(eps1, 1e-3), **options)
+
+
+class NorMuon(Library):
+    source = "emerging"
+    names = (("momentum_buffer",) * 2, ("row_var", "moment2_buffer"))
+
+    def create(self, params, lr=1e-3, momentum=0.95, weight_decay=0.1, row_eps=1e-8, **options):
+        # Its own iteration takes only fp32.
+        muon_utils.newton_schulz = lambda x, **_: torch.from_numpy(
+            formulas.newton_schulz((x / x.norm()).numpy())
+        )
+        options = {"nesterov": True, "scale_mode": "shape_scaling", "eps": row_eps} | options
+        return adaptive_muon.AdaptiveMuon(
+            params, lr, momentum, weight_decay, moment2_method="normuon", **options
+        )
+
+
 class Optax:
     source = "optax"
 
@@ -180,7 +244,15 @@ class Formula:
         return vars(self.state)
 
 
-def choose_kind(name, options, rough):
+def choose_kind(name, options, shape, rough):
+    if name == "adopt":
+        return Adopt
+    if name == "prodigy" and options:
+        return Prodigy
+    if name == "normuon" and len(shape) == 2 and shape[0] >= shape[1]:
+        return NorMuon
+    if "relative_step" in options:
+        return HuggingFace
     if name in OPTAX_RULES and "sum_of_norms" not in options:
         return Optax
     if name == "muon":
@@ -199,7 +271,7 @@ class Peer:
         lookahead = options.pop("lookahead", 0)
         self.lookahead = options.get(lookahead, lookahead)
         self.w, self.last = w, w.copy()
-        kind = choose_kind(name, options, rough)
+        kind = choose_kind(name, options, w.shape, rough)
         self.inner = kind(name, options, w)
         self.source = kind.source
 

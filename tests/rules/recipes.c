@@ -64,13 +64,20 @@ talweg_tensor *add_recipe(talweg_optimizer *opt, const recipe *entry)
     return tensor;
 }
 
-talweg_optimizer *new_recipe_optimizer(void)
+static bool pools(const recipe *entry)
+{
+    return rule_named(entry->rule)->driver == TALWEG_POOLED;
+}
+
+talweg_optimizer *new_recipe_optimizer(size_t first)
 {
     talweg_optimizer *opt = new_optimizer("sgd");
-    for (size_t i = 0; recipe_at(i); i++)
+    for (size_t i = first; recipe_at(i) && (i == first || !pools(recipe_at(i))); i++)
         add_recipe(opt, recipe_at(i));
     OK(talweg_allocate(opt));
-    write_start(opt);
+    /* Prodigy builds on its first moves, which beside weights of 1 have only 3 bits in fp32. */
+    if (strcmp(recipe_at(first)->spec, "prodigy") != 0)
+        write_start(opt);
     return opt;
 }
 

@@ -12,7 +12,8 @@ enum {
     SIZE = ROWS * COLUMNS
 };
 
-static const char *const rules[] = {"lamb", "lars", "adafactor", "schedule_free_adamw", "muon"};
+static const char *const rules[] = {"lamb", "lars",   "adafactor", "schedule_free_adamw",
+                                    "muon", "normuon"};
 
 enum {
     SMALL_RULES = 4 /* Muon's products take Oclgrind long, and muon.c has smaller ones */
@@ -372,6 +373,9 @@ START_TEST(combinations_without_meaning_are_refused_by_name)
         {"lamb sparse=true", "lamb cannot go with sparse"},
         {"adafactor row_mask=true", "adafactor cannot go with row_mask"},
         {"muon sparse=true", "muon cannot go with sparse"},
+        {"prodigy row_mask=true", "prodigy cannot go with row_mask"},
+        {"sgd weight_decay=0.1 cautious_decay=true", "needs decoupled_weight_decay=true"},
+        {"schedule_free_adamw cautious_decay=true", "cannot go with cautious_decay"},
         {"schedule_free_adamw ema=0.9", "cannot go with ema"},
         {"schedule_free_sgd lookahead=1", "cannot go with lookahead"},
         {"schedule_free_sgd sparse=true", "sparse=true"},

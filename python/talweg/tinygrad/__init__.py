@@ -9,6 +9,7 @@ from . import _version  # noqa: F401  (first, since the others need names that c
 from tinygrad.nn.optim import OptimizerGroup
 
 from ._classes import (
+    ADOPT,
     ASGD,
     LAMB,
     LARS,
@@ -27,6 +28,8 @@ from ._classes import (
     Lion,
     Muon,
     NAdam,
+    NorMuon,
+    Prodigy,
     RAdam,
     RMSprop,
     Rprop,
@@ -37,7 +40,8 @@ from ._optimizer import Optimizer
 
 # fmt: off
 __all__ = [
-    "ASGD", "LAMB", "LARS", "NAG", "SGD", "SGDM", "AMSGrad", "AdEMAMix", "AdaBelief", "Adadelta",
-    "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Lion", "Muon", "NAdam", "Optimizer",
-    "OptimizerGroup", "RAdam", "RMSprop", "Rprop", "ScheduleFreeAdamW", "ScheduleFreeSGD",
+    "ADOPT", "ASGD", "LAMB", "LARS", "NAG", "SGD", "SGDM", "AMSGrad", "AdEMAMix", "AdaBelief",
+    "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Lion", "Muon", "NAdam",
+    "NorMuon", "Optimizer", "OptimizerGroup", "Prodigy", "RAdam", "RMSprop", "Rprop",
+    "ScheduleFreeAdamW", "ScheduleFreeSGD",
 ]

@@ -1,0 +1,33 @@
+/* The matrix driver's view of a bank: where the matrices are, and which go together. */
+#ifndef TW_DRIVERS_MATRIX_H
+#define TW_DRIVERS_MATRIX_H
+
+#include "drivers/driver.h"
+
+/* The words of the option `matrices`. */
+enum {
+    MATRICES_AUTO,
+    MATRICES_FLATTEN,
+    MATRICES_STACK
+};
+
+tw_layout tw_divide_into_matrices(tw_layout layout, const tw_spec *spec, size_t rank);
+talweg_status tw_check_matrices(const talweg_tensor *tensor, const tw_spec *spec);
+
+/* Puts tensors that can share a window next to each other. */
+int tw_compare_matrices(const void *a, const void *b);
+tw_window tw_next_matrices(const tw_bank *bank, tw_span tiles, tw_window last);
+
+/* What the matrices of a window take, in floats. */
+typedef struct {
+    uint64_t elements, squares, rows;
+} tw_window_size;
+
+/* The most of each that any window of the bank can have. */
+tw_window_size tw_largest_window(const tw_bank *bank);
+
+/* A window's matrices, as they lie in the bank's scratch, and their rows' entries in row_var. */
+tw_matrices tw_matrices_in(const tw_bank *bank, tw_window window);
+MatrixLayout tw_row_var_in(const tw_bank *bank, tw_window window);
+
+#endif

@@ -1,0 +1,217 @@
+#include "drivers/matrix.h"
+
+static uint32_t option(const tw_spec *spec, const char *name)
+{
+    return (uint32_t)spec->values[tw_spec_index(spec, name)];
+}
+
+tw_layout tw_divide_into_matrices(tw_layout layout, const tw_spec *spec, size_t rank)
+{
+    layout.division = (tw_division){rank > 2 && option(spec, "matrices") != MATRICES_STACK,
+                                    option(spec, "split"), option(spec, "split_columns")};
+    if (tw_spec_index(spec, "row_eps") < 0)
+        layout.roles &= ~ROLE_BIT(ROLE_ROW_VAR);
+    return layout;
+}
+
+static talweg_status check_parts(const talweg_tensor *tensor, size_t size, uint32_t parts,
+                                 const char *name, const char *what)
+{
+    if (size % parts == 0)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "tensor \"%s\": %s=%u does not divide its %zu %s; give the fused projections "
+                   "a group of their own",
+                   tensor->name, name, parts, size, what);
+}
+
+talweg_status tw_check_matrices(const talweg_tensor *tensor, const tw_spec *spec)
+{
+    if (tensor->rank < 2)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has rank %zu, and %s is for matrices; put it in a group "
+                       "with another rule, such as adamw",
+                       tensor->name, tensor->rank, spec->owner);
+    if (tensor->rank == 3 && option(spec, "matrices") == MATRICES_AUTO)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has rank 3; give %s matrices=stack if it is several "
+                       "matrices, as experts are, or matrices=flatten if it is a convolution",
+                       tensor->name, spec->owner);
+    const tw_division *division = &tensor->layout.division;
+    TW_TRY(check_parts(tensor, tw_sheet_rows(tensor), division->row_parts, "split", "rows"));
+    return check_parts(tensor, tw_sheet_columns(tensor), division->column_parts, "split_columns",
+                       "columns");
+}
+
+/* From here on, each of the parts that `split` makes counts as a sheet. */
+static size_t sheet_size(const talweg_tensor *tensor)
+{
+    return tw_matrix_rows(tensor) * tw_sheet_columns(tensor);
+}
+
+static tw_window_size size_of(const talweg_tensor *tensor, size_t elements)
+{
+    const size_t side = tw_min(tw_matrix_rows(tensor), tw_matrix_columns(tensor));
+    const size_t rows = elements / tw_matrix_columns(tensor);
+    return (tw_window_size){tw_round_up(elements, TW_ALIGNMENT),
+                            rows / tw_matrix_rows(tensor) * side * side, rows};
+}
+
+/* A GPU needs several matrices to fill it, and a CPU wants them to stay in its cache. */
+static tw_window_size limits_of(tw_profile profile)
+{
+    return profile.gpu ? (tw_window_size){3 << 22, 1 << 22, 1 << 16}
+                       : (tw_window_size){1 << 20, 1 << 18, 1 << 14};
+}
+
+/* At least 1. */
+static size_t times_fitting(tw_window_size size, tw_profile profile)
+{
+    const tw_window_size limits = limits_of(profile);
+    return tw_max(tw_min(tw_min(limits.elements / size.elements, limits.squares / size.squares),
+                         limits.rows / size.rows),
+                  1);
+}
+
+/* The most elements of one tensor in a window. It ends where a sheet and a block both do. */
+static size_t stretch_of(const talweg_tensor *tensor, tw_profile profile)
+{
+    size_t unit = sheet_size(tensor);
+    while (unit % TW_ALIGNMENT)
+        unit *= 2;
+    return tw_min(unit * times_fitting(size_of(tensor, unit), profile), tensor->count);
+}
+
+static int compare_shapes(const talweg_tensor *x, const talweg_tensor *y)
+{
+    const size_t keys[][2] = {{tw_matrix_rows(x), tw_matrix_rows(y)},
+                              {tw_matrix_columns(x), tw_matrix_columns(y)},
+                              {x->layout.span.count, y->layout.span.count},
+                              {x->group, y->group}};
+    for (size_t i = 0; i < TW_COUNT(keys); i++)
+        if (keys[i][0] != keys[i][1])
+            return keys[i][0] < keys[i][1] ? -1 : 1;
+    return 0;
+}
+
+int tw_compare_matrices(const void *a, const void *b)
+{
+    const talweg_tensor *x = *(talweg_tensor *const *)a, *y = *(talweg_tensor *const *)b;
+    const int order = compare_shapes(x, y);
+    return order ? order : (x->id > y->id) - (x->id < y->id);
+}
+
+static bool is_idle(const tw_tensor_row *row)
+{
+    return row->count == 0 || row->rests;
+}
+
+/* A bank that has inherited its buffers may have gaps, and any order. */
+static bool follows(const talweg_tensor *first, const talweg_tensor *other, unsigned space)
+{
+    const size_t distance = (other->index - first->index) * tw_padded_size(first, space);
+    return other->offsets[space] == first->offsets[space] + distance;
+}
+
+static bool can_join(const tw_bank *bank, size_t first, size_t other)
+{
+    if (is_idle(&bank->rows[first]) || is_idle(&bank->rows[other]))
+        return is_idle(&bank->rows[first]) && is_idle(&bank->rows[other]);
+    const talweg_tensor *a = bank->tensors[first], *b = bank->tensors[other];
+    return compare_shapes(a, b) == 0 && follows(a, b, SPACE_STATE) &&
+           follows(a, b, SPACE_ROW_VAR) &&
+           other - first < times_fitting(size_of(a, a->count), bank->profile);
+}
+
+static tw_window whole_tensors(const tw_bank *bank, size_t first, size_t end_tile)
+{
+    const tw_tensor_row *rows = bank->rows;
+    size_t last = first;
+    while (last + 1 < bank->tensor_count && rows[last + 1].first_tile < end_tile &&
+           can_join(bank, first, last + 1))
+        last++;
+    const size_t begin = rows[first].offsets[SPACE_STATE];
+    return (tw_window){{rows[first].first_tile,
+                        rows[last].first_tile + rows[last].tile_count - rows[first].first_tile},
+                       {begin, is_idle(&rows[first])
+                                   ? 0
+                                   : rows[last].offsets[SPACE_STATE] + rows[last].count - begin},
+                       {first, last + 1 - first}};
+}
+
+static tw_window part_of_tensor(const tw_bank *bank, size_t index, size_t begin)
+{
+    const tw_tensor_row *row = &bank->rows[index];
+    const size_t end = tw_min(begin + stretch_of(bank->tensors[index], bank->profile), row->count);
+    const size_t tile = tw_tile_size(bank->profile);
+    return (tw_window){{row->first_tile + begin / tile, tw_divide_up(end, tile) - begin / tile},
+                       {row->offsets[SPACE_STATE] + begin, end - begin},
+                       {index, 1}};
+}
+
+tw_window tw_next_matrices(const tw_bank *bank, tw_span tiles, tw_window last)
+{
+    size_t index = last.tensors.begin + last.tensors.count;
+    if (last.elements.count > 0) {
+        const tw_tensor_row *row = &bank->rows[index - 1];
+        const size_t done = last.elements.begin + last.elements.count - row->offsets[SPACE_STATE];
+        if (done < row->count)
+            return part_of_tensor(bank, index - 1, done);
+    }
+    while (index < bank->tensor_count && bank->rows[index].first_tile < tiles.begin)
+        index++;
+    if (index == bank->tensor_count || bank->rows[index].first_tile >= tiles.begin + tiles.count)
+        return (tw_window){0};
+    const tw_tensor_row *row = &bank->rows[index];
+    return is_idle(row) || stretch_of(bank->tensors[index], bank->profile) == row->count
+               ? whole_tensors(bank, index, tiles.begin + tiles.count)
+               : part_of_tensor(bank, index, 0);
+}
+
+static void make_room(uint64_t *most, uint64_t *total, uint64_t needed)
+{
+    *most = tw_max(*most, needed);
+    *total += needed;
+}
+
+tw_window_size tw_largest_window(const tw_bank *bank)
+{
+    tw_window_size most = limits_of(bank->profile), total = {0};
+    for (size_t i = 0; i < bank->tensor_count; i++) {
+        const talweg_tensor *tensor = bank->tensors[i];
+        if (tensor->layout.span.count == 0)
+            continue;
+        const tw_window_size size = size_of(tensor, stretch_of(tensor, bank->profile));
+        make_room(&most.elements, &total.elements, size.elements);
+        make_room(&most.squares, &total.squares, size.squares);
+        make_room(&most.rows, &total.rows, size.rows);
+    }
+    return (tw_window_size){tw_min(most.elements, total.elements),
+                            tw_min(most.squares, total.squares), tw_min(most.rows, total.rows)};
+}
+
+tw_matrices tw_matrices_in(const tw_bank *bank, tw_window window)
+{
+    const talweg_tensor *tensor = bank->tensors[window.tensors.begin];
+    const uint32_t sheets = tw_min(window.elements.count, tensor->count) / sheet_size(tensor);
+    const uint32_t columns = tw_matrix_columns(tensor);
+    return (tw_matrices){
+        bank->scratch.handle,
+        window.tensors.count,
+        {sheets, tensor->layout.division.column_parts, tw_matrix_rows(tensor), columns},
+        {0, tw_padded_size(tensor, SPACE_STATE), sheet_size(tensor), columns,
+         tw_sheet_columns(tensor), 1}};
+}
+
+MatrixLayout tw_row_var_in(const tw_bank *bank, tw_window window)
+{
+    const talweg_tensor *tensor = bank->tensors[window.tensors.begin];
+    const size_t before = window.elements.begin - tensor->offsets[SPACE_STATE];
+    const uint32_t parts = tensor->layout.division.column_parts;
+    return (MatrixLayout){tensor->offsets[SPACE_ROW_VAR] + before / tw_matrix_columns(tensor),
+                          tw_padded_size(tensor, SPACE_ROW_VAR),
+                          tw_matrix_rows(tensor) * parts,
+                          1,
+                          parts,
+                          1};
+}

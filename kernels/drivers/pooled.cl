@@ -1,0 +1,50 @@
+/* The pooled driver. The update adds up the rule's pair, of which the second is never negative.
+ * After it, the rule's scalars learn the two sums over all of the optimizer's tensors. */
+#pragma once
+
+#include "step/values.cl"
+
+#include "common/reduce.cl"
+
+/* From the weights before the update, and the state after it. */
+Pair rule_tally(vec w, vec g, State *s, Options o, Step step);
+void rule_conclude(Scalars *k, Options o, float first, float second);
+
+INLINE void tw_add_to_tally(tw_tally *tally, const tw_tile *tile, const tw_plan *plan, uint i,
+                            vec w, vec g, tw_values next)
+{
+    const Pair pair = rule_tally(w, g, &next.state, plan->options, plan->step);
+    tally->first += tw_only_finite(tile, i, pair.first);
+    tally->second += tw_only_finite(tile, i, pair.second);
+}
+
+/* The sum over tiles takes no signs, so a negative term has a lane of its own. */
+INLINE void tw_leave_tally(const tw_tally *tally, const tw_tile *tile, tw_launch launch,
+                           local float4 *scratch)
+{
+    const float4 sums = tw_sum_group(
+        (float4)(tw_sum_elements(tally->first), tw_sum_elements(tally->second), 0, 0), scratch);
+    if (get_local_id(0) == 0)
+        tile->partials[launch.first_partial + tile->number] =
+            (float4)(fmax(sums.x, 0), fmax(-sums.x, 0), sums.y, 0);
+}
+
+#define TALLY tw_add_to_tally
+#define LEAVE_TALLY(tally, tile, launch)                                                           \
+    local float4 sums[GROUP_SIZE];                                                                 \
+    tw_leave_tally(tally, tile, launch, sums)
+
+/* A tensor that rests takes part, so that it wakes with the others' scalars. */
+kernel void tw_conclude(BANK_ARGUMENTS)
+{
+    OPEN_TILE()
+    if (!tw_leads_tensor(&tile) || (launch.measured && ledger->skip))
+        return;
+    tw_plan plan;
+    tw_load_scalars(&plan, &after[tile.index]);
+    rule_conclude(&plan.scalars, tw_load_options(&tile, &groups[tile.tensor.group], 0, 0),
+                  ledger->pooled[0], ledger->pooled[1]);
+    tw_store_scalars(&after[tile.index], &plan);
+}
+
+#include "step/update.cl"

@@ -1,0 +1,169 @@
+/* Where Muon finds its matrices in a tensor, and what they take of the scratch. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "support/fixture.h"
+
+static talweg_tensor *add(talweg_optimizer *opt, size_t rank, const size_t *shape)
+{
+    size_t count = 0;
+    while (talweg_tensor_at(opt, count))
+        count++;
+    char name[24];
+    snprintf(name, sizeof name, "%zu", count);
+    talweg_tensor *tensor;
+    OK(talweg_add_tensor(&tensor, opt, name, rank, shape, NULL));
+    return tensor;
+}
+
+enum {
+    TENSORS = 2,
+    SHEETS = 2,
+    DOWN = 3,
+    ACROSS = 2,
+    ROWS = 3,
+    COLUMNS = 5,
+    SIZE = SHEETS * DOWN * ACROSS * ROWS * COLUMNS
+};
+
+/* Where an element of the whole lies once its matrices follow one another. */
+static size_t apart(size_t i)
+{
+    const size_t row = i / COLUMNS / ACROSS, part = i / COLUMNS % ACROSS;
+    return ((row / ROWS * ACROSS + part) * ROWS + row % ROWS) * COLUMNS + i % COLUMNS;
+}
+
+START_TEST(each_part_of_each_sheet_moves_as_it_would_alone_whatever_its_size)
+{
+    const char *rule = _i ? "normuon lr=1 ns_steps=1" : "muon lr=1 ns_steps=1";
+    OK(talweg_device_tune(test_device(), "group_size=4"));
+    talweg_optimizer *whole = new_optimizer(rule), *alone = new_optimizer(rule);
+    OK(talweg_configure(whole, NULL, "matrices=stack split=3 split_columns=2"));
+    for (size_t i = 0; i < TENSORS; i++)
+        add(whole, 3, (size_t[]){SHEETS, DOWN * ROWS, ACROSS * COLUMNS});
+    for (size_t i = 0; i < TENSORS * SIZE; i += ROWS * COLUMNS)
+        add(alone, 2, (size_t[]){ROWS, COLUMNS});
+    OK(talweg_allocate(whole));
+    OK(talweg_allocate(alone));
+
+    float *grad = random_floats(&(uint64_t){1}, TENSORS * SIZE), sorted[TENSORS * SIZE];
+    for (size_t i = 0; i < COUNT(sorted); i++)
+        sorted[apart(i)] = grad[i] *= FLOATS(1, 1e25F, 1e-25F, 0, 3)[apart(i) / ROWS / COLUMNS % 5];
+    for (size_t i = 0; i < TENSORS; i++)
+        write_role(talweg_tensor_at(whole, i), "grad", grad + i * SIZE);
+    for (size_t i = 0; talweg_tensor_at(alone, i); i++)
+        write_role(talweg_tensor_at(alone, i), "grad", sorted + i * ROWS * COLUMNS);
+    for (int step = 0; step < 2; step++) {
+        OK(talweg_step(whole));
+        OK(talweg_step(alone));
+    }
+
+    for (size_t i = 0; talweg_tensor_at(alone, i); i++) {
+        float *values = sorted + i * ROWS * COLUMNS;
+        OK(talweg_read(talweg_tensor_at(alone, i), "param", values, ROWS * COLUMNS));
+        ck_assert((fabsf(values[0]) > 1e-3F) == (i % 5 != 3));
+    }
+    for (size_t i = 0; i < COUNT(sorted); i++)
+        grad[i] = sorted[apart(i)];
+    for (size_t i = 0; i < TENSORS; i++)
+        ASSERT_ROLE(talweg_tensor_at(whole, i), "param", grad + i * SIZE, 0);
+    free(grad);
+    OK(talweg_optimizer_destroy(whole));
+    OK(talweg_optimizer_destroy(alone));
+}
+END_TEST
+
+/* More rows than a window has in either profile, which then ends within a tile. */
+START_TEST(a_long_stack_goes_through_the_scratch_in_parts)
+{
+    enum {
+        TALL = 1001,
+        PERIOD = 32,
+        MATRICES = 3 * PERIOD
+    };
+    const char *const spec = "normuon lr=1 matrices=stack ns_steps=1 zero_grad=true";
+    OK(talweg_device_tune(test_device(), "group_size=2"));
+    single stack = {new_optimizer(spec)}, part = {new_optimizer(spec)};
+    stack.w = add(stack.opt, 3, (size_t[]){MATRICES, TALL, 3});
+    part.w = add(part.opt, 3, (size_t[]){PERIOD, TALL, 3});
+    OK(talweg_allocate(stack.opt));
+    OK(talweg_allocate(part.opt));
+    const size_t size = role_size(part.w, "param");
+    float *values = random_floats(&(uint64_t){1}, 3 * size);
+    for (size_t i = size; i < 3 * size; i++)
+        values[i] = values[i - size];
+    step_with(stack, values);
+    step_with(part, values);
+
+    const char *const roles[] = {"param", "momentum_buffer", "row_var"};
+    for (size_t k = 0; k < COUNT(roles); k++) {
+        const size_t count = role_size(part.w, roles[k]);
+        for (size_t i = 0; i < 3; i++)
+            OK(talweg_read(part.w, roles[k], values + i * count, count));
+        ASSERT_ROLE(stack.w, roles[k], values, 0);
+    }
+    ASSERT_ROLE_IS(stack.w, "grad", 0, 0);
+    ck_assert_uint_eq(steps_of(stack.w), 1);
+    free(values);
+    OK(talweg_optimizer_destroy(stack.opt));
+    OK(talweg_optimizer_destroy(part.opt));
+}
+END_TEST
+
+START_TEST(gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer)
+{
+    const size_t shapes[][3] = {{12, 2304, 768}, {12, 768, 768}, {12, 3072, 768}, {12, 768, 3072}};
+    talweg_optimizer *opt = new_optimizer("muon matrices=stack");
+    for (size_t i = 0; i < (_i ? 4 : 48); i++)
+        add(opt, _i ? 3 : 2, &shapes[i % 4][!_i]);
+    uint64_t bytes;
+    OK(talweg_memory(&bytes, opt, NULL));
+    ck_assert_uint_le(bytes, UINT64_C(14) * 12 * 12 * 768 * 768);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+START_TEST(a_shape_that_leaves_its_matrices_in_doubt_is_refused)
+{
+    const char *const refusals[][2] = {
+        {"muon", "matrices=stack if it is several"},
+        {"muon matrices=stack split=3", "split=3 does not divide its 4 rows"},
+        {"normuon matrices=flatten split_columns=3", "does not divide its 20 columns"},
+    };
+    for (size_t i = 0; i < COUNT(refusals); i++) {
+        talweg_optimizer *opt = new_optimizer(refusals[i][0]);
+        REFUSED(talweg_add_tensor(NULL, opt, "w", 3, (size_t[]){3, 4, 5}, NULL), TALWEG_INVALID,
+                refusals[i][1]);
+        talweg_optimizer_destroy(opt);
+    }
+}
+END_TEST
+
+START_TEST(matrices_stay_as_they_were_laid_out)
+{
+    talweg_optimizer *opt = new_optimizer("muon split=2");
+    talweg_tensor *w = add(opt, 4, (size_t[]){4, 2, 3, 3});
+    OK(talweg_allocate(opt));
+    OK(talweg_configure(opt, NULL, "matrices=flatten"));
+    REFUSED(talweg_configure(opt, NULL, "matrices=stack"), TALWEG_INVALID, "cannot change");
+    REFUSED(talweg_set(opt, NULL, "split", 4), TALWEG_INVALID, "split=4");
+    REFUSED(talweg_select_rows(&w, 1, (int32_t[]){0, 1, 2}, 3, NULL), TALWEG_INVALID,
+            "does not divide its 3 rows");
+    REFUSED(talweg_configure(opt, NULL, "coefficients=polar_express ns_a=2"), TALWEG_INVALID,
+            "its own ns_a");
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+void add_tests(Suite *suite)
+{
+    tcase_add_loop_test(add_case(suite, "parts", "small"),
+                        each_part_of_each_sheet_moves_as_it_would_alone_whatever_its_size, 0, 2);
+    TCase *tests = add_case(suite, "matrices", NULL);
+    tcase_add_test(tests, a_long_stack_goes_through_the_scratch_in_parts);
+    tcase_add_loop_test(tests, gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer,
+                        0, 2);
+    tcase_add_test(tests, a_shape_that_leaves_its_matrices_in_doubt_is_refused);
+    tcase_add_test(tests, matrices_stay_as_they_were_laid_out);
+}
