@@ -245,6 +245,7 @@ static void note_setup(talweg_optimizer *opt, drafts range)
 
 static talweg_status apply(talweg_optimizer *opt, const char *group, change wanted)
 {
+    TW_TRY(tw_check_between_steps(opt, "change an option"));
     /* The group "default" may change the options that all groups share. */
     drafts range;
     TW_TRY(tw_find_group(&range.first, opt, group));

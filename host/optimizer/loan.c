@@ -408,6 +408,14 @@ talweg_status talweg_reclaim(talweg_loan *loan)
     return copied != TALWEG_OK ? copied : closed;
 }
 
+static talweg_status step_those_given(const talweg_host_tensor *tensors, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i].grad)
+            TW_TRY(talweg_step_tensor(tensors[i].tensor));
+    return TALWEG_OK;
+}
+
 talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                size_t count)
 {
@@ -416,7 +424,8 @@ talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *
         TW_REQUIRE(tensors);
     talweg_loan *loan;
     TW_TRY(lend(&loan, opt, tensors, count, true));
-    const talweg_status stepped = talweg_step(opt);
+    const talweg_status stepped =
+        opt->open_step ? step_those_given(tensors, count) : talweg_step(opt);
     TW_TRY(talweg_reclaim(loan));
     return stepped;
 }

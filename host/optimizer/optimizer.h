@@ -45,6 +45,7 @@ struct talweg_optimizer {
     struct json_t *group_ids, *tensor_ids; /* by name */
 
     tw_step step;
+    uint64_t open_step; /* a serial from talweg_step_begin to talweg_step_end, and otherwise 0 */
     tw_swap swap;
     tw_snapshot snapshot;
     tw_watch watch;
@@ -96,9 +97,20 @@ static inline bool tw_has_params(const talweg_tensor *tensor)
     return tensor->bank && !(tw_missing_roles(tensor) & ROLE_BIT(ROLE_PARAM));
 }
 
+/* `action` completes "cannot ...". */
+static inline talweg_status tw_check_between_steps(const talweg_optimizer *opt, const char *action)
+{
+    if (!opt->open_step)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "cannot %s while a step is under way; call talweg_step_end first", action);
+}
+
 static inline talweg_status tw_begin(talweg_optimizer *opt, tw_call call, uint64_t subject,
                                      talweg_status checked)
 {
+    if (checked == TALWEG_OK)
+        checked = tw_check_between_steps(opt, "touch the optimizer's state");
     return opt->hooks ? opt->hooks->begin(opt, call, subject, checked) : checked;
 }
 
@@ -147,6 +159,8 @@ talweg_status tw_check_claims(tw_claim *claims, size_t count);
 /* The same for all tensors on the device, which are allocated. Free unless something has changed.
  */
 talweg_status tw_check_disjoint(talweg_optimizer *opt);
+/* The same for one gradient, when the others are not in use and may share its bytes. */
+talweg_status tw_check_lone_gradient(const talweg_tensor *tensor);
 
 /* lists.c. A NULL name is "default". */
 

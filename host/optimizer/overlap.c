@@ -55,11 +55,13 @@ static tw_extent extent_of(const talweg_tensor *tensor, unsigned role)
     return (tw_extent){view.buffer, view.offset * size, end * size};
 }
 
-/* A step writes a gradient to clear it, or to combine it with those of other ranks. */
+/* A step writes a gradient to clear it, or to combine it with those of other ranks. One that goes
+ * by tensor has only one in use at a time. */
 static bool is_written(const tw_claim *claim)
 {
-    return claim->role == ROLE_PARAM || claim->tensor->owner->hooks ||
-           tw_is_on(&tw_group_of(claim->tensor)->spec, OPTION_ZERO_GRAD);
+    const talweg_optimizer *opt = claim->tensor->owner;
+    return claim->role == ROLE_PARAM || opt->hooks ||
+           (!opt->open_step && tw_is_on(&tw_group_of(claim->tensor)->spec, OPTION_ZERO_GRAD));
 }
 
 /* Roles that are only read may lie on the same bytes, which sets `shared`. */
@@ -98,4 +100,20 @@ talweg_status tw_check_disjoint(talweg_optimizer *opt)
     /* A change of options can turn a reader into a writer, so sharing is judged at every call. */
     opt->overlap_unchecked = shared || status != TALWEG_OK;
     return status;
+}
+
+talweg_status tw_check_lone_gradient(const talweg_tensor *tensor)
+{
+    const talweg_optimizer *opt = tensor->owner;
+    const tw_claim grad = {extent_of(tensor, ROLE_GRAD), tensor, ROLE_GRAD};
+    /* Unless it is cleared, only its own parameters are written meanwhile. */
+    const bool is_cleared = tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD);
+    const tw_span ids = is_cleared ? (tw_span){0, opt->allocated_count} : (tw_span){tensor->id, 1};
+    for (size_t id = ids.begin; opt->overlap_unchecked && id < ids.begin + ids.count; id++) {
+        const tw_claim param = {extent_of(opt->tensors[id], ROLE_PARAM), opt->tensors[id],
+                                ROLE_PARAM};
+        if (overlap(&grad, &param) && overlap(&param, &grad))
+            return refuse(&grad, &param);
+    }
+    return TALWEG_OK;
 }

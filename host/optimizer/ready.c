@@ -97,7 +97,7 @@ talweg_status tw_check_grad_writable(const talweg_tensor *tensor)
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
 {
     if (opt->swap == IN_PLACE)
-        return TALWEG_OK;
+        return tw_check_between_steps(opt, action);
     return TW_FAIL(TALWEG_INVALID, "cannot %s while %s", action,
                    opt->swap == SWAPPED
                        ? "the average is swapped in; call talweg_swap_out_average first"

@@ -71,18 +71,24 @@ static void end_sitting_out(talweg_optimizer *opt)
     opt->someone_sits_out = false;
 }
 
+static talweg_status end_step(talweg_optimizer *opt, cl_event *done)
+{
+    TW_TRY(tw_step_end(&opt->step));
+    opt->open_step = 0;
+    end_sitting_out(opt);
+    if (done)
+        TW_TRY(tw_enqueue_marker(done, opt->device));
+    /* A driver may sit on commands, and another queue may be waiting for `done`. */
+    return tw_flush(opt->device);
+}
+
 static talweg_status take_step(talweg_optimizer *opt, cl_event *done)
 {
     TW_TRY(tw_put_back(opt));
     TW_TRY(TW_HOOK(opt, combine_gradients, opt));
     TW_TRY(tw_step_begin(&opt->step));
     TW_TRY(opt->hooks ? opt->hooks->update(opt) : update_all(opt));
-    TW_TRY(tw_step_end(&opt->step));
-    end_sitting_out(opt);
-    if (done)
-        TW_TRY(tw_enqueue_marker(done, opt->device));
-    /* A driver may sit on commands, and another queue may be waiting for `done`. */
-    return tw_flush(opt->device);
+    return end_step(opt, done);
 }
 
 talweg_status talweg_step_after(talweg_optimizer *opt, cl_uint wait_count,
@@ -104,9 +110,84 @@ talweg_status talweg_step(talweg_optimizer *opt)
     return talweg_step_after(opt, 0, NULL, NULL);
 }
 
+static talweg_status check_needs_no_other_gradient(const talweg_optimizer *opt)
+{
+    static const tw_common_option options[] = {OPTION_CLIP_NORM, OPTION_SKIP_NONFINITE,
+                                               OPTION_SKIP_NORM, OPTION_LOSS_SCALE,
+                                               OPTION_MICRO_BATCHES};
+    for (size_t i = 0; i < TW_COUNT(options); i++)
+        if (tw_option(tw_globals(opt), options[i]) != tw_common_options[options[i]].initial)
+            return TW_FAIL(TALWEG_INVALID,
+                           "%s needs all gradients before the first update, so it cannot go with "
+                           "a step in the backward pass; turn it off, or take whole steps",
+                           tw_common_options[options[i]].name);
+    if (opt->hooks)
+        return TW_FAIL(TALWEG_INVALID, "a sharded optimizer combines all gradients, so it cannot "
+                                       "step in the backward pass; call talweg_step");
+    return TALWEG_OK;
+}
+
+static talweg_status open_step(talweg_optimizer *opt)
+{
+    TW_TRY(tw_catch_up(opt));
+    for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
+        TW_TRY(tw_updater_compile_step(updater));
+    return tw_step_begin_by_tensor(&opt->step);
+}
+
+talweg_status talweg_step_begin(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(tw_check_in_place(opt, "begin a step"));
+    TW_TRY(check_needs_no_other_gradient(opt));
+    TW_TRY(tw_settle(opt));
+    opt->open_step = tw_next_serial();
+    const talweg_status status = open_step(opt);
+    if (status != TALWEG_OK)
+        opt->open_step = 0;
+    return status;
+}
+
+static talweg_status check_begun(const talweg_optimizer *opt)
+{
+    return opt->open_step
+               ? TALWEG_OK
+               : TW_FAIL(TALWEG_INVALID, "no step is under way; call talweg_step_begin first");
+}
+
+talweg_status talweg_step_tensor(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    talweg_optimizer *opt = tensor->owner;
+    TW_TRY(check_begun(opt));
+    TW_TRY(tw_check_allocated(tensor));
+    if (tensor->stepped_in == opt->open_step)
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\" has had its update in this step, which cannot accumulate "
+                       "gradients; give it once, when its gradient is complete",
+                       tensor->name);
+    if (!tensor->rests)
+        TW_TRY(tw_check_present(tensor, tw_missing_roles(tensor)));
+    if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
+        TW_TRY(tw_check_grad_writable(tensor));
+    TW_TRY(tw_check_lone_gradient(tensor));
+    TW_TRY(tw_step_update_tensor(&opt->step, tensor));
+    tensor->stepped_in = opt->open_step;
+    return tw_flush(opt->device);
+}
+
+talweg_status talweg_step_end(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(check_begun(opt));
+    TW_TRY(end_step(opt, NULL));
+    return tw_watch_step(opt);
+}
+
 talweg_status talweg_zero_grad(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
+    TW_TRY(tw_check_between_steps(opt, "zero the gradients"));
     for (size_t i = 0; i < opt->tensor_count; i++)
         TW_TRY(tw_check_grad_writable(opt->tensors[i]));
     TW_TRY(tw_catch_up(opt));

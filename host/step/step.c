@@ -14,6 +14,7 @@ static talweg_status run_in_window(tw_step *step, tw_pass pass, tw_updater *upda
         .groups = &step->settings_table,
         .ledger = &step->ledger,
         .partials = &step->partials,
+        .alone = step->alone,
     };
     return tw_updater_launch(updater, pass, &shared, window.tiles);
 }
@@ -129,6 +130,33 @@ talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles)
         TW_TRY(run_in_window(step, PASS_UPDATE, updater, window));
     }
     return TALWEG_OK;
+}
+
+talweg_status tw_step_begin_by_tensor(tw_step *step)
+{
+    for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
+        TW_TRY(tw_bank_pass_progress_on(&updater->bank));
+    return pools(step) ? clear_sums(step) : TALWEG_OK;
+}
+
+static talweg_status update_alone(tw_step *step, tw_updater *updater, const tw_tensor_row *row)
+{
+    const tw_span tiles = {row->first_tile, row->tile_count};
+    TW_TRY(tw_step_run_on(step, PASS_SORT, updater, tiles));
+    TW_TRY(tw_step_run_on(step, PASS_SUM_RUNS, updater, tiles));
+    return tw_step_update(step, updater, tiles);
+}
+
+talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
+{
+    tw_updater *updater = step->updaters;
+    while (&updater->bank != tensor->bank)
+        updater = updater->next;
+    TW_TRY(tensor->layout.sparse ? tw_updater_sync(updater) : tw_bank_send_rows(tensor->bank));
+    step->alone = tensor;
+    const talweg_status status = update_alone(step, updater, &tensor->bank->rows[tensor->index]);
+    step->alone = NULL;
+    return status;
 }
 
 talweg_status tw_step_end(tw_step *step)

@@ -18,6 +18,8 @@ struct tw_step {
     tw_policy policy;
     bool measures; /* the gradient's norm */
 
+    const talweg_tensor *alone; /* while it is updated on its own */
+
     uint64_t attempts; /* steps so far, skipped or not */
     bool measured;     /* the last one */
     tw_buffer ledger;
@@ -36,6 +38,9 @@ talweg_status tw_step_begin(tw_step *step);
 /* Updates some tiles of a bank: all of them, if its driver needs whole tensors. Every tile must
  * have its turn before the end. */
 talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles);
+/* In place of those two, for a step with no global norm. Tensors may be left out. */
+talweg_status tw_step_begin_by_tensor(tw_step *step);
+talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor);
 /* Pools the updates' sums, and makes the counts and scalars that they wrote the current ones. */
 talweg_status tw_step_end(tw_step *step);
 

@@ -139,8 +139,7 @@ static uint32_t tiles_per_group(const tw_bank *bank, tw_round_size *size, unsign
 {
     size_t most = 0, tiles = UINT32_MAX;
     for (size_t i = 0; i < bank->tensor_count; i++) {
-        const bool is_vacant = !bank->tensors[i]->bank;
-        const size_t needed = is_vacant ? 0 : size(bank->tensors[i], bank->profile, round);
+        const size_t needed = size(bank->tensors[i], bank->profile, round);
         most = tw_max(most, needed);
         if (needed > 1)
             tiles = tw_min(tiles, bank->rows[i].tile_count / (needed - 1));
@@ -240,10 +239,10 @@ static tw_argument *add_bindings(tw_argument *next, const tw_bank *bank, const t
 }
 
 static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
-                                  const tw_shared_arguments *shared, tw_span tiles, size_t index)
+                                  const tw_shared_arguments *shared, tw_span tiles,
+                                  const tw_batch *batch, size_t index)
 {
     const tw_bank *bank = &updater->bank;
-    const tw_batch *batch = &bank->batches[index];
     const tw_tensor_row *first = &bank->rows[batch->tensors.begin],
                         *last = first + batch->tensors.count - 1;
     tiles = tw_overlap(tiles, (tw_span){first->first_tile,
@@ -289,11 +288,26 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
     return TALWEG_OK;
 }
 
+/* Its buffers fill every set up to the one that its row names. */
+static tw_batch batch_of(const talweg_tensor *tensor)
+{
+    tw_batch batch = {{tensor->index, 1}, tensor->bank->rows[tensor->index].binding + 1U};
+    for (size_t set = 0; set < batch.binding_count; set++)
+        batch.holders[set] = tensor->index;
+    return batch;
+}
+
 talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
                                 const tw_shared_arguments *shared, tw_span tiles)
 {
     TW_TRY(tw_updater_compile(updater, pass));
-    for (size_t i = 0; updater->kernels[0][pass].handle && i < updater->bank.batch_count; i++)
-        TW_TRY(launch_batch(updater, pass, shared, tiles, i));
+    if (!updater->kernels[0][pass].handle)
+        return TALWEG_OK;
+    if (shared->alone) {
+        const tw_batch batch = batch_of(shared->alone);
+        return launch_batch(updater, pass, shared, tiles, &batch, 0);
+    }
+    for (size_t i = 0; i < updater->bank.batch_count; i++)
+        TW_TRY(launch_batch(updater, pass, shared, tiles, &updater->bank.batches[i], i));
     return TALWEG_OK;
 }

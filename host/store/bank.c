@@ -256,6 +256,11 @@ talweg_status tw_bank_sync(tw_bank *bank)
 {
     if (bank->unarranged)
         arrange(bank);
+    return tw_bank_send_rows(bank);
+}
+
+talweg_status tw_bank_send_rows(tw_bank *bank)
+{
     TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale.begin * sizeof *bank->rows,
                      bank->rows + bank->stale.begin, bank->stale.count * sizeof *bank->rows));
     bank->stale = (tw_span){0};
@@ -387,6 +392,13 @@ talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
                                   first * sizeof(tw_progress), progress,
                                   count * sizeof(tw_progress)));
     return TALWEG_OK;
+}
+
+talweg_status tw_bank_pass_progress_on(const tw_bank *bank)
+{
+    return tw_copy_bytes(bank->device, bank->progress[!bank->current].handle, 0,
+                         bank->progress[bank->current].handle, 0,
+                         bank->tensor_count * sizeof(tw_progress));
 }
 
 talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)

@@ -82,6 +82,10 @@ void tw_bank_release(tw_bank *bank);
 void tw_bank_refresh(talweg_tensor *tensor);
 /* Arranges the tensors for their launches, and enqueues the rows that changed. */
 talweg_status tw_bank_sync(tw_bank *bank);
+/* Enough for a launch over one dense tensor, at a cost that does not grow with the bank. */
+talweg_status tw_bank_send_rows(tw_bank *bank);
+/* Lets a step leave out tensors, which then keep their progress. */
+talweg_status tw_bank_pass_progress_on(const tw_bank *bank);
 
 /* The buffer that views of a role show, unless the role is bound. */
 tw_buffer *tw_bank_buffer(tw_bank *bank, unsigned role);

@@ -38,8 +38,9 @@ struct talweg_tensor {
     size_t rank, shape[TALWEG_MAX_RANK], count;
     tw_layout layout;
 
-    bool is_buffer; /* it is frozen for good, and has no role but its parameters */
-    uint8_t rests;  /* 0 if it takes part */
+    bool is_buffer;      /* it is frozen for good, and has no role but its parameters */
+    uint64_t stepped_in; /* the last of its optimizer's open steps that it was given to */
+    uint8_t rests;       /* 0 if it takes part */
     struct {
         bool given, frozen;
     } first_freeze; /* what talweg_freeze was told before the first step */

@@ -23,7 +23,8 @@ typedef struct {
 TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
 
 /* A loan for one talweg_step, whose status it returns once the memory holds the result. It copies
- * only what the step touches: the named rows of a sparse tensor, and no parameters that rest. */
+ * only what the step touches: the named rows of a sparse tensor, and no parameters that rest. After
+ * talweg_step_begin it calls talweg_step_tensor instead, for each tensor that has a gradient. */
 TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                           size_t count);
 

@@ -160,6 +160,14 @@ TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 
+/* The same step, a tensor at a time, as a backward pass makes their gradients. Once a tensor's
+ * update is enqueued, later commands may reuse its gradient's buffer. A tensor that is not given
+ * sits out. Options that need all gradients first, such as clip_norm, are refused at the beginning.
+ * The end returns what talweg_step would. */
+TALWEG_API talweg_status talweg_step_begin(talweg_optimizer *opt);
+TALWEG_API talweg_status talweg_step_tensor(talweg_tensor *tensor);
+TALWEG_API talweg_status talweg_step_end(talweg_optimizer *opt);
+
 /* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. One
  * that is frozen before talweg_allocate has no state until it is thawed. */
 TALWEG_API talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen);

@@ -54,6 +54,9 @@ START_TEST(optimizer_calls_name_a_null_argument)
     NEEDS("out", talweg_get_spec(NULL, opt, NULL));
     NEEDS("opt", talweg_get_spec(&text, NULL, NULL));
     NEEDS("opt", talweg_step(NULL));
+    NEEDS("opt", talweg_step_begin(NULL));
+    NEEDS("tensor", talweg_step_tensor(NULL));
+    NEEDS("opt", talweg_step_end(NULL));
     NEEDS("opt", talweg_step_after(NULL, 0, NULL, NULL));
     NEEDS("wait_list", talweg_step_after(opt, 1, NULL, NULL));
     NEEDS("opt", talweg_wait(NULL));

@@ -11,3 +11,4 @@ talweg_test(step-interleaving SOURCES interleaving.c LIBRARIES checkpoint_runs p
 
 add_test(NAME step-interleaving.all COMMAND test-step-interleaving)
 set_tests_properties(step-interleaving.all PROPERTIES ENVIRONMENT CK_INCLUDE_TAGS=large LABELS check)
+talweg_test(step-backward SOURCES backward.c)
