@@ -34,8 +34,22 @@ class Rule:
     own_options: tuple[str, ...]
     slots: frozenset[str]  # the state that it keeps whatever its options
     scalars: frozenset[str]  # the roles that hold one value for a whole tensor
-    is_elementwise: bool  # an element's update does not depend on the others
-    ignores_order: bool  # nor on where it lies among them
+    driver: int  # a talweg_driver
+
+    @property
+    def pools(self) -> bool:
+        """Whether its step ends with sums over all tensors."""
+        return self.driver == _c.POOLED
+
+    @property
+    def takes_shards(self) -> bool:
+        """Whether a part of a tensor steps as it would within the whole."""
+        return self.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE, _c.POOLED)
+
+    @property
+    def ignores_order(self) -> bool:
+        """Whether a tensor's elements may come in any order."""
+        return self.takes_shards or self.driver == _c.TENSOR_NORMS
 
 
 def value_of(option: Any, number: float) -> Value:
@@ -107,8 +121,7 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
         tuple(option.name.decode() for option in _named(row.options)),
         frozenset(slot.name.decode() for slot in _named(row.slots) if not slot.needs),
         frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
-        row.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE),
-        row.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE, _c.TENSOR_NORMS),
+        row.driver,
     )
 
 

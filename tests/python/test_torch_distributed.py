@@ -110,6 +110,8 @@ def rank_of_two(rank, store):
 
     with pytest.raises(talweg.InvalidError, match="clip_norm needs all gradients"):
         Zero(model.parameters(), talweg.torch.SGD, clip_norm=0.01)
+    with pytest.raises(talweg.InvalidError, match="prodigy needs all gradients"):
+        Zero(model.parameters(), talweg.torch.Prodigy)
     for original in (False, True):
         shards = FullyShardedDataParallel(
             new_model(), device_id=torch.device("cpu"), use_orig_params=original

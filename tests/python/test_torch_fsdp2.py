@@ -127,6 +127,18 @@ def an_average_is_that_of_the_whole_model():
     assert whole(model[0].weight).equal(iterates[-1])
 
 
+def prodigy_finds_the_rate_of_the_whole_model():
+    model, twin = sharded_model(mesh_of(2)), plain_model()
+    opt, peer = (talweg.torch.Prodigy(each.parameters(), d0=1e-3) for each in (model, twin))
+    train(model, opt, range(8))
+    for step in range(8):
+        peer.zero_grad()
+        ((loss_of(twin, 2 * step) + loss_of(twin, 2 * step + 1)) / 2).backward()
+        peer.step()
+    assert opt.state[model[0].bias]["d"] > 2e-3
+    assert_same(model, twin)
+
+
 def a_rule_for_whole_tensors_refuses_shards():
     model = sharded_model(mesh_of(2))
     with pytest.raises(RuntimeError, match=r"lamb needs whole tensors.*0\.weight"):
@@ -142,6 +154,7 @@ def rank_of_two(rank, folder):
     tensors_that_are_not_sharded_count_once()
     an_overflow_on_one_rank_skips_the_step_on_both()
     an_average_is_that_of_the_whole_model()
+    prodigy_finds_the_rate_of_the_whole_model()
     a_rule_for_whole_tensors_refuses_shards()
     dist.destroy_process_group()
 

@@ -97,6 +97,35 @@ def test_muon_and_adamw_in_one_optimizer_follow_pytorchs_two():
     assert_same(model, twin, tolerance=2e-3)  # PyTorch's Muon orthogonalises in bfloat16
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("rule", ["muon", "normuon"])
+@pytest.mark.parametrize(
+    ("shape", "options", "cut"),
+    [
+        ((3, 4, 6), {"matrices": "stack"}, lambda tensor: tensor.unbind()),
+        ((4, 3, 2), {"matrices": "flatten"}, lambda tensor: [tensor.flatten(1)]),
+        ((12, 6), {"split": 3}, lambda tensor: tensor.chunk(3)),
+        ((4, 18), {"split_columns": 3}, lambda tensor: tensor.chunk(3, 1)),
+    ],
+)
+def test_a_tensor_steps_and_resumes_as_the_matrices_in_it(rule, shape, options, cut):
+    def make(params, **more):
+        return talweg.torch.AdamW([{"params": params, "rule": rule, "lr": 0.1, **more}])
+
+    whole, draws = torch.zeros(shape), torch.Generator().manual_seed(0)
+    parts = [part.contiguous().clone() for part in cut(whole)]
+    opt, peer = make([whole], **options), make(parts)
+    for _ in range(3):
+        whole.grad = torch.randn(shape, generator=draws)
+        for part, grad in zip(parts, cut(whole.grad), strict=True):
+            part.grad = grad.clone()
+        opt.step()
+        peer.step()
+        saved, opt = through_a_file(opt.state_dict()), make([whole], **options)
+        opt.load_state_dict(saved)
+    torch.testing.assert_close(list(cut(whole)), parts, rtol=0, atol=1e-5)
+
+
 def hidden_names(model, **options):
     hidden, rest = talweg.torch.muon_groups(model, **options)
     assert len(hidden["params"]) + len(rest["params"]) == len(list(model.parameters()))
@@ -109,6 +138,7 @@ def test_the_usual_split_leaves_muon_the_hidden_matrices():
     model.tied.weight = model.table.weight
     assert hidden_names(model) == ["conv.weight", "inner.weight"]
     assert hidden_names(model, exclude=["co*"]) == ["inner.weight"]
+    assert "line.weight" in hidden_names(model, matrices="flatten")
     model.get_output_embeddings = lambda: model.inner
     assert hidden_names(model) == ["conv.weight", "last.weight"]
     with pytest.raises(talweg.InvalidError, match='"head" matches no parameter'):

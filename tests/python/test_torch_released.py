@@ -21,12 +21,18 @@ RUNS = {
     "mean_eval": ("SGD", {"lr": 0.1, "mean": True}, {}, True),
     "schedule_free": ("ScheduleFreeAdamW", {"lr": 0.1}, {}, False),
     "schedule_free_eval": ("ScheduleFreeAdamW", {"lr": 0.1}, {}, True),
+    "muon_rank_3": ("Muon", {"lr": 0.1}, {}, False),
+    "transposed": ("AdamW", {"lr": 0.1}, {}, False),
+}
+SHAPED = {
+    "muon_rank_3": lambda flat: flat.view(2, 1, 2),
+    "transposed": lambda flat: flat.view(2, 2).T,
 }
 
 
 def start(run):
     name, options, keys, _ = RUNS[run]
-    weight = torch.nn.Parameter(torch.tensor([1.0, -2.0, 0.3, 0.01]))
+    weight = torch.nn.Parameter(SHAPED.get(run, torch.clone)(torch.tensor([1.0, -2.0, 0.3, 0.01])))
     return weight, getattr(talweg.torch, name)([{"params": weight, **keys}], **options)
 
 
@@ -39,13 +45,15 @@ def three_steps(weight, opt):
 def finish(weight, opt):
     opt.train()
     three_steps(weight, opt)
-    trained = weight.tolist()
+    trained = weight.flatten().tolist()
     opt.eval()
-    return [*trained, *weight.tolist(), opt.stats().loss_scale]
+    return [*trained, *weight.flatten().tolist(), opt.stats().loss_scale]
 
 
 @pytest.mark.filterwarnings("ignore:.*your own")
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    "run", [pytest.param(run, marks=[pytest.mark.exhaustive] * ("muon" in run)) for run in RUNS]
+)
 def test_a_released_state_dict_resumes(run):
     saved, weights, expected = json.loads(FILE.read_text())[run]
     saved["state"] = {0: {key: torch.tensor(value) for key, value in saved["state"]["0"].items()}}

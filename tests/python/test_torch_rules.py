@@ -100,6 +100,7 @@ def test_rules_that_pytorch_lacks_are_spelled_in_its_manner():
     lion = talweg.torch.Lion(params, 0.5, (0.1, 0.2), weight_decay=0.3)
     assert lion.defaults == {"lr": 0.5, "betas": (0.1, 0.2), "weight_decay": 0.3, "maximize": False}
     assert talweg.torch.AdEMAMix(params).defaults["betas"] == (0.9, 0.999, 0.9999)
+    assert talweg.torch.Prodigy(params, betas=(0.8, 0.9)).defaults["beta3"] == "auto"
     assert "clip_norm: " in talweg.torch.Lion.__doc__
 
 

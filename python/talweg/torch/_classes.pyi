@@ -35,10 +35,14 @@ __all__ = [  # noqa: RUF022
     "LARS",
     "Adafactor",
     "Muon",
+    "NorMuon",
+    "ADOPT",
+    "Prodigy",
     "SparseAdam",
 ]
 
 class _Options(TypedDict, total=False):
+    cautious_decay: bool | None
     l1: _Number | None
     lookahead: _Number | Literal["momentum"] | None
     clip_value: _Number | Literal["off"] | None
@@ -463,6 +467,8 @@ class Adafactor(Optimizer, torch.optim.Adafactor):
         *,
         foreach: bool | None = None,
         maximize: bool | None = False,
+        relative_step: bool | None = True,
+        scale_parameter: bool | None = True,
         decoupled_weight_decay: bool | None = True,
         **options: Unpack[_Options],
     ) -> None: ...
@@ -484,8 +490,75 @@ class Muon(Optimizer, torch.optim.Muon):
         ns_steps: int | None = 5,
         adjust_lr_fn: Literal["original", "match_rms_adamw", "none"] | None = None,
         *,
+        coefficients: Literal["triple", "polar_express"] | None = "triple",
+        matrices: Literal["auto", "flatten", "stack"] | None = "auto",
+        split: int | None = 1,
+        split_columns: int | None = 1,
         decoupled_weight_decay: bool | None = True,
         maximize: bool | None = False,
+        **options: Unpack[_Options],
+    ) -> None: ...
+
+class NorMuon(Optimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: _Number | None = 0.001,
+        momentum: _Number | None = 0.95,
+        nesterov: bool | None = True,
+        eps: _Number | None = 1e-30,
+        ns_steps: int | None = 5,
+        coefficients: Literal["triple", "polar_express"] | None = "triple",
+        ns_coefficients: tuple[_Number | None, _Number | None, _Number | None] | None = (
+            3.4445,
+            -4.775,
+            2.0315,
+        ),
+        adjust_lr_fn: Literal["original", "match_rms_adamw", "none"] | None = "original",
+        matrices: Literal["auto", "flatten", "stack"] | None = "auto",
+        split: int | None = 1,
+        split_columns: int | None = 1,
+        beta2: _Number | None = 0.95,
+        row_eps: _Number | None = 1e-08,
+        *,
+        weight_decay: _Number | None = 0.1,
+        maximize: bool | None = False,
+        decoupled_weight_decay: bool | None = True,
+        **options: Unpack[_Options],
+    ) -> None: ...
+
+class ADOPT(Optimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: _Number | None = 0.001,
+        betas: tuple[_Number | None, _Number | None] | None = (0.9, 0.9999),
+        eps: _Number | None = 1e-06,
+        clip_exp: _Number | Literal["off"] | None = 0.25,
+        *,
+        weight_decay: _Number | None = 0.0,
+        maximize: bool | None = False,
+        decoupled_weight_decay: bool | None = False,
+        **options: Unpack[_Options],
+    ) -> None: ...
+
+class Prodigy(Optimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: _Number | None = 1.0,
+        betas: tuple[_Number | None, _Number | None] | None = (0.9, 0.999),
+        beta3: _Number | Literal["auto"] | None = "auto",
+        eps: _Number | None = 1e-08,
+        d0: _Number | None = 1e-06,
+        d_coef: _Number | None = 1.0,
+        growth_rate: _Number | None = ...,
+        bias_correction: bool | None = False,
+        safeguard_warmup: bool | None = False,
+        *,
+        weight_decay: _Number | None = 0.0,
+        maximize: bool | None = False,
+        decoupled_weight_decay: bool | None = True,
         **options: Unpack[_Options],
     ) -> None: ...
 

@@ -54,16 +54,16 @@ class Settings(NamedTuple):
     shared: dict[str, Value]  # the options of the whole optimizer
     groups: list[Setting]
 
-    def norm_options(self) -> list[str]:
-        """The options that are on and need the norm of all gradients."""
-        return [
-            key for key in NORM_OPTIONS if self.shared.get(key) not in (None, False, "off", inf)
-        ]
+    def sums_over_all(self) -> list[str]:
+        """The options that are on, and the rules, that need a sum over all gradients."""
+        off = (None, False, "off", inf)
+        options = [key for key in NORM_OPTIONS if self.shared.get(key) not in off]
+        return options + [rule.name for rule, _ in self.groups if rule.pools]
 
     def spans_the_step(self) -> bool:
-        """Whether a norm or a schedule is on, which need all parameters in one step."""
+        """Whether such a sum or a schedule is on, which need all parameters in one step."""
         scheduled = any("schedule" in own or "warmup_steps" in own for _, own in self.groups)
-        return scheduled or bool(self.norm_options())
+        return scheduled or bool(self.sums_over_all())
 
 
 def at_rest(groups: ParamGroups) -> ParamGroups:

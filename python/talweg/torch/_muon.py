@@ -1,6 +1,6 @@
-"""The usual split of a model between Muon and another rule."""
+"""Which of a model's tensors Muon takes, and as what."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from .._errors import InvalidError
+from ._claims import CLAIMS, Group
 from ._options import RULE, translator_for
 
 
@@ -23,7 +24,7 @@ def _ends(model: nn.Module) -> set[torch.Tensor]:
 
 def muon_groups(
     model: nn.Module, *, exclude: Iterable[str] = (), rule: str = "muon", **options: Any
-) -> list[dict[str, Any]]:
+) -> list[Group]:
     """Two parameter groups: the hidden matrices under Muon, and the rest under the optimizer.
 
         opt = talweg.torch.AdamW(talweg.torch.muon_groups(model, lr=0.02), lr=3e-4)
@@ -53,3 +54,12 @@ def muon_groups(
     if not hidden:
         raise InvalidError(f"the model has no hidden matrix for {rule}; give model.parameters()")
     return [{"params": hidden, RULE: rule, **options}, *([{"params": rest}] if rest else [])]
+
+
+def say_how_matrices_were_read(group: Group, state: Mapping[Any, Any]) -> None:
+    """A loaded group that has stepped a tensor of rank 3 without that option has flattened it."""
+    stepped = any(param.ndim == 3 and state.get(param) for param in group["params"])
+    if stepped and "matrices" not in group:
+        group["matrices"] = "flatten"
+        if CLAIMS in group:
+            group[CLAIMS] = [*group[CLAIMS], "matrices"]

@@ -15,7 +15,8 @@ from .._rules import Rule, Value, rules
 from . import _tensors as tensors
 from ._average import hide_average, show_average
 from ._groups import ParamGroups, at_rest
-from ._options import Translator
+from ._muon import say_how_matrices_were_read
+from ._options import RULE, Translator
 from ._runner import Runner
 from ._sharding import is_fsdp_shard, is_inside_zero
 from ._signatures import arguments_of, help_of, signature_of
@@ -251,6 +252,9 @@ class Optimizer(torch.optim.Optimizer):
         wrapped, groups = dict(state.pop("state")), state["param_groups"]
         progress = wrapped.pop(PROGRESS)
         loaded = {key: value.entry for key, value in wrapped.items()}
+        for group, before in zip(groups, vars(self).get("param_groups", groups), strict=True):
+            if (before | group).get(RULE, self.rule.name) == "muon":
+                say_how_matrices_were_read(group, loaded)
         if "placement" in state:
             runner = Runner(self._translator(state["defaults"]), *state.pop("placement"))
             for group in groups:

@@ -107,10 +107,10 @@ class Runner:
         return self._live
 
     def _check_norm(self, settings: Settings) -> None:
-        if self.sharded and (options := settings.norm_options()):
+        if self.sharded and (names := settings.sums_over_all()):
             raise InvalidError(
-                f"{options[0]} needs all gradients, and this rank's optimizer has only its shard; "
-                "use clip_grad_norm_ or a GradScaler on the whole model instead"
+                f"{names[0]} needs all gradients, and this rank's optimizer has only its shard; "
+                "shard the model with fully_shard, or clip and scale outside the optimizer"
             )
 
     # Parameters
@@ -209,8 +209,8 @@ class Runner:
         if len(turns) > 1 and settings.spans_the_step():
             raise InvalidError(
                 f"{turns[1][0].member.name} shares memory with another parameter, so the two "
-                "take a step each, which Talweg's gradient norm and schedules cannot span; tie "
-                "them as one Parameter"
+                "take a step each, which Talweg's sums over tensors and its schedules cannot "
+                "span; tie them as one Parameter"
             )
         return turns
 

@@ -62,7 +62,7 @@ def check_rule(param: torch.Tensor, name: str, rule: Rule) -> None:
             f"{rule.name} does not support complex parameters, such as {name}; "
             'put it in a group with "rule": "adamw"'
         )
-    if cuts_of(param) and not rule.is_elementwise:
+    if cuts_of(param) and not rule.takes_shards:
         raise UnsupportedError(
             f"{rule.name} needs whole tensors, and this rank has only a shard of {name}; "
             'put it in a group with "rule": "adamw", or replicate it'
