@@ -52,6 +52,25 @@ def test_no_python_runs_for_a_tensor_and_so_none_is_copied(memory_format):
     assert few == many
 
 
+def test_only_the_tensors_that_rest_by_turns_cost_python():
+    def lines(count):
+        params = [torch.zeros(3) for _ in range(count)]
+        opt = talweg.torch.SGD(params, lr=1)
+        for resting in (None, 0, 1, 2):
+            for index, param in enumerate(params):
+                param.grad = None if index == resting else torch.ones(3)
+            versions = [param._version for param in params]
+            lines = lines_run_by(opt.step)
+        assert [param[0].item() for param in params[:4]] == [-3, -3, -3, -4]
+        assert params[2]._version == versions[2] and params[1]._version > versions[1]
+        opt.zero_grad()
+        opt.step()
+        assert opt.stats().step == 4
+        return lines
+
+    assert lines(4) == lines(100)
+
+
 def test_a_group_with_a_new_rate_is_not_translated_again():
     assert lines_in_a_step(102, grouped=True) - lines_in_a_step(2, grouped=True) < 100 * 80
 

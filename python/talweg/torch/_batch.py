@@ -34,16 +34,20 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return in_order and not (tensor.is_neg() or tensor.is_conj()) and bool(tensor.data_ptr())
 
 
+def gradient_or_like(param: torch.Tensor) -> torch.Tensor:
+    """Without a gradient, a tensor such as autograd would give it."""
+    return param.detach() if param.grad is None else param.grad
+
+
 def is_direct(part: Part) -> bool:
     """Whether two addresses are all that the engine needs of it."""
     param, layout = part.param, part.member.layout
-    grad = param.grad
+    if local_of(param) is not param or layout.sparse_dim is not None or layout.dtype.is_complex:
+        return False
+    grad = gradient_or_like(param)
     return (
         type(grad) is torch.Tensor
-        and grad.layout is torch.strided
-        and layout.sparse_dim is None
-        and not layout.dtype.is_complex
-        and local_of(param) is param
+        and (grad.layout, grad.dtype) == (torch.strided, layout.grad_dtype)
         and _is_plain(layout.view(param))
         and _is_plain(layout.view(grad))
     )
@@ -118,10 +122,11 @@ class Batch:
         tensors, params, self._grads = self._table[: len(self.direct), :3].T
         tensors[:] = [part.member.tensor for part in self.direct]
         params[:] = [part.param.data_ptr() for part in self.direct]
-        self.move_gradients([part.param.grad.data_ptr() for part in self.direct])
+        grads = [part.param.grad for part in self.direct]
+        self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
 
     def move_gradients(self, addresses: list[int]) -> None:
-        """Those of the direct parts."""
+        """Those of the direct parts. One whose address is 0 sits the step out."""
         self._grads[:] = addresses
 
     def step(self, engine: Engine) -> None:

@@ -5,15 +5,15 @@ PyTorch's own guards, so that no bytecode runs for a tensor.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, repeat
-from operator import attrgetter, is_, is_not, itemgetter
+from itertools import chain, compress, count, repeat
+from operator import attrgetter, is_, itemgetter
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
 
 from .._engine import Engine
-from ._batch import Batch, Part
+from ._batch import Batch, Part, gradient_or_like
 from ._groups import ParamGroups
 from ._member import Member
 from ._overlap import place_of
@@ -41,46 +41,65 @@ def _params_in(groups: ParamGroups) -> tuple[list[int], list[torch.Tensor]]:
     return list(map(len, lists)), list(chain.from_iterable(lists))
 
 
+def _resting(grads: Iterable[torch.Tensor | None]) -> list[int]:
+    return list(compress(count(), map(is_, grads, repeat(None))))
+
+
 class Plan:
+    """In a plan of one wave, direct parts may have a gradient in some steps and not in others."""
+
     def __init__(
         self, groups: ParamGroups, waves: Sequence[Sequence[Part]], members: Iterable[Member]
     ) -> None:
         self._sizes, self._params = _params_in(groups)
-        self._active = [param.grad is not None for param in self._params]
-        self._stepping = list(compress(self._params, self._active))
         self._members = list(members)
         self._batches = [Batch(wave) for wave in waves]
         self._awake: Batch | None = None  # the engine has frozen every tensor outside it
 
         self._direct = [part.param for batch in self._batches for part in batch.direct]
-        self._staged = [part.param for batch in self._batches for part in batch.staged]
         self._param_guards = _guards(self._direct)
-        self._grad_guards = _guards(map(_grad_of, self._direct))
+        self._grad_guards = _guards(map(gradient_or_like, self._direct))
         self._addresses = list(map(_address_of, self._direct))
+        self._staged = [part.param for batch in self._batches for part in batch.staged]
         self._staged_traits = list(map(_traits_of_staged, self._staged))
+
+        planned = {*map(id, self._direct), *map(id, self._staged)}
+        self._absent = [param for param in self._params if id(param) not in planned]
+        self._stepping = [param for param in self._params if param.grad is not None]
+
+    def _has_the_same_parameters(self, groups: ParamGroups) -> bool:
+        sizes, params = _params_in(groups)
+        return (
+            sizes == self._sizes
+            and all(map(is_, params, self._params))
+            and all(map(is_, map(_grad_of, self._absent), repeat(None)))
+            and not _resting(map(_grad_of, self._staged))
+            and list(map(_traits_of_staged, self._staged)) == self._staged_traits
+            and self._param_guards.check(*self._direct)
+            and list(map(_address_of, self._direct)) == self._addresses
+        )
 
     def fits(self, groups: ParamGroups) -> bool:
         """Also takes the gradients' addresses, which are free to change."""
-        sizes, params = _params_in(groups)
-        if sizes != self._sizes or not all(map(is_, params, self._params)):
+        if not self._has_the_same_parameters(groups):
             return False
-        grads = list(map(_grad_of, params))
-        if list(map(is_not, grads, repeat(None))) != self._active:
-            return False
-        if len(self._batches) > 1 or len(self._direct) < len(params):
-            grads = list(map(_grad_of, self._direct))
-        if not (
-            self._param_guards.check(*self._direct)
-            and self._grad_guards.check(*grads)
-            and list(map(_address_of, self._direct)) == self._addresses
-            and list(map(_traits_of_staged, self._staged)) == self._staged_traits
+        grads = list(map(_grad_of, self._direct))
+        resting = _resting(grads)
+        if resting and (len(self._batches) > 1 or len(resting) == len(grads) + len(self._staged)):
+            return False  # a wave without a gradient must not count as a step
+        for index in resting:
+            grads[index] = gradient_or_like(self._direct[index])
+        if not self._grad_guards.check(*grads) or not all(
+            addresses := list(map(_address_of, grads))
         ):
             return False
-        addresses = list(map(_address_of, grads))
+        for index in resting:
+            addresses[index] = 0
+        self._stepping = [*compress(self._direct, addresses), *self._staged]
         first = 0
         for batch in self._batches:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
-        return all(addresses)
+        return True
 
     def _wake(self, batch: Batch) -> None:
         stepping = {part.member.tensor for part in (*batch.direct, *batch.staged)}

@@ -12,7 +12,7 @@ from .._errors import InvalidError
 from .._rules import spec_text
 from . import _entries as entries
 from . import _tensors as tensors
-from ._batch import Part
+from ._batch import Part, is_direct
 from ._groups import EngineGroups, ParamGroups, Settings, at_rest, settings_of
 from ._keeper import Keeper
 from ._layout import Layout, layout_of
@@ -198,37 +198,49 @@ class Runner:
 
     # Stepping
 
-    def _in_waves(self, parts: list[Part], settings: Settings) -> list[list[Part]]:
+    def _in_waves(self, parts: list[Part]) -> list[list[Part]]:
         shards = [local_of(part.param) for part in parts]
         places = [(place_of(shard), shard.stride()) for shard in shards]
         if places != self._waves[0]:
             for param, member, _ in parts:
                 tensors.check_param(param, member.name, self.offload)
             self._waves = places, waves(shards) if shards else []
-        turns = [[parts[index] for index in wave] for wave in self._waves[1]]
+        return [[parts[index] for index in wave] for wave in self._waves[1]]
+
+    def _check_gradient(self, group: Mapping[str, Any], param: torch.Tensor, name: str) -> None:
+        tensors.check_grad(param, param.grad, name, self.offload)
+        if group.get("differentiable"):
+            values = [group[key] for key in group if key != "params"]
+            state = list(self.keeper.entries[param].values())
+            tensors.check_no_graph([param, param.grad, values, state], name)
+
+    def _parts(self, groups: ParamGroups, settings: Settings) -> list[Part]:
+        """Those with a gradient, and those that can rest in the plan until they have one again."""
+        parts = []
+        for group, (_, options) in zip(groups, settings.groups, strict=True):
+            for param in filter(self.keeper.members.__contains__, group["params"]):
+                part = Part(param, self.keeper.members[param], bool(options.get("zero_grad")))
+                if param.grad is not None:
+                    self._check_gradient(group, param, part.member.name)
+                    if not param.grad.is_sparse:
+                        self._dense.add(id(param))
+                if param.grad is not None or is_direct(part):
+                    parts.append(part)
+        return parts
+
+    def _new_plan(self, groups: ParamGroups, settings: Settings) -> Plan:
+        parts = self._parts(groups, settings)
+        stepping = [part for part in parts if part.param.grad is not None]
+        turns = self._in_waves(parts) if stepping else []
+        if len(turns) > 1:
+            turns = self._in_waves(stepping)
         if len(turns) > 1 and settings.spans_the_step():
             raise InvalidError(
                 f"{turns[1][0].member.name} shares memory with another parameter, so the two "
                 "take a step each, which Talweg's sums over tensors and its schedules cannot "
                 "span; tie them as one Parameter"
             )
-        return turns
-
-    def _new_plan(self, groups: ParamGroups, settings: Settings) -> Plan:
-        parts = []
-        for group, (_, options) in zip(groups, settings.groups, strict=True):
-            for param in group["params"]:
-                if (grad := param.grad) is not None:
-                    member = self.keeper.members[param]
-                    tensors.check_grad(param, grad, member.name, self.offload)
-                    if group.get("differentiable"):
-                        values = [group[key] for key in group if key != "params"]
-                        state = list(self.keeper.entries[param].values())
-                        tensors.check_no_graph([param, grad, values, state], member.name)
-                    if not grad.is_sparse:
-                        self._dense.add(id(param))
-                    parts.append(Part(param, member, bool(options.get("zero_grad"))))
-        return Plan(groups, self._in_waves(parts, settings), self.keeper.members.values())
+        return Plan(groups, turns, self.keeper.members.values())
 
     def step(self, groups: ParamGroups) -> None:
         live = self.prepare(groups, only_to_step=True)
