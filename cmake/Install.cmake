@@ -30,6 +30,13 @@ install(FILES cmake/Find.cmake ${PROJECT_BINARY_DIR}/TalwegConfig.cmake
 # These hold relative paths, so that they are right under `cmake --install --prefix` too.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR}
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set(opencl_flags -lOpenCL)
+set(system_flags "-pthread -lm")
+if(APPLE AND OpenCL_LIBRARY MATCHES "\\.framework")
+  set(opencl_flags "-framework OpenCL")
+elseif(WIN32)
+  set(system_flags -ladvapi32)
+endif()
 set(private_modules "jansson libxxhash")
 if(with_clblast)
   string(APPEND private_modules " clblast")

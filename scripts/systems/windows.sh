@@ -35,32 +35,35 @@ ln -sfn /usr/include/{CL,clblast_c.h} "$prefix/include"
 for_windows tests/windows/clblast "$unpacked/clblast"
 cmake --build "$unpacked/clblast" --target install >/dev/null
 
-programs=(test-windows test-rules test-checkpoint-{resume,options,format1,released,export,relay})
 for_windows . "$build" -DCMAKE_CROSSCOMPILING_EMULATOR=wine
-build "$build" --target talweg-{quickstart,on-device,logistic,train} quickstart-static "${programs[@]}"
+build "$build"
 configure build
 build build --target test-checkpoint-relay
 
-say "exports"
+say "installing, and the exports"
+cmake --install "$build" --prefix "$work/installed" >/dev/null
+cp tests/install/consumer/* examples/quickstart.c "$work"
+for_windows "$work" "$work/consumer" -DTalweg_DIR="$work/installed/lib/cmake/Talweg"
+build "$work/consumer"
 exports_of() {
     $target-objdump -p "$1" | awk '/^\t\[ *[0-9]+\] [A-Za-z_][A-Za-z_0-9]*$/ { print $NF }' | sort
 }
-diff <(exports_of "$build/bin/libtalweg.dll") \
+diff <(exports_of "$work/installed/bin/libtalweg.dll") \
     <(nm --dynamic --defined-only --format=just-symbols build/lib/libtalweg.so | sort)
-diff <(exports_of "$build/bin/quickstart-static.exe") /dev/null
+diff <(exports_of "$work/consumer/cmake-static.exe") /dev/null
 
 export WINEPREFIX=$unpacked/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe='
-export WINEPATH="$build/bin;$prefix/bin;/usr/$target/lib" LC_ALL=C.UTF-8
+export WINEPATH="$work/installed/bin;$prefix/bin;/usr/$target/lib" LC_ALL=C.UTF-8
 unset DISPLAY
 trap 'wineserver --kill || true; rm -rf "$work"' EXIT
 mkdir -p "$WINEPREFIX"
 wineserver --persistent
 wine wineboot >/dev/null 2>&1
 
-fits_the_line wine "$build/bin/talweg-quickstart.exe"
-fits_the_line wine "$build/bin/quickstart-static.exe"
+fits_the_line wine "$work/consumer/cmake-shared.exe"
+fits_the_line wine "$work/consumer/cmake-static.exe"
 CK_INCLUDE_TAGS=small run_tests "$build" --tests-regex '^rules\.cpu$'
-run_tests "$build" --tests-regex '^(windows|checkpoint-(resume|options|format1|released|export))$'
+run_tests "$build" --tests-regex '^(windows|checkpoint-(resume|options|format1|released|export|stored))$'
 
 say "a checkpoint from Linux to Windows and back"
 export RELAY=$work/étape-訓練.safetensors
