@@ -56,8 +56,11 @@ function(talweg_test name)
   endforeach()
 endfunction()
 
-# ./run makes this environment. A build without one leaves the Python tests out.
+# ./run test makes this environment. The builds of lint and the sanitizers need none.
 set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
+if(NOT EXISTS ${python})
+  message(STATUS "Talweg: without ${python}, leaving out the Python tests")
+endif()
 
 foreach(suite IN LISTS suites)
   add_subdirectory(${suite})

@@ -8,6 +8,7 @@ if(CMAKE_CXX_COMPILER)
 else()
   # CMake would remember that there is none, even once one is installed.
   unset(CMAKE_CXX_COMPILER CACHE)
+  talweg_leave_out("the headers' tests" "C++ compiler")
 endif()
 talweg_needs("the tests of the headers" C++::compiler)
 
