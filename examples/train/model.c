@@ -21,9 +21,35 @@ static bool add_layer(layer *out, talweg_optimizer *opt, const model_plan *plan,
     const size_t shape[] = {out->outputs, out->inputs};
     char name[32];
     snprintf(name, sizeof name, "fc%zu.weight", index + 1);
-    TRY_TALWEG(talweg_add_tensor(&out->weight.tensor, opt, name, 2, shape, NULL));
+    TRY(parameter_add(&out->weight, opt, name, 2, shape, NULL));
     snprintf(name, sizeof name, "fc%zu.bias", index + 1);
-    TRY_TALWEG(talweg_add_tensor(&out->bias.tensor, opt, name, 1, shape, plan->bias_group));
+    return parameter_add(&out->bias, opt, name, 1, shape, plan->bias_group);
+}
+
+static void count_gradient(gradient_bytes *total, const parameter *part)
+{
+    const size_t bytes = parameter_gradient_bytes(part);
+    total->apart += bytes;
+    total->shared = bytes > total->shared ? bytes : total->shared;
+}
+
+gradient_bytes model_gradient_bytes(const model *self)
+{
+    gradient_bytes total = {0};
+    for (const layer *at = self->layers; at < self->layers + self->layer_count; at++) {
+        count_gradient(&total, &at->weight);
+        count_gradient(&total, &at->bias);
+    }
+    return total;
+}
+
+static bool share_gradients(model *self)
+{
+    TRY(create_buffer(&self->shared_gradient, self->engine->device,
+                      model_gradient_bytes(self).shared, NULL));
+    for (layer *at = self->layers; at < self->layers + self->layer_count; at++)
+        TRY(parameter_share_gradient(&at->weight, self->shared_gradient) &&
+            parameter_share_gradient(&at->bias, self->shared_gradient));
     return true;
 }
 
@@ -39,14 +65,14 @@ static bool draw(const parameter *target, size_t inputs, random_stream *stream)
     return ok;
 }
 
-static bool fill_layer(model *self, talweg_optimizer *opt, uint64_t seed, size_t index)
+static bool fill_layer(model *self, uint64_t seed, size_t index)
 {
     layer *at = &self->layers[index];
     random_stream stream = random_start(seed, FOR_WEIGHTS, index);
     const size_t bytes = self->rows * at->outputs * sizeof(float);
-    return parameter_attach(&at->weight, self->engine, opt) &&
-           parameter_attach(&at->bias, self->engine, opt) &&
-           draw(&at->weight, at->inputs, &stream) && draw(&at->bias, at->inputs, &stream) &&
+    return parameter_attach(&at->weight, self->engine) &&
+           parameter_attach(&at->bias, self->engine) && draw(&at->weight, at->inputs, &stream) &&
+           draw(&at->bias, at->inputs, &stream) &&
            create_buffer(&at->output, self->engine->device, bytes, NULL) &&
            create_buffer(&at->delta, self->engine->device, bytes, NULL);
 }
@@ -64,10 +90,12 @@ bool model_create(model *out, engine *on, talweg_optimizer *opt, const model_pla
     *out = (model){on, plan->layer_count, plan->rows};
     for (size_t i = 0; i < out->layer_count; i++)
         TRY(add_layer(&out->layers[i], opt, plan, i));
+    if (plan->shares_gradients)
+        TRY(share_gradients(out));
     TRY_TALWEG(talweg_allocate(opt));
     TRY_TALWEG(talweg_get_loss_scale_view(&out->loss_scale, opt));
     for (size_t i = 0; i < out->layer_count; i++)
-        TRY(fill_layer(out, opt, plan->seed, i));
+        TRY(fill_layer(out, plan->seed, i));
     const size_t input_bytes = out->rows * plan->widths[0] * sizeof(float);
     return create_buffer(&out->inputs, on->device, input_bytes, NULL) &&
            create_buffer(&out->targets, on->device, out->rows, NULL) &&
@@ -83,6 +111,7 @@ void model_destroy(model *self)
         release_buffer(at->output);
         release_buffer(at->delta);
     }
+    release_buffer(self->shared_gradient);
     release_buffer(self->inputs);
     release_buffer(self->targets);
     release_buffer(self->tally);
@@ -125,20 +154,37 @@ static bool forward(model *self, const samples *data, span batch, pass how)
                ARG(rows), ARG(classes), ARG(how.weight), ARG(counted));
 }
 
-static bool backward_layer(model *self, size_t index, cl_uint rows, cl_uint accumulate)
+static bool pass_delta_down(model *self, const layer *at, matrix delta)
 {
-    const layer *at = &self->layers[index];
+    const layer *below = at - 1;
+    const cl_uint inputs = at->inputs;
+    TRY(multiply(self->engine, (talweg_view){below->delta}, delta, weight_of(at), false));
+    return RUN(self->engine, RELU_BACKWARD, inputs, delta.rows, ARG(below->delta),
+               ARG(below->output), ARG(inputs));
+}
+
+static bool step(model *self, parameter *part)
+{
+    return parameter_deliver(part, self->engine) && talweg_ok(talweg_step_tensor(part->tensor));
+}
+
+/* The delta goes down first, since it needs the weights as they were before their step. */
+static bool backward_layer(model *self, size_t index, cl_uint rows, pass how)
+{
+    layer *at = &self->layers[index];
     const matrix input = input_of(self, index, rows), delta = {{at->delta}, rows, at->outputs};
-    const cl_uint offset = at->bias.gradient.offset, outputs = at->outputs, inputs = at->inputs;
-    TRY(multiply(self->engine, at->weight.gradient, transpose(delta), input, accumulate));
+    if (index > 0)
+        TRY(pass_delta_down(self, at, delta));
+
+    TRY(multiply(self->engine, at->weight.gradient, transpose(delta), input, how.accumulate));
+    if (how.steps)
+        TRY(step(self, &at->weight));
+
+    const cl_uint offset = at->bias.gradient.offset, outputs = at->outputs;
+    const cl_uint accumulate = how.accumulate;
     TRY(RUN(self->engine, SUM_ROWS, outputs, 1, ARG(at->bias.gradient.buffer), ARG(offset),
             ARG(at->delta), ARG(rows), ARG(outputs), ARG(accumulate)));
-    if (index == 0)
-        return true;
-    const layer *below = at - 1;
-    TRY(multiply(self->engine, (talweg_view){below->delta}, delta, weight_of(at), false));
-    return RUN(self->engine, RELU_BACKWARD, inputs, rows, ARG(below->delta), ARG(below->output),
-               ARG(inputs));
+    return !how.steps || step(self, &at->bias);
 }
 
 bool model_fetch(model *self)
@@ -152,7 +198,7 @@ bool model_learn(model *self, const samples *data, span batch, pass how)
 {
     TRY(forward(self, data, batch, how));
     for (size_t i = self->layer_count; i-- > 0;)
-        TRY(backward_layer(self, i, batch.count, how.accumulate));
+        TRY(backward_layer(self, i, batch.count, how));
     return true;
 }
 

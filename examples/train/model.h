@@ -15,6 +15,7 @@ typedef struct {
     size_t rows;                   /* the most samples in one pass */
     const char *bias_group;
     uint64_t seed;
+    bool shares_gradients; /* one buffer holds each in turn, for passes that step */
 } model_plan;
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     size_t layer_count, rows;
     layer layers[MAX_LAYERS];
     talweg_view loss_scale;
+    cl_mem shared_gradient; /* or NULL */
     cl_mem inputs, targets;
     cl_mem tally; /* for each row of a batch, the sums of loss and of right guesses */
 } model;
@@ -37,6 +39,7 @@ typedef struct {
     float weight;    /* of each sample's loss */
     bool accumulate; /* add to the gradients of the pass before */
     bool counted;    /* add to the score */
+    bool steps;      /* give each tensor to the step that is under way */
 } pass;
 
 /* Sums over samples. */
@@ -44,11 +47,19 @@ typedef struct {
     double loss, correct;
 } score;
 
+/* What the gradients take with a buffer each, and in one that they share. */
+typedef struct {
+    size_t apart, shared;
+} gradient_bytes;
+
 /* Adds the tensors to `opt`, allocates them, and draws the first weights. */
 bool model_create(model *out, engine *on, talweg_optimizer *opt, const model_plan *plan);
 void model_destroy(model *self);
 
-/* A gradient is model_fetch, any number of model_learn, then model_deliver. */
+gradient_bytes model_gradient_bytes(const model *self);
+
+/* A gradient is model_fetch, any number of model_learn, then model_deliver. A pass that steps
+ * delivers for itself. */
 bool model_fetch(model *self);
 bool model_learn(model *self, const samples *data, span batch, pass how);
 bool model_deliver(model *self);

@@ -21,9 +21,17 @@ typedef struct {
     talweg_view gradient; /* for the model to write, before parameter_deliver */
 } parameter;
 
+/* Adds a tensor of `rank` sizes to `opt`. */
+bool parameter_add(parameter *out, talweg_optimizer *opt, const char *name, size_t rank,
+                   const size_t *shape, const char *group);
 /* Call it once self->tensor is allocated. */
-bool parameter_attach(parameter *self, engine *on, talweg_optimizer *opt);
+bool parameter_attach(parameter *self, engine *on);
 void parameter_destroy(parameter *self);
+
+/* Of the fp32 gradient that the model writes, and of its 16-bit form if it has one. */
+size_t parameter_gradient_bytes(const parameter *self);
+/* Keeps both in `buffer`, which other parameters may use in turn. Call it before allocating. */
+bool parameter_share_gradient(parameter *self, cl_mem buffer);
 
 /* Makes self->value the role "param". */
 bool parameter_fetch(parameter *self, engine *on);

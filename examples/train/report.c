@@ -28,20 +28,33 @@ static bool describe_group(const trainer *run, const char *label, const char *gr
     return true;
 }
 
+static bool describe_model(const trainer *run)
+{
+    uint64_t all, gradients;
+    TRY_TALWEG(talweg_memory(&all, run->opt, NULL));
+    TRY_TALWEG(talweg_memory(&gradients, run->opt, "grad"));
+    printf("model      %zu", run->train.pixels);
+    for (size_t i = 0; i < run->model.layer_count; i++)
+        printf("-%zu", run->model.layers[i].outputs);
+    printf(", %.2f MB of weights and state\n", 1e-6 * (double)(all - gradients));
+
+    const gradient_bytes bytes = model_gradient_bytes(&run->model);
+    if (run->model.shared_gradient)
+        printf("gradients  %.2f MB in one buffer, in place of %.2f MB\n",
+               1e-6 * (double)bytes.shared, 1e-6 * (double)bytes.apart);
+    else
+        printf("gradients  %.2f MB\n", 1e-6 * (double)bytes.apart);
+    return true;
+}
+
 static bool describe(const trainer *run)
 {
-    uint64_t bytes;
-    TRY_TALWEG(talweg_memory(&bytes, run->opt, NULL));
     printf("device     %s\n", talweg_device_name(run->engine.device));
     if (ranks_count() > 1)
         printf("ranks      %zu, each with a part of every batch and of the state\n", ranks_count());
     printf("data       %zu training and %zu test images, %zu steps an epoch\n", run->train.count,
            run->test.count, run->steps_per_epoch);
-    printf("model      %zu", run->train.pixels);
-    for (size_t i = 0; i < run->model.layer_count; i++)
-        printf("-%zu", run->model.layers[i].outputs);
-    printf(", %.2f MB with gradients and state\n", 1e-6 * (double)bytes);
-    return describe_group(run, "optimizer", NULL) &&
+    return describe_model(run) && describe_group(run, "optimizer", NULL) &&
            (!run->bias_group || describe_group(run, "biases", run->bias_group));
 }
 

@@ -24,6 +24,8 @@ void print_help(void)
          "  --bias-optimizer SPEC  other options, or another rule, for the biases (adamw\n"
          "                         under muon and normuon, which take only matrices)\n"
          "  --sam RADIUS           sharpness-aware minimisation, with two gradients a step\n"
+         "  --step-in-backward     update each tensor as soon as its gradient is ready, so\n"
+         "                         that all gradients share one buffer\n"
          "  --epochs N             passes over the training set (5)\n"
          "  --batch N              samples in a step (128)\n"
          "  --hidden N[,N]...      widths of the hidden layers (256)\n"
@@ -122,6 +124,8 @@ static bool apply(settings *out, int flag, const char *value)
     case 'c':
         out->checkpoint = value;
         return true;
+    case 'S':
+        return out->step_in_backward = true;
     case 'R':
         return out->resume = true;
     case 'j':
@@ -141,6 +145,7 @@ bool settings_parse(settings *out, int argc, char **argv)
         {"optimizer", required_argument, NULL, 'o'},
         {"bias-optimizer", required_argument, NULL, 'B'},
         {"sam", required_argument, NULL, 'r'},
+        {"step-in-backward", no_argument, NULL, 'S'},
         {"epochs", required_argument, NULL, 'e'},
         {"batch", required_argument, NULL, 'b'},
         {"hidden", required_argument, NULL, 'w'},
@@ -165,6 +170,8 @@ bool settings_parse(settings *out, int argc, char **argv)
         TRY(apply(out, flag, optarg));
     if (out->resume && !out->checkpoint)
         return FAIL("--resume needs --checkpoint FILE");
+    if (out->step_in_backward && out->sam_radius > 0)
+        return FAIL("--sam needs all gradients at once, so it cannot go with --step-in-backward");
     return optind == argc ||
            FAIL("unexpected \"%s\"; a spec goes in quotes, as in --optimizer \"adam lr=1e-3\"",
                 argv[optind]);

@@ -10,7 +10,7 @@ typedef struct {
     uint64_t epochs, batch, seed;
     size_t hidden_count, hidden[MAX_LAYERS - 1];
     double sam_radius;
-    bool resume, json, list_devices, help;
+    bool step_in_backward, resume, json, list_devices, help;
 } settings;
 
 bool settings_parse(settings *out, int argc, char **argv);

@@ -67,8 +67,36 @@ static bool add_bias_group(trainer *self)
     return true;
 }
 
-static bool read_micro_batches(trainer *self)
+/* talweg_step_begin would refuse these too, but only after the checkpoint and the log were begun.
+ */
+static bool check_can_step_in_backward(const trainer *self)
 {
+    static const struct {
+        const char *name;
+        double off;
+    } options[] = {{"clip_norm", INFINITY},
+                   {"skip_norm", INFINITY},
+                   {"skip_nonfinite", false},
+                   {"loss_scale", -1},
+                   {"micro_batches", 1}};
+    if (ranks_count() > 1)
+        return FAIL("several ranks combine all gradients at once, so they cannot go with "
+                    "--step-in-backward");
+    for (size_t i = 0; i < COUNT(options); i++) {
+        double value;
+        TRY_TALWEG(talweg_get(&value, self->opt, NULL, options[i].name));
+        if (value != options[i].off)
+            return FAIL("%s needs all gradients at once, so it cannot go with --step-in-backward",
+                        options[i].name);
+    }
+    return true;
+}
+
+/* The options come from the spec, and again from a checkpoint. */
+static bool take_options(trainer *self)
+{
+    if (self->settings->step_in_backward)
+        TRY(check_can_step_in_backward(self));
     double micro_batches;
     TRY_TALWEG(talweg_get(&micro_batches, self->opt, NULL, "micro_batches"));
     self->micro_batches = (size_t)micro_batches;
@@ -78,7 +106,7 @@ static bool read_micro_batches(trainer *self)
 static bool create_optimizer(trainer *self)
 {
     return apply_spec_for_run(self, NULL, self->settings->optimizer) && add_bias_group(self) &&
-           read_micro_batches(self) && talweg_ok(ranks_join(self->opt));
+           take_options(self) && talweg_ok(ranks_join(self->opt));
 }
 
 static bool create_model(trainer *self, size_t classes)
@@ -89,7 +117,8 @@ static bool create_model(trainer *self, size_t classes)
                        .widths = {self->train.pixels},
                        .rows = span_part(largest, self->micro_batches, 0).count,
                        .bias_group = self->bias_group,
-                       .seed = given->seed};
+                       .seed = given->seed,
+                       .shares_gradients = given->step_in_backward};
     memcpy(plan.widths + 1, given->hidden, given->hidden_count * sizeof(size_t));
     plan.widths[plan.layer_count] = classes;
     return model_create(&self->model, &self->engine, self->opt, &plan);
@@ -136,7 +165,7 @@ bool trainer_load(trainer *self, talweg_checkpoint *file, const uint8_t *ended_w
         if (self->ends_with_run[i])
             TRY_TALWEG(talweg_set(self->opt, groups[i], "total_steps", (double)run_steps(self)));
     }
-    return read_micro_batches(self);
+    return take_options(self);
 }
 
 bool ends_epoch(const trainer *self, position at)
@@ -178,9 +207,20 @@ bool trainer_warm_up(trainer *self)
     return talweg_ok(talweg_wait(self->opt));
 }
 
+static bool step_in_backward(trainer *self, span batch)
+{
+    const pass how = {.weight = 1 / (float)batch.count, .counted = true, .steps = true};
+    TRY(model_fetch(&self->model));
+    TRY_TALWEG(talweg_step_begin(self->opt));
+    TRY(model_learn(&self->model, &self->train, batch, how));
+    return talweg_ok(talweg_step_end(self->opt));
+}
+
 bool trainer_step(trainer *self, size_t batch_index)
 {
     const span batch = own_part_of_batch(self, batch_index);
+    if (self->settings->step_in_backward)
+        return step_in_backward(self, batch);
     TRY(compute_gradient(self, batch, true));
     if (self->settings->sam_radius > 0) {
         TRY_TALWEG(talweg_ascend(self->opt, self->settings->sam_radius));

@@ -36,6 +36,13 @@ START_TEST(an_error_of_all_ranks_is_shown_once)
 }
 END_TEST
 
+START_TEST(stepping_in_the_backward_pass_is_refused)
+{
+    launch_train_with(ON_RANKS(2));
+    HOLDS(run_train(1, RUN "--step-in-backward"), "several ranks");
+}
+END_TEST
+
 START_TEST(an_error_of_one_rank_ends_the_job)
 {
     launch_train_with(
@@ -49,5 +56,6 @@ void add_tests(Suite *suite)
     TCase *tests = add_data_case(suite, "train", "");
     tcase_add_test(tests, a_run_on_three_ranks_and_then_two_ends_where_one_process_does);
     tcase_add_test(tests, an_error_of_all_ranks_is_shown_once);
+    tcase_add_test(tests, stepping_in_the_backward_pass_is_refused);
     tcase_add_test(tests, an_error_of_one_rank_ends_the_job);
 }
