@@ -19,7 +19,7 @@ typedef struct {
     size_t bytes;
     bool overlaps;    /* another array, and is only read */
     bool in_window;   /* so the device works on this very memory */
-    talweg_view view; /* retained, once the device has the memory */
+    talweg_view view; /* once the device has the memory; retained, but a window only by its first */
 
     bool by_rows; /* of copied parameters, only these rows travel */
     const int32_t *rows;
@@ -331,7 +331,8 @@ static void take_back(const lent_array *part)
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
     part->tensor->loan.copied &= ~ROLE_BIT(part->role);
-    tw_release_memory(part->view.buffer);
+    if (!part->in_window || part->view.offset == 0)
+        tw_release_memory(part->view.buffer);
 }
 
 /* The device may use the memory until its queue is finished. */

@@ -38,11 +38,8 @@ static talweg_status open_window(const talweg_device *device, const tw_host_arra
     cl_mem window;
     TW_TRY(tw_create_memory(&window, device, CL_MEM_USE_HOST_PTR,
                             distance(first, last) + last->bytes, first->data));
-    *first->view = (talweg_view){window};
-    for (const tw_host_array *array = first + 1; array <= last; array++) {
-        TW_TRY(tw_retain_memory(window));
+    for (const tw_host_array *array = first; array <= last; array++)
         *array->view = (talweg_view){window, distance(first, array) / array->element_size};
-    }
     return TALWEG_OK;
 }
 

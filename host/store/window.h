@@ -8,7 +8,7 @@
 typedef struct {
     char *data;
     size_t bytes, element_size;
-    talweg_view *view; /* gets its place in a window, retained */
+    talweg_view *view; /* gets its place in a window; the one at offset 0 owns that */
 } tw_host_array;
 
 /* Whether the driver leaves the gaps alone: one that keeps a copy of a buffer would not. */
