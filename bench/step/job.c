@@ -18,6 +18,8 @@ const bench_storage storages[STORAGES] = {
     {"bf16-state", "state_dtype=bf16", 0x1p-23, 0.03},
     {"q8", "state_dtype=q8", 0x1p-23, 0.25},
     {"bf16-q8", "param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none", 0x1p-7, 0.25},
+    {"q4", "state_dtype=q4", 0x1p-23, 0.5, .is_coarse = true},
+    {"bf16-q4", "param_dtype=bf16 grad_dtype=bf16 state_dtype=q4 master=none", 0x1p-7, 0.5, .is_coarse = true},
 };
 /* clang-format on */
 
@@ -164,16 +166,23 @@ static bool compare(const bench_job *job, const char *contender, size_t tensor, 
                     const float *expected, double share, double slack)
 {
     const float *weights = random_numbers()->weights;
-    const double roundings = CHECKED_STEPS * job->workload.storage->param_error;
+    const bench_storage *storage = job->workload.storage;
+    const double roundings = CHECKED_STEPS * storage->param_error;
+    double errors = 0, moves = 0;
     size_t place = job->model.tensors[tensor].first % PERIOD;
     for (size_t i = 0; i < count; i++, place = place + 1 < PERIOD ? place + 1 : 0) {
         const float start = weights[place], right = expected[is_elementwise(job) ? place : i];
         const float size = fabsf(start) > fabsf(right) ? fabsf(start) : fabsf(right);
-        if (!(fabsf(job->values[i] - right) <=
-              roundings * size + share * fabsf(right - start) + slack))
+        const double error = fabsf(job->values[i] - right) - roundings * size;
+        errors += error <= 0 ? 0 : error * error;
+        moves += (right - start) * (right - start);
+        if (!storage->is_coarse && !(error <= share * fabsf(right - start) + slack))
             return FAIL("%s is wrong: element %zu of tensor %zu is %.9g, and should be %.9g",
                         contender, i, tensor, job->values[i], right);
     }
+    if (storage->is_coarse && !(sqrt(errors) <= storage->step_error * sqrt(moves)))
+        return FAIL("%s is wrong: tensor %zu is %.3g from where a move of %.3g should end",
+                    contender, tensor, sqrt(errors), sqrt(moves));
     return true;
 }
 

@@ -6,7 +6,7 @@
 #include "step/stream.h"
 
 enum {
-    STORAGES = 7,
+    STORAGES = 9,
     CHECKED_STEPS = 3,
     LOSS_SCALE = 65536 /* where a dynamic one starts, in Talweg and in PyTorch */
 };
@@ -16,6 +16,7 @@ typedef struct {
     double param_error;      /* of one rounding, relative to the parameter */
     double step_error;       /* from rounded state, relative to the distance moved */
     const char *torch_dtype; /* NULL if PyTorch has no such storage */
+    bool is_coarse;          /* so that step_error holds for a tensor, not for each element */
 } bench_storage;
 
 extern const bench_storage storages[STORAGES]; /* fp32 first */

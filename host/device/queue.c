@@ -46,7 +46,7 @@ void tw_describe_cl_error(cl_int code, const char *call)
     tw_set_error("%s failed with OpenCL error %d", call, code);
     if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES)
         tw_append_error(": the device is out of memory or resources; free other buffers, or "
-                        "store less with state_dtype=bf16 or q8");
+                        "store less with state_dtype=bf16, q8 or q4");
     else if (code == CL_OUT_OF_HOST_MEMORY)
         tw_append_error(": the host is out of memory");
     else if (code == CL_INVALID_EVENT_WAIT_LIST || code == CL_INVALID_CONTEXT)

@@ -25,7 +25,8 @@ typedef struct {
 
 #define BF16 "param_dtype=bf16 grad_dtype=bf16 "
 
-/* A gradient is read, and all else is read and written. A q8 value takes 1.125 bytes. */
+/* A gradient is read, and all else is read and written. A q8 value takes 1.125 bytes, and a
+ * q4 one 0.625. */
 static const step_variant variants[] = {
     {"momentum", "sgd momentum=0.9 nesterov=true", 4 + 8 + 8},
     {"centered", "rmsprop momentum=0.9 centered=true", 4 + 8 + 3 * 8},
@@ -35,6 +36,8 @@ static const step_variant variants[] = {
     {"f16-random", "sgd param_dtype=f16 grad_dtype=f16 master=none", 2 + 4},
     {"q8", "adamw state_dtype=q8", 4 + 8 + 2 * 2.25},
     {"bf16-q8", "adamw " BF16 "state_dtype=q8 master=none", 2 + 4 + 2 * 2.25},
+    {"q4", "adamw state_dtype=q4", 4 + 8 + 2 * 1.25},
+    {"bf16-q4", "adamw " BF16 "state_dtype=q4 master=none", 2 + 4 + 2 * 1.25},
     {"recipe", "adamw loss_scale=dynamic clip_norm=1 ema=0.9 zero_grad=true", 4 + 8 + 8 + 3 * 8},
     {"bound", "adamw", 4 + 8 + 2 * 8, true},
     {"bound-bf16", "adamw " BF16 "state_dtype=bf16 master=none clip_norm=1", 2 + 2 + 4 + 2 * 4,
@@ -222,6 +225,7 @@ static bool build_the_rest(talweg_device *device)
     TRY(use(device, (step_variant){"masked", "adamw row_mask=true"}, displace));
     TRY(use(device, (step_variant){"sparse", "adam sparse=true clip_norm=1"}, step_rows));
     TRY(use(device, (step_variant){"sparse-q8", "adam sparse=true state_dtype=q8"}, step_rows));
+    TRY(use(device, (step_variant){"sparse-q4", "adam sparse=true state_dtype=q4"}, step_rows));
     TRY(use(device, (step_variant){"gather", "adamw"}, prune));
     TRY(use(device, (step_variant){"sharded", "sgd"}, join_pair));
 

@@ -35,7 +35,8 @@ LIMITS = [
     Limit("SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
 ]
 
-Q8_WIDTHS = {2, 4}  # bytes: a base for 16 codes, and four codes
+# In bytes: a base for 16 codes, four codes, and in q4 all 16.
+QUANTISED_WIDTHS = {"q8": {2, 4}, "q4": {2, 8}}
 # These walk no tensor in a step or an iteration, or a vanishing part of one, or use local memory.
 NOT_STREAMING = {
     *("clear", "tw_decide", "tw_gather", "tw_sort_entries"),
@@ -49,14 +50,14 @@ NOT_STREAMING = {
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
 RAGGED = {"bound", "bound-bf16", "adafactor"}
 # And these look up each row as well.
-BY_ROWS = {"masked", "sparse", "sparse-q8", "sharded"}
+BY_ROWS = {"masked", "sparse", "sparse-q8", "sparse-q4", "sharded"}
 
 
 def access_fault(blocks: list[Block], variant: str) -> str | None:
     wide = 8 if re.search("f16|schedule_free", variant) else 16  # bytes; a checksum has 16 bits
 
     def is_narrow(width: int) -> bool:
-        return width < wide and not (width in Q8_WIDTHS and "q8" in variant)
+        return width < wide and width not in QUANTISED_WIDTHS.get(variant[-2:], ())
 
     if variant in RAGGED:
         blocks = [block for block in blocks if not any(map(is_narrow, block.widths))]

@@ -75,6 +75,7 @@ START_TEST(narrow_formats_stay_within_half_a_point_of_fp32)
         "state_dtype=bf16",
         "state_dtype=q8",
         "param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none",
+        "state_dtype=q4",
     };
     const double fp32 = mean_accuracy("");
     for (size_t i = 0; i < COUNT(formats); i++) {
