@@ -40,14 +40,26 @@ START_TEST(the_manual_has_a_recipe_for_each_rule)
 }
 END_TEST
 
-START_TEST(each_recipe_reaches_83_percent)
+/* A recipe that holds one of these words must do as well as the defaults. */
+static const char *const held_to_86[] = {
+    "adopt", "prodigy", "normuon", "polar_express", "cautious_decay=true", "relative_step=false"};
+
+static double least_accuracy(const char *recipe)
+{
+    for (size_t i = 0; i < COUNT(held_to_86); i++)
+        if (strstr(recipe, held_to_86[i]))
+            return 0.86;
+    return 0.83;
+}
+
+START_TEST(each_recipe_reaches_its_accuracy)
 {
     FILE *page = open_manual();
     char arguments[512];
     while (next_recipe(arguments, sizeof arguments, page, talweg_rule_at(NULL, _i)->name)) {
         const double accuracy = train_result(arguments, "test_accuracy");
         printf("%.2f%%  %s\n", 100 * accuracy, arguments);
-        ck_assert_double_ge(accuracy, 0.83);
+        ck_assert_double_ge(accuracy, least_accuracy(arguments));
     }
     fclose(page);
 }
@@ -91,6 +103,6 @@ void add_tests(Suite *suite)
     tcase_add_test(defaults, the_defaults_reach_86_percent);
     tcase_add_test(defaults, the_manual_has_a_recipe_for_each_rule);
     TCase *sweeps = add_case(suite, "sweeps", "large");
-    tcase_add_loop_test(sweeps, each_recipe_reaches_83_percent, 0, rule_count());
+    tcase_add_loop_test(sweeps, each_recipe_reaches_its_accuracy, 0, rule_count());
     tcase_add_test(sweeps, narrow_formats_stay_within_half_a_point_of_fp32);
 }
