@@ -1,7 +1,8 @@
 """vendors.py FOLDER [PATTERN] compiles the programs in FOLDER with each GPU vendor's compiler, and
 prints what their kernels take. PATTERN picks among names like "29-q8 nvidia-470".
 
-Every program must compile, keep to LIMITS, and move four elements at a time in its loops.
+Every program must compile, keep to LIMITS, and move four elements at a time in its loops. The
+matrix product must spend its inner loop on arithmetic.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import compilers
-from assembly import Block, kernels_of, widths_in_loops
+from assembly import Block, Ptx, kernels_of, share_of_multiply_adds, widths_in_loops
 from compilers import TARGETS, VENDORS, Usage
 
 
@@ -110,6 +111,11 @@ class Job:
             for kernel in sorted({usage.kernel for usage in usages} - NOT_STREAMING):
                 if fault := access_fault(blocks[kernel], self.source.stem.partition("-")[2]):
                     yield f"{kernel}: {fault} in {self.output()}"
+            if compiler.syntax is Ptx and "multiply" in blocks:
+                share = share_of_multiply_adds(blocks["multiply"])
+                print(f"{self}: multiply-adds are {share:.0%} of the product's inner loop")
+                if share < 0.7:
+                    yield "multiply misses: 70% multiply-adds"
 
 
 def main(folder: str, pattern: str = "") -> bool:
