@@ -15,6 +15,7 @@
 #define BOUND_ROLES 0x0    /* in the caller's buffers */
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
 #define SPARSE 0
+#define CAUTIOUS 0        /* some group has cautious_decay */
 #define DRAFTED_ROLES 0x0 /* their blocks are longer than a vector */
 #define DRAFT_COUNT 0
 #define PAIRED 0 /* see LANES in common/vector.cl */

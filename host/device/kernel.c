@@ -1,19 +1,17 @@
 #include "device/kernel.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. Without
- * -w, some compilers print a count of warnings on the caller's stderr. */
-#define BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero -w"
+/* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. */
+#define BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero"
 
-/* Users debug their own kernels beside ours under Oclgrind, which misreads optimised vector code.
- */
-static const char *build_options(const talweg_device *device)
-{
-    return strcmp(device->info.platform, "Oclgrind") == 0 ? BUILD_OPTIONS " -cl-opt-disable"
-                                                          : BUILD_OPTIONS;
-}
+/* Without -w, some compilers print a count of warnings on the caller's stderr. But it also hides a
+ * missing return, so a user's rule has the others silenced in its text instead. */
+#define USERS_PRAGMAS                                                                              \
+    "#pragma clang diagnostic ignored \"-Weverything\"\n"                                          \
+    "#pragma clang diagnostic error \"-Wreturn-type\"\n"
 
 struct tw_program {
     struct tw_program *next;
@@ -37,12 +35,19 @@ static talweg_status report_build_log(talweg_device *device, cl_program program)
     return status;
 }
 
-static talweg_status build(cl_program *out, talweg_device *device, const char *source)
+static talweg_status build(cl_program *out, talweg_device *device, const char *text, bool is_users)
 {
+    /* Users debug their own kernels beside ours under Oclgrind, which misreads optimised vectors.
+     */
+    char options[96];
+    snprintf(options, sizeof options, BUILD_OPTIONS "%s%s", is_users ? "" : " -w",
+             strcmp(device->info.platform, "Oclgrind") == 0 ? " -cl-opt-disable" : "");
+    const char *parts[] = {USERS_PRAGMAS, text};
     cl_int code;
-    cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
+    cl_program program =
+        clCreateProgramWithSource(device->context, 1 + is_users, parts + !is_users, NULL, &code);
     TW_TRY(tw_cl_status(code, "clCreateProgramWithSource"));
-    code = clBuildProgram(program, 1, &device->info.id, build_options(device), NULL, NULL);
+    code = clBuildProgram(program, 1, &device->info.id, options, NULL, NULL);
     const talweg_status status = code == CL_BUILD_PROGRAM_FAILURE
                                      ? report_build_log(device, program)
                                      : tw_cl_status(code, "clBuildProgram");
@@ -70,7 +75,8 @@ static talweg_status add_program(cl_program *out, talweg_device *device, tw_sour
     char *text;
     TW_TRY(tw_assemble(&text, source));
     struct tw_program *program = malloc(sizeof *program + key->length + 1);
-    const talweg_status status = program ? build(out, device, text) : TW_OUT_OF_MEMORY();
+    const talweg_status status =
+        program ? build(out, device, text, source.is_users) : TW_OUT_OF_MEMORY();
     free(text);
     if (status != TALWEG_OK) {
         free(program);

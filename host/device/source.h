@@ -8,6 +8,7 @@ typedef struct {
     const char *file;
     /* These stand in for the files config.h and rule.cl, which are samples. They may be NULL. */
     const char *config, *rule;
+    bool is_users; /* the rule, which then has to return what it says */
 } tw_source;
 
 /* Also writes it to the folder that TALWEG_DUMP_PROGRAMS names. The caller frees the text. */

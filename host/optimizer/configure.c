@@ -119,11 +119,13 @@ static talweg_status check_shapes_kept(const talweg_optimizer *opt, drafts range
 static talweg_status adopt(talweg_optimizer *opt, drafts range)
 {
     TW_TRY(check_shapes_kept(opt, range));
-    bool new_roles = false;
+    bool new_layouts = false;
     for (size_t i = 0; i < range.count; i++) {
         tw_group *draft = &range.groups[i];
         const tw_group *group = &opt->groups[range.first + i];
-        new_roles |= draft->has_tensors && draft->roles != group->roles;
+        new_layouts |= draft->has_tensors && (draft->roles != group->roles ||
+                                              tw_option(&draft->spec, OPTION_CAUTIOUS_DECAY) !=
+                                                  tw_option(&group->spec, OPTION_CAUTIOUS_DECAY));
         opt->bindings_unchecked |=
             tw_option(&draft->spec, OPTION_ZERO_GRAD) != tw_option(&group->spec, OPTION_ZERO_GRAD);
         tw_copy_globals(&draft->spec, &range.groups[0].spec);
@@ -132,10 +134,10 @@ static talweg_status adopt(talweg_optimizer *opt, drafts range)
     swap_groups(opt, range);
     const drafts before = range;
 
-    if (new_roles)
+    if (new_layouts)
         assign_roles(opt);
     talweg_status status = TALWEG_OK;
-    if (new_roles || opt->step.measures != measured)
+    if (new_layouts || opt->step.measures != measured)
         status = prepare_updaters(opt, before);
     if (status == TALWEG_OK && changes_loss_scale(tw_globals(opt), &before.groups[0].spec))
         status = tw_reset_loss_scale(opt);

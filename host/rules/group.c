@@ -162,6 +162,7 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
     if (driver->adapt_layout)
         layout = driver->adapt_layout(layout, spec, rank);
     layout.sparse = tw_is_on(spec, OPTION_SPARSE);
+    layout.cautious = tw_is_on(spec, OPTION_CAUTIOUS_DECAY);
     if (layout.sparse)
         layout.bound |= ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS);
     for (unsigned role = 0; role < ROLE_COUNT; role++) {

@@ -31,7 +31,7 @@ static void define_roles(tw_text *out, const tw_structure *of)
     tw_print(out, "#define SHARED_ROLES 0x%x\n", of->shared_roles);
     tw_print(out, "#define BOUND_ROLES 0x%x\n", layout->bound);
     tw_print(out, "#define RELATIVE_ROLES 0x%x\n", layout->relative);
-    tw_print(out, "#define SPARSE %d\n", layout->sparse);
+    tw_print(out, "#define SPARSE %d\n#define CAUTIOUS %d\n", layout->sparse, layout->cautious);
     const uint32_t drafted = tw_drafted_roles(layout, of->profile) & layout->roles;
     tw_print(out, "#define DRAFTED_ROLES 0x%x\n#define DRAFT_COUNT %u\n", drafted,
              tw_count_bits(drafted));
@@ -109,7 +109,9 @@ talweg_status tw_compile_pass(tw_kernel *out, const tw_structure *structure, con
     if (rule)
         tw_print_rule(&text, rule->source);
     TW_TRY(tw_text_finish(&text));
-    const tw_source source = {file, text.data, text.data + rule_begin};
+    const bool is_users =
+        rule && !structure->layout.stateless && !tw_rule_named(NULL, tw_word_of(rule->name));
+    const tw_source source = {file, text.data, text.data + rule_begin, is_users};
     const talweg_status status =
         tw_kernel_create(out, structure->device, source, kernel, structure->profile.group_size);
     free(text.data);

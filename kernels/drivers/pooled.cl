@@ -10,20 +10,24 @@
 Pair rule_tally(vec w, vec g, State *s, Options o, Step step);
 void rule_conclude(Scalars *k, Options o, float first, float second);
 
-INLINE void tw_add_to_tally(tw_tally *tally, const tw_tile *tile, const tw_plan *plan, uint i,
-                            vec w, vec g, tw_values next)
+INLINE float tw_sum_finite(vec x)
+{
+    return tw_sum_elements(tw_is_finite(x) ? x : (vec)0);
+}
+
+/* Past a tensor's end, and where an element is held back, g is 0. */
+INLINE void tw_add_to_tally(tw_tally *tally, const tw_plan *plan, vec w, vec g, tw_values next)
 {
     const Pair pair = rule_tally(w, g, &next.state, plan->options, plan->step);
-    tally->first += tw_only_finite(tile, i, pair.first);
-    tally->second += tw_only_finite(tile, i, pair.second);
+    tally->first += tw_sum_finite(pair.first);
+    tally->second += tw_sum_finite(pair.second);
 }
 
 /* The sum over tiles takes no signs, so a negative term has a lane of its own. */
 INLINE void tw_leave_tally(const tw_tally *tally, const tw_tile *tile, tw_launch launch,
                            local float4 *scratch)
 {
-    const float4 sums = tw_sum_group(
-        (float4)(tw_sum_elements(tally->first), tw_sum_elements(tally->second), 0, 0), scratch);
+    const float4 sums = tw_sum_group((float4)(tally->first, tally->second, 0, 0), scratch);
     if (get_local_id(0) == 0)
         tile->partials[launch.first_partial + tile->number] =
             (float4)(fmax(sums.x, 0), fmax(-sums.x, 0), sums.y, 0);

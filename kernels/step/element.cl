@@ -10,7 +10,7 @@
 #endif
 
 #ifndef TALLY
-#define TALLY(tally, tile, plan, i, w, g, next)
+#define TALLY(tally, plan, w, g, next)
 #endif
 
 #ifndef ADVANCE
@@ -30,8 +30,9 @@ INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values 
     tw_values next = old;
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
     vec w = rule_update(decayed, g, &next.state, plan->options, plan->step);
-    if (!USUALLY(!plan->constrains))
-        w = tw_constrain(plan, tw_decay_cautiously(plan, decayed, w, g, &old.state));
+    if (CAUTIOUS)
+        w = tw_decay_cautiously(plan, decayed, w, g, &old.state);
+    w = tw_constrain(plan, w);
     next.param = next.iterate = w;
     if (tw_has(tile, ROLE_ITERATE) && plan->lead_rate != 0)
         next.param = w - plan->lead_rate * next.state.FIRST_SLOT;
@@ -109,7 +110,7 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
         next = tw_choose_values(live & storable, next, old);
         g = live & storable ? g : (vec)0;
     }
-    TALLY(tally, tile, plan, i, old.iterate, g, next);
+    TALLY(tally, plan, old.iterate, g, next);
     tw_store_values(tile, plan, i, next);
 }
 

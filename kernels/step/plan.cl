@@ -121,8 +121,8 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
 
     plan.lower_bound = settings->lower_bound;
     plan.upper_bound = settings->upper_bound;
-    plan.constrains = settings->l1 != 0 || plan.lower_bound > -INFINITY ||
-                      plan.upper_bound < INFINITY || settings->cautious_decay;
+    plan.constrains =
+        settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
     plan.last_lead_rate = progress->lead_rate;
     plan.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
@@ -153,7 +153,7 @@ INLINE void tw_adapt_rate(tw_plan *plan, const tw_tile *tile, global const tw_se
     plan->options.lr = RULE_RATE(plan->step);
 #endif
     const float decay = plan->options.lr * plan->options.weight_decay;
-    plan->decoupled_decay = settings->cautious_decay ? 0 : decay;
+    plan->decoupled_decay = CAUTIOUS && settings->cautious_decay ? 0 : decay;
     plan->cautious_decay = decay - plan->decoupled_decay;
     plan->threshold = plan->options.lr * settings->l1;
 }

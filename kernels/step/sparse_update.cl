@@ -20,7 +20,7 @@ INLINE void tw_fetch_row_ahead(const tw_tile *table, const tw_plan *plan, uint j
 
 INLINE uint tw_update_rows(const tw_tile *table, const tw_plan *plan, bool zero_grad)
 {
-    tw_tally tally = {0, (vec)0, (vec)0};
+    tw_tally tally = {0};
     FOR_EACH_ROW_VECTOR (job, table) {
         tw_fetch_row_ahead(table, plan, job);
         const tw_row_vector at = tw_open_job(table, job);

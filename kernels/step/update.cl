@@ -57,7 +57,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     const bool zero_grad = settings->zero_grad;
     tw_plan plan;
     const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
-    tw_tally tally = {0, (vec)0, (vec)0};
+    tw_tally tally = {0};
     if (steps)
         tw_update_tile(&tile, &plan, zero_grad, &tally);
     else if (zero_grad)

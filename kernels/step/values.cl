@@ -14,7 +14,7 @@ typedef struct {
 /* What a work-item adds up on its way. */
 typedef struct {
     uint held;
-    vec first, second; /* the driver's */
+    float first, second; /* the driver's */
 } tw_tally;
 
 /* A copy of the weights reads as the iterate until a step has stored it, and so does an element of

@@ -132,6 +132,9 @@ START_TEST(a_compile_error_has_the_users_line_number)
     };
     REFUSED(talweg_register_rule(test_device(), &rule), TALWEG_COMPILE_ERROR, "rule:5:16");
     ck_assert_ptr_nonnull(strstr(talweg_last_error(), "'rate'"));
+    const talweg_rule forgetful = {
+        "broken", .source = "vec rule_update(vec w, vec g, State *s, Options o) { w -= g; }"};
+    REFUSED(talweg_register_rule(test_device(), &forgetful), TALWEG_COMPILE_ERROR, "return");
     ck_assert_uint_eq(count_named("broken"), 0);
 }
 END_TEST

@@ -49,7 +49,7 @@ NOT_STREAMING = {
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),
 }
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.
-RAGGED = {"bound", "bound-bf16", "adafactor"}
+RAGGED = {"bound", "bound-bf16", "adafactor", "muon"}
 # And these look up each row as well.
 BY_ROWS = {"masked", "sparse", "sparse-q8", "sparse-q4", "sharded"}
 

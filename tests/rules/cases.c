@@ -185,6 +185,18 @@ START_TEST(a_model_can_pass_two_billion_elements)
 }
 END_TEST
 
+START_TEST(decay_can_turn_cautious_in_the_middle_of_a_run)
+{
+    const single model = new_single("sgd lr=0.5 weight_decay=1 decoupled_weight_decay=true",
+                                    FLOATS(8, 8, -8, -8), 4);
+    step_with(model, FLOATS(0, 0, 0, 0));
+    OK(talweg_configure(model.opt, NULL, "cautious_decay=true"));
+    step_with(model, FLOATS(2, -1e-20F, 2, 0));
+    ASSERT_ROLE(model.w, "param", FLOATS(1, 4, -5, -2), 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_case_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "cases", "small");
@@ -197,5 +209,6 @@ void add_case_tests(Suite *suite)
     tcase_add_test(add_case(suite, "sizes", NULL), sizes_around_every_width_are_updated_exactly);
     TCase *large = add_case(suite, "billions", "large");
     tcase_set_timeout(large, 1800);
+    tcase_add_test(large, decay_can_turn_cautious_in_the_middle_of_a_run);
     tcase_add_test(large, a_model_can_pass_two_billion_elements);
 }
