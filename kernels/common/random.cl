@@ -23,12 +23,13 @@ INLINE uint tw_random_key(uint seed, ulong step, uint name_key)
 typedef struct {
     uint hash;
     uint first; /* the vector's place among those 16 */
+    uint key;   /* what their hash was made from */
 } tw_noise;
 
 INLINE tw_noise tw_noise_at(uint key, uint element)
 {
     const uint spread = (element / 16 + key) * 0x7FEB352DU;
-    return (tw_noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH};
+    return (tw_noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH, element / 16 + key};
 }
 
 /* Only the high bits are good. */

@@ -8,7 +8,7 @@
                     blur)                                                                          \
     case FORMAT_##id:                                                                              \
         return (tw_traits){bits, block, nonnegative, largest};
-#define LOAD_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
+#define LOAD_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)  \
     case FORMAT_##id:                                                                              \
         return tw_##coding##_load(at);
 #define STORE_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
@@ -35,10 +35,16 @@ INLINE ivec tw_fits(vec x, uint format)
     return as_vec(as_ivec(x) & MAGNITUDE) <= tw_traits_of(format).largest;
 }
 
-INLINE vec tw_load_as(uint format, tw_address at)
+INLINE tw_address tw_with_traits(uint format, tw_address at)
 {
     at.bits = tw_traits_of(format).bits;
     at.nonnegative = tw_traits_of(format).nonnegative;
+    return at;
+}
+
+INLINE vec tw_load_as(uint format, tw_address at)
+{
+    at = tw_with_traits(format, at);
     switch (format) {
         TW_EACH_FORMAT(LOAD_CASE)
     }
@@ -47,8 +53,7 @@ INLINE vec tw_load_as(uint format, tw_address at)
 
 INLINE void tw_store_as(uint format, tw_address at, vec x, uvec noise)
 {
-    at.bits = tw_traits_of(format).bits;
-    at.nonnegative = tw_traits_of(format).nonnegative;
+    at = tw_with_traits(format, at);
     switch (format) {
         TW_EACH_FORMAT(STORE_CASE)
     }

@@ -24,6 +24,22 @@ INLINE svec tw_high_half(uvec bits)
     const tw_even_and_odd x = {bits};
     return WIDE(as_ushort)(x.halves[0] >> 16 | (x.halves[1] & 0xFFFF0000));
 }
+#elif HAS_CACHE_HINTS && WIDTH == 16
+/* One shuffle each, where a conversion and a shift would be two instructions. */
+#define EACH_FOUR(f, k) f(k), f(k + 1), f(k + 2), f(k + 3)
+#define EACH_LANE(f) EACH_FOUR(f, 0), EACH_FOUR(f, 4), EACH_FOUR(f, 8), EACH_FOUR(f, 12)
+#define OVER_ZERO(k) 16, k
+
+INLINE vec tw_from_bf16(svec bits)
+{
+    return as_vec(__builtin_shufflevector(bits, (svec)0, EACH_LANE(OVER_ZERO)));
+}
+
+INLINE svec tw_high_half(uvec bits)
+{
+    typedef ushort halves __attribute__((ext_vector_type(32)));
+    return __builtin_astype(bits, halves).odd;
+}
 #else
 INLINE vec tw_from_bf16(svec bits)
 {

@@ -5,6 +5,7 @@
 #include "common/tables.h"
 
 #define FORMAT_BLOCK 16
+#define STRETCH 1024 /* elements */
 
 #ifdef __OPENCL_VERSION__
 #include "common/vector.cl"
@@ -18,7 +19,10 @@ typedef struct {
     uint lanes;     /* that may be touched, if it is unaligned */
     bool unaligned, nonnegative, completes;
     uint bits;
+    uint key; /* for the random bits of its block; the next block has the next key */
     local ushort *draft;
+    bool is_staged; /* see step/stretches.cl */
+    svec *stage;
 } tw_address;
 
 INLINE uvec tw_load_32(tw_address at)

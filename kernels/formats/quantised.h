@@ -19,47 +19,62 @@
 #include "formats/bf16.h"
 #include "formats/blocks.cl"
 
-/* A draft is a value's sign and level as the leading bits of a bf16. */
+/* A draft is a rounded value's sign and level, as the leading bits of a bf16. */
 #define LEVEL_SHIFT(format) (DROPPED_BITS(format) - 16)
-#define CLIMB_MASK (ushort)63
 
 INLINE vec tw_quantised_load(tw_address at)
 {
+    if (at.is_staged)
+        return tw_from_bf16(*at.stage);
     const uvec code = tw_load_codes(at);
     const uvec steps = code & TOP_CODE(at);
     const uvec size = steps == 0 ? (uvec)0 : (steps + *tw_side_of(at)) << DROPPED_BITS(at);
     return as_vec(at.nonnegative ? size : size | (code & ~MAGNITUDE));
 }
 
-/* A value x below the range must become the least level L with the chance x / L, but L is not known
- * until the block is. So the draft's six spare bits keep the last bits of the level of x / u, for
- * a uniform u: the highest that it may climb to. */
-INLINE svec tw_draft(tw_address at, vec x, uvec noise)
-{
-    const uvec dither = noise >> (32 - DROPPED_BITS(at)), rounded = as_uvec(x) + dither;
-    if (!ROUNDS_BELOW_RANGE(at))
-        return tw_high_half(rounded);
-    const vec u = fma(-2.0F, as_vec(dither | as_uint(1.0F)), 3.0F);
-    return tw_high_half(bitselect(rounded, as_uvec(x / u) >> 6, (uvec)(CLIMB_MASK << 16)));
-}
+/* A value x below the range must become the least level L with the chance x / L. So each block
+ * draws a u in (0, 1], and its cut is the highest level below u L. This is for N blocks in a row.
+ */
+#define DEFINE_CUT_OF(N)                                                                           \
+    INLINE int##N tw_cut_of##N(uint##N key, int##N base)                                           \
+    {                                                                                              \
+        key *= 0x7FEB352DU;                                                                        \
+        const float##N u = convert_float##N(as_int##N((key ^ key >> 15) * 0x846CA68BU >> 10) + 1); \
+        const float##N least = as_float##N((((base + 1) & 1) + 2 * (127 - 22)) << 22);             \
+        return max(((as_int##N(u * least) - 1) >> 22) + ((base + 1) & ~1) - 2 * 127, 0);           \
+    }
 
-/* NVIDIA's older compiler shifts 16-bit lanes only by a vector. */
+#define EXCESS(a, b) (LARGER(a, b) - (b))
+
+/* For any vector of 16-bit lanes. A level at or under the cut becomes 0. NVIDIA's older compiler
+ * shifts such lanes only by a vector, and Intel's crashes on their saturating difference. */
+#define DEFINE_CODES_OF(type)                                                                      \
+    INLINE type tw_codes_of_##type(tw_address at, type drafts, type base, type cut)                \
+    {                                                                                              \
+        const type level = (drafts & (ushort)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;           \
+        if (!ROUNDS_BELOW_RANGE(at))                                                               \
+            cut = at.nonnegative ? zero : base;                                                    \
+        const type steps = level > cut ? LARGER(level, base + (type)1) - base : zero;              \
+        const type sign = drafts >> (type)(16 - at.bits) & (ushort)(TOP_CODE(at) + 1);             \
+        return at.nonnegative ? steps : steps | sign;                                              \
+    }
+
+DEFINE_CUT_OF()
+DEFINE_CODES_OF(ushort16)
+
 INLINE void tw_quantised_store(tw_address at, vec x, uvec noise)
 {
+    const svec part = tw_high_half(as_uvec(x) + (noise >> (32 - DROPPED_BITS(at))));
     ushort16 drafts;
-    if (!tw_gather_block(&drafts, at, tw_draft(at, x, noise)))
-        return;
-    const ushort16 level = (drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at), one = 1;
-    const ushort base = max((uint)tw_largest_lane(level), TOP_CODE(at)) - TOP_CODE(at);
-    ushort16 codes = LARGER(level, (ushort16)base) - base;
-    if (at.nonnegative)
-        codes = LARGER(codes, level < one ? level : one);
-    if (ROUNDS_BELOW_RANGE(at))
-        codes = level + ((drafts - level) & CLIMB_MASK) > base ? LARGER(codes, one) : codes;
-    if (!at.nonnegative)
-        codes |= drafts >> (ushort16)(16 - at.bits) & (ushort)(TOP_CODE(at) + 1);
-    tw_store_codes(at, codes);
-    *tw_side_of(at) = base;
+    if (at.is_staged) {
+        *at.stage = part;
+    } else if (tw_gather_block(&drafts, at, part)) {
+        const uint largest =
+            tw_largest_lane((drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
+        const ushort base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
+        tw_store_codes(at, tw_codes_of_ushort16(at, drafts, base, cut));
+        *tw_side_of(at) = base;
+    }
 }
 #else
 static inline uint32_t tw_nearest_level(tw_coded format, float value)

@@ -123,11 +123,12 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
 #endif
 
 /* Once all of its vectors have been updated. */
-INLINE void tw_complete_block(const tw_tile *tile, uint i)
+INLINE void tw_complete_block(const tw_tile *tile, const tw_plan *plan, uint i)
 {
+    const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + i);
 #define COMPLETE_SLOT(name, role, is_copy)                                                         \
     if (IS_DRAFTED(role) && tw_has(tile, role)) {                                                  \
-        tw_address at = tw_address_of(tile, role, i);                                              \
+        tw_address at = tw_target_of(tile, role, i, noise);                                        \
         at.completes = true;                                                                       \
         tw_store_as(FORMAT_OF(role), at, 0, 0);                                                    \
     }

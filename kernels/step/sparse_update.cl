@@ -49,7 +49,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
                  steps ? tw_end_of_jobs(&tile) / jobs : 0) {
         const tw_row_vector at = tw_open_job(&tile, block * jobs);
         if (tw_acts_for_row(&tile, &at))
-            tw_complete_block(&at.row, at.column);
+            tw_complete_block(&at.row, &plan, at.column);
     }
 #endif
 }

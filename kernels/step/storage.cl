@@ -10,6 +10,11 @@
 #define IS_RELATIVE(role) ((RELATIVE_ROLES & ROLE_BIT(role)) != 0)
 #define IS_DRAFTED(role) ((DRAFTED_ROLES & ROLE_BIT(role)) != 0)
 
+INLINE bool tw_is_quantised(uint role)
+{
+    return tw_traits_of(FORMAT_OF(role)).block > 1;
+}
+
 INLINE ulong tw_place(const tw_tile *tile, uint role, uint i)
 {
     const ulong first = tile->tensor.offsets[SPACE_OF(role)];
@@ -24,6 +29,10 @@ INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)
     if (IS_DRAFTED(role))
         at.draft = tile->drafts + popcount(DRAFTED_ROLES & (ROLE_BIT(role) - 1)) * TILE_SIZE +
                    (i - tile->first_drafted);
+    at.is_staged = tile->is_staged && tw_is_quantised(role);
+    if (at.is_staged)
+        at.stage = (svec *)(tile->stages + (role - ROLE_SLOT) * STRETCH +
+                            ((size_t)i - tile->first_drafted));
     return at;
 }
 
@@ -33,7 +42,7 @@ INLINE void tw_fetch_ahead(const tw_tile *tile, uint role, uint i)
 #if HAS_CACHE_HINTS
     const ulong byte = tw_code_bytes(tw_traits_of(FORMAT_OF(role)).bits, tw_place(tile, role, i));
     const uint ahead = tile->is_row ? 0 : PREFETCH_BYTES; /* a row's caller looks ahead itself */
-    if (tw_has(tile, role))
+    if (tw_has(tile, role) && !(tile->is_staged && tw_is_quantised(role)))
         __builtin_prefetch(tile->roles[role] + byte + ahead);
 #endif
 }
@@ -43,10 +52,21 @@ INLINE vec tw_load(const tw_tile *tile, uint role, uint i)
     return tw_load_as(FORMAT_OF(role), tw_address_of(tile, role, i));
 }
 
+/* An address to store at. */
+INLINE tw_address tw_target_of(const tw_tile *tile, uint role, uint i, tw_noise noise)
+{
+    tw_address at = tw_address_of(tile, role, i);
+    at.key = noise.key + role * GOLDEN;
+    return at;
+}
+
 /* Rounds at random, so that changes below the format's precision still add up. */
 INLINE void tw_store(const tw_tile *tile, uint role, uint i, vec x, tw_noise noise)
 {
-    tw_store_as(FORMAT_OF(role), tw_address_of(tile, role, i), x, tw_random_bits(noise, role));
+    /* 4-bit slots share their random bits, which leaves each of them unbiased. */
+    const uint stream = tw_traits_of(FORMAT_OF(role)).bits == 4 ? ROLE_SLOT : role;
+    tw_store_as(FORMAT_OF(role), tw_target_of(tile, role, i, noise), x,
+                tw_random_bits(noise, stream));
 }
 
 /* For a role that has the format of parameters or gradients. */

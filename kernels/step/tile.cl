@@ -44,6 +44,8 @@ typedef struct {
     local ushort *drafts; /* see formats/coding.h */
     uint first_drafted;   /* the element that they begin with */
     bool is_row;          /* narrowed to one row, which may begin and end anywhere */
+    bool is_staged;       /* its quantised roles are decoded, a stretch at a time, into `stages` */
+    ushort *stages;
 } tw_tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
@@ -185,12 +187,12 @@ INLINE uint tw_lanes_at(const tw_tile *tile, uint i)
 {
     /* A drafted block is walked whole, even past the tensor's end. */
     const uint left = DRAFTED_ROLES ? sub_sat(tile->tensor.count, i) : tile->tensor.count - i;
-    return left < WIDTH ? left : WIDTH;
+    return left < WIDTH && !tile->is_staged ? left : WIDTH;
 }
 
 INLINE bool tw_all_lanes_live(const tw_tile *tile, uint i)
 {
-    return i < tile->tensor.count / WIDTH * WIDTH && !tw_has(tile, ROLE_ROWS);
+    return tile->is_staged || (i < tile->tensor.count / WIDTH * WIDTH && !tw_has(tile, ROLE_ROWS));
 }
 
 /* The lanes that are inside the tensor, in rows that the mask lets through. */

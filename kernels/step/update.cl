@@ -1,7 +1,7 @@
 /* The step: one launch for all the tensors and groups of a bank. */
 #pragma once
 
-#include "step/element.cl"
+#include "step/stretches.cl"
 
 /* A driver defines these before it includes this file, if it has its own. */
 #ifndef NARROW
@@ -35,6 +35,7 @@ INLINE void tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad, t
         tile->first_drafted = tile->begin;
         tile->end = tw_divide_up(tile->end, FORMAT_BLOCK) * FORMAT_BLOCK;
     }
+    tw_update_stretches(tile, plan, zero_grad, tally);
     FOR_EACH_VECTOR (i, tile) {
         tw_fetch_inputs_ahead(tile, plan, i);
         if (STEPS_AVERAGE(tile))
@@ -68,6 +69,6 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     FOR_EACH_OF (block, tile.begin / FORMAT_BLOCK, steps ? tile.end / FORMAT_BLOCK : 0)
         if (!tw_is_masked_out(&tile, &plan, block * FORMAT_BLOCK))
-            tw_complete_block(&tile, block * FORMAT_BLOCK);
+            tw_complete_block(&tile, &plan, block * FORMAT_BLOCK);
 #endif
 }

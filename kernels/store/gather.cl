@@ -56,6 +56,8 @@ kernel void tw_gather(PLACE_ARGUMENTS(to), PLACE_ARGUMENTS(old), global const uc
         else
             tw_store_code(to, to_first + i, size, code);
     }
+    tw_address at = {to, to_first + first, to_capacity};
+    at.key = get_global_id(0);
     if (has_blocks)
-        tw_store_as(format, (tw_address){to, to_first + first, to_capacity}, block, 1U << 31);
+        tw_store_as(format, at, block, 0);
 }

@@ -1,0 +1,52 @@
+/* A CPU's way through quantised state. Decoding, the rule and coding make a chain too long for it
+ * to overlap one vector with the next, so each gets a loop of its own over a stretch of the tile.
+ */
+#pragma once
+
+#include "step/element.cl"
+
+#if HAS_CACHE_HINTS && WIDTH == FORMAT_BLOCK && GROUP_SIZE == 1
+#include "formats/stretch.cl"
+
+#define IS_STAGED(tile, role) (tw_is_quantised(role) && tw_has(tile, role))
+#define STAGE_OF(role) (stages + ((role)-ROLE_SLOT) * (STRETCH / PAIR))
+
+/* Steps all of the tile's whole stretches, and leaves the tile with the rest. */
+INLINE void tw_update_stretches(tw_tile *tile, const tw_plan *plan, bool zero_grad, tw_tally *tally)
+{
+#define OR_QUANTISED(name, role, is_copy) || tw_is_quantised(role)
+    if (!(false EACH_SLOT(OR_QUANTISED)) || BANK_ROLES & ROLE_BIT(ROLE_ROWS))
+        return;
+    tw_pair stages[SLOT_COUNT * STRETCH / PAIR];
+    tw_tile staged = *tile;
+    staged.stages = (ushort *)stages;
+    staged.is_staged = true;
+    for (; tile->begin + STRETCH <= tile->end; tile->begin += STRETCH) {
+        const uint first = staged.first_drafted = tile->begin;
+        __builtin_assume(first < 1U << 31); /* so that addresses can advance by adding */
+#define DECODE_SLOT(name, role, is_copy)                                                           \
+    if (IS_STAGED(tile, role))                                                                     \
+        tw_decode_stretch(STAGE_OF(role),                                                          \
+                          tw_with_traits(FORMAT_OF(role), tw_address_of(tile, role, first)));
+        EACH_SLOT(DECODE_SLOT)
+#pragma unroll 1
+        for (uint i = first; i < tile->begin + STRETCH; i += WIDTH) {
+            tw_fetch_inputs_ahead(&staged, plan, i);
+            if (STEPS_AVERAGE(tile))
+                tw_fetch_ahead(tile, ROLE_AVERAGE, i);
+            const vec gradient = tw_load(&staged, ROLE_GRAD, i);
+            if (zero_grad)
+                tw_store_nearest(&staged, ROLE_GRAD, i, 0);
+            tw_update_vector(&staged, plan, i, gradient, tally);
+        }
+        const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + first);
+#define CODE_SLOT(name, role, is_copy)                                                             \
+    if (IS_STAGED(tile, role))                                                                     \
+        tw_code_stretch(tw_with_traits(FORMAT_OF(role), tw_target_of(tile, role, first, noise)),   \
+                        STAGE_OF(role));
+        EACH_SLOT(CODE_SLOT)
+    }
+}
+#else
+#define tw_update_stretches(tile, plan, zero_grad, tally)
+#endif
