@@ -30,6 +30,7 @@
 /* clang-format on */
 #define EACH_SLOT(X) X(exp_avg, 10, 0) X(exp_avg_sq, 11, 0) X(max_exp_avg_sq, 12, 0)
 #define EACH_SCALAR(X)
+#define UNPROVEN_SIGNS 0x0 /* slots that a user's rule must keep at 0 or above */
 #define FIRST_SLOT exp_avg
 #define STATE_BLUR 0.0F /* see formats/table.h */
 #define RULE_PREPARES 1

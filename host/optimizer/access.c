@@ -227,6 +227,12 @@ talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, cons
                                 size_t count)
 {
     const unsigned format = tensor->layout.formats[role == ROLE_MASTER ? ROLE_PARAM : role];
+    for (size_t i = 0; i < count && tw_is_nonnegative(rule_of(tensor), role); i++)
+        if (values[i] < 0)
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensor \"%s\": element %zu is %s, but \"%s\" cannot be negative",
+                           tensor->name, i, tw_format_number(values[i]).text,
+                           tw_role_name(rule_of(tensor), role));
     const size_t first = tw_find_unstorable(format, values, count);
     if (first == count || role == ROLE_GRAD) /* an overflowing gradient is for the step to judge */
         return TALWEG_OK;

@@ -36,12 +36,14 @@ static talweg_status report_held(talweg_optimizer *opt, const tw_ledger *ledger)
     TW_TRY(clear_field(opt, offsetof(tw_ledger, held_tensor)));
     const uint64_t count = tw_held_count(ledger) - opt->watch.held;
     opt->watch.held += count;
-    return TW_FAIL(TALWEG_NONFINITE,
-                   "%" PRIu64
-                   " element%s would have become NaN or infinite and kept %s instead, in "
-                   "tensor \"%s\" at least; check its gradient, or lower the rate",
-                   count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values",
-                   name_of(opt, ledger->held_tensor));
+    const talweg_rule *rule = tw_group_of(opt->tensors[ledger->held_tensor - 1])->rule;
+    return TW_FAIL(
+        TALWEG_NONFINITE,
+        "%" PRIu64 " element%s would have become NaN or infinite and kept %s instead, in "
+        "tensor \"%s\" at least; check its gradient, or lower the rate%s",
+        count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values",
+        name_of(opt, ledger->held_tensor),
+        tw_unproven_signs(rule) ? "; or its rule put a negative value in a nonnegative slot" : "");
 }
 
 static void append_cause_of_skip(const talweg_optimizer *opt, const tw_ledger *ledger)

@@ -146,12 +146,17 @@ talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps)
 
 #define STATE_FORMATS(word, any_sign, nonnegative) {FORMAT_##any_sign, FORMAT_##nonnegative},
 
-static unsigned slot_format(talweg_slot_kind kind, unsigned state_dtype)
+static unsigned slot_format(const talweg_rule *rule, unsigned role, unsigned state_dtype)
 {
     static const uint8_t formats[][2] = {TW_EACH_STATE_DTYPE(STATE_FORMATS)};
-    if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE)
+    const talweg_slot_kind kind = rule->slots[role - ROLE_SLOT].kind;
+    const bool is_wide = kind == TALWEG_WIDE_SIGNED || kind == TALWEG_WIDE_NONNEGATIVE;
+    if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE && !is_wide)
         return FORMAT_F32;
-    return formats[state_dtype][kind == TALWEG_NONNEGATIVE];
+    const bool nonnegative = tw_is_nonnegative(rule, role);
+    if (is_wide && tw_formats[formats[state_dtype][nonnegative]].bits < 8)
+        return nonnegative ? FORMAT_Q8_NONNEGATIVE : FORMAT_Q8;
+    return formats[state_dtype][nonnegative];
 }
 
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
@@ -179,7 +184,7 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
     formats[ROLE_CHECKSUM] = FORMAT_LOW_HALF;
     for (size_t i = 0; i < tw_slot_count(group->rule); i++)
         formats[ROLE_SLOT + i] =
-            slot_format(group->rule->slots[i].kind, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
+            slot_format(group->rule, ROLE_SLOT + i, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));
     return layout;
 }
 

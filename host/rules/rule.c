@@ -111,6 +111,23 @@ bool tw_is_scalar(const talweg_rule *rule, unsigned role)
     return slot && slot->kind == TALWEG_SCALAR;
 }
 
+bool tw_is_nonnegative(const talweg_rule *rule, unsigned role)
+{
+    const talweg_slot *slot = slot_of(rule, role);
+    return slot && (slot->kind == TALWEG_NONNEGATIVE || slot->kind == TALWEG_WIDE_NONNEGATIVE);
+}
+
+uint32_t tw_unproven_signs(const talweg_rule *rule)
+{
+    for (const talweg_rule *builtin = tw_builtin_rules; builtin->name; builtin++)
+        if (rule == builtin)
+            return 0;
+    uint32_t roles = 0;
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT; role++)
+        roles |= (uint32_t)tw_is_nonnegative(rule, role) << role;
+    return roles;
+}
+
 bool tw_starts_as_weights(const talweg_rule *rule, unsigned role)
 {
     const talweg_slot *slot = slot_of(rule, role);

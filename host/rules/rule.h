@@ -23,6 +23,9 @@ const talweg_rule *tw_rule_named(talweg_device *device, tw_word name);
 /* The same, refusing an unknown name with the list of rules. */
 talweg_status tw_rule_find(const talweg_rule **out, talweg_device *device, tw_word name);
 
+/* The non-negative slots that a step must check: those of a user's rule. */
+uint32_t tw_unproven_signs(const talweg_rule *rule);
+
 talweg_status tw_check_option_count(const talweg_rule *rule);
 /* The rule's options and then the common ones, at the rule's defaults. */
 talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule);
@@ -33,6 +36,7 @@ size_t tw_slot_count(const talweg_rule *rule);
  * buffer stands behind it. */
 const char *tw_role_name(const talweg_rule *rule, unsigned role);
 bool tw_is_scalar(const talweg_rule *rule, unsigned role);
+bool tw_is_nonnegative(const talweg_rule *rule, unsigned role);
 /* Whether the role reads as the weights until a step or a write gives it values of its own. */
 bool tw_starts_as_weights(const talweg_rule *rule, unsigned role);
 /* Whether the parameters are derived from the role, which must then follow the caller's writes. */

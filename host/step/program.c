@@ -76,7 +76,7 @@ static void define_slots(tw_text *out, const talweg_rule *rule)
     for (unsigned role = ROLE_SLOT; role < ROLE_SLOT + tw_slot_count(rule); role++)
         if (tw_is_scalar(rule, role))
             tw_print(out, " X(%s, %u)", tw_role_name(rule, role), role - ROLE_SLOT);
-    tw_print(out, "\n");
+    tw_print(out, "\n#define UNPROVEN_SIGNS 0x%x\n", tw_unproven_signs(rule));
 }
 
 static void define_hooks(tw_text *out, const talweg_rule *rule, const tw_layout *layout)

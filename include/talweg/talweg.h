@@ -246,11 +246,14 @@ typedef struct {
 
 typedef enum {
     TALWEG_SIGNED,      /* a value for each element, in the group's state_dtype */
-    TALWEG_NONNEGATIVE, /* the same, never below 0, so that 8 bits reach further */
+    TALWEG_NONNEGATIVE, /* the same, never below 0, so that few bits reach further */
     TALWEG_PRECISE,     /* the same, always in fp32 */
     TALWEG_WEIGHTS,     /* the same, always in fp32, and starting as the parameters */
     TALWEG_SCALAR,      /* one fp32 value for the tensor, advanced by rule_prepare */
     TALWEG_ITERATE,     /* as TALWEG_WEIGHTS, and moves along when the caller changes those */
+    /* As the first two, but with 8 bits even under state_dtype=q4. */
+    TALWEG_WIDE_SIGNED,
+    TALWEG_WIDE_NONNEGATIVE,
 } talweg_slot_kind;
 
 typedef struct {

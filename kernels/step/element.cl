@@ -45,6 +45,11 @@ INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values 
 }
 #endif
 
+INLINE ivec tw_has_wrong_sign(uint role, vec x)
+{
+    return UNPROVEN_SIGNS & ROLE_BIT(role) ? x < 0 : (ivec)0;
+}
+
 /* A quick test that raises a false alarm only for huge values: one sum of squares, which is finite
  * if all of them are far from their formats' limits. */
 INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
@@ -53,7 +58,8 @@ INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
     vec alarm = g * g;
 #define SCREEN_SLOT(name, role, is_copy)                                                           \
     if (tw_has(tile, role))                                                                        \
-        alarm = tw_add_square(alarm, next.state.name);
+        alarm = tw_has_wrong_sign(role, next.state.name) ? (vec)INFINITY                           \
+                                                         : tw_add_square(alarm, next.state.name);
     EACH_SLOT(SCREEN_SLOT)
     /* The weights are the last to be ready. */
     alarm = tw_add_square(alarm, next.param * headroom);
@@ -66,7 +72,8 @@ INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
 
 INLINE ivec tw_role_fits(uint role, vec x, vec param)
 {
-    return tw_fits(IS_RELATIVE(role) ? x - param : x, FORMAT_OF(role));
+    return tw_fits(IS_RELATIVE(role) ? x - param : x, FORMAT_OF(role)) &
+           ~tw_has_wrong_sign(role, x);
 }
 
 INLINE ivec tw_can_store(const tw_tile *tile, tw_values next)

@@ -14,6 +14,8 @@ OPTION_KINDS = {"number": _c.NUMBER, "decay": _c.DECAY, "integer": _c.INTEGER}
 SLOT_KINDS = {
     "signed": _c.SIGNED,
     "nonnegative": _c.NONNEGATIVE,
+    "wide_signed": _c.WIDE_SIGNED,
+    "wide_nonnegative": _c.WIDE_NONNEGATIVE,
     "precise": _c.PRECISE,
     "weights": _c.WEIGHTS,
     "scalar": _c.SCALAR,
@@ -58,7 +60,16 @@ class Slot:
     """State that a rule keeps."""
 
     name: str
-    kind: Literal["signed", "nonnegative", "precise", "weights", "scalar", "iterate"] = "signed"
+    kind: Literal[
+        "signed",
+        "nonnegative",
+        "wide_signed",
+        "wide_nonnegative",
+        "precise",
+        "weights",
+        "scalar",
+        "iterate",
+    ] = "signed"
     needs: str | None = None  # an option: the slot exists once that is not 0
     initial: float | str = 0  # a number, or an option's name
 

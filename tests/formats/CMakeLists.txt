@@ -6,6 +6,6 @@ talweg_test(formats-q4 SOURCES q4.c)
 talweg_test(formats-rounding SOURCES rounding.c narrow.c ONCE)
 talweg_test(formats-memory SOURCES memory.c LIBRARIES ${CMAKE_DL_LIBS} ONCE)
 
-# Compiles every rule three times.
+# Compiles every rule four times.
 talweg_test(formats-rules SOURCES rules.c ONCE)
 set_tests_properties(formats-rules PROPERTIES LABELS check)

@@ -84,13 +84,13 @@ static void write_levels(talweg_tensor *tensor, float *m, float *v)
 /* A power of two takes a level to a level, so nothing is rounded. */
 START_TEST(the_host_and_the_device_agree_on_tensors_of_odd_sizes)
 {
-    static const size_t sizes[] = {1, 15, 17, 33, 301};
+    static const size_t sizes[] = {1, 15, 17, 33, 1101};
     talweg_optimizer *opt =
         new_optimizer(Q4 " lr=1 eps=0 bias_correction=false beta1=0.5 beta2=0.25");
     for (size_t k = 0; k < COUNT(sizes); k++)
         add_vector(opt, (char[]){(char)('a' + k), 0}, sizes[k], NULL);
     OK(talweg_allocate(opt));
-    float m[301], v[301], w[301];
+    float m[1101], v[1101], w[1101];
     for (size_t k = 0; k < COUNT(sizes); k++)
         write_levels(talweg_tensor_at(opt, k), m, v);
     OK(talweg_step(opt));
@@ -165,10 +165,10 @@ END_TEST
 
 START_TEST(a_value_that_could_round_to_infinity_is_held_back)
 {
-    const single model = new_single(Q4 " beta1=0 beta2=0", NULL, 2);
-    step_with(model, FLOATS(0x1.Dp63F, 0x1p63F));
+    const single model = new_single(Q4 " beta1=0 beta2=0", NULL, 1024);
+    step_with(model, (float[1024]){0x1.Dp63F, 0x1p63F});
     REFUSED(talweg_wait(model.opt), TALWEG_NONFINITE, "1 element");
-    ASSERT_ROLE(model.w, "exp_avg_sq", FLOATS(0, 0x1p126F), 0);
+    ASSERT_ROLE(model.w, "exp_avg_sq", ((float[1024]){0, 0x1p126F}), 0);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST

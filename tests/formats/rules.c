@@ -4,8 +4,9 @@
 #include "support/fixture.h"
 
 enum {
-    COLUMNS = 16, /* a block: each column's gradients are 4 times smaller than the last's */
-    NEAR_COLUMNS = 6,
+    COLUMNS = 16,     /* a block: each column's gradients are 4 times smaller than the last's */
+    NEAR_COLUMNS = 6, /* within the range of q8 */
+    Q4_NEAR_COLUMNS = 2,
     ROWS = 16,
     ELEMENTS = ROWS * COLUMNS,
     STEPS = 400
@@ -70,17 +71,29 @@ static size_t yardstick_of(const talweg_rule *rule, size_t i)
     return is_mixed ? i - i % COLUMNS + NEAR_COLUMNS - 1 : i;
 }
 
+/* q4 rounds a small value up to the least level of its block now and then. */
+static double longest_in_block(const journey *j, size_t i)
+{
+    double longest = 0;
+    for (size_t k = i - i % COLUMNS; k < i - i % COLUMNS + COLUMNS; k++)
+        longest = fmax(longest, j->longest_step[k]);
+    return longest;
+}
+
 static void compare(const talweg_rule *rule, bool every_slot)
 {
-    const char *const states[] = {"state_dtype=bf16", "state_dtype=q8"};
+    const char *const states[] = {"state_dtype=bf16", "state_dtype=q8", "state_dtype=q4"};
     const journey wide = travel(rule, every_slot, "state_dtype=f32");
     for (size_t k = 0; k < COUNT(states); k++) {
         const journey narrow = travel(rule, every_slot, states[k]);
+        const bool is_q4 = strstr(states[k], "q4");
         for (size_t i = 0; i < ELEMENTS; i++)
-            ck_assert_msg(narrow.longest_step[i] <= 3 * wide.longest_step[yardstick_of(rule, i)],
+            ck_assert_msg(narrow.longest_step[i] <=
+                              3 * (is_q4 ? longest_in_block(&wide, i)
+                                         : wide.longest_step[yardstick_of(rule, i)]),
                           "%s %s blows up: element %zu took a step of %g, and in fp32 %g",
                           rule->name, states[k], i, narrow.longest_step[i], wide.longest_step[i]);
-        for (size_t i = 0; i < NEAR_COLUMNS; i++)
+        for (size_t i = 0; i < (is_q4 ? Q4_NEAR_COLUMNS : NEAR_COLUMNS); i++)
             ck_assert_msg(narrow.path[i] > wide.path[i] / 1.5 &&
                               narrow.path[i] < wide.path[i] * 1.5,
                           "%s %s: column %zu travelled %g, and in fp32 %g", rule->name, states[k],

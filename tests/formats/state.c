@@ -5,7 +5,6 @@
 
 #include "support/fixture.h"
 
-/* These two are all that the file compiles. */
 #define Q8 "adam state_dtype=q8"
 static const char *const specs[] = {"adam state_dtype=bf16", Q8};
 
@@ -139,12 +138,38 @@ START_TEST(values_that_q8_cannot_hold_are_refused)
 }
 END_TEST
 
+START_TEST(a_negative_value_never_enters_a_nonnegative_slot)
+{
+    const talweg_rule rule = {
+        .name = "tally",
+        .source =
+            "vec rule_update(vec w, vec g, State *s, Options o) { s->sum += g; return w + 1; }",
+        .slots = (const talweg_slot[]){{"sum", TALWEG_NONNEGATIVE}, {0}},
+    };
+    OK(talweg_register_rule(test_device(), &rule));
+    static const char *const tallies[] = {"tally", "tally state_dtype=bf16", "tally state_dtype=q8",
+                                          "tally state_dtype=q4"};
+    const single model = new_single(tallies[_i], NULL, 16);
+    REFUSED(talweg_write(model.w, "sum", (float[16]){1, -1}, 16), TALWEG_INVALID,
+            "element 1 is -1");
+    write_role(model.w, "sum", (float[16]){1, 1, 1});
+    step_with(model, (float[16]){1, -1, -2});
+    REFUSED(talweg_wait(model.opt), TALWEG_NONFINITE, "negative value in a nonnegative slot");
+    ASSERT_ROLE(model.w, "sum", ((float[16]){2, 0, 1}), 0);
+    ASSERT_ROLE(model.w, "param", FLOATS(1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1), 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "small", "small");
     tcase_add_loop_test(small, a_small_moment_beside_a_large_one_moves_as_far, 0, COUNT(specs));
     tcase_add_loop_test(small, state_that_would_overflow_its_format_is_held_back, 0, COUNT(specs));
     tcase_add_test(small, the_host_and_the_device_read_q8_alike);
+
+    tcase_add_loop_test(add_case(suite, "signs", ""),
+                        a_negative_value_never_enters_a_nonnegative_slot, 0, 4);
 
     TCase *range = add_case(suite, "range", "");
     tcase_add_loop_test(range, slow_moments_keep_growing_and_decaying, 0, COUNT(specs));

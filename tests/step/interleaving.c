@@ -91,7 +91,7 @@ static double error_of(const trial *run, const char *role)
     const talweg_slot *slot = run->plain.rule->slots;
     while (slot->name && strcmp(slot->name, role) != 0)
         slot++;
-    const bool is_narrow = slot->kind == TALWEG_SIGNED || slot->kind == TALWEG_NONNEGATIVE;
+    const bool is_narrow = slot->kind <= TALWEG_NONNEGATIVE || slot->kind >= TALWEG_WIDE_SIGNED;
     return slot->name && is_narrow ? run->storage->state_error : 0;
 }
 
