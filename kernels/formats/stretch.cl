@@ -4,6 +4,7 @@
 
 #include "formats/quantised.h"
 
+#if WIDTH == FORMAT_BLOCK
 #define PAIR (2 * FORMAT_BLOCK)
 #define CACHE_LINE 64
 
@@ -110,3 +111,4 @@ INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
         tw_store_pair(at, k, tw_codes_of_tw_pair(at, drafts[k], base, cut));
     }
 }
+#endif

@@ -90,7 +90,7 @@ START_TEST(the_host_and_the_device_agree_on_tensors_of_odd_sizes)
     for (size_t k = 0; k < COUNT(sizes); k++)
         add_vector(opt, (char[]){(char)('a' + k), 0}, sizes[k], NULL);
     OK(talweg_allocate(opt));
-    float m[1101], v[1101], w[1101];
+    float m[1101] = {0}, v[1101] = {0}, w[1101];
     for (size_t k = 0; k < COUNT(sizes); k++)
         write_levels(talweg_tensor_at(opt, k), m, v);
     OK(talweg_step(opt));
@@ -123,7 +123,7 @@ START_TEST(rows_that_share_bytes_can_be_masked_and_reordered)
         ROWS = 9,
         LENGTH = 3
     };
-    float m[ROWS * LENGTH], v[ROWS * LENGTH];
+    float m[ROWS * LENGTH] = {0}, v[ROWS * LENGTH] = {0};
     single model = new_matrix(Q4 " row_mask=true beta1=0 beta2=0", ROWS, LENGTH, m, v);
     write_role(model.w, "row_mask", FLOATS(0, 1, 0, 0, 0, 1, 0, 0, 0));
     fill_role(model.w, "grad", 4);
@@ -145,7 +145,7 @@ END_TEST
 
 START_TEST(a_sparse_step_changes_only_the_rows_that_it_names)
 {
-    float m[3 * BLOCK], v[3 * BLOCK];
+    float m[3 * BLOCK] = {0}, v[3 * BLOCK] = {0};
     const single model = new_matrix(Q4 " sparse=true beta1=0.5 beta2=0.25", 3, BLOCK, m, v);
     const talweg_view row = {new_buffer((int32_t[]){1}, sizeof(int32_t))};
     const talweg_view zeros = {new_buffer((float[BLOCK]){0}, sizeof(float[BLOCK]))};
