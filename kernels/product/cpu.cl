@@ -61,8 +61,8 @@ INLINE void transpose(vec square[WIDTH])
     UNROLL (round, 4) {
         vec dealt[WIDTH];
         UNROLL (i, WIDTH / 2) {
-            dealt[i] = (vec)(square[2 * i].even, square[2 * i + 1].even);
-            dealt[WIDTH / 2 + i] = (vec)(square[2 * i].odd, square[2 * i + 1].odd);
+            dealt[i] = shuffle2(square[2 * i], square[2 * i + 1], as_uvec(2 * IN_ORDER));
+            dealt[WIDTH / 2 + i] = shuffle2(square[2 * i], square[2 * i + 1], as_uvec(2 * IN_ORDER + 1));
         }
         UNROLL (i, WIDTH)
             square[i] = dealt[i];
