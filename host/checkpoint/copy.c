@@ -170,7 +170,7 @@ static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tenso
     if (!copier->rehearsal)
         return tw_keep_values(tensor, has_master(tensor, role) ? ROLE_MASTER : role, first, count,
                               copier->values);
-    if (copier->finite_only)
+    if (copier->finite_only && !tensor->is_buffer)
         TW_TRY(check_finite(copier->values, first, count));
     const size_t index = tw_find_unstorable(tensor->layout.formats[role], copier->values, count);
     if (index == count)

@@ -38,7 +38,7 @@ static talweg_status put_weights(tw_writer *out, size_t index)
         const size_t count = tw_min(tensor->count - first, TW_CHUNK);
         TW_TRY(tw_fetch_chunk(out, tensor, role, (tw_span){first, count}));
         tw_decode(tensor->layout.formats[role], out->values, out->codes, out->side, count);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count && !tensor->is_buffer; i++)
             if (!isfinite(out->values[i]))
                 return TW_FAIL(TALWEG_NONFINITE,
                                "element %zu of tensor \"%s\" is NaN or infinite; export weights "

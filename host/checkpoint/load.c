@@ -74,6 +74,8 @@ static talweg_status amend_draft(loader *job, const talweg_tensor *tensor)
     tw_group *draft = &job->drafts[tensor->group];
     const tw_group *before = &job->mergers[tensor->group].saved;
     const bool same_group = strcmp(saved.group, draft->name) == 0;
+    if (same_group && before->rule && tw_check_matrices_kept(tensor, before) != TALWEG_OK)
+        return TALWEG_BAD_FILE;
     if (same_group)
         draft->roles |= leftover_roles(before, &saved);
     const bool had_mean = same_group ? tw_is_on(&before->spec, OPTION_MEAN)

@@ -1,12 +1,28 @@
 #include "checkpoint/merge.h"
 
+#include <string.h>
+
 #include "checkpoint/defaults.h"
 
+static bool is_storage(const tw_spec *spec, size_t option)
+{
+    return option >= tw_common_index(spec, FIRST_STORAGE_OPTION) &&
+           option < tw_common_index(spec, FIRST_GLOBAL_OPTION);
+}
+
+static bool divides_tensors(const tw_group *group, size_t option)
+{
+    const char *name = group->spec.options[option]->name;
+    return group->rule->driver == TALWEG_ORTHOGONAL &&
+           (strcmp(name, "matrices") == 0 || strncmp(name, "split", strlen("split")) == 0);
+}
+
+/* A program may have to say how its tensors are stored, and where their matrices are. */
 static bool is_bare(const tw_group *group)
 {
     const tw_spec *spec = &group->setup[SETUP_ALLOCATED];
     for (size_t option = 0; option < spec->count; option++)
-        if (spec->given[option])
+        if (spec->given[option] && !is_storage(spec, option) && !divides_tensors(group, option))
             return false;
     return true;
 }
@@ -55,12 +71,6 @@ static size_t qualified_option(const tw_spec *spec, size_t option)
         option < tw_common_index(spec, FIRST_STORAGE_OPTION))
         return tw_common_index(spec, OPTION_SCHEDULE);
     return option;
-}
-
-static bool is_storage(const tw_spec *spec, size_t option)
-{
-    return option >= tw_common_index(spec, FIRST_STORAGE_OPTION) &&
-           option < tw_common_index(spec, FIRST_GLOBAL_OPTION);
 }
 
 /* The setup comes along, so that the next resumption compares with the same history. */

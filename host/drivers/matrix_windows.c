@@ -20,8 +20,8 @@ static talweg_status check_parts(const talweg_tensor *tensor, size_t size, uint3
     if (size % parts == 0)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
-                   "tensor \"%s\": %s=%u does not divide its %zu %s; give the fused projections "
-                   "a group of their own",
+                   "tensor \"%s\": %s=%u does not divide its %zu %s; it must for every tensor "
+                   "of the group, so give fused projections their own",
                    tensor->name, name, parts, size, what);
 }
 

@@ -82,22 +82,6 @@ static bool changes_loss_scale(const tw_spec *a, const tw_spec *b)
            starting_loss_scale(a) != starting_loss_scale(b);
 }
 
-/* State and scratch are laid out for the matrices that a tensor had at first. */
-static talweg_status check_matrices_kept(const talweg_tensor *tensor, const tw_group *draft)
-{
-    talweg_tensor redrawn = *tensor;
-    redrawn.layout = tw_layout_in(draft, tensor);
-    const tw_division now = tensor->layout.division, next = redrawn.layout.division;
-    if (now.flattens == next.flattens && now.row_parts == next.row_parts &&
-        now.column_parts == next.column_parts)
-        return tw_check_shape(draft, &redrawn);
-    return TW_FAIL(TALWEG_INVALID,
-                   "group \"%s\": its matrices cannot change once it has tensors; give "
-                   "matrices=%s split=%u split_columns=%u in its spec",
-                   draft->name, next.flattens ? "flatten" : "stack", next.row_parts,
-                   next.column_parts);
-}
-
 static bool redraws_matrices(const tw_group *draft, const tw_group *group)
 {
     return tw_driver_of(draft->rule)->check_shape &&
@@ -111,8 +95,8 @@ static talweg_status check_shapes_kept(const talweg_optimizer *opt, drafts range
     for (size_t i = 0; i < range.count; i++)
         any |= redraws_matrices(&range.groups[i], &opt->groups[range.first + i]);
     for (size_t i = 0; any && i < opt->tensor_count; i++)
-        if (draft_for(range, opt->tensors[i]) && !opt->tensors[i]->is_buffer)
-            TW_TRY(check_matrices_kept(opt->tensors[i], draft_for(range, opt->tensors[i])));
+        if (draft_for(range, opt->tensors[i]))
+            TW_TRY(tw_check_matrices_kept(opt->tensors[i], draft_for(range, opt->tensors[i])));
     return TALWEG_OK;
 }
 

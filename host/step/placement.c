@@ -33,6 +33,21 @@ tw_layout tw_layout_in(const tw_group *group, const talweg_tensor *tensor)
     return layout;
 }
 
+talweg_status tw_check_matrices_kept(const talweg_tensor *tensor, const tw_group *group)
+{
+    talweg_tensor redrawn = *tensor;
+    redrawn.layout = tw_layout_in(group, tensor);
+    const tw_division now = tensor->layout.division, next = redrawn.layout.division;
+    if (tensor->is_buffer || (now.flattens == next.flattens && now.row_parts == next.row_parts &&
+                              now.column_parts == next.column_parts))
+        return tw_check_shape(group, &redrawn);
+    return TW_FAIL(TALWEG_INVALID,
+                   "the matrices of tensor \"%s\" cannot change; give its group matrices=%s "
+                   "split=%u split_columns=%u from the start",
+                   tensor->name, next.flattens ? "flatten" : "stack", next.row_parts,
+                   next.column_parts);
+}
+
 unsigned tw_role_named(const talweg_rule *rule, const char *name)
 {
     for (unsigned role = 0; role < ROLE_SLOT + tw_slot_count(rule); role++)

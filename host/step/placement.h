@@ -15,6 +15,8 @@ typedef struct {
 
 /* The roles and formats that the tensor has as a member of this group. */
 tw_layout tw_layout_in(const tw_group *group, const talweg_tensor *tensor);
+/* Refuses a group that would find other matrices in the tensor than its state was laid out for. */
+talweg_status tw_check_matrices_kept(const talweg_tensor *tensor, const tw_group *group);
 /* ROLE_COUNT if the rule has no such role. */
 unsigned tw_role_named(const talweg_rule *rule, const char *name);
 

@@ -62,7 +62,8 @@ INLINE void transpose(vec square[WIDTH])
         vec dealt[WIDTH];
         UNROLL (i, WIDTH / 2) {
             dealt[i] = shuffle2(square[2 * i], square[2 * i + 1], as_uvec(2 * IN_ORDER));
-            dealt[WIDTH / 2 + i] = shuffle2(square[2 * i], square[2 * i + 1], as_uvec(2 * IN_ORDER + 1));
+            dealt[WIDTH / 2 + i] =
+                shuffle2(square[2 * i], square[2 * i + 1], as_uvec(2 * IN_ORDER + 1));
         }
         UNROLL (i, WIDTH)
             square[i] = dealt[i];

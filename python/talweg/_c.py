@@ -212,6 +212,11 @@ def check_status(status: Any, *_: object) -> Any:
         errors.warn(message, WARNINGS[status])
 
 
+def check_done(status: Any, *_: object) -> Any:
+    """For a call that a value which is not finite keeps from doing its work."""
+    check_status(INVALID if status == NONFINITE else status)
+
+
 def check_report(status: Any, *_: object) -> Any:
     """For a call that has done its work, where INVALID tells of an earlier step's row index."""
     check_status(NONFINITE if status == INVALID else status)
@@ -228,6 +233,7 @@ def load() -> ct.CDLL:
         function = getattr(library, name)
         function.argtypes, function.errcheck = arguments, check_status
     library.talweg_wait.errcheck = library.talweg_optimizer_destroy.errcheck = check_report
+    library.talweg_export.errcheck = check_done
     del library.talweg_step_after.errcheck  # only its event says whether the step was taken
     for name, (result, *arguments) in INFALLIBLE.items():
         function = getattr(library, name)

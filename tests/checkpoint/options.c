@@ -49,6 +49,7 @@ static const struct {
      0},
     {"sgd schedule=exponential gamma=0.1", "", "sgd", "schedule", 2},
     {"adam param_dtype=bf16 state_dtype=q8", "", "adam", "param_dtype", 0},
+    {"sgd lr=0.5 param_dtype=bf16", "", "sgd param_dtype=bf16", "lr", 0.5},
     {"sgd", "", "sgd mean=true", "mean_start", 3},
     {"sgd mean=true mean_start=2", "", "sgd mean=true", "mean_start", 2},
     {"sgd mean=true mean_start=9", "", "sgd mean=true", "mean_start", 3},

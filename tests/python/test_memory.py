@@ -78,3 +78,16 @@ def test_rows_can_be_chosen_on_the_device(queue):
         opt.select_rows(put([0, 2], np.int32), put([0, 0]))
     opt.select_rows(put([9, 1, talweg.NEW_ROW, 0], np.int32)[1:], put([0, 0, 0]))
     assert opt.read(0, "momentum_buffer").tolist() == [4, 0, 2]
+
+
+def test_export_takes_an_infinite_buffer_and_raises_for_an_infinite_weight(tmp_path):
+    weights, mask = np.ones(2, np.float32), np.float32([0, -np.inf])
+    with talweg.Optimizer("sgd", {"w": weights}) as opt:
+        opt.add_buffers({"mask": mask})
+        opt.export(tmp_path / "good.safetensors")
+        mask[:] = 1
+        opt.load_weights(tmp_path / "good.safetensors")
+        assert mask.tolist() == [0, -np.inf]
+        weights[0] = np.inf
+        with pytest.raises(talweg.InvalidError, match="NaN or infinite"):
+            opt.export(tmp_path / "bad.safetensors")

@@ -156,6 +156,31 @@ START_TEST(matrices_stay_as_they_were_laid_out)
 }
 END_TEST
 
+static single new_stack(const char *spec)
+{
+    single model = {new_optimizer(spec)};
+    model.w = add(model.opt, 3, (size_t[]){2, 2, 4});
+    OK(talweg_allocate(model.opt));
+    fill_role(model.w, "param", 1);
+    return model;
+}
+
+START_TEST(a_run_resumes_with_its_own_matrices_and_no_others)
+{
+    const single saved = new_stack("normuon lr=0.5 matrices=stack split_columns=2");
+    const single other = new_stack("normuon lr=0.5 matrices=stack");
+    const single bare = new_stack("normuon matrices=stack split_columns=2");
+    OK(talweg_save(saved.opt, "matrices.safetensors"));
+    REFUSED(talweg_load(other.opt, "matrices.safetensors"), TALWEG_BAD_FILE, "split_columns=2");
+    OK(talweg_load(bare.opt, "matrices.safetensors"));
+    ck_assert_double_eq(stats_of(bare.opt).lr, 0.5);
+    ck_assert_int_eq(remove("matrices.safetensors"), 0);
+    talweg_optimizer_destroy(saved.opt);
+    talweg_optimizer_destroy(other.opt);
+    talweg_optimizer_destroy(bare.opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     tcase_add_loop_test(add_case(suite, "parts", "small"),
@@ -165,5 +190,6 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(tests, gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer,
                         0, 2);
     tcase_add_test(tests, a_shape_that_leaves_its_matrices_in_doubt_is_refused);
+    tcase_add_test(tests, a_run_resumes_with_its_own_matrices_and_no_others);
     tcase_add_test(tests, matrices_stay_as_they_were_laid_out);
 }
