@@ -34,7 +34,7 @@ def split_text(model: str) -> tuple[torch.Tensor, torch.Tensor]:
     return train, test[:HELD_OUT_TOKENS]
 
 
-def new_optimizer(contender: str, model: Any, lr: float) -> Any:
+def new_optimizer(contender: Any, model: Any, lr: float) -> Any:
     if contender == "torchao":
         return import_module("torchao.optim").AdamW4bit(
             model.parameters(), lr=lr, weight_decay=0.01
@@ -42,10 +42,10 @@ def new_optimizer(contender: str, model: Any, lr: float) -> Any:
     return talweg.torch.AdamW(model.parameters(), lr=lr, weight_decay=0.01, state_dtype=contender)
 
 
-@torch.no_grad()
 def mean_loss(model: Any, tokens: torch.Tensor, length: int) -> float:
     batches = tokens.view(-1, 4, length)
-    return sum(float(model(batch, labels=batch).loss) for batch in batches) / len(batches)
+    with torch.no_grad():
+        return sum(float(model(batch, labels=batch).loss) for batch in batches) / len(batches)
 
 
 def fine_tune(model: Any, contender: str, tokens: torch.Tensor, args: argparse.Namespace) -> None:

@@ -52,9 +52,9 @@ static size_t sheet_size(const talweg_tensor *tensor)
 static tw_window_size size_of(const talweg_tensor *tensor, size_t elements)
 {
     const size_t side = tw_min(tw_matrix_rows(tensor), tw_matrix_columns(tensor));
-    const size_t rows = elements / tw_matrix_columns(tensor);
+    const size_t rows = elements / tw_max(tw_matrix_columns(tensor), 1);
     return (tw_window_size){tw_round_up(elements, TW_ALIGNMENT),
-                            rows / tw_matrix_rows(tensor) * side * side, rows};
+                            rows / tw_max(tw_matrix_rows(tensor), 1) * side * side, rows};
 }
 
 /* A GPU needs several matrices to fill it, and a CPU wants them to stay in its cache. */
