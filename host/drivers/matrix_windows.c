@@ -51,10 +51,11 @@ static size_t sheet_size(const talweg_tensor *tensor)
 
 static tw_window_size size_of(const talweg_tensor *tensor, size_t elements)
 {
-    const size_t side = tw_min(tw_matrix_rows(tensor), tw_matrix_columns(tensor));
-    const size_t rows = elements / tw_max(tw_matrix_columns(tensor), 1);
+    const size_t rows = tw_matrix_rows(tensor), columns = tw_matrix_columns(tensor);
+    const size_t longer = tw_max(tw_max(rows, columns), 1);
     return (tw_window_size){tw_round_up(elements, TW_ALIGNMENT),
-                            rows / tw_max(tw_matrix_rows(tensor), 1) * side * side, rows};
+                            elements / longer * tw_min(rows, columns),
+                            elements / tw_max(columns, 1)};
 }
 
 /* A GPU needs several matrices to fill it, and a CPU wants them to stay in its cache. */
@@ -68,9 +69,9 @@ static tw_window_size limits_of(tw_profile profile)
 static size_t times_fitting(tw_window_size size, tw_profile profile)
 {
     const tw_window_size limits = limits_of(profile);
-    return tw_max(tw_min(tw_min(limits.elements / size.elements, limits.squares / size.squares),
-                         limits.rows / size.rows),
-                  1);
+    const size_t times = tw_min(limits.elements / tw_max(size.elements, 1),
+                                limits.squares / tw_max(size.squares, 1));
+    return tw_max(tw_min(times, limits.rows / tw_max(size.rows, 1)), 1);
 }
 
 /* The most elements of one tensor in a window. It ends where a sheet and a block both do. */

@@ -6,7 +6,7 @@
 
 #include "optimizer/optimizer.h"
 #include "store/format.h"
-#include "store/window.h"
+#include "store/region.h"
 
 enum {
     CALL_COST = 32768 /* the bytes that a bus moves in the time that it takes to start a copy */
@@ -18,8 +18,8 @@ typedef struct {
     void *data;
     size_t bytes;
     bool overlaps;    /* another array, and is only read */
-    bool in_window;   /* so the device works on this very memory */
-    talweg_view view; /* once the device has the memory; retained, but a window only by its first */
+    bool in_region;   /* so the device works on this very memory */
+    talweg_view view; /* once the device has the memory; retained, but a region only by its first */
 
     bool by_rows; /* of copied parameters, only these rows travel */
     const int32_t *rows;
@@ -155,30 +155,30 @@ static bool takes_any_address(const talweg_optimizer *opt)
 }
 
 /* The claims are in the order of their addresses. */
-static talweg_status open_windows(talweg_optimizer *opt, const tw_claim *claims, size_t count,
+static talweg_status open_regions(talweg_optimizer *opt, const tw_claim *claims, size_t count,
                                   lent_array *const *arrays_of)
 {
-    if (!opt->windows.are_probed && takes_any_address(opt))
-        TW_TRY(tw_allows_windows(&opt->windows.are_allowed, opt->device));
-    opt->windows.are_probed = true;
-    if (!opt->windows.are_allowed)
+    if (!opt->regions.are_probed && takes_any_address(opt))
+        TW_TRY(tw_allows_regions(&opt->regions.are_allowed, opt->device));
+    opt->regions.are_probed = true;
+    if (!opt->regions.are_allowed)
         return TALWEG_OK;
     tw_host_array *arrays = malloc((count + 1) * sizeof *arrays), *next = arrays;
     if (!arrays)
         return TW_OUT_OF_MEMORY();
     for (const tw_claim *claim = claims; claim < claims + count; claim++) {
         lent_array *part = arrays_of[claim->tensor->id] + claim->role;
-        part->in_window =
+        part->in_region =
             is_in_place(part) && !part->overlaps && part->bytes <= opt->device->info.max_allocation;
-        if (part->in_window)
+        if (part->in_region)
             *next++ = (tw_host_array){part->data, part->bytes, element_size(part), &part->view};
     }
-    const talweg_status status = tw_open_windows(opt->device, arrays, (size_t)(next - arrays));
+    const talweg_status status = tw_open_regions(opt->device, arrays, (size_t)(next - arrays));
     free(arrays);
     return status;
 }
 
-/* Refuses arrays that collide, and gives windows to those that can have one. */
+/* Refuses arrays that collide, and gives regions to those that can have one. */
 static talweg_status place_arrays(talweg_loan *loan)
 {
     tw_claim *claims = malloc((loan->count + 1) * sizeof *claims);
@@ -189,7 +189,7 @@ static talweg_status place_arrays(talweg_loan *loan)
     if (status == TALWEG_OK)
         status = tw_check_claims(claims, count);
     if (status == TALWEG_OK)
-        status = open_windows(loan->opt, claims, count, arrays_of);
+        status = open_regions(loan->opt, claims, count, arrays_of);
     free(claims);
     free(arrays_of);
     return status;
@@ -225,7 +225,7 @@ static talweg_status wrap(lent_array *part)
 
 static talweg_status use_in_place(lent_array *part)
 {
-    if (!part->in_window)
+    if (!part->in_region)
         TW_TRY(wrap(part));
     if (is_row_list(part))
         return TALWEG_OK;
@@ -331,7 +331,7 @@ static void take_back(const lent_array *part)
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
     part->tensor->loan.copied &= ~ROLE_BIT(part->role);
-    if (!part->in_window || part->view.offset == 0)
+    if (!part->in_region || part->view.offset == 0)
         tw_release_memory(part->view.buffer);
 }
 
@@ -390,7 +390,7 @@ static talweg_status copy_out(const talweg_loan *loan)
 {
     for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
         const bool cleared = part->role == ROLE_GRAD && part->tensor->loan.grad_cleared;
-        if (part->bytes && (may_change(part) || cleared) && !part->overlaps && !part->in_window)
+        if (part->bytes && (may_change(part) || cleared) && !part->overlaps && !part->in_region)
             TW_TRY(copy_array(part, download));
         part->tensor->weights_source = WEIGHTS_GIVEN;
     }

@@ -56,7 +56,7 @@ struct talweg_optimizer {
     tw_move *move; /* NULL unless the driver has interrupted one */
     struct {
         bool are_probed, are_allowed;
-    } windows; /* for loans */
+    } regions; /* for loans */
 
     const tw_hooks *hooks; /* NULL unless it has joined other processes */
     bool follows;          /* one of those leads: its values count, and it writes the files */
