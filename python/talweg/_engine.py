@@ -17,6 +17,7 @@ from ._custom import CustomRule
 from ._device import Device
 from ._handle import Handle
 from ._rules import Rule, Value, find_rule, value_of
+from ._stored import Stored
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
 Setter: TypeAlias = Callable[[bytes, bytes, float], None]  # of a group's option
@@ -190,6 +191,15 @@ class Engine:
                 if self._failures:
                     raise self._failures.pop() from None
 
+    def begin_step(self) -> None:
+        """Until `end_step`, `step_host` updates the tensors that it is given, within one step."""
+        with self.handle as opt:
+            lib.talweg_step_begin(opt)
+
+    def end_step(self) -> None:
+        with self.handle as opt:
+            lib.talweg_step_end(opt)
+
     def join_sums(self, totals_of: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> None:
         """For `step_host`: from a row of sums for each tensor, one for all processes' tensors."""
         failures = self._failures
@@ -284,6 +294,21 @@ class Engine:
         floats = np.require(values, np.float32, ["C", "A"])
         with self.handle:
             lib.talweg_write(tensor, encode(role), floats.ctypes.data, floats.size)
+
+    def read_narrow(self, tensor: Tensor, role: str) -> Stored | None:
+        """None for a role in fp32."""
+        with self.handle:
+            found = _c.output(_c.Stored, lib.talweg_describe_stored, tensor, encode(role))
+            if found.format == b"f32":
+                return None
+            arrays = np.empty(found.code_bytes, np.uint8), np.empty(found.side_bytes, np.uint8)
+            stored = Stored(found.format.decode(), found.count, *arrays)
+            lib.talweg_read_stored(tensor, encode(role), stored.pointer())
+        return stored
+
+    def write_stored(self, tensor: Tensor, role: str, stored: Stored) -> None:
+        with self.handle:
+            lib.talweg_write_stored(tensor, encode(role), stored.pointer())
 
     def steps(self, tensor: Tensor) -> int:
         with self.handle:

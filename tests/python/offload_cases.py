@@ -227,6 +227,19 @@ def test_state_stays_on_the_host_whatever_the_default_device(meter):
     assert meter.allocated == 0
 
 
+def test_a_step_in_the_backward_pass_has_the_bits_of_an_ordinary_one(meter):
+    def run(in_backward):
+        model = new_model().to("toy")
+        opt = talweg.torch.AdamW(model.parameters(), offload=True, in_backward=in_backward)
+        for _ in range(3):
+            opt.zero_grad()
+            sum((param * param).sum() for param in model.parameters()).backward()
+            opt.step()
+        return on_host(model)
+
+    assert_same(run(True), run(False), tolerance=0)
+
+
 def test_a_step_moves_three_copies_and_takes_none_of_the_devices_memory(meter):
     model = new_model()
     model[0].to("toy").bias.requires_grad_(False)

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
-from twins import assert_same, new_model, train
+from twins import assert_same, loss_of, new_model, train
 
 import talweg.torch
 
@@ -55,6 +55,39 @@ def test_a_checkpoint_after_eval_keeps_the_training_weights(tmp_path, flat):
     assert_same(twin, model, tolerance=0)
     resumed.train()
     assert_same(twin, training, tolerance=0)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("widened", [False, True])
+def test_a_checkpoint_keeps_narrow_state_narrow_and_takes_wide_state(tmp_path, flat, widened):
+    """Widened, it is what the first release saved."""
+    model = new_model()
+    model.register_parameter("large", torch.nn.Parameter(torch.ones(1 << 18)))
+    twin = copy.deepcopy(model)
+    opt, resumed = (
+        talweg.torch.AdamW(each.parameters(), state_dtype="q4", in_backward=True)
+        for each in (model, twin)
+    )
+
+    def step(model, opt):
+        (loss_of(model, 0) + model.large.square().sum()).backward()
+        opt.step()
+
+    step(model, opt)
+    options = StateDictOptions(flatten_optimizer_state_dict=flat)
+    saved = get_state_dict(model, opt, options=options)[1]
+    dcp.save(talweg.torch.widen(saved) if widened else saved, checkpoint_id=tmp_path)
+    size = sum(file.stat().st_size for file in tmp_path.iterdir()) / len(model.large)
+    assert size == pytest.approx(8 if widened else 1.25, abs=0.5)
+    loaded = get_state_dict(twin, resumed, options=options)[1]
+    dcp.load(loaded, checkpoint_id=tmp_path)
+    set_state_dict(
+        twin, resumed, model_state_dict=model.state_dict(), optim_state_dict=loaded, options=options
+    )
+    for _ in range(2):
+        step(model, opt)
+        step(twin, resumed)
+    assert_same(model, twin, tolerance=0)
 
 
 def test_a_partial_load_takes_nothing_from_the_keys_that_an_older_checkpoint_lacks():
@@ -120,6 +153,10 @@ def rank_of_two(rank, store):
             talweg.torch.SGD(shards.parameters(), clip_norm=0.01)
     replica = torch.nn.parallel.DistributedDataParallel(new_model())
     train(replica, talweg.torch.SGD(replica.parameters(), clip_norm=0.01), [0])
+    before = copy.deepcopy(replica.module)
+    with pytest.raises(talweg.InvalidError, match="before DistributedDataParallel or FSDP"):
+        train(replica, talweg.torch.SGD(replica.parameters(), in_backward=True), [0])
+    assert_same(replica, before, tolerance=0)
     dist.destroy_process_group()
 
 

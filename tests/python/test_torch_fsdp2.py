@@ -139,6 +139,27 @@ def prodigy_finds_the_rate_of_the_whole_model():
     assert_same(model, twin)
 
 
+def narrow_state_resumes_bit_for_bit(folder):
+    def make(params):
+        return talweg.torch.AdamW(params, lr=0.01, state_dtype="q4")
+
+    model = sharded_model(mesh := mesh_of(2))
+    train(model, opt := make(model.parameters()), range(2))
+    assert "q4" in repr(opt.state_dict()["state"][0]["exp_avg"].to_local())
+    twin, peer = resumed(model, opt, mesh, make, folder)
+    train(model, opt, range(2))
+    train(twin, peer, range(2))
+    for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        assert whole(ours).equal(whole(theirs))
+
+
+def a_step_in_the_backward_pass_is_refused():
+    model = sharded_model(mesh_of(2))
+    with pytest.raises(RuntimeError, match="before DistributedDataParallel or FSDP"):
+        train(model, talweg.torch.AdamW(model.parameters(), in_backward=True), [0])
+    assert_same(model, plain_model())
+
+
 def a_rule_for_whole_tensors_refuses_shards():
     model = sharded_model(mesh_of(2))
     with pytest.raises(RuntimeError, match=r"lamb needs whole tensors.*0\.weight"):
@@ -156,6 +177,8 @@ def rank_of_two(rank, folder):
     an_average_is_that_of_the_whole_model()
     prodigy_finds_the_rate_of_the_whole_model()
     a_rule_for_whole_tensors_refuses_shards()
+    narrow_state_resumes_bit_for_bit(folder / "narrow")
+    a_step_in_the_backward_pass_is_refused()
     dist.destroy_process_group()
 
 

@@ -23,10 +23,13 @@ RUNS = {
     "schedule_free_eval": ("ScheduleFreeAdamW", {"lr": 0.1}, {}, True),
     "muon_rank_3": ("Muon", {"lr": 0.1}, {}, False),
     "transposed": ("AdamW", {"lr": 0.1}, {}, False),
+    "q8": ("AdamW", {"lr": 0.1, "state_dtype": "q8"}, {}, False),
+    "q8_channels_last": ("AdamW", {"lr": 0.1, "state_dtype": "q8"}, {}, False),
 }
 SHAPED = {
     "muon_rank_3": lambda flat: flat.view(2, 1, 2),
     "transposed": lambda flat: flat.view(2, 2).T,
+    "q8_channels_last": lambda flat: flat.view(1, 2, 2, 1).to(memory_format=torch.channels_last),
 }
 
 

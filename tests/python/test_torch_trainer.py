@@ -18,7 +18,7 @@ def run(tmp_path, monkeypatch):
     pytest.importorskip("accelerate")
     transformers = pytest.importorskip("transformers")
 
-    def run(make, folder, resumes=False):
+    def run(make, folder, resumes=False, **settings):
         torch.manual_seed(resumes)  # a resume must bring its own weights
         sizes = {"vocab_size": 50, "n_positions": 8, "n_embd": 16, "n_layer": 2, "n_head": 2}
         ends = {"bos_token_id": 0, "eos_token_id": 0}
@@ -34,6 +34,7 @@ def run(tmp_path, monkeypatch):
             use_cpu=True,
             report_to=[],
             disable_tqdm=True,
+            **settings,
         )
         data = [{"input_ids": text, "labels": text} for text in texts]
         optimizers = make(model), None
@@ -52,6 +53,20 @@ def test_adamw_follows_pytorchs_and_resumes_from_either_checkpoint(run):
     assert_same(run(make(talweg.torch.AdamW), "ours"), expected, tolerance=2e-5)
     for folder in ("ours", "theirs"):
         assert_same(run(make(talweg.torch.AdamW), folder, resumes=True), expected, tolerance=2e-5)
+
+
+def test_in_backward_resumes_with_the_bits_of_ordinary_steps(run):
+    def make(in_backward):
+        options = {"lr": 0.01, "state_dtype": "q4", "in_backward": in_backward}
+        return lambda model: talweg.torch.AdamW(model.parameters(), **options)
+
+    expected = run(make(False), "ordinary", max_grad_norm=0)
+    for resumes in (False, True):
+        assert_same(run(make(True), "ours", resumes, max_grad_norm=0), expected, tolerance=0)
+    with pytest.raises(talweg.InvalidError, match="max_grad_norm=0"):
+        run(make(True), "clipped")
+    with pytest.raises(talweg.InvalidError, match="accumulation"):
+        run(make(True), "accumulated", max_grad_norm=0, gradient_accumulation_steps=2)
 
 
 class Pair(torch.optim.Optimizer):

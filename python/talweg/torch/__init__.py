@@ -7,7 +7,8 @@ from . import _classes
 from ._classes import *  # noqa: F403
 from ._lbfgs import LBFGS
 from ._muon import muon_groups
+from ._narrow import NarrowTensor, widen
 from ._optimizer import Optimizer
 
-__all__ = ["LBFGS", "Optimizer", "muon_groups"]
+__all__ = ["LBFGS", "NarrowTensor", "Optimizer", "muon_groups", "widen"]
 __all__ += _classes.__all__

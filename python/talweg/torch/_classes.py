@@ -28,7 +28,11 @@ def _define(name: str, body: dict[str, Any], **keywords: Any) -> None:
 
 
 def _adagrads_state_dict(self: Optimizer) -> dict[str, Any]:
-    """PyTorch's Adagrad cannot start a parameter's state later, so all get theirs now."""
+    """PyTorch's Adagrad cannot start a parameter's state later, so all get theirs now.
+
+    A frozen one has it only in the result.
+    """
+    frozen = []
     for group in self.param_groups:
         for param in group["params"] if self._runner.translate.of(group).rule is self.rule else ():
             if (param.is_floating_point() or param.is_complex()) and not self.state.get(param):
@@ -38,7 +42,11 @@ def _adagrads_state_dict(self: Optimizer) -> dict[str, Any]:
                     "step": torch.zeros((), dtype=torch.float32, device="cpu"),
                     "sum": torch.full_like(param, start, dtype=dtype, device="cpu"),
                 }
-    return Optimizer.state_dict(self)
+                frozen += [] if param.requires_grad else [param]
+    saved = Optimizer.state_dict(self)
+    for param in frozen:
+        del self.state[param]
+    return saved
 
 
 __all__: list[str] = []

@@ -94,6 +94,7 @@ class _Options(TypedDict, total=False):
     device: DeviceLike
     in_place: bool | None
     offload: bool
+    in_backward: bool
 
 class SGD(Optimizer, torch.optim.SGD):
     def __init__(

@@ -10,7 +10,8 @@ import torch
 from .._engine import Lent, Stats
 from .._errors import InvalidError
 from ._member import Member
-from ._sharding import local_of, placed_as
+from ._narrow import NarrowTensor, narrow_tensor
+from ._sharding import local_of, placed_as, with_local
 from ._tensors import can_take
 
 Entry = dict[str, Any]
@@ -97,12 +98,16 @@ def _wide_dtype(member: Member) -> torch.dtype:
 
 
 def _read_role(member: Member, role: str, param: torch.Tensor) -> torch.Tensor:
+    layout, shape = member.layout, _own_shape(member, role)
+    if shape is None and (stored := member.engine.read_narrow(member.tensor, role)):
+        strides = torch.empty_like(local_of(param), device="meta").stride()
+        return with_local(param, narrow_tensor(stored, layout.shape, strides, _wide_dtype(member)))
     values = torch.from_numpy(member.engine.read(member.tensor, role))
-    if (shape := _own_shape(member, role)) is not None:
+    if shape is not None:
         return values.view(shape)
-    if member.layout.dtype.is_complex:
+    if layout.dtype.is_complex:
         values = torch.view_as_complex(values.view(len(values) // 2, 2))
-    return member.layout.unpack(values, param)
+    return layout.unpack(values, param)
 
 
 def _lend(member: Member, weights: torch.Tensor) -> AbstractContextManager[None]:
@@ -189,6 +194,11 @@ def _given(member: Member, param: torch.Tensor, entry: Entry, key: str) -> torch
 
 
 def _write_role(member: Member, role: str, given: torch.Tensor) -> None:
+    if isinstance(given, NarrowTensor):
+        if (stored := given.stored()) and not member.layout.order:
+            member.engine.write_stored(member.tensor, role, stored)
+            return
+        given = given.wide()
     if _own_shape(member, role) is None:
         given = member.layout.view(given).to(_wide_dtype(member))
     real = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given

@@ -39,6 +39,11 @@ class Setting(NamedTuple):
             for key in self.options.keys() & EVERY_ROW.split()
         )
 
+    def ignores_order(self) -> bool:
+        """Whether the elements' order changes no bit. Blocks and random rounding go by it."""
+        state, master = self.options.get("state_dtype", "f32"), self.options.get("master")
+        return self.rule.ignores_order and state == "f32" and master != "none"
+
     def can_become(self, new: "Setting") -> bool:
         """An engine can change an option, but cannot forget one."""
         before, after = self.options, new.options
@@ -54,11 +59,28 @@ class Settings(NamedTuple):
     shared: dict[str, Value]  # the options of the whole optimizer
     groups: list[Setting]
 
+    def norm_options(self) -> list[str]:
+        """Those that are on."""
+        off = (None, False, "off", inf)
+        return [key for key in NORM_OPTIONS if self.shared.get(key) not in off]
+
     def sums_over_all(self) -> list[str]:
         """The options that are on, and the rules, that need a sum over all gradients."""
-        off = (None, False, "off", inf)
-        options = [key for key in NORM_OPTIONS if self.shared.get(key) not in off]
-        return options + [rule.name for rule, _ in self.groups if rule.pools]
+        return self.norm_options() + [rule.name for rule, _ in self.groups if rule.pools]
+
+    def check_in_backward(self) -> None:
+        accumulates = ["micro_batches"] if self.shared.get("micro_batches", 1) != 1 else []
+        for name in self.norm_options() + accumulates:
+            raise InvalidError(
+                f"{name} needs all gradients before the first update, and in_backward=True frees "
+                "each at once; turn one of them off (clip_value needs no other gradient)"
+            )
+        if any(options.get("zero_grad") for _, options in self.groups):
+            raise InvalidError("in_backward=True leaves no gradient to clear; drop zero_grad=True")
+
+    def begins(self, later: "Settings") -> bool:
+        """Whether `later` differs only by further groups."""
+        return self == (later.shared, later.groups[: len(self.groups)])
 
     def spans_the_step(self) -> bool:
         """Whether such a sum or a schedule is on, which need all parameters in one step."""

@@ -69,6 +69,11 @@ def _order_of(local: torch.Tensor) -> tuple[int, ...] | None:
     return order if local.permute(order).is_contiguous() else None
 
 
+def _grad_dtype_of(param: torch.Tensor) -> torch.dtype:
+    """That which autograd will give it. PyTorch 2.10 let users choose."""
+    return (getattr(param, "grad_dtype", None) if param.is_leaf else None) or param.dtype
+
+
 def layout_of(
     param: torch.Tensor, index: int, setting: Setting, old: Layout | None, was_dense: bool
 ) -> Layout:
@@ -85,8 +90,8 @@ def layout_of(
     return Layout(
         index,
         param.dtype,
-        grad.dtype if grad is not None else old.grad_dtype if old else param.dtype,
+        grad.dtype if grad is not None else old.grad_dtype if old else _grad_dtype_of(param),
         local.shape,
-        None if keeps_rows or not setting.rule.ignores_order else _order_of(local),
+        None if keeps_rows or not setting.ignores_order() else _order_of(local),
         sparse_dim,
     )

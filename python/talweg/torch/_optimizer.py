@@ -14,6 +14,7 @@ from .._errors import InvalidError
 from .._rules import Rule, Value, rules
 from . import _tensors as tensors
 from ._average import hide_average, show_average
+from ._backward import Backward
 from ._groups import ParamGroups, at_rest
 from ._muon import say_how_matrices_were_read
 from ._options import RULE, Translator
@@ -69,7 +70,8 @@ class Optimizer(torch.optim.Optimizer):
 
     `device` chooses the OpenCL device, and `in_place` overrides whether that works on the tensors'
     own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such as
-    CUDA's: they visit the host for each step, and their state stays there.
+    CUDA's: they visit the host for each step, and their state stays there. `in_backward` steps and
+    frees each gradient during the backward pass, as soon as it is complete.
     """
 
     rule: ClassVar[Rule]
@@ -77,6 +79,7 @@ class Optimizer(torch.optim.Optimizer):
     _signature: ClassVar[inspect.Signature]
     _usual: ClassVar[dict[str, Any]]  # the arguments that every group holds, with their defaults
     _building = False
+    _backward: Backward | None = None
 
     def __init_subclass__(cls, rule: str | None = None, **presets: Value) -> None:
         super().__init_subclass__()
@@ -97,14 +100,14 @@ class Optimizer(torch.optim.Optimizer):
         device: DeviceLike = None,
         in_place: bool | None = None,
         offload: bool = False,
+        in_backward: bool = False,
         **kwargs: Any,
     ) -> None:
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
         defaults = {**self._usual, **given, **self.presets}
-        self._state = State(
-            Runner(self._translator(defaults), _open(device, offload), in_place, offload)
-        )
+        placement = _open(device, offload), in_place, offload, in_backward
+        self._state = State(Runner(self._translator(defaults), *placement))
         # As in PyTorch, a bad argument is refused before the parameters are looked at.
         self._runner.successor().configure([{key: defaults[key] for key in self._usual}])
         self._runner.sharded = is_inside_zero()
@@ -112,6 +115,12 @@ class Optimizer(torch.optim.Optimizer):
         torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours
         del self._building
         self._runner.configure(self.param_groups)
+        self._watch()
+
+    def _watch(self) -> None:
+        if self._runner.in_backward:
+            self._backward = self._backward or Backward(self)
+            self._backward.watch()
 
     def _translator(self, defaults: Mapping[str, Any]) -> Translator:
         return Translator(self.rule, self.presets, defaults)
@@ -149,15 +158,23 @@ class Optimizer(torch.optim.Optimizer):
         except BaseException:
             self.param_groups.pop()
             raise
+        if not self._building:
+            self._watch()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, and returns what `closure` does."""
         with torch.enable_grad():
             loss = closure() if closure else None
         with torch.no_grad():
-            if self._unscale():
+            taken = self._backward and self._backward.finish()
+            if not taken and self._unscale():
                 self._runner.step(self.param_groups)
         return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._backward:
+            self._backward.discard()
+        super().zero_grad(set_to_none)
 
     def _clearing_groups(self) -> list[dict[str, Any]]:
         translate = self._runner.translate
@@ -203,6 +220,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def close(self) -> None:
         """Frees the state on the device now, and not when the optimizer is collected."""
+        if self._backward:
+            self._backward.close()
         self._runner.close()
 
     def _marked(self, groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -243,7 +262,7 @@ class Optimizer(torch.optim.Optimizer):
             **super().__getstate__(),
             "param_groups": self._marked(self.param_groups),
             "state": {**state, PROGRESS: dataclasses.asdict(self._runner.stats())},
-            "placement": (self._runner.device, self._runner.in_place, self._runner.offload),
+            "placement": self._runner.placement(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -265,6 +284,11 @@ class Optimizer(torch.optim.Optimizer):
             ran_here = any("step" in entry for key, entry in loaded.items() if torch.is_tensor(key))
             for group, before in zip(groups, self.param_groups, strict=True):
                 runner.translate.of(before | group).claims.adopt(group, before, ran_here)
+                if "state_dtype" in self.defaults:  # the state is converted to what was asked for
+                    group["state_dtype"] = before["state_dtype"]
         runner.load(groups, loaded, progress and Stats(**progress))
         self._state = State(runner)
         torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would fetch every entry
+        if self._backward:
+            self._backward.forget()
+        self._watch()

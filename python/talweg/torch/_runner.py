@@ -1,7 +1,7 @@
 """Keeps an engine in step with a PyTorch optimizer's groups, which may change at any time."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from .._errors import InvalidError
 from .._rules import spec_text
 from . import _entries as entries
 from . import _tensors as tensors
-from ._batch import Part, is_direct
+from ._batch import Batch, Part, is_direct
 from ._groups import EngineGroups, ParamGroups, Settings, at_rest, settings_of
 from ._keeper import Keeper
 from ._layout import Layout, layout_of
@@ -21,9 +21,15 @@ from ._options import Translator
 from ._overlap import place_of, waves
 from ._plan import Plan
 from ._sharding import ShardedSums, cuts_of, local_of
+from ._spent import SpentGradient
 from ._steering import Steering
 
 Joining = Mapping[torch.Tensor, tuple[Layout, int]]  # with each one's place in its group
+Expected = Callable[[torch.Tensor], bool]  # whether a parameter takes part in the step
+
+
+def _has_gradient(param: torch.Tensor) -> bool:
+    return param.grad is not None and not isinstance(param.grad, SpentGradient)
 
 
 class Runner:
@@ -34,24 +40,34 @@ class Runner:
     """
 
     def __init__(
-        self, translate: Translator, device: Device, in_place: bool | None, offload: bool = False
+        self,
+        translate: Translator,
+        device: Device,
+        in_place: bool | None,
+        offload: bool = False,
+        in_backward: bool = False,
     ) -> None:
         self.translate, self.device, self.in_place = translate, device, in_place
         self.offload = offload  # parameters may be on any of PyTorch's devices
+        self.in_backward = in_backward
         self.keeper = Keeper()
         self.kept_stats: Stats | None = None  # for the next engine
         self.sharded = False  # other ranks step the rest of the model, in tensors of their own
         self._live: EngineGroups | None = None
         self._steering: Steering | None = None
         self._plan: Plan | None = None
+        self._open: EngineGroups | None = None  # while its step takes one tensor at a time
         self._undamped: list[Member] = []
         self._dense: set[int] = set()  # the ids of those that have had a dense gradient
         self._waves: tuple[list[Any], list[list[int]]] = ([], [])
 
+    def placement(self) -> tuple[Device, bool | None, bool, bool]:
+        return self.device, self.in_place, self.offload, self.in_backward
+
     def successor(self) -> "Runner":
         """One in the same place and at the same point of the run, with no entries."""
         self.keeper.check_open()
-        runner = Runner(self.translate, self.device, self.in_place, self.offload)
+        runner = Runner(self.translate, *self.placement())
         runner.sharded, runner.kept_stats = self.sharded, self._stats()
         return runner
 
@@ -73,7 +89,7 @@ class Runner:
     def _drop_engine(self) -> None:
         if self._live:
             self._live.engine.handle.close()
-        self._live = self._steering = self._plan = None
+        self._live = self._open = self._steering = self._plan = None
         self._undamped, self._waves = [], ([], [])
 
     def retire(self) -> None:
@@ -95,6 +111,8 @@ class Runner:
         self._steering = self._plan = None
         settings = settings_of(groups, self.translate)
         self._check_norm(settings)
+        if self.in_backward:
+            settings.check_in_backward()
         if self._live and not self._live.can_become(settings):
             self.retire()
         if self._live is None:
@@ -115,16 +133,18 @@ class Runner:
 
     # Parameters
 
-    def _survey(self, groups: ParamGroups, settings: Settings) -> Joining:
+    def _survey(self, groups: ParamGroups, settings: Settings, expected: Expected) -> Joining:
         """Those with a gradient or state that the engine lacks, or has in another layout."""
         found = {}
         for index, (group, setting) in enumerate(zip(groups, settings.groups, strict=True)):
             for place, param in enumerate(group["params"]):
                 member = self.keeper.members.get(param)
                 has_state = self.keeper.entries.get(param) and tensors.has_values(param)
-                if member or has_state or param.grad is not None:
+                if member or has_state or expected(param):
                     old = member.layout if member else None
-                    layout = layout_of(param, index, setting, old, id(param) in self._dense)
+                    # A step in the backward pass begins before it has seen the gradients.
+                    dense = self.in_backward or id(param) in self._dense
+                    layout = layout_of(param, index, setting, old, dense)
                     if layout != old:
                         found[param] = layout, place
         return found
@@ -133,7 +153,7 @@ class Runner:
         rule, options = live.settings.groups[layout.group]
         tensors.check_param(param, name, self.offload)
         tensors.check_rule(param, name, rule)
-        if param.grad is not None:
+        if _has_gradient(param):
             tensors.check_grad(param, param.grad, name, self.offload)
         fixed, entry, undamped_at = layout.formats(), self.keeper.entries.get(param, {}), None
         if layout.sparse_dim is not None and not options.get("sparse"):
@@ -173,7 +193,9 @@ class Runner:
         if recounted or oldest > stats.step:
             live.engine.set_stats(dataclasses.replace(stats, step=oldest))
 
-    def prepare(self, groups: ParamGroups, only_to_step: bool = False) -> EngineGroups:
+    def prepare(
+        self, groups: ParamGroups, only_to_step: bool = False, expected: Expected = _has_gradient
+    ) -> EngineGroups:
         """Returns an engine that holds the options and all the state."""
         keeper, before = self.keeper, self._live
         keeper.fetch_edited_counts()
@@ -185,11 +207,11 @@ class Runner:
             self._plan = None
         if self._plan and only_to_step and not keeper.fetched:
             return live  # the plan vouches for every parameter that the step touches
-        joining = self._survey(groups, live.settings)
+        joining = self._survey(groups, live.settings, expected)
         if any(param in keeper.members for param in joining):
             self.retire()
             live = self.configure(groups)
-            joining = self._survey(groups, live.settings)
+            joining = self._survey(groups, live.settings, expected)
         if joining:
             self._admit(live, groups, joining)
         if keeper.fetched or live is not before:
@@ -242,10 +264,18 @@ class Runner:
             )
         return Plan(groups, turns, self.keeper.members.values())
 
-    def step(self, groups: ParamGroups) -> None:
-        live = self.prepare(groups, only_to_step=True)
+    def _check_training(self) -> None:
         if self.keeper.swapped:
             raise InvalidError("the parameters hold their average; call train() before a step")
+
+    def _settle(self) -> None:
+        self.keeper.settle()
+        if any(member.steps() != member.undamped_at for member in self._undamped):
+            self.retire()
+
+    def step(self, groups: ParamGroups) -> None:
+        live = self.prepare(groups, only_to_step=True)
+        self._check_training()
         plan = self._plan
         if plan is None:
             plan = self._new_plan(groups, live.settings)
@@ -255,6 +285,56 @@ class Runner:
         try:
             live.engine.wait()
         finally:  # the user's filter can turn a warning into an error
-            self.keeper.settle()
-            if any(member.steps() != member.undamped_at for member in self._undamped):
-                self.retire()
+            self._settle()
+
+    # Stepping one parameter at a time
+
+    def is_open_to(self, param: torch.Tensor) -> bool:
+        return self._open is not None and param in self.keeper.members
+
+    def open_step(self, groups: ParamGroups, expected: Expected, again: bool) -> None:
+        """`again` goes on with the last step, since an open one can admit no parameter."""
+        self.close_step()
+        self._plan = None
+        live = self.prepare(groups, expected=expected)
+        self._check_training()
+        members = self.keeper.members
+        parts = [Part(param, member, clears=False) for param, member in members.items()]
+        if len(turns := self._in_waves(parts)) > 1:
+            raise InvalidError(
+                f"{turns[1][0].member.name} shares memory with another parameter, whose step under "
+                "in_backward=True would change it too early; tie them as one Parameter"
+            )
+        if again:
+            for name in live.settings.sums_over_all():
+                raise InvalidError(
+                    f"{name} needs all gradients from one backward pass under in_backward=True; "
+                    "add up the losses, and checkpoint with use_reentrant=False"
+                )
+            self.report()
+            stats = live.engine.stats()
+            live.engine.set_stats(dataclasses.replace(stats, step=stats.step - 1))
+        for member in members.values():
+            member.freeze(False)
+        live.engine.begin_step()
+        self._open = live
+
+    def step_one(self, group: Mapping[str, Any], param: torch.Tensor) -> None:
+        member = self.keeper.members[param]
+        self._check_gradient(group, param, member.name)
+        tensors.check_foreseen(param, member.layout, member.name)
+        Batch([Part(param, member, clears=False)]).step(member.engine)
+        torch.autograd.graph.increment_version(param)
+
+    def close_step(self) -> None:
+        live, self._open = self._open, None
+        if live:
+            try:
+                live.engine.end_step()
+            finally:
+                self._settle()
+
+    def report(self) -> None:
+        """Warns of what the steps so far have held back."""
+        if self._live:
+            self._live.engine.wait()

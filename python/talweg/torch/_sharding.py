@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -35,6 +35,25 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, and any other tensor as it is."""
     return tensor._local_tensor if is_dtensor(tensor) else tensor
+
+
+def with_local(tensor: torch.Tensor, local: torch.Tensor) -> torch.Tensor:
+    """The inverse of `local_of`: a shard that has the same place in the whole."""
+    if not is_dtensor(tensor):
+        return local
+    whole = torch.empty_like(tensor, dtype=local.dtype, device="cpu")
+    whole._local_tensor = local
+    return whole
+
+
+def is_distributed(params: Iterable[torch.Tensor]) -> bool:
+    """DistributedDataParallel leaves no mark on its parameters, so any other process counts."""
+    dist = torch.distributed
+    if not (dist.is_available() and dist.is_initialized()):
+        return False
+    return dist.get_world_size() > 1 or any(
+        is_dtensor(param) or hasattr(param, "_fsdp_flattened") for param in params
+    )
 
 
 def placed_as(param: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ PLACEMENT = [
     Parameter("device", Parameter.KEYWORD_ONLY, default=None, annotation=str | int | Device | None),
     Parameter("in_place", Parameter.KEYWORD_ONLY, default=None, annotation=bool | None),
     Parameter("offload", Parameter.KEYWORD_ONLY, default=False, annotation=bool),
+    Parameter("in_backward", Parameter.KEYWORD_ONLY, default=False, annotation=bool),
 ]
 
 

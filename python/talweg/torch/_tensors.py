@@ -6,7 +6,7 @@ import torch
 
 from .._errors import InvalidError
 from .._rules import Rule
-from ._layout import DTYPES
+from ._layout import DTYPES, Layout
 from ._sharding import cuts_of, local_of
 
 
@@ -80,6 +80,18 @@ def check_grad(param: torch.Tensor, grad: torch.Tensor, name: str, offload: bool
     if grad.is_complex() != param.is_complex():
         raise UnsupportedError(
             f"{name} is {param.dtype} and its gradient {grad.dtype}; convert one"
+        )
+
+
+def check_foreseen(param: torch.Tensor, layout: Layout, name: str) -> None:
+    """For a step that began before this gradient was there."""
+    grad = param.grad
+    axes = grad.sparse_dim() if grad.is_sparse else layout.sparse_dim
+    same = (param.shape, param.dtype, grad.dtype) == (layout.shape, layout.dtype, layout.grad_dtype)
+    if not same or layout.sparse_dim not in (None, axes):
+        raise UnsupportedError(
+            f"in_backward=True expected another shape, dtype or number of sparse axes of {name} "
+            "or its gradient; turn in_backward off"
         )
 
 
