@@ -90,6 +90,20 @@ def test_a_checkpoint_keeps_narrow_state_narrow_and_takes_wide_state(tmp_path, f
     assert_same(model, twin, tolerance=0)
 
 
+def test_an_asynchronous_checkpoint_holds_narrow_state_as_it_was(tmp_path):
+    model = new_model()
+    train(model, opt := talweg.torch.AdamW(model.parameters(), state_dtype="q4"), [0])
+    opt.state[model[0].bias]["exp_avg"].mul_(2)
+    saved = get_state_dict(model, opt)[1]
+    saving = dcp.async_save(saved, checkpoint_id=tmp_path, no_dist=True)
+    train(model, opt, [1])
+    saving.result()
+    loaded = get_state_dict(model, opt)[1]
+    dcp.load(loaded, checkpoint_id=tmp_path)
+    torch.testing.assert_close(loaded["state"], saved["state"], rtol=0, atol=0)
+    assert "q4" in repr(loaded["state"]["0.weight"]["exp_avg"])
+
+
 def test_a_partial_load_takes_nothing_from_the_keys_that_an_older_checkpoint_lacks():
     model, twin = new_model(), new_model()
     opt, resumed = (

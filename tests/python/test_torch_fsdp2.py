@@ -61,7 +61,7 @@ def assert_same(model, other):
 
 
 def resumed(model, opt, mesh, make, folder):
-    dcp.save(dict(enumerate(get_state_dict(model, opt))), checkpoint_id=folder)
+    dcp.async_save(dict(enumerate(get_state_dict(model, opt))), checkpoint_id=folder).result()
     opt = make((model := sharded_model(mesh)).parameters())
     loaded = dict(enumerate(get_state_dict(model, opt)))
     dcp.load(loaded, checkpoint_id=folder)

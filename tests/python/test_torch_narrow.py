@@ -130,6 +130,11 @@ def test_a_scalar_or_an_empty_tensor(shape, dtype):
     assert opt.state_dict()["state"][0]["exp_avg"].equal(torch.full(shape, 0.5, dtype=dtype))
 
 
+def test_it_can_go_to_shared_memory():
+    entry = stepped(torch.ones(2), state_dtype="q4", betas=(0.5, 0.75))[1].state_dict()["state"][0]
+    assert entry["exp_avg_sq"].share_memory_().tolist() == [0.25, 0.25]
+
+
 def test_codes_that_are_cut_short_are_refused():
     param, opt = stepped(torch.ones(32), state_dtype="q4")
     saved = opt.state_dict()

@@ -119,6 +119,16 @@ class NarrowTensor(torch.Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         return self._widen().numpy(force=force)
 
+    def new_empty(self, *args: Any, **kwargs: Any) -> Any:
+        """An asynchronous checkpoint copies a tensor by giving this the original's attributes."""
+        new = torch.empty(0, dtype=self.dtype, device="cpu").new_empty(*args, **kwargs)
+        alike = (new.shape, new.dtype, new.device) == (self.shape, self.dtype, self.device)
+        return _showing(_Content(new), new.shape, new.stride(), new.dtype) if alike else new
+
+    def share_memory_(self) -> Any:
+        self._widen().share_memory_()
+        return self
+
     def tolist(self) -> Any:
         return self.wide().tolist()
 
