@@ -93,7 +93,7 @@ class CustomRule:
 
     def _register(self, device: int) -> None:
         for given, kind in ((self.options, CustomOption), (self.slots, Slot)):
-            if not all(isinstance(item, kind) for item in given):
+            if isinstance(given, kind) or not all(isinstance(item, kind) for item in given):
                 raise InvalidError(f"{self.name}: {given!r} is no list of talweg.{kind.__name__}")
         if not isinstance(self.defaults, str):
             raise InvalidError(f'{self.name}: the defaults must be text, such as "lr=0.1"')

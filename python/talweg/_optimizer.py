@@ -33,6 +33,8 @@ def _by_name(arrays: Arrays, first: int = 0) -> dict[str, Array]:
     """Arrays without names are named by their place in the optimizer."""
     if isinstance(arrays, Mapping):
         return {str(name): array for name, array in arrays.items()}
+    if arrays is None:
+        raise TypeError("give an array, a sequence of arrays or a dict of them, and not None")
     return {str(i): array for i, array in enumerate([arrays] if _is_one(arrays) else arrays, first)}
 
 
@@ -53,6 +55,13 @@ def _frozen_names(frozen: Frozen, arrays: Mapping[str, Array]) -> set[str]:
     for name in names - arrays.keys():
         raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
     return names
+
+
+def _custom_rules(rules: CustomRule | Iterable[CustomRule]) -> tuple[CustomRule, ...]:
+    listed = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+    if not all(isinstance(rule, CustomRule) for rule in listed):
+        raise TypeError(f"rules cannot be {rules!r}; give a talweg.CustomRule, or a list of them")
+    return listed
 
 
 def _gives_grad_dtype(spec: str) -> bool:
@@ -76,15 +85,14 @@ class Optimizer:
         *,
         device: DeviceLike = None,
         in_place: bool | None = None,
-        rules: Sequence[CustomRule] = (),
+        rules: CustomRule | Sequence[CustomRule] = (),
         frozen: Frozen = (),
         **options: Value,
     ) -> None:
-        arrays = _by_name(params)
+        spec, arrays = spec_text(spec, options), _by_name(params)
         first = next(iter(arrays.values()), None)
         self._device = opened = device_for(first, device)
-        spec = spec_text(spec, options)
-        self._engine = Engine(opened, spec, tuple(rules))
+        self._engine = Engine(opened, spec, _custom_rules(rules))
         self._placement: OnDevice | OnHost
         if isinstance(first, DeviceArray):
             self._placement = OnDevice(self._engine)

@@ -157,4 +157,6 @@ def _word(key: str, value: Any) -> str:
 
 def spec_text(spec: str, options: Mapping[str, object]) -> str:
     """A spec, with more options after it."""
+    if not isinstance(spec, str):
+        raise TypeError(f'a spec is text, such as "adamw lr=3e-4", and no {type(spec).__name__}')
     return " ".join([spec, *(f"{key}={_word(key, value)}" for key, value in options.items())])
