@@ -45,7 +45,8 @@ double run_model(void *model, cl_command_queue queue, talweg_view x, talweg_view
 
 #elif defined(PAGE_step)
 extern int step, batch[];
-void backward(void), backward_adding_to_grad(int batch), evaluate(void), enqueue_backward(size_t layer);
+void backward(void), backward_adding_to_grad(int batch), evaluate(void),
+    enqueue_backward(size_t layer);
 extern size_t layer_count;
 extern talweg_tensor *weights[];
 #endif
