@@ -137,7 +137,12 @@ def main(argv: list[str]) -> None:
     add("--batch", type=count, default=1, help="passages in a step (%(default)s)")
     add("--length", type=count, default=64, help="tokens in a passage (%(default)s)")
     add("--lr", type=float, default=1e-4, help="AdamW's learning rate (%(default)s)")
-    add("--state", choices=["f32", "bf16", "q8", "q4"], default="f32", help="its storage (%(default)s)")
+    add(
+        "--state",
+        choices=["f32", "bf16", "q8", "q4"],
+        default="f32",
+        help="its storage (%(default)s)",
+    )
     args = parser.parse_args(argv)
     try:
         with Context(DEV="CL"):
