@@ -36,14 +36,16 @@ static bool orthogonalise(const products *self, const model_tensor *tensor, floa
     const size_t rows = tensor->shape[0], columns = tensor->shape[1];
     const bool tall = rows > columns;
     const size_t n = tall ? columns : rows;
-    cl_mem x = self->start, r = self->gram, z = self->polynomial;
-    for (int i = 0; i < 5; x = self->x[i++ % 2], norm = 1) {
+    cl_mem r = self->gram, z = self->polynomial;
+    for (int i = 0; i < 5; i++) {
+        cl_mem x = i == 0 ? self->start : self->x[(i - 1) % 2];
+        const float scale = i == 0 ? 1 / norm : 1;
         TRY(multiply(self, r,
-                     (product){x, x, x, n, n, tensor->count / n, 1 / norm / norm, 0, tall, !tall}));
+                     (product){x, x, x, n, n, tensor->count / n, scale * scale, 0, tall, !tall}));
         TRY(multiply(self, z, (product){r, r, r, n, n, n, 2.0315F, -4.775F}));
         TRY(multiply(
             self, self->x[i % 2],
-            (product){tall ? x : z, tall ? z : x, x, rows, columns, n, 1 / norm, 3.4445F / norm}));
+            (product){tall ? x : z, tall ? z : x, x, rows, columns, n, scale, 3.4445F * scale}));
     }
     return true;
 }

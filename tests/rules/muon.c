@@ -74,7 +74,7 @@ static void iterate(double *x, problem p, int step)
     double *gram = calloc(side * side + 2 * count, sizeof *gram);
     double *cubic = gram + side * side, *quintic = cubic + count;
     for (size_t i = 0; i < side; i++)
-        for (size_t k = 0; k < count / side; k++)
+        for (size_t k = 0; k < (tall ? p.rows : p.columns); k++)
             for (size_t j = 0; j < side; j++)
                 gram[i * side + j] += x[i * across + k * along] * x[j * across + k * along];
     apply(cubic, gram, x, p);

@@ -76,7 +76,7 @@ talweg_optimizer *new_recipe_optimizer(size_t first)
         add_recipe(opt, recipe_at(i));
     OK(talweg_allocate(opt));
     /* Prodigy builds on its first moves, which beside weights of 1 have only 3 bits in fp32. */
-    if (strcmp(recipe_at(first)->spec, "prodigy") != 0)
+    if (strcmp(recipes[first].spec, "prodigy") != 0)
         write_start(opt);
     return opt;
 }
