@@ -45,6 +45,7 @@ TARGETS = [
     ("Through Python: ResNet-50 in channels_last", "python-resnet50", FASTER, "torch", 1, None),
     ("Through Python: AdamW on distilgpt2", "python-distilgpt2", FASTER, "torch", 1.1, None),
     ("Through Python: the same with clipping", "python-clip", FASTER, "torch", 1.4, None),
+    ("Through Python: Muon on a GPT-2 block", "python-muon", FASTER, "torch", 1, None),
     ("Through Python: 1,000 sparse rows of a million",
      "python-rows-adam python-rows-adagrad", FASTER, "torch", 1, None),
     ("Muon on a GPT-2 block, against PyTorch", "gpt2-muon", FASTER, "torch", 1, None),

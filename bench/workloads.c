@@ -79,6 +79,7 @@ static const bench_workload workloads[] = {
     PYTHON("resnet50", "AdamW on ResNet-50 in channels_last", "adamw", "channels_last", {RESNET_50}),
     PYTHON("distilgpt2", "AdamW on distilgpt2", "adamw", "plain", {DISTILGPT_2}),
     PYTHON("clip", "clip and AdamW on distilgpt2", "adamw", "plain", {DISTILGPT_2}, CLIPPED),
+    PYTHON("muon", "Muon on one of GPT-2's blocks", "muon", "plain", {GPT_2_BLOCK}),
     PYTHON("rows-adam", "SparseAdam on 1,000 rows of a million", "adam", "rows",
            {TABLE, 32000000, .side = 32}),
     PYTHON("rows-adagrad", "Adagrad on 1,000 rows of a million", "adagrad", "rows",

@@ -99,6 +99,7 @@ bool open_clblast_products(bench_race *race, const bench_job *job)
     *self = (products){race->session->device, &job->model};
     enter(race, (bench_contender){"clblast", "products", self, run, close_products});
 
+    TRY_TALWEG(talweg_tune_clblast(self->device));
     uint64_t seed = 1;
     for (size_t i = 0; i < job->model.largest; i++) {
         seed = seed * 6364136223846793005U + 1442695040888963407U;
