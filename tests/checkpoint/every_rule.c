@@ -17,6 +17,8 @@ static talweg_optimizer *new_run(int index)
     char spec[256];
     snprintf(spec, sizeof spec, "%s %s", rule->name, formats[index % COUNT(formats)]);
     talweg_optimizer *opt = new_optimizer(spec);
+    if (rule->driver == TALWEG_ORTHOGONAL)
+        OK(talweg_configure(opt, NULL, "matrices=stack"));
     OK(talweg_add_tensor(NULL, opt, "matrix", 2, (const size_t[]){9, 21}, NULL));
     OK(talweg_add_tensor(NULL, opt, "stack", 3, (const size_t[]){2, 1, 5}, NULL));
     OK(talweg_add_group(opt, "vectors", rule->driver == TALWEG_ORTHOGONAL ? "adamw" : ""));

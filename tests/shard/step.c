@@ -107,6 +107,8 @@ static void check_rule(const talweg_rule *rule, const char *options)
     char spec[256];
     snprintf(spec, sizeof spec, "%s %s", rule->name, options);
     const char *other = rule->driver == TALWEG_ORTHOGONAL ? "adamw" : NULL;
+    /* Pooled sums go in another order, as those of a global norm do. */
+    const double tolerance = rule->driver == TALWEG_POOLED ? ROUNDING : 0;
     twins pair = new_twins(spec, other);
     take_steps(&pair, 2);
     OK(talweg_save(pair.sharded, path_to("rule")));
@@ -122,12 +124,12 @@ static void check_rule(const talweg_rule *rule, const char *options)
         OK(talweg_load(pair.sharded, path_to("rule")));
     OK(talweg_mpi_join(pair.sharded, MPI_COMM_WORLD, NULL));
     OK(talweg_set_samples(pair.sharded, pair.samples[my_rank]));
-    ASSERT_TWINS(pair, 0);
+    ASSERT_TWINS(pair, tolerance);
     take_steps(&pair, 1);
     FOR_BOTH (pair)
         OK(talweg_load(opt, path_to("rule")));
     take_steps(&pair, 2);
-    ASSERT_TWINS(pair, 0);
+    ASSERT_TWINS(pair, tolerance);
     destroy_twins(pair);
 }
 
