@@ -77,6 +77,7 @@ check_limits() {
 check_rusticl() {
     need mesa-opencl-icd
     unset TALWEG_DEVICE
+    local -x CK_EXCLUDE_TAGS=slow_to_compile
     OCL_ICD_VENDORS=libRusticlOpenCL.so.1 RUSTICL_ENABLE=llvmpipe CK_INCLUDE_TAGS="small in_place" \
         run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes|shard\.3)\.gpu$'
 }

@@ -177,9 +177,11 @@ void add_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "small", "small");
     tcase_add_test(small, the_host_and_the_device_agree_on_tensors_of_odd_sizes);
-    tcase_add_test(small, rows_that_share_bytes_can_be_masked_and_reordered);
-    tcase_add_test(small, a_sparse_step_changes_only_the_rows_that_it_names);
-    tcase_add_test(small, a_value_that_could_round_to_infinity_is_held_back);
+
+    TCase *rare = add_case(suite, "rare paths", "small slow_to_compile");
+    tcase_add_test(rare, rows_that_share_bytes_can_be_masked_and_reordered);
+    tcase_add_test(rare, a_sparse_step_changes_only_the_rows_that_it_names);
+    tcase_add_test(rare, a_value_that_could_round_to_infinity_is_held_back);
 
     TCase *chance = add_case(suite, "chance", "");
     tcase_add_test(chance, rounding_is_unbiased_even_below_the_range);
