@@ -58,29 +58,31 @@ static tw_window_size size_of(const talweg_tensor *tensor, size_t elements)
                             elements / tw_max(columns, 1)};
 }
 
-/* A GPU needs several matrices to fill it, and a CPU wants them to stay in its cache. */
-static tw_window_size limits_of(tw_profile profile)
+/* A CPU wants the matrices to stay in its cache. A GPU needs several to fill it, but fewer if it is
+ * small, and then has more banks, each with a scratch. */
+static tw_window_size limits_of(const tw_bank *bank)
 {
-    return profile.gpu ? (tw_window_size){3 << 22, 1 << 22, 1 << 16}
-                       : (tw_window_size){1 << 20, 1 << 18, 1 << 14};
+    const uint64_t squares = tw_min(1 << 22, bank->device->info.max_allocation / 128);
+    return bank->profile.gpu ? (tw_window_size){3 * squares, squares, 1 << 16}
+                             : (tw_window_size){1 << 20, 1 << 18, 1 << 14};
 }
 
 /* At least 1. */
-static size_t times_fitting(tw_window_size size, tw_profile profile)
+static size_t times_fitting(tw_window_size size, const tw_bank *bank)
 {
-    const tw_window_size limits = limits_of(profile);
+    const tw_window_size limits = limits_of(bank);
     const size_t times = tw_min(limits.elements / tw_max(size.elements, 1),
                                 limits.squares / tw_max(size.squares, 1));
     return tw_max(tw_min(times, limits.rows / tw_max(size.rows, 1)), 1);
 }
 
 /* The most elements of one tensor in a window. It ends where a sheet and a block both do. */
-static size_t stretch_of(const talweg_tensor *tensor, tw_profile profile)
+static size_t stretch_of(const talweg_tensor *tensor, const tw_bank *bank)
 {
     size_t unit = sheet_size(tensor);
     while (unit % TW_ALIGNMENT)
         unit *= 2;
-    return tw_min(unit * times_fitting(size_of(tensor, unit), profile), tensor->count);
+    return tw_min(unit * times_fitting(size_of(tensor, unit), bank), tensor->count);
 }
 
 static int compare_shapes(const talweg_tensor *x, const talweg_tensor *y)
@@ -121,7 +123,7 @@ static bool can_join(const tw_bank *bank, size_t first, size_t other)
     const talweg_tensor *a = bank->tensors[first], *b = bank->tensors[other];
     return compare_shapes(a, b) == 0 && follows(a, b, SPACE_STATE) &&
            follows(a, b, SPACE_ROW_VAR) &&
-           other - first < times_fitting(size_of(a, a->count), bank->profile);
+           other - first < times_fitting(size_of(a, a->count), bank);
 }
 
 static tw_window whole_tensors(const tw_bank *bank, size_t first, size_t end_tile)
@@ -143,7 +145,7 @@ static tw_window whole_tensors(const tw_bank *bank, size_t first, size_t end_til
 static tw_window part_of_tensor(const tw_bank *bank, size_t index, size_t begin)
 {
     const tw_tensor_row *row = &bank->rows[index];
-    const size_t end = tw_min(begin + stretch_of(bank->tensors[index], bank->profile), row->count);
+    const size_t end = tw_min(begin + stretch_of(bank->tensors[index], bank), row->count);
     const size_t tile = tw_tile_size(bank->profile);
     return (tw_window){{row->first_tile + begin / tile, tw_divide_up(end, tile) - begin / tile},
                        {row->offsets[SPACE_STATE] + begin, end - begin},
@@ -164,7 +166,7 @@ tw_window tw_next_matrices(const tw_bank *bank, tw_span tiles, tw_window last)
     if (index == bank->tensor_count || bank->rows[index].first_tile >= tiles.begin + tiles.count)
         return (tw_window){0};
     const tw_tensor_row *row = &bank->rows[index];
-    return is_idle(row) || stretch_of(bank->tensors[index], bank->profile) == row->count
+    return is_idle(row) || stretch_of(bank->tensors[index], bank) == row->count
                ? whole_tensors(bank, index, tiles.begin + tiles.count)
                : part_of_tensor(bank, index, 0);
 }
@@ -177,12 +179,12 @@ static void make_room(uint64_t *most, uint64_t *total, uint64_t needed)
 
 tw_window_size tw_largest_window(const tw_bank *bank)
 {
-    tw_window_size most = limits_of(bank->profile), total = {0};
+    tw_window_size most = limits_of(bank), total = {0};
     for (size_t i = 0; i < bank->tensor_count; i++) {
         const talweg_tensor *tensor = bank->tensors[i];
         if (tensor->layout.span.count == 0)
             continue;
-        const tw_window_size size = size_of(tensor, stretch_of(tensor, bank->profile));
+        const tw_window_size size = size_of(tensor, stretch_of(tensor, bank));
         make_room(&most.elements, &total.elements, size.elements);
         make_room(&most.squares, &total.squares, size.squares);
         make_room(&most.rows, &total.rows, size.rows);

@@ -176,7 +176,8 @@ def test_adamw_takes_3_3_bytes_a_parameter_and_one_gradient():
     model(torch.ones(1, 512).bfloat16()).sum().backward()
     assert alive == [0] * 4
     assert [storage.expired() for storage in seen] == [True] * 4
-    assert 3.25 <= 2 + state_bytes(opt) / (4 * 512**2) <= 3.3
+    copies = 0 if talweg.Device("host").shares_memory else 4  # of the weights and the gradients
+    assert 3.25 <= 2 + state_bytes(opt) / (4 * 512**2) - copies <= 3.3
 
 
 @pytest.mark.parametrize(
