@@ -32,6 +32,10 @@ if(TARGET Talweg::CLBlast)
   target_compile_definitions(test_support PRIVATE WITH_CLBLAST)
 endif()
 
+# These compile many kernels again for the GPU's profile. ./run test leaves that to ./run check limits.
+set(slow_twins rules rules-matrices step-backward step-truth step-combinations step-interleaving
+               unused-frozen unused-roles resize formats-masters checkpoint-rows)
+
 # talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE]) builds test-NAME, and runs it in
 # both launch profiles, or with ONCE in the device's own.
 function(talweg_test name)
@@ -54,6 +58,9 @@ function(talweg_test name)
     add_test(NAME ${name}.${profile} COMMAND test-${name})
     set_tests_properties(${name}.${profile} PROPERTIES ENVIRONMENT TALWEG_PROFILE=${profile})
   endforeach()
+  if(name IN_LIST slow_twins)
+    set_tests_properties(${name}.gpu PROPERTIES LABELS twin)
+  endif()
 endfunction()
 
 # ./run test makes this environment. The builds of lint and the sanitizers need none.

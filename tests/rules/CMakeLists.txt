@@ -2,7 +2,7 @@ talweg_test(rules SOURCES rules.c recipes.c agreement.c cases.c textbook.c theor
 
 talweg_test(rules-tuning SOURCES tuning.c recipes.c ONCE)
 # It needs the kernels that those two compile.
-set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu")
+set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu" LABELS twin)
 add_test(NAME rules-tuning.more COMMAND test-rules-tuning)
 set_tests_properties(rules-tuning.more PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
 
