@@ -218,11 +218,38 @@ def test_a_use_of_the_freed_gradients_is_refused_and_the_run_can_go_on(use):
     assert_same(model, twin, tolerance=0)
 
 
-def test_a_grad_scaler_is_refused():
-    (model, opt), scaler = stepping(), torch.amp.GradScaler("cpu")
-    scaler.scale(loss_of(model, 0)).backward()
+@pytest.fixture
+def new_scaler():
+    """A scaler that an exception keeps alive would make later tests' first steps ordinary ones."""
+    scaler = torch.amp.GradScaler("cpu")
+    yield scaler
+    scaler._scale = None
+
+
+def test_a_grad_scaler_is_refused_before_any_weight_changes(new_scaler):
+    model, opt = stepping()
+    new_scaler.scale(loss_of(model, 0)).backward()
     with pytest.raises(talweg.InvalidError, match="GradScaler"):
-        scaler.step(opt)
+        new_scaler.step(opt)
+    assert_same(model, new_model(), tolerance=0)
+
+
+def test_a_grad_scaler_that_comes_late_is_refused(new_scaler):
+    model, opt = stepping()
+    train(model, opt, [0])
+    new_scaler.scale(loss_of(model, 1)).backward()
+    with pytest.raises(talweg.InvalidError, match="GradScaler"):
+        new_scaler.step(opt)
+
+
+def test_another_models_grad_scaler_does_no_harm(new_scaler):
+    new_scaler.scale(torch.ones(1))
+    both_ways(scheduled)
+    model, opt = stepping()
+    train(model, opt, [0])
+    before = model[0].bias.clone()
+    loss_of(model, 1).backward()
+    assert not torch.equal(model[0].bias, before)
 
 
 def test_the_norm_can_be_logged():

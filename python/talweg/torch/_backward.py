@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
+from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import get_gradient_edge
 from torch.utils.hooks import RemovableHandle
 
 from .._errors import warn
 from ._groups import ParamGroups, Settings, settings_of
 from ._runner import Runner
+from ._scalers import check_not_scaled, scalers_in_use
 from ._sharding import is_distributed
 from ._spent import ACCUMULATION, SpentGradient, too_late
 from ._tensors import UnsupportedError
@@ -85,7 +87,7 @@ class _EndOfPass:
 
 class Backward:
     def __init__(self, owner: Owner) -> None:
-        self._owner = weakref.proxy(owner)
+        self._owner, self._owner_id = weakref.proxy(owner), id(owner)
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._handles: dict[int, RemovableHandle] = {}  # by the parameter's id
         self._superseded = False
@@ -93,6 +95,8 @@ class Backward:
         self._settings: Settings | None = None  # with which they had it
         self._groups: dict[torch.Tensor, Any] = {}  # of each parameter, during a pass
         self._in_pass = self._cut_short = False
+        # While there are any, a pass leaves its gradients to step(), which sees if they are scaled.
+        self._suspects: list[GradScaler] | None = None
         weakref.finalize(self, _remove, self._handles)
 
     def watch(self) -> None:
@@ -122,6 +126,10 @@ class Backward:
 
     def take(self, param: torch.Tensor) -> None:
         with self._lock, torch.no_grad():
+            if self._suspects is None:
+                self._suspects = scalers_in_use()
+            if self._suspects:
+                return
             if not self._in_pass:
                 if self._cut_short:
                     self.forget()
@@ -169,6 +177,9 @@ class Backward:
                 "parameter to one of them, or turn in_backward off in both"
             )
         self.watch()
+        if self._suspects:
+            check_not_scaled(self._owner_id, self._suspects)
+            self._suspects = []
         if not self._spent:
             return False
         runner, groups, settings = self._owner._runner, self._owner.param_groups, self._settings
