@@ -195,13 +195,6 @@ static talweg_status place_arrays(talweg_loan *loan)
     return status;
 }
 
-static void rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
-{
-    tw_tensor_rebind(tensor, role, binding);
-    tensor->owner->bindings_unchecked = true;
-    tw_bank_refresh(tensor);
-}
-
 static bool needs_copy(const lent_array *part)
 {
     return part->overlaps || (!takes_any_address(part->tensor->owner) &&
@@ -229,10 +222,9 @@ static talweg_status use_in_place(lent_array *part)
         TW_TRY(wrap(part));
     if (is_row_list(part))
         return TALWEG_OK;
-    TW_TRY(tw_retain_memory(part->view.buffer));
     const size_t begin = part->view.offset * element_size(part);
-    rebind(part->tensor, part->role,
-           (tw_binding){part->view, {part->view.buffer, begin, begin + part->bytes}});
+    const tw_extent extent = {part->view.buffer, begin, begin + part->bytes};
+    tw_tensor_rebind(part->tensor, part->role, (tw_binding){part->view, extent, .is_lent = true});
     return TALWEG_OK;
 }
 
@@ -276,8 +268,6 @@ static void set_on_loan(talweg_tensor *tensor, bool on_loan)
 {
     set_away(tensor, ROLE_PARAM, !on_loan);
     tensor->loan.is_open = on_loan;
-    tensor->owner->bindings_unchecked = true;
-    tw_bank_refresh(tensor);
 }
 
 static talweg_status copy_in(lent_array *part)
@@ -304,6 +294,14 @@ static talweg_status hand_over(lent_array *part)
     return TALWEG_OK;
 }
 
+static void refresh_tensors(const talweg_loan *loan)
+{
+    loan->opt->bindings_unchecked = true;
+    for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
+        if (part->role == ROLE_PARAM)
+            tw_bank_refresh(part->tensor);
+}
+
 /* Restoring stashed parameters does not upload the tables, so that is done now. */
 static talweg_status sync_if_swapped(talweg_optimizer *opt)
 {
@@ -317,6 +315,7 @@ static talweg_status open_loan(talweg_loan *loan, const talweg_host_tensor *tens
     TW_TRY(place_arrays(loan));
     for (size_t i = 0; i < loan->count; i++)
         TW_TRY(hand_over(&loan->arrays[i]));
+    refresh_tensors(loan);
     return sync_if_swapped(loan->opt);
 }
 
@@ -327,7 +326,7 @@ static void take_back(const lent_array *part)
     if (is_row_list(part))
         talweg_set_rows(part->tensor, (talweg_view){0}, (talweg_view){0}, 0);
     else if (is_in_place(part))
-        rebind(part->tensor, part->role, (tw_binding){0});
+        tw_tensor_rebind(part->tensor, part->role, (tw_binding){0});
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
     part->tensor->loan.copied &= ~ROLE_BIT(part->role);
@@ -341,6 +340,7 @@ static talweg_status close_loan(talweg_loan *loan)
     const talweg_status status = tw_finish(loan->opt->device);
     for (size_t i = 0; i < loan->count; i++)
         take_back(&loan->arrays[i]);
+    refresh_tensors(loan);
     free(loan);
     return status;
 }

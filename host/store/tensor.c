@@ -140,13 +140,15 @@ talweg_status tw_binding_create(tw_binding *out, const talweg_device *device, ta
 
 void tw_binding_release(tw_binding *binding)
 {
-    tw_release_memory(binding->view.buffer);
+    if (!binding->is_lent)
+        tw_release_memory(binding->view.buffer);
 }
 
 void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
 {
     const tw_binding *old = &tensor->bindings[role];
-    binding.serial = binding.view.buffer == old->view.buffer ? old->serial : tw_next_serial();
+    if (binding.view.buffer)
+        binding.serial = binding.view.buffer == old->view.buffer ? old->serial : tw_next_serial();
     tw_binding_release(&tensor->bindings[role]);
     tensor->bindings[role] = binding;
     tensor->layout.bound |= ROLE_BIT(role);
