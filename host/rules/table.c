@@ -114,7 +114,7 @@ const talweg_rule tw_builtin_rules[] = {
     {"rprop", "Steps sized by the signs of full-batch gradients", tw_source_rules_rprop,
      OPTIONS({"etaminus", TALWEG_NUMBER, 0.5, "(0, 1)", "Scales a step whose gradient turned"},
              {"etaplus", TALWEG_NUMBER, 1.2, "(1, inf)", "Scales a step whose gradient held"},
-             {"step_size_min", TALWEG_NUMBER, 1e-6, "(0, inf)", "The smallest step"},
+             {"step_size_min", TALWEG_NUMBER, 1e-6, "[0, inf)", "The smallest step"},
              {"step_size_max", TALWEG_NUMBER, 50, "(0, inf)", "The largest step"}),
      SLOTS({"prev", TALWEG_WIDE_SIGNED}, {"step_size", TALWEG_WIDE_NONNEGATIVE}),
      "lr=0.01"},

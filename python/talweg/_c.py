@@ -265,6 +265,8 @@ def listed(item_at: Callable[[int], Any]) -> Iterator[Any]:
 def encode(string: str | os.PathLike[str] | None) -> bytes | None:
     if string is None:
         return None
+    if not isinstance(string, str | bytes | os.PathLike):
+        raise TypeError(f"a name or a path cannot be {string!r}; give text")
     encoded = os.fsencode(string)
     if b"\0" in encoded:
         raise errors.InvalidError(f"{string!r} holds a NUL character; remove it")

@@ -22,7 +22,7 @@ from ._rules import Value, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
 Add: TypeAlias = Callable[[Engine, str, Sequence[int], str, bool], Tensor]
-Frozen: TypeAlias = str | int | Iterable[str | int]
+Frozen: TypeAlias = str | int | Iterable[str | int] | None
 
 
 def _is_one(arrays: Arrays) -> bool:
@@ -51,7 +51,7 @@ def _format_of(arrays: Mapping[str, Array]) -> str:
 
 
 def _frozen_names(frozen: Frozen, arrays: Mapping[str, Array]) -> set[str]:
-    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen)}
+    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen or ())}
     for name in names - arrays.keys():
         raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
     return names
@@ -257,7 +257,7 @@ class Optimizer:
         """
         with self._engine.handle:
             given = self._ready_for(grads, "ascend")
-            self._placement.ascend(list(self._all()), given, radius)
+            self._placement.ascend(list(self._all()), given, float(radius))
             self._ascended = True
 
     def _ready_for(self, grads: Arrays, action: str) -> Gradients:

@@ -23,6 +23,9 @@ def test_a_frozen_array_has_no_state_until_it_is_thawed(place):
     assert [place.values(array)[0] for array in (w, b, c)] == [-1, -2.5, 0]
     with pytest.raises(talweg.InvalidError, match='"x" is to be frozen'):
         opt.add_group("wrong", {"d": place.array([0])}, frozen=["x"])
+    with pytest.raises(TypeError, match="cannot be 3; give text"):
+        opt.add_group(3, {"d": place.array([0])})
+    opt.add_group("none", {"d": place.array([0])}, frozen=None)
 
 
 def test_buffers_are_saved_and_loaded_but_not_trained(place, tmp_path):

@@ -36,6 +36,7 @@ RECIPES = [
     ("RAdam", {"lr": 0.01, "betas": (0.8, 0.9)}),
     ("ASGD", {"lr": 0.1, "t0": 2, "lambd": 0.01}),
     ("Rprop", {"etas": (0.4, 1.3), "step_sizes": (1e-3, 0.02)}),
+    ("Rprop", {"step_sizes": (0, 0.02)}),
     ("Adafactor", {"eps": (1e-6, 0.5), "weight_decay": 0.1}),
     ("Muon", {"lr": 0.01, "adjust_lr_fn": "match_rms_adamw", "ns_coefficients": (3.2, -4.4, 1.9)}),
 ]
