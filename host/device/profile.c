@@ -77,3 +77,12 @@ talweg_status tw_profile_choose(talweg_device *device)
     return status == TALWEG_OK ? status
                                : TW_FAIL(status, "TALWEG_PROFILE: %s", talweg_last_error());
 }
+
+tw_profile_macros tw_macros_of(tw_profile profile)
+{
+    tw_profile_macros out;
+    snprintf(out.text, sizeof out.text,
+             "#define GPU %d\n#define WIDTH %u\n#define GROUP_SIZE %u\n#define TILE_SIZE %zuU\n",
+             profile.gpu, profile.width, profile.group_size, tw_tile_size(profile));
+    return out;
+}

@@ -14,6 +14,13 @@ typedef struct {
 /* By the device's type, then TALWEG_PROFILE, which takes what talweg_device_tune takes. */
 talweg_status tw_profile_choose(talweg_device *device);
 
+typedef struct {
+    char text[112];
+} tw_profile_macros;
+
+/* The part of kernels/config.h that follows from the profile. */
+tw_profile_macros tw_macros_of(tw_profile profile);
+
 /* The elements that one work-group covers. */
 static inline size_t tw_tile_size(tw_profile profile)
 {

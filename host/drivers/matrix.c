@@ -109,13 +109,11 @@ static talweg_status compile(tw_workspace *work, const tw_bank *bank)
     static const char *const names[] = {"tw_sum_rows", "tw_normalise", "tw_scale_rows",
                                         "tw_balance"};
     const tw_profile profile = bank->profile;
-    char config[96];
-    snprintf(config, sizeof config, "#define GPU %d\n#define WIDTH %u\n#define GROUP_SIZE %u",
-             profile.gpu, profile.width, profile.group_size);
+    const tw_profile_macros config = tw_macros_of(profile);
     for (size_t i = 0; i < TW_COUNT(names); i++)
         if (!work->kernels[i].handle)
             TW_TRY(tw_kernel_create(&work->kernels[i], bank->device,
-                                    (tw_source){"drivers/matrix_rows.cl", config}, names[i],
+                                    (tw_source){"drivers/matrix_rows.cl", config.text}, names[i],
                                     profile.group_size));
     return tw_multiplier_create(&work->multiplier, bank->device, profile);
 }

@@ -85,18 +85,3 @@ talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec)
                    "schedule=constant warmup_steps=0",
                    option);
 }
-
-talweg_status tw_check_shape_fits(const talweg_rule *rule, const tw_spec *spec,
-                                  const talweg_tensor *tensor)
-{
-    if (tw_driver_of(rule)->check_shape)
-        TW_TRY(tw_driver_of(rule)->check_shape(tensor, spec));
-    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tensor->layout.sparse; role++)
-        if (tw_row_length(tensor) % tw_formats[tensor->layout.formats[role]].block)
-            return TW_FAIL(TALWEG_INVALID,
-                           "tensor \"%s\": sparse rows of quantised state must be a multiple of %u "
-                           "elements long, not %zu; pad them, or use state_dtype=bf16",
-                           tensor->name, tw_formats[tensor->layout.formats[role]].block,
-                           tw_row_length(tensor));
-    return TALWEG_OK;
-}

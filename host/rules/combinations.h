@@ -1,15 +1,11 @@
-/* Rules, options and shapes that have no meaning together, refused by name. */
+/* Rules and options that have no meaning together, refused by name. */
 #ifndef TW_RULES_COMBINATIONS_H
 #define TW_RULES_COMBINATIONS_H
 
 #include "rules/rule.h"
-#include "store/tensor.h"
 
 talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec);
 /* Refuses options that would have no effect. A load skips this, so that every saved run opens. */
 talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec);
-/* The tensor has its roles and formats. */
-talweg_status tw_check_shape_fits(const talweg_rule *rule, const tw_spec *spec,
-                                  const talweg_tensor *tensor);
 
 #endif

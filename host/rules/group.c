@@ -190,7 +190,17 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
 
 talweg_status tw_check_shape(const tw_group *group, const talweg_tensor *tensor)
 {
-    return tensor->is_buffer ? TALWEG_OK : tw_check_shape_fits(group->rule, &group->spec, tensor);
+    const tw_driver *driver = tw_driver_of(group->rule);
+    if (driver->check_shape && !tensor->is_buffer)
+        TW_TRY(driver->check_shape(tensor, &group->spec));
+    for (unsigned role = ROLE_SLOT; role < ROLE_COUNT && tensor->layout.sparse; role++)
+        if (tw_row_length(tensor) % tw_formats[tensor->layout.formats[role]].block)
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensor \"%s\": sparse rows of quantised state must be a multiple of %u "
+                           "elements long, not %zu; pad them, or use state_dtype=bf16",
+                           tensor->name, tw_formats[tensor->layout.formats[role]].block,
+                           tw_row_length(tensor));
+    return TALWEG_OK;
 }
 
 float tw_initial_value(const tw_group *group, unsigned role)

@@ -12,11 +12,8 @@
 talweg_status tw_compile_packing(tw_pipeline *pipeline, tw_profile profile)
 {
     pipeline->tile_size = tw_tile_size(profile);
-    char definitions[128];
-    snprintf(definitions, sizeof definitions,
-             "#define GPU %d\n#define WIDTH %u\n#define TILE_SIZE %zuU", profile.gpu, profile.width,
-             pipeline->tile_size);
-    const tw_source source = {"shard/bucket.cl", definitions};
+    const tw_profile_macros config = tw_macros_of(profile);
+    const tw_source source = {"shard/bucket.cl", config.text};
     TW_TRY(tw_kernel_create(&pipeline->pack, pipeline->device, source, "pack_gradient",
                             profile.group_size));
     return tw_kernel_create(&pipeline->unpack, pipeline->device, source, "unpack_params",

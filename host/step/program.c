@@ -6,14 +6,6 @@
 
 #include "rules/source.h"
 
-static void define_walk(tw_text *out, tw_profile profile)
-{
-    tw_print(out, "#define GPU %d\n", profile.gpu);
-    tw_print(out, "#define WIDTH %u\n", profile.width);
-    tw_print(out, "#define GROUP_SIZE %u\n", profile.group_size);
-    tw_print(out, "#define TILE_SIZE %zuU\n", tw_tile_size(profile));
-}
-
 static void define_roles(tw_text *out, const tw_structure *of)
 {
     const tw_layout *layout = &of->layout;
@@ -96,7 +88,7 @@ talweg_status tw_compile_pass(tw_kernel *out, const tw_structure *structure, con
 {
     const talweg_rule *rule = structure->rule;
     tw_text text = {0};
-    define_walk(&text, structure->profile);
+    tw_print(&text, "%s", tw_macros_of(structure->profile).text);
     define_roles(&text, structure);
     if (rule) {
         define_options(&text, rule, structure->layout.roles);

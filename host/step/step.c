@@ -14,7 +14,7 @@ static talweg_status run_in_window(tw_step *step, tw_pass pass, tw_updater *upda
         .groups = &step->settings_table,
         .ledger = &step->ledger,
         .partials = &step->partials,
-        .alone = step->alone,
+        .alone = window.alone,
     };
     return tw_updater_launch(updater, pass, &shared, window.tiles);
 }
@@ -38,10 +38,12 @@ static talweg_status compile_summing(tw_step *step, tw_kernel *kernel, const cha
 {
     if (kernel->handle)
         return TALWEG_OK;
-    char config[96];
-    snprintf(config, sizeof config, "#define GPU %d\n#define WIDTH 4\n#define GROUP_SIZE %u",
-             step->profile.gpu, step->profile.group_size);
-    return tw_kernel_create(kernel, step->device, (tw_source){"step/decide.cl", config}, name,
+    const tw_profile_macros config =
+        tw_macros_of((tw_profile){.gpu = step->profile.gpu,
+                                  .width = 4,
+                                  .group_size = step->profile.group_size,
+                                  .vectors = 1});
+    return tw_kernel_create(kernel, step->device, (tw_source){"step/decide.cl", config.text}, name,
                             step->profile.group_size);
 }
 
@@ -116,20 +118,26 @@ static talweg_status run_driver(tw_step *step, tw_updater *updater, tw_window wi
     return updater->driver->transform(&updater->work, &updater->bank, window, occasion);
 }
 
-talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles)
+static talweg_status update_part(tw_step *step, tw_updater *updater, tw_window part)
 {
     const tw_driver *driver = updater->driver;
     if (!driver->next_window) {
-        TW_TRY(run_driver(step, updater, (tw_window){tiles}));
-        return tw_step_run_on(step, PASS_UPDATE, updater, tiles);
+        TW_TRY(run_driver(step, updater, part));
+        return run_in_window(step, PASS_UPDATE, updater, part);
     }
     tw_window window = {0};
-    while ((window = driver->next_window(&updater->bank, tiles, window)).tiles.count > 0) {
+    while ((window = driver->next_window(&updater->bank, part.tiles, window)).tiles.count > 0) {
+        window.alone = part.alone;
         if (window.elements.count > 0)
             TW_TRY(run_driver(step, updater, window));
         TW_TRY(run_in_window(step, PASS_UPDATE, updater, window));
     }
     return TALWEG_OK;
+}
+
+talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles)
+{
+    return update_part(step, updater, (tw_window){tiles});
 }
 
 talweg_status tw_step_begin_by_tensor(tw_step *step)
@@ -139,24 +147,17 @@ talweg_status tw_step_begin_by_tensor(tw_step *step)
     return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
-static talweg_status update_alone(tw_step *step, tw_updater *updater, const tw_tensor_row *row)
-{
-    const tw_span tiles = {row->first_tile, row->tile_count};
-    TW_TRY(tw_step_run_on(step, PASS_SORT, updater, tiles));
-    TW_TRY(tw_step_run_on(step, PASS_SUM_RUNS, updater, tiles));
-    return tw_step_update(step, updater, tiles);
-}
-
 talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
 {
     tw_updater *updater = step->updaters;
     while (&updater->bank != tensor->bank)
         updater = updater->next;
     TW_TRY(tensor->layout.sparse ? tw_updater_sync(updater) : tw_bank_send_rows(tensor->bank));
-    step->alone = tensor;
-    const talweg_status status = update_alone(step, updater, &tensor->bank->rows[tensor->index]);
-    step->alone = NULL;
-    return status;
+    const tw_tensor_row *row = &tensor->bank->rows[tensor->index];
+    const tw_window part = {{row->first_tile, row->tile_count}, .alone = tensor};
+    TW_TRY(run_in_window(step, PASS_SORT, updater, part));
+    TW_TRY(run_in_window(step, PASS_SUM_RUNS, updater, part));
+    return update_part(step, updater, part);
 }
 
 talweg_status tw_step_end(tw_step *step)

@@ -18,8 +18,6 @@ struct tw_step {
     tw_policy policy;
     bool measures; /* the gradient's norm */
 
-    const talweg_tensor *alone; /* while it is updated on its own */
-
     uint64_t attempts; /* steps so far, skipped or not */
     bool measured;     /* the last one */
     tw_buffer ledger;

@@ -63,8 +63,8 @@ void tw_updater_forget_kernels(tw_updater *updater);
 typedef struct {
     tw_launch launch;
     const tw_buffer *groups, *ledger, *partials;
-    const talweg_tensor
-        *alone; /* if not NULL, the tiles are this one's, and batches may be stale */
+    /* If not NULL, the tiles are this one's, and batches may be stale. */
+    const talweg_tensor *alone;
 } tw_shared_arguments;
 
 static inline tw_argument tw_argument_for(const tw_buffer *buffer)
