@@ -39,8 +39,8 @@ talweg_status tw_solver_begin(talweg_solver *solver)
     }
     if (!isfinite(current->value))
         return TW_FAIL(TALWEG_NONFINITE,
-                       "%s: the value or the gradient is not finite at the start; check that the "
-                       "callback sets both, or start elsewhere",
+                       "%s: the value or the gradient is not finite at the start; start elsewhere, "
+                       "or check what the objective returns",
                        solver->spec.owner);
     solver->lowest_value = current->value;
     solver->lowest_norm = current->norm;
@@ -212,8 +212,9 @@ const char *talweg_outcome_text(talweg_outcome outcome)
         [TALWEG_RUNNING] = "running",
         [TALWEG_CONVERGED] = "converged",
         [TALWEG_ITERATION_LIMIT] = "iteration limit: raise max_iterations to go on",
-        [TALWEG_PRECISION_LIMIT] = ("precision limit: no lower point can be found; if the gradient "
-                                    "is still large, check it or use dtype=fp64"),
+        [TALWEG_PRECISION_LIMIT] =
+            ("precision limit: no lower point can be found; if the gradient "
+             "is still large, check it, and that dtype is fp64 and max_trials is not low"),
         [TALWEG_STOPPED] = "stopped by a callback",
         [TALWEG_UNBOUNDED] = "unbounded: the function falls without end",
     };

@@ -1,7 +1,8 @@
 """Gradients by finite differences, with a step for each unknown that fits its scale."""
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,17 @@ class Parabola(NamedTuple):
         return abs(self.slope) + abs(self.bend)
 
 
+def _gap(longer: Parabola, shorter: Parabola) -> float:
+    """Steps that both jump over a narrow dip agree on its slope, but the shorter bends more."""
+    excess = abs(shorter.bend) - abs(longer.bend) - 4 * shorter.noise
+    return abs(longer.slope - shorter.slope) + max(0, excess)
+
+
 class Trial(NamedTuple):
     """A parabola, beside one with a shorter step."""
 
     parabola: Parabola
-    gap: float  # between their slopes
+    gap: float  # how far the two disagree
 
     @property
     def error(self) -> float:
@@ -56,20 +63,34 @@ class Axis:
         self.longest = max(room) / 4
         self.calls = 0
 
+    def _neighbour(self, move: float) -> Array:
+        neighbour = self.x.copy()
+        neighbour.flat[self.index] += move
+        return neighbour
+
+    def _value_after(self, move: float) -> float:
+        self.calls += 1
+        return self.fun(self._neighbour(move))
+
+    def _stencils(self, step: float) -> Iterator[tuple[float, float]]:
+        """The best first. Many domains end at 0, so that is crossed only where all else fails."""
+        if min(self.below, self.above) > 2 * step and abs(self.at) > step:
+            yield -step, step
+        for move in (step, -step) if self.at >= 0 else (-step, step):
+            if (self.above if move > 0 else self.below) > 2 * step:
+                yield move, 2 * move
+
     def fit(self, step: float) -> Parabola:
-        step = min(step, self.longest)
-        inward = step if self.above > self.below else -step
-        central = min(self.below, self.above) > 2 * step
-        moves: list[float] = []
-        values = []
-        for move in (-step, step) if central else (inward, 2 * inward):
-            neighbour = self.x.copy()
-            neighbour.flat[self.index] += move
-            moves.append(float(neighbour.flat[self.index]) - self.at)
-            if moves[-1] == 0 or len(set(moves)) < len(moves):
+        step, value_after = min(step, self.longest), functools.cache(self._value_after)
+        for stencil in self._stencils(step):
+            moves = [float(self._neighbour(move).flat[self.index]) - self.at for move in stencil]
+            if len({0, *moves}) < 3:
                 return Parabola(step, 0, 0, math.inf)  # rounding swallows the step
-            values.append(self.fun(neighbour))
-            self.calls += 1
+            if all(math.isfinite(value_after(move)) for move in stencil):
+                return self._through(step, moves, list(map(value_after, stencil)))
+        return Parabola(step, math.nan, math.nan, math.nan)
+
+    def _through(self, step: float, moves: list[float], values: list[float]) -> Parabola:
         first, second = ((v - self.value) / move for v, move in zip(values, moves, strict=True))
         half_curvature = (second - first) / (moves[1] - moves[0])
         noise = self.epsilon * max(map(abs, [self.value, *values])) / step
@@ -79,7 +100,7 @@ class Axis:
         """Begins with the step that suits an unknown near 1, and goes on until two agree."""
         parabola = self.fit(self.accuracy * max(1, abs(self.at)))
         shorter = self.fit(parabola.step / RATIO)
-        first = Trial(parabola, abs(parabola.slope - shorter.slope))
+        first = Trial(parabola, _gap(parabola, shorter))
         if first.gap <= 4 * shorter.noise < math.inf:
             return self._lengthen(first)
         return self._shorten(first, shorter)
@@ -104,7 +125,7 @@ class Axis:
             if best.relative_error <= self.accuracy or parabola.signal == 0:
                 break
             shorter = self.fit(parabola.step / RATIO)
-            trial = Trial(parabola, abs(parabola.slope - shorter.slope))
+            trial = Trial(parabola, _gap(parabola, shorter))
             if trial.relative_error < best.relative_error:
                 best = trial
             elif best.relative_error < math.sqrt(self.accuracy):

@@ -94,7 +94,7 @@ def choose_device(start: Array, device: DeviceLike, spec: str) -> Device:
         raise NoDeviceError(f"{error}. Unknowns in float32 need no fp64") from None
 
 
-def _limits(bounds: Any, start: Array) -> tuple[Array, Array]:
+def _limits(bounds: Any, start: Array) -> tuple[Array, ...]:
     """Takes a scipy.optimize.Bounds, or a (lower, upper) for each element; None is no bound."""
     if hasattr(bounds, "lb"):
         sides = [bounds.lb, bounds.ub]
@@ -111,7 +111,10 @@ def _limits(bounds: Any, start: Array) -> tuple[Array, Array]:
         side if is_on_device(side) else np.broadcast_to(np.ravel(side), start.size)
         for side in sides
     )
-    return lower, upper
+    on_host = not (is_on_device(lower) or is_on_device(upper))
+    return (
+        () if on_host and (lower == -np.inf).all() and (upper == np.inf).all() else (lower, upper)
+    )
 
 
 def _first_inverse(matrix: Any, size: int) -> Array:
@@ -225,6 +228,8 @@ def minimize(
     name = _method_named(name)
     if constraints:
         raise InvalidError("Talweg's solvers take bounds, but no other constraints")
+    if name == "linear-cg":
+        raise InvalidError("linear-cg solves a linear system, from C; to minimise, use cg")
     if start.dtype.kind == "c":
         raise InvalidError("x0 is complex; give its real and imaginary parts as real unknowns")
     if on_device and not (jac is True or callable(jac)):
@@ -239,6 +244,8 @@ def minimize(
     keeps_all = given.pop("return_all", False)
     first_inverse = given.pop("hess_inv0", None) if name == "bfgs" else None
     limits = () if bounds is None else _limits(bounds, start)
+    if limits and name != "lbfgs" and name in method_options():
+        raise InvalidError(f"{name} takes no bounds; use lbfgs")
     objective = Objective(fun, jac, args, limits, **take_differences(given, start.size))
     spec = _spec(name, rest, start, given)
     solver = Solver(choose_device(start, device, spec), spec, start)

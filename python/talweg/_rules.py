@@ -147,7 +147,7 @@ def _word(key: str, value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     try:
-        word = value if isinstance(value, str) else repr(float(value))
+        word = value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
     except (TypeError, ValueError):
         word = ""
     if not re.fullmatch(r"\s*[^\s,=]+\s*", word):

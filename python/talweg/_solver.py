@@ -158,6 +158,11 @@ class Solver:
     def _answer(self, call: Any, values: Array, size: int, what: str) -> None:
         array = self.vectors.prepare(values, what)
         self._check_size(array, size, what)
+        given, wanted = (
+            [n for n in shape if n != 1] for shape in (array.shape, self.vectors.shape)
+        )
+        if size == self.size and len(given) > 1 and len(wanted) > 1 and given != wanted:
+            raise InvalidError(f"{what} has the shape {array.shape}, and x0 {self.vectors.shape}")
         self.vectors.store(call.out, array)
 
     def set_objective(self, function: Callable[[Array], tuple[float, Array]]) -> None:

@@ -1,5 +1,6 @@
 """talweg.minimize beside scipy.optimize.minimize."""
 
+import math
 import multiprocessing
 import os
 import pickle
@@ -107,6 +108,35 @@ def test_differences_fit_the_scale_of_the_unknown(fun, start, bounds, minimum):
     result = talweg.minimize(fun, start, bounds=bounds)
     assert result.success
     assert_allclose(result.x - start, minimum - start, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(2.46e6, 0.1), (1.7e9, 60), (5e-7, 2e-8), (0, 1e-8)])
+def test_differences_do_not_jump_over_a_narrow_dip(centre, width):
+    def fun(x):
+        return 1 - np.exp(-(((x - centre) / width) ** 2) / 2)
+
+    first = talweg.minimize(fun, centre + width, options={"maxiter": 0})
+    assert_allclose(first.jac, np.exp(-1 / 2) / width, rtol=1e-3)
+    assert abs(talweg.minimize(fun, centre + width).x - centre) < width / 1000
+
+
+@pytest.mark.parametrize(
+    ("fun", "start", "minimum"),
+    [
+        (lambda x: x**1.5 - x, 0, 4 / 9),
+        (lambda x: (x + 3) ** 2 if x <= 0 else np.inf, 0, -3),
+        (lambda x: (x - 3) ** 2 if x >= 1 else np.nan, 1, 3),
+        (lambda x: x[0] - math.sqrt(x[0]), 1e-6, 1 / 4),
+    ],
+)
+def test_differences_keep_to_the_side_on_which_the_function_is_defined(fun, start, minimum):
+    result = talweg.minimize(fun, start)
+    assert result.success
+    assert_allclose(result.x, minimum, rtol=1e-4)
+
+
+def test_bounds_that_bind_nothing_suit_any_method():
+    assert talweg.minimize(rosen, START, (), "CG", rosen_der, bounds=[(None, np.inf)] * 4).success
 
 
 def test_differences_cost_about_two_calls_an_unknown():
@@ -362,7 +392,10 @@ def test_options_of_other_methods_warn_as_in_scipy():
         ({"constraints": {"type": "eq"}}, "no other constraints"),
         ({"bounds": [(0, 1)] * 3}, "3 bounds for 4 unknowns"),
         ({"bounds": [(1, 0)] * 4}, "lower"),
-        ({"bounds": [(0, 1)] * 4, "method": "cg"}, "use lbfgs"),
+        ({"bounds": [(0, 1)] * 4, "method": "cg"}, "cg takes no bounds; use lbfgs"),
+        ({"method": "linear-cg"}, "use cg"),
+        ({"options": {"maxcor": 200}}, 'cannot be "200"'),
+        ({"x0": np.ones((2, 3)), "fun": np.sum, "jac": np.transpose}, r"shape \(3, 2\)"),
         ({"jac": lambda x: x[:2]}, "2 elements, and needs 4"),
         ({"fun": lambda x: x}, "one number"),
         ({"options": {"eps": [1, 2]}}, "1 or 4 finite numbers"),
