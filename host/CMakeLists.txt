@@ -7,6 +7,9 @@ endif()
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.cl
      ${PROJECT_SOURCE_DIR}/kernels/*.h)
 
+# Only a file's own options come after those of the targets in a parent's link_libraries.
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${exact_math}")
+
 set(definitions "")
 set(dependencies Talweg::Jansson Talweg::xxHash)
 if(UNIX)

@@ -4,6 +4,10 @@
 
 #include "base/os.h"
 
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "Fast math would remove Talweg's checks for NaN; compile its files with -fno-fast-math"
+#endif
+
 typedef struct {
     char text[32];
 } tw_number_text;

@@ -52,6 +52,10 @@ if [[ -e $build/lib/libtalweg_mpi.so ]]; then
     "$CC" sharded.c -o pkg-config-mpi "${mpi[@]}" -Wl,-rpath,"$libdir"
     ./pkg-config-mpi | grep "call MPI_Init first"
     ./cmake-mpi | grep "call MPI_Init first"
+    mkdir cpp
+    printf '%s\n' 'cmake_minimum_required(VERSION 3.20)' 'project(OnlyCpp CXX)' \
+        'find_package(Talweg REQUIRED COMPONENTS mpi)' >cpp/CMakeLists.txt
+    cmake -S cpp -B cpp -DCMAKE_PREFIX_PATH="$work/prefix"
 fi
 
 rm "$libdir"/libtalweg.so*
