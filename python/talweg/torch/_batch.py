@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from .._engine import Engine, Lent
 from ._member import Member
@@ -125,7 +126,7 @@ class Batch:
         grads = [part.param.grad for part in self.direct]
         self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
 
-    def move_gradients(self, addresses: list[int]) -> None:
+    def move_gradients(self, addresses: ArrayLike) -> None:
         """Those of the direct parts. One whose address is 0 sits the step out."""
         self._grads[:] = addresses
 

@@ -9,6 +9,7 @@ from itertools import chain, compress, count, repeat
 from operator import attrgetter, is_, itemgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch._C._dynamo.guards import TensorGuards
 
@@ -83,19 +84,21 @@ class Plan:
         """Also takes the gradients' addresses, which are free to change."""
         if not self._has_the_same_parameters(groups):
             return False
-        grads = list(map(_grad_of, self._direct))
-        resting = _resting(grads)
-        if resting and (len(self._batches) > 1 or len(resting) == len(grads) + len(self._staged)):
-            return False  # a wave without a gradient must not count as a step
-        for index in resting:
-            grads[index] = gradient_or_like(self._direct[index])
-        if not self._grad_guards.check(*grads) or not all(
-            addresses := list(map(_address_of, grads))
-        ):
+        grads, resting = list(map(_grad_of, self._direct)), []
+        if not self._grad_guards.check(*grads):
+            resting = _resting(grads)
+            if len(self._batches) > 1 or len(resting) == len(grads) + len(self._staged):
+                return False  # a wave without a gradient must not count as a step
+            for index in resting:
+                grads[index] = gradient_or_like(self._direct[index])
+            if not self._grad_guards.check(*grads):
+                return False
+        addresses = np.fromiter(map(_address_of, grads), np.uintp, len(grads))
+        if not addresses.all():
             return False
-        for index in resting:
-            addresses[index] = 0
-        self._stepping = [*compress(self._direct, addresses), *self._staged]
+        addresses[resting] = 0
+        self._stepping = [*(compress(self._direct, addresses) if resting else self._direct)]
+        self._stepping += self._staged
         first = 0
         for batch in self._batches:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
