@@ -136,15 +136,20 @@ static talweg_status index_tensors(talweg_loan *loan, lent_array **arrays_of)
 }
 
 /* Two buffers must not share memory, but autograd can hand two tensors one gradient. */
+static tw_claim claim_of(lent_array *part)
+{
+    const tw_extent extent = {NULL, (uintptr_t)part->data, (uintptr_t)part->data + part->bytes};
+    return (tw_claim){extent, part->tensor, part->role, may_change(part) ? NULL : &part->overlaps};
+}
+
+/* A role's arrays tend to lie in order, which makes them quick to sort. */
 static size_t list_claims(talweg_loan *loan, tw_claim *claims)
 {
     size_t count = 0;
-    for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
-        const tw_extent extent = {NULL, (uintptr_t)part->data, (uintptr_t)part->data + part->bytes};
-        if (part->bytes)
-            claims[count++] = (tw_claim){extent, part->tensor, part->role,
-                                         may_change(part) ? NULL : &part->overlaps};
-    }
+    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
+        for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
+            if (part->role == role && part->bytes)
+                claims[count++] = claim_of(part);
     return count;
 }
 
@@ -330,17 +335,18 @@ static void take_back(const lent_array *part)
     else if (part->role == ROLE_PARAM)
         set_on_loan(part->tensor, false);
     part->tensor->loan.copied &= ~ROLE_BIT(part->role);
-    if (!part->in_region || part->view.offset == 0)
-        tw_release_memory(part->view.buffer);
 }
 
-/* The device may use the memory until its queue is finished. */
+/* The device may use the memory until its queue is finished. The host unbinds it meanwhile. */
 static talweg_status close_loan(talweg_loan *loan)
 {
-    const talweg_status status = tw_finish(loan->opt->device);
     for (size_t i = 0; i < loan->count; i++)
         take_back(&loan->arrays[i]);
     refresh_tensors(loan);
+    const talweg_status status = tw_finish(loan->opt->device);
+    for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
+        if (!part->in_region || part->view.offset == 0)
+            tw_release_memory(part->view.buffer);
     free(loan);
     return status;
 }

@@ -147,7 +147,7 @@ void tw_binding_release(tw_binding *binding)
 void tw_tensor_rebind(talweg_tensor *tensor, unsigned role, tw_binding binding)
 {
     const tw_binding *old = &tensor->bindings[role];
-    if (binding.view.buffer)
+    if (binding.view.buffer && !binding.is_lent)
         binding.serial = binding.view.buffer == old->view.buffer ? old->serial : tw_next_serial();
     tw_binding_release(&tensor->bindings[role]);
     tensor->bindings[role] = binding;

@@ -12,7 +12,7 @@ typedef struct {
     talweg_view view; /* a NULL buffer is promised for later */
     tw_extent extent;
     uint64_t serial; /* see tw_next_serial */
-    bool is_lent;    /* the loan holds the buffer, which saves a lock in the driver */
+    bool is_lent;    /* then it has no reference and no serial, which would cost two locks a step */
 } tw_binding;
 
 enum {
