@@ -1,4 +1,10 @@
+#define _DEFAULT_SOURCE /* madvise */
 #include "step/stream.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <talweg/host.h>
 
 #include "bench_kernels.h"
 
@@ -97,6 +103,22 @@ static size_t array_bytes(const stream *s, const stream_slice *slice, size_t arr
     return slice->vectors * s->width * (size_t)s->traffic.element_bytes[array];
 }
 
+/* Talweg asks for them on a CPU, so its limit has to as well. */
+static bool prefer_huge_pages(const stream *s, cl_mem array, size_t bytes)
+{
+    if (!talweg_device_shares_memory(s->device))
+        return true;
+    cl_command_queue queue = talweg_device_queue(s->device);
+    cl_int code;
+    char *data =
+        clEnqueueMapBuffer(queue, array, CL_TRUE, CL_MAP_READ, 0, bytes, 0, NULL, NULL, &code);
+    TRY(code == CL_SUCCESS || FAIL("clEnqueueMapBuffer failed with OpenCL error %d", code));
+    const size_t before = (uintptr_t)data % sysconf(_SC_PAGESIZE);
+    madvise(data - before, before + bytes, MADV_HUGEPAGE);
+    TRY_CL(clEnqueueUnmapMemObject, queue, array, data, 0, NULL, NULL);
+    return true;
+}
+
 static bool create_arrays(stream *s, size_t elements, size_t max_allocation)
 {
     const size_t most = (size_t)fmin((double)max_allocation / sizeof(float), 0x1p31) / s->width;
@@ -109,6 +131,7 @@ static bool create_arrays(stream *s, size_t elements, size_t max_allocation)
         for (size_t i = 0; i < s->traffic.array_count; i++) {
             const cl_uint filling = FILLING * 0x01010101U;
             TRY(create_buffer(&slice->arrays[i], s->device, array_bytes(s, slice, i), NULL));
+            TRY(prefer_huge_pages(s, slice->arrays[i], array_bytes(s, slice, i)));
             TRY_CL(clEnqueueFillBuffer, talweg_device_queue(s->device), slice->arrays[i], &filling,
                    sizeof filling, 0, array_bytes(s, slice, i), 0, NULL, NULL);
         }

@@ -1,4 +1,4 @@
-/* All that Talweg asks of the operating system: locks, the C locale, and files. Paths are
+/* All that Talweg asks of the operating system: locks, pages, the C locale, and files. Paths are
  * bytes on POSIX systems, and UTF-8 on Windows. */
 #ifndef TW_BASE_OS_H
 #define TW_BASE_OS_H
@@ -25,6 +25,9 @@ typedef pthread_mutex_t tw_mutex;
 
 void tw_lock(tw_mutex *mutex);
 void tw_unlock(tw_mutex *mutex);
+
+/* A hint, for memory that is yet to be touched. */
+void tw_prefer_huge_pages(void *data, size_t bytes);
 
 /* strtod, and snprintf with "%.*g", both in the C locale whatever the caller's is. */
 double tw_parse_number(const char *text, const char **end);

@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 #include "device/kernel.h"
-#include "device/queue.h"
+#include "device/staging.h"
 
 enum {
     CLEAR_UNIT = sizeof(cl_uint4),
-    CLEAR_GROUP_SIZE = 256
+    CLEAR_GROUP_SIZE = 256,
+    HUGE_BUFFER = 4 << 20 /* bytes, which hold a whole huge page wherever they begin */
 };
 
 uint64_t tw_next_serial(void)
@@ -39,6 +40,18 @@ static talweg_status clear(talweg_device *device, tw_buffer buffer)
         device, &kernel, tw_divide_up(units, kernel.group_size), arguments, TW_COUNT(arguments));
     tw_kernel_release(&kernel);
     return status;
+}
+
+/* A CPU's driver maps the very memory that its kernels use. Huge pages spare them most misses of
+ * the TLB, which are dear for sparse rows and in a virtual machine. */
+static talweg_status advise_pages(const talweg_device *device, tw_buffer buffer)
+{
+    if (buffer.bytes < HUGE_BUFFER || !(device->info.type & CL_DEVICE_TYPE_CPU))
+        return TALWEG_OK;
+    tw_mapping mapping = {buffer.handle};
+    TW_TRY(tw_map(device, &mapping, CL_MAP_READ, 0, buffer.bytes, NULL));
+    tw_prefer_huge_pages(mapping.mapped, buffer.bytes);
+    return tw_unmap(device, &mapping);
 }
 
 uint64_t tw_buffer_size(uint64_t bytes)
@@ -77,7 +90,9 @@ talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t byt
     TW_TRY(tw_create_memory(&buffer.handle, device, 0, buffer.bytes, NULL));
     device->allocated += buffer.bytes;
 
-    const talweg_status status = clear(device, buffer);
+    talweg_status status = advise_pages(device, buffer);
+    if (status == TALWEG_OK)
+        status = clear(device, buffer);
     if (status == TALWEG_OK)
         *out = buffer;
     else

@@ -1,5 +1,9 @@
 """talweg.Optimizer keeps no state that nothing uses."""
 
+import gc
+import re
+from pathlib import Path
+
 import numpy as np
 import pyopencl.array as cla
 import pytest
@@ -94,3 +98,21 @@ def test_export_takes_an_infinite_buffer_and_raises_for_an_infinite_weight(tmp_p
         weights[0] = np.inf
         with pytest.raises(talweg.InvalidError, match="NaN or infinite"):
             opt.export(tmp_path / "bad.safetensors")
+
+
+def test_large_state_on_a_cpu_asks_for_huge_pages():
+    def advised():
+        """The kB of this process's mappings that have the flag."""
+        smaps = Path("/proc/self/smaps").read_text()
+        mappings = re.findall(r"^Size: *(\d+).*?^VmFlags:([^\n]*)", smaps, re.M | re.S)
+        return sum(int(size) for size, flags in mappings if "hg" in flags.split())
+
+    device = talweg.Device()
+    has_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
+    if not (has_pages and device.shares_memory and "pthread" in device.name):
+        pytest.skip("needs PoCL, and Linux's transparent huge pages")
+    w = np.zeros(2**24, np.float32)
+    gc.collect()
+    before = advised()
+    with talweg.Optimizer("adamw", w):
+        assert advised() - before >= 2 * w.nbytes // 1024

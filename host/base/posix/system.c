@@ -1,9 +1,11 @@
+#define _DEFAULT_SOURCE /* madvise */
 #include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #ifdef __APPLE__
@@ -18,6 +20,16 @@ void tw_lock(tw_mutex *mutex)
 void tw_unlock(tw_mutex *mutex)
 {
     pthread_mutex_unlock(mutex);
+}
+
+void tw_prefer_huge_pages(void *data, size_t bytes)
+{
+#ifdef MADV_HUGEPAGE
+    const size_t before = (uintptr_t)data % sysconf(_SC_PAGESIZE);
+    madvise((char *)data - before, before + bytes, MADV_HUGEPAGE);
+#else
+    (void)data, (void)bytes;
+#endif
 }
 
 static locale_t c_locale;

@@ -25,6 +25,12 @@ void tw_unlock(tw_mutex *mutex)
     ReleaseSRWLockExclusive((SRWLOCK *)mutex);
 }
 
+/* Windows gives them only to privileged programs, and only as they allocate. */
+void tw_prefer_huge_pages(void *data, size_t bytes)
+{
+    (void)data, (void)bytes;
+}
+
 /* MinGW's C library has no locale for one thread, so these two exchange the decimal point. */
 double tw_parse_number(const char *text, const char **end)
 {
