@@ -203,6 +203,8 @@ LATE = {
     "clip_grad_value_": lambda model, opt: nn.utils.clip_grad_value_(model.parameters(), 1),
     "div_": lambda model, opt: model[0].bias.grad.data.div_(2),
     "zero_grad": lambda model, opt: opt.zero_grad(),
+    "replacing": lambda model, opt: setattr(model[0].bias.grad, "data", torch.zeros(19)),
+    "cancelling": lambda model, opt: (setattr(model[0].bias, "grad", None), opt.step()),
 }
 
 

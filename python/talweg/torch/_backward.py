@@ -19,7 +19,7 @@ from ._groups import ParamGroups, Settings, settings_of
 from ._runner import Runner
 from ._scalers import check_not_scaled, scalers_in_use
 from ._sharding import is_distributed
-from ._spent import ACCUMULATION, SpentGradient, too_late
+from ._spent import ACCUMULATION, CANCELLING, SpentGradient, too_late
 from ._tensors import UnsupportedError
 
 
@@ -184,6 +184,8 @@ class Backward:
             return False
         runner, groups, settings = self._owner._runner, self._owner.param_groups, self._settings
         try:
+            if not self._cut_short and any(param.grad is None for param in self._spent):
+                raise too_late(*CANCELLING)
             self._step_the_rest(groups)
         finally:
             self.forget()

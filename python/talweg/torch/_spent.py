@@ -24,6 +24,7 @@ CLIP_NORM = (
 )
 CLIP_VALUE = "clip_grad_value_", "give clip_value= to the optimizer instead"
 LOSS_SCALE = "GradScaler", "train in bfloat16, which needs no loss scale"
+CANCELLING = "cancelling a gradient", "set requires_grad=False before the forward pass"
 USES = {
     "add_": ACCUMULATION,
     "add": ACCUMULATION,
@@ -85,6 +86,14 @@ class SpentGradient(torch.Tensor):
         name = op.overloadpacket.__name__
         remedy = "see them on their way with Tensor.register_hook"
         raise too_late(*USES.get(name, (f"{name}()", remedy)))
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, _: torch.Tensor) -> None:
+        raise too_late("replacing a gradient", "change it on its way with Tensor.register_hook")
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"SpentGradient(norm={float(self._norm):.4g})"
