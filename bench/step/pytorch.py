@@ -54,7 +54,7 @@ ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
 def with_recipe(optimizer: torch.optim.Optimizer, params: list[torch.Tensor]) -> Step:
     """Loss scale, clip, update, moving average and zeroing, as PyTorch's manual has them."""
     scaler = torch.amp.GradScaler(params[0].device.type)
-    averages = [param.clone() for param in params]
+    averages = [param.detach().clone() for param in params]
     blend = torch.optim.swa_utils.get_ema_multi_avg_fn(0.999)
     for param in params:
         param.grad = scaler.scale(param.grad)
@@ -205,7 +205,7 @@ class Server:
 
         params, first = [], 0
         for shape in shapes:
-            params.append(repeated(weights, first, shape))
+            params.append(torch.nn.Parameter(repeated(weights, first, shape)))
             params[-1].grad = repeated(gradients, first, shape)
             first = (first + math.prod(shape)) % period
         return params

@@ -71,6 +71,65 @@ def test_edits_to_the_state_take_effect(edit):
     assert_alike(scenario)
 
 
+@pytest.mark.parametrize("hands_state_on", [True, False])
+def test_a_parameter_that_is_replaced_leaves_no_trace(hands_state_on):
+    def scenario(model, kind):
+        opt = kind(model.parameters())
+        train(model, opt, range(2))
+        old, entry = weakref.ref(model[0].weight), opt.state.pop(model[0].weight)
+        model[0].weight = opt.param_groups[0]["params"][0] = nn.Parameter(old().detach().clone())
+        if hands_state_on:
+            opt.state[model[0].weight] = entry
+        train(model, opt, range(2))
+        gc.collect()
+        assert old() is None and len(opt.state_dict()["state"]) == 4
+
+    assert_alike(scenario)
+
+
+@pytest.mark.parametrize(
+    "alias", [torch.Tensor.detach, torch.Tensor.numpy, torch.Tensor.t, lambda tensor: tensor.data]
+)
+def test_an_alias_of_a_moment_follows_the_steps_and_takes_edits(alias):
+    def scenario(model, kind):
+        opt = kind(model.parameters())
+        train(model, opt, [0])
+        with torch.inference_mode():
+            opt.state[model[0].weight]["exp_avg"].norm()
+        kept = alias(opt.state[model[0].weight]["exp_avg"])
+        train(model, opt, [1])
+        kept *= -2
+        train(model, opt, [2])
+
+    assert_alike(scenario)
+
+
+def test_narrow_state_takes_new_data_and_edits_to_an_alias():
+    model = new_model()
+    opt = talweg.torch.AdamW(model.parameters(), state_dtype="q8")
+    train(model, opt, [0])
+    kept = opt.state[model[2].bias]["exp_avg"].detach()
+    train(model, opt, [1])
+    kept.zero_()
+    opt.state[model[0].bias]["exp_avg"].data = torch.zeros(19)
+    opt.zero_grad(set_to_none=False)
+    opt.step()
+    moving = [bool(opt.state[param]["exp_avg"].any()) for param in model.parameters()]
+    assert moving == [True, False, True, False]
+
+
+def test_adamw_couples_its_decay_for_a_group_but_not_for_a_load():
+    def scenario(model, kind):
+        group = {"params": model.parameters(), "decoupled_weight_decay": False}
+        opt = kind([group], weight_decay=0.5)
+        train(model, opt, range(2))
+        opt.load_state_dict(opt.state_dict())
+        train(model, opt, range(2))
+        assert opt.param_groups[0]["decoupled_weight_decay"]
+
+    assert_alike(scenario)
+
+
 def test_the_users_own_keys_stay_in_the_state():
     model = new_model()
     opt = talweg.torch.AdamW(model.parameters())

@@ -330,6 +330,14 @@ def test_a_bad_argument_is_refused_before_the_parameters_are_looked_at():
         talweg.torch.AdamW(None, lr=-1)
 
 
+@pytest.mark.parametrize("module", [torch.optim, talweg.torch])
+def test_arguments_that_would_not_do_what_they_say_are_refused(module):
+    with pytest.raises(TypeError):
+        module.AdamW(new_model().parameters(), weight_decay=None)
+    with pytest.raises(ValueError, match="momentum"):
+        module.SGD(new_model().parameters(), nesterov=True)
+
+
 def test_a_refused_group_is_not_added():
     def scenario(model, kind):
         opt = kind(model[0].parameters(), lr=0.01)

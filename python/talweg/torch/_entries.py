@@ -104,7 +104,7 @@ def _read_role(member: Member, role: str, param: torch.Tensor) -> torch.Tensor:
         return with_local(param, narrow_tensor(stored, layout.shape, strides, _wide_dtype(member)))
     values = torch.from_numpy(member.engine.read(member.tensor, role))
     if shape is not None:
-        return values.view(shape)
+        return values.view(shape).detach()
     if layout.dtype.is_complex:
         values = torch.view_as_complex(values.view(len(values) // 2, 2))
     return layout.unpack(values, param)

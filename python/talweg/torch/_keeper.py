@@ -14,6 +14,8 @@ from . import _entries as entries
 from ._entries import POINTS, Entry
 from ._lazy import LazyEntry
 from ._member import Member
+from ._narrow import NarrowTensor
+from ._sharding import local_of
 
 
 def _references(holder: Mapping[Any, Any], key: Any) -> int:
@@ -21,6 +23,17 @@ def _references(holder: Mapping[Any, Any], key: Any) -> int:
 
 
 _UNSHARED = _references({0: object()}, 0)
+
+
+def _has_aliases(tensor: torch.Tensor) -> bool:
+    """Whether a view, detach() or numpy() shows its values too."""
+    local = local_of(tensor)
+    if isinstance(local, NarrowTensor):
+        return _references(vars(local), "_content") > _UNSHARED
+    if type(local) is not torch.Tensor or local.layout is not torch.strided:
+        return False
+    storage = local.untyped_storage()  # which is a user of the memory itself
+    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
 
 
 class Keeper:
@@ -62,7 +75,8 @@ class Keeper:
         entry = self.entries.setdefault(param, {})
         if param not in self.members or param in self.fetched:
             return
-        entry.update(entries.read(self.members[param], param, entry))
+        with torch.inference_mode(False), torch.no_grad():  # or its tensors could not be edited
+            entry.update(entries.read(self.members[param], param, entry))
         entry["step"] = self._counts.pop(param, entry["step"])
         if (lazy := self._lazy.pop(id(param), None)) is not None:
             lazy.source = lazy.param = None
@@ -71,12 +85,13 @@ class Keeper:
         self.fetched[param] = self.members[param]
 
     def _is_held(self, param: torch.Tensor) -> bool:
-        """Whether the user still has the entry, one of its tensors, or the dict of all entries."""
+        """Whether the user still has the entry, a tensor's memory, or the dict of all entries."""
         return (
             _references(vars(self), "entries") > _UNSHARED
             or _references(self.entries, param) > _UNSHARED
             or any(
                 _references(self.entries[param], key) > _UNSHARED
+                or _has_aliases(self.entries[param][key])
                 for key in self.entries[param]
                 if torch.is_tensor(self.entries[param][key])
             )
@@ -211,7 +226,8 @@ class Keeper:
     def dismiss_all(self) -> None:
         """Moves all state into the entries."""
         for param in self.members:
-            self.fetch(param)
+            if param not in self.fetched:  # or an entry that the user has removed would come back
+                self.fetch(param)
         self.members, self.fetched, self._recounted = {}, {}, set()
 
     def close(self) -> None:

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
     def unpack(self, values: torch.Tensor, param: torch.Tensor) -> torch.Tensor:
         """Packed values with the parameter's strides, since PyTorch's fused steps rely on that."""
         if local_of(param) is param and param.is_contiguous() and not self.order:
-            return values.view(self.shape)
+            return values.view(self.shape).detach()  # a view would keep its base, as an alias
         unpacked = torch.empty_like(param, dtype=values.dtype, device="cpu")
         target = self.view(unpacked)
         target.copy_(values.view(target.shape))

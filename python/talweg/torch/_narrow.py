@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from .._errors import InvalidError
 from .._stored import Stored
 from ._sharding import local_of, with_local
 
@@ -108,6 +109,18 @@ class NarrowTensor(torch.Tensor):
         return op(*map(plain, names, args), **keywords)
 
     # PyTorch does not dispatch these.
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        if values.shape != self.shape:
+            raise InvalidError(
+                "narrow state cannot change its shape; put a new tensor in the entry"
+            )
+        self.copy_(values)
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """torch.optim loads a state by naming its dtype, and should then hold ordinary tensors."""

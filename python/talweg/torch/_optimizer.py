@@ -106,14 +106,19 @@ class Optimizer(torch.optim.Optimizer):
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
         defaults = {**self._usual, **given, **self.presets}
+        if defaults.get("weight_decay", 0) is None and self._usual["weight_decay"]:
+            raise TypeError("weight_decay cannot be None; give 0 for no decay, or leave it out")
         placement = _open(device, offload), in_place, offload, in_backward
-        self._state = State(Runner(self._translator(defaults), *placement))
+        self.__state = State(Runner(self._translator(defaults), *placement))
         # As in PyTorch, a bad argument is refused before the parameters are looked at.
         self._runner.successor().configure([{key: defaults[key] for key in self._usual}])
         self._runner.sharded = is_inside_zero()
         self._building = True
         torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours
         del self._building
+        lacks_momentum = all(group.get("momentum") == 0 for group in self.param_groups)
+        if self.rule.name == "sgd" and defaults.get("nesterov") and lacks_momentum:
+            raise InvalidError("nesterov=True needs a momentum above 0")
         self._runner.configure(self.param_groups)
         self._watch()
 
@@ -127,23 +132,23 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def _runner(self) -> Runner:
-        return self._state.runner
+        return self.__state.runner
 
     @property
     def state(self) -> State:
-        return self._state
+        return self.__state
 
     @state.setter
     def state(self, state: State | dict[Any, Any]) -> None:
         """As in PyTorch, the old mapping keeps its state, and the new one is used, not copied."""
         if isinstance(state, State) and state.runner.translate is self._runner.translate:
-            self._state = state
+            self.__state = state
             return
         runner = self._runner.successor()
         if isinstance(state, State):
             state.runner.retire()
         runner.keeper.entries = state.runner.keeper.entries if isinstance(state, State) else state
-        self._state = State(runner)
+        self.__state = State(runner)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
@@ -272,6 +277,8 @@ class Optimizer(torch.optim.Optimizer):
         progress = wrapped.pop(PROGRESS)
         loaded = {key: value.entry for key, value in wrapped.items()}
         for group, before in zip(groups, vars(self).get("param_groups", groups), strict=True):
+            if RULE not in before | group:  # as PyTorch's AdamW stays AdamW with the state of Adam
+                group.update(self.presets)
             if (before | group).get(RULE, self.rule.name) == "muon":
                 say_how_matrices_were_read(group, loaded)
         if "placement" in state:
@@ -287,7 +294,7 @@ class Optimizer(torch.optim.Optimizer):
                 if "state_dtype" in self.defaults:  # the state is converted to what was asked for
                     group["state_dtype"] = before["state_dtype"]
         runner.load(groups, loaded, progress and Stats(**progress))
-        self._state = State(runner)
+        self.__state = State(runner)
         torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would fetch every entry
         if self._backward:
             self._backward.forget()

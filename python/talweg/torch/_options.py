@@ -104,7 +104,7 @@ class Translator:
         for key in sorted(counted, key=self._tuples.__contains__, reverse=True):
             spelled = self.spell(key, counted[key])
             options |= {name: value for name, value in spelled.items() if value is not None}
-        return {**options, **self.presets}
+        return {**self.presets, **options}
 
     def spell(self, key: str, value: Any) -> dict[str, Any]:
         """The options that one key of a group stands for."""
