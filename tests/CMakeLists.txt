@@ -32,14 +32,14 @@ if(TARGET Talweg::CLBlast)
   target_compile_definitions(test_support PRIVATE WITH_CLBLAST)
 endif()
 
-# These compile many kernels again for the GPU's profile. ./run test leaves that to ./run check limits.
-set(slow_twins rules rules-matrices step-backward step-truth step-combinations step-interleaving
-               unused-frozen unused-roles resize formats-masters checkpoint-rows)
+# Compiling kernels takes most of the tests' time. ./run test leaves those with the label "slow" to
+# ./run check, and runs only these in the GPU's profile too.
+set(quick_twins formats-q4 interop rules-muon sparse step-gradient)
 
-# talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE]) builds test-NAME, and runs it in
-# both launch profiles, or with ONCE in the device's own.
+# talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE [SLOW]]) builds test-NAME, and runs it
+# in both launch profiles, or with ONCE in the device's own.
 function(talweg_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test ONCE "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "ONCE;SLOW" "" "SOURCES;LIBRARIES")
   set(outside ${test_LIBRARIES})
   list(FILTER outside INCLUDE REGEX ::)
   talweg_can_build(possible test-${name} ${outside})
@@ -52,14 +52,17 @@ function(talweg_test name)
   target_link_libraries(test-${name} PRIVATE test_support ${test_LIBRARIES})
   if(test_ONCE)
     add_test(NAME ${name} COMMAND test-${name})
+    if(test_SLOW)
+      set_tests_properties(${name} PROPERTIES LABELS slow)
+    endif()
     return()
   endif()
   foreach(profile cpu gpu)
     add_test(NAME ${name}.${profile} COMMAND test-${name})
     set_tests_properties(${name}.${profile} PROPERTIES ENVIRONMENT TALWEG_PROFILE=${profile})
   endforeach()
-  if(name IN_LIST slow_twins)
-    set_tests_properties(${name}.gpu PROPERTIES LABELS twin)
+  if(NOT name IN_LIST quick_twins)
+    set_tests_properties(${name}.gpu PROPERTIES LABELS slow)
   endif()
 endfunction()
 

@@ -3,7 +3,7 @@ foreach(name conversions masters)
 endforeach()
 talweg_test(formats-state SOURCES state.c)
 talweg_test(formats-q4 SOURCES q4.c)
-talweg_test(formats-rounding SOURCES rounding.c narrow.c ONCE)
+talweg_test(formats-rounding SOURCES rounding.c narrow.c ONCE SLOW)
 talweg_test(formats-memory SOURCES memory.c LIBRARIES ${CMAKE_DL_LIBS} ONCE)
 
 # Compiles every rule four times.

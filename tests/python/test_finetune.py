@@ -66,6 +66,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+@pytest.mark.exhaustive
 def test_a_run_learns_and_resumes_after_ctrl_c_with_the_same_bits(capsys, monkeypatch):
     assert run("--steps 30 --out whole") == 0
     whole = losses(capsys)
@@ -91,6 +92,7 @@ def test_a_run_learns_and_resumes_after_ctrl_c_with_the_same_bits(capsys, monkey
     assert all((after[name] != before[name]).any() for name in before)
 
 
+@pytest.mark.exhaustive
 def test_transformers_loads_the_export_and_finds_the_same_loss(capsys):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     write_model(Path("tiny"), dtype=ml_dtypes.bfloat16, prefix="")

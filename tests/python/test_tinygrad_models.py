@@ -67,7 +67,9 @@ def train(network, optim, jit):
 
 
 @pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
-@pytest.mark.parametrize("network", [ConvNet, Transformer])
+@pytest.mark.parametrize(
+    "network", [ConvNet, pytest.param(Transformer, marks=pytest.mark.exhaustive)]
+)
 def test_a_model_follows_tinygrads_adamw(network, jit):
     found, expected = train(network, talweg.tinygrad, jit), train(network, nn.optim, True)
     for name, values in expected.items():

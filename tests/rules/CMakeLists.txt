@@ -1,8 +1,8 @@
 talweg_test(rules SOURCES rules.c recipes.c agreement.c cases.c textbook.c theory.c whole.c)
 
-talweg_test(rules-tuning SOURCES tuning.c recipes.c ONCE)
+talweg_test(rules-tuning SOURCES tuning.c recipes.c ONCE SLOW)
 # It needs the kernels that those two compile.
-set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu" LABELS twin)
+set_tests_properties(rules-tuning PROPERTIES DEPENDS "rules.cpu;rules.gpu")
 add_test(NAME rules-tuning.more COMMAND test-rules-tuning)
 set_tests_properties(rules-tuning.more PROPERTIES LABELS check ENVIRONMENT CK_INCLUDE_TAGS=large)
 

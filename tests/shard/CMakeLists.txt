@@ -38,5 +38,5 @@ add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> ENVIRONMENT TALWE
         LABEL check)
 
 talweg_needs(test-shard-train talweg-train)
-talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE)
+talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE SLOW)
 set_tests_properties(shard-train PROPERTIES DEPENDS clblast)
