@@ -27,14 +27,14 @@ endif()
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_support PUBLIC Talweg::talweg Talweg::Check m)
+target_link_libraries(test_support PUBLIC Talweg::talweg Talweg::Check m ${CMAKE_DL_LIBS})
 if(TARGET Talweg::CLBlast)
   target_compile_definitions(test_support PRIVATE WITH_CLBLAST)
 endif()
 
 # Compiling kernels takes most of the tests' time. ./run test leaves those with the label "slow" to
 # ./run check, and runs only these in the GPU's profile too.
-set(quick_twins formats-q4 interop rules-muon sparse step-gradient)
+set(quick_twins formats-q4 interop sparse step-gradient)
 
 # talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE [SLOW]]) builds test-NAME, and runs it
 # in both launch profiles, or with ONCE in the device's own.

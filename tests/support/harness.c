@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
 
 enum {
     TIMEOUT_SECONDS = 300 /* a cold kernel cache on a busy machine */
@@ -46,6 +49,16 @@ static void set_by_default(const char *variable, const char *value)
 #endif
 }
 
+/* Each test is a fork, which would spend more time on linking PoCL's compiler than on its work.
+ * Oclgrind, which comes by LD_PRELOAD, brings another version of that compiler. */
+static void link_pocl_once(void)
+{
+#ifndef _WIN32
+    if (!getenv("LD_PRELOAD"))
+        dlopen("libpocl.so.2", RTLD_NOW);
+#endif
+}
+
 int main(int argc, char **argv)
 {
     (void)argc;
@@ -54,6 +67,7 @@ int main(int argc, char **argv)
     const bool has_pocl = access("/etc/OpenCL/vendors/pocl.icd", R_OK) == 0;
     if (!getenv("CK_INCLUDE_TAGS"))
         set_by_default("CK_EXCLUDE_TAGS", has_pocl ? "large" : "large pocl");
+    link_pocl_once();
     Suite *suite = suite_create(argv[0]);
     add_tests(suite);
     SRunner *runner = srunner_create(suite);

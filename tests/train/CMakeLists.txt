@@ -9,7 +9,7 @@ talweg_test(clblast SOURCES clblast.c LIBRARIES Talweg::CLBlast ONCE)
 talweg_test(train-data SOURCES data.c LIBRARIES train_fixture ONCE)
 talweg_test(train-model SOURCES model.c LIBRARIES train_fixture ONCE)
 talweg_test(train-command SOURCES command.c LIBRARIES train_fixture ONCE)
-talweg_test(train-resume SOURCES resume.c LIBRARIES train_fixture ONCE)
+talweg_test(train-resume SOURCES resume.c LIBRARIES train_fixture ONCE SLOW)
 talweg_test(train-backward SOURCES backward.c LIBRARIES train_fixture ONCE SLOW)
 talweg_test(train-accuracy SOURCES accuracy.c LIBRARIES train_fixture ONCE)
 # The first product compiles for seconds, and the others then find it in the kernel cache.
