@@ -1,5 +1,5 @@
 # A suite that links test_layer calls layer_install before its first OpenCL call.
-add_library(test_layer SHARED layer.c entry.c)
+add_library(test_layer SHARED layer.c buffers.c entry.c)
 set_target_properties(test_layer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_compile_definitions(test_layer PRIVATE LAYER_PATH="$<TARGET_FILE:test_layer>")
 

@@ -1,17 +1,15 @@
 #include "layer.h"
 
-#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "buffers.h"
 #include "entry.h"
 
 static const cl_icd_dispatch *driver;
 static layer_counts counts;
 static long live_handles, calls_to_failure;
 static const char *failed_call;
-static atomic_size_t live_bytes; /* a driver may free a buffer on a thread of its own */
-static size_t peak_bytes, most_bytes = SIZE_MAX;
 
 static struct {
     cl_device_id device;
@@ -34,23 +32,6 @@ layer_counts layer_take_counts(void)
 long layer_live_handles(void)
 {
     return live_handles;
-}
-
-size_t layer_live_bytes(void)
-{
-    return live_bytes;
-}
-
-size_t layer_take_peak_bytes(void)
-{
-    const size_t taken = peak_bytes;
-    peak_bytes = live_bytes;
-    return taken;
-}
-
-void layer_limit_bytes(size_t bytes)
-{
-    most_bytes = bytes;
 }
 
 void layer_fail_call(long nth)
@@ -172,6 +153,7 @@ static bool fails(const char *name, long *count)
         counts.waits += (blocks) != 0;                                                             \
         const cl_int code =                                                                        \
             fails(#name, &counts.kind) ? CL_OUT_OF_RESOURCES : driver->name arguments;             \
+        buffers_queue_is(!(blocks));                                                               \
         live_handles += code == CL_SUCCESS && event;                                               \
         return code;                                                                               \
     }
@@ -209,34 +191,37 @@ EACH_ENQUEUE(DEFINE_ENQUEUE)
 EACH_CREATE(DEFINE_CREATE)
 EACH_HANDLE(DEFINE_HANDLE)
 
-static void on_buffer_freed(cl_mem buffer, void *bytes)
-{
-    (void)buffer;
-    live_bytes -= *(size_t *)bytes;
-    free(bytes);
-}
-
 static cl_mem create_counted_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
                                     cl_int *code)
 {
-    if (live_bytes + size > most_bytes) {
+    if (!buffers_has_room(size)) {
         *code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
         return NULL;
     }
     cl_mem buffer = on_clCreateBuffer(context, flags, size, host, code);
-    size_t *bytes = buffer ? malloc(sizeof *bytes) : NULL;
-    if (bytes) {
-        live_bytes += *bytes = size;
-        peak_bytes = live_bytes > peak_bytes ? live_bytes : peak_bytes;
-        driver->clSetMemObjectDestructorCallback(buffer, on_buffer_freed, bytes);
-    }
+    if (buffer)
+        buffers_created(buffer, size);
     return buffer;
+}
+
+static cl_int retain_counted_buffer(cl_mem buffer)
+{
+    const cl_int code = on_clRetainMemObject(buffer);
+    buffers_referenced(buffer, code == CL_SUCCESS);
+    return code;
+}
+
+static cl_int release_counted_buffer(cl_mem buffer)
+{
+    buffers_referenced(buffer, -1);
+    return on_clReleaseMemObject(buffer);
 }
 
 /* A queue that has failed runs nothing more, so a failure still has to drain this one. */
 static cl_int on_clFinish(cl_command_queue queue)
 {
     const cl_int code = driver->clFinish(queue);
+    buffers_queue_is(false);
     return fails("clFinish", &counts.waits) ? CL_OUT_OF_RESOURCES : code;
 }
 
@@ -284,6 +269,8 @@ const cl_icd_dispatch *layer_hooks(const cl_icd_dispatch *target)
     };
     /* clang-format on */
     hooks.clCreateBuffer = create_counted_buffer;
+    hooks.clRetainMemObject = retain_counted_buffer;
+    hooks.clReleaseMemObject = release_counted_buffer;
     driver = target;
     return &hooks;
 }

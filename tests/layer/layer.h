@@ -25,7 +25,7 @@ layer_counts layer_take_counts(void);
 /* References taken and not yet released, to objects of all kinds. */
 long layer_live_handles(void);
 
-/* In the buffers that the driver has not freed yet, and the most since the peak was last taken. */
+/* In the buffers that the driver cannot free yet, and the most since the peak was last taken. */
 size_t layer_live_bytes(void);
 size_t layer_take_peak_bytes(void);
 /* Refuses a buffer that would take them past this. */
