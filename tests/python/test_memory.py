@@ -1,7 +1,5 @@
 """talweg.Optimizer keeps no state that nothing uses."""
 
-import gc
-import re
 from pathlib import Path
 
 import numpy as np
@@ -100,19 +98,21 @@ def test_export_takes_an_infinite_buffer_and_raises_for_an_infinite_weight(tmp_p
             opt.export(tmp_path / "bad.safetensors")
 
 
-def test_large_state_on_a_cpu_asks_for_huge_pages():
-    def advised():
-        """The kB of this process's mappings that have the flag."""
-        smaps = Path("/proc/self/smaps").read_text()
-        mappings = re.findall(r"^Size: *(\d+).*?^VmFlags:([^\n]*)", smaps, re.M | re.S)
-        return sum(int(size) for size, flags in mappings if "hg" in flags.split())
-
+def test_large_state_on_a_cpu_asks_for_huge_pages(run_script):
     device = talweg.Device()
     has_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
     if not (has_pages and device.shares_memory and "pthread" in device.name):
         pytest.skip("needs PoCL, and Linux's transparent huge pages")
-    w = np.zeros(2**24, np.float32)
-    gc.collect()
-    before = advised()
-    with talweg.Optimizer("adamw", w):
-        assert advised() - before >= 2 * w.nbytes // 1024
+    script = r"""
+        import re, numpy as np, talweg
+        def show_advised():
+            smaps = open("/proc/self/smaps").read()
+            mappings = re.findall(r"^Size: *(\d+).*?^VmFlags:([^\n]*)", smaps, re.M | re.S)
+            print(sum(1024 * int(kb) for kb, flags in mappings if "hg" in flags.split()))
+        w = np.zeros(2**24, np.float32)
+        show_advised()
+        with talweg.Optimizer("adamw", w):
+            show_advised()
+        """
+    before, after = map(int, run_script(script))
+    assert after - before >= 2 * 4 * 2**24
