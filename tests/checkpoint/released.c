@@ -95,6 +95,22 @@ START_TEST(its_specs_still_build_its_optimizer)
 }
 END_TEST
 
+START_TEST(its_muon_goes_on_flattening_a_tensor_of_rank_3)
+{
+    talweg_checkpoint *file = open_released("muon_rank_3");
+    single run = {
+        new_optimizer(_i ? "muon lr=0.1 matrices=flatten" : talweg_checkpoint_spec(file, NULL))};
+    OK(talweg_add_tensor(&run.w, run.opt, "w", 3, (const size_t[]){2, 2, SIDE}, NULL));
+    OK(talweg_allocate(run.opt));
+    OK(talweg_load_from(run.opt, file));
+    for (int step = 4; step <= 6; step++)
+        take_step(run, step, 1);
+    assert_ends_as_recorded(run, file);
+    talweg_checkpoint_close(file);
+    talweg_optimizer_destroy(run.opt);
+}
+END_TEST
+
 START_TEST(an_option_that_is_given_overrides_the_former_default)
 {
     talweg_checkpoint *file = open_released("adafactor");
@@ -128,6 +144,7 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(tests, the_same_program_goes_on_as_that_release_did_even_after_another_save,
                         0, COUNT(runs));
     tcase_add_loop_test(tests, its_specs_still_build_its_optimizer, 0, COUNT(runs));
+    tcase_add_loop_test(tests, its_muon_goes_on_flattening_a_tensor_of_rank_3, 0, 2);
     tcase_add_test(tests, an_option_that_is_given_overrides_the_former_default);
     tcase_add_loop_test(tests, a_new_file_keeps_the_defaults_of_today, 0, 4);
 }
