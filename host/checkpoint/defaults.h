@@ -11,7 +11,10 @@
 talweg_status tw_saved_defaults(tw_spec *out, const talweg_rule *rule);
 talweg_status tw_parse_saved_spec(tw_spec *out, const talweg_rule *rule, const char *options);
 
-/* Puts values that are refused today, in the specs of a group's record, as ones that act alike. */
+#define TW_TODAYS_SPEC "spec_today"
+
+/* Puts values that are refused today, in the specs of a group's record, as ones that act alike. It
+ * adds TW_TODAYS_SPEC, which means to talweg_optimizer_create what "spec" means in the file. */
 talweg_status tw_update_group_record(json_t *record);
 
 #endif

@@ -282,7 +282,8 @@ const char *talweg_checkpoint_tensor_group(const talweg_checkpoint *file, const 
 
 const char *talweg_checkpoint_spec(const talweg_checkpoint *file, const char *group)
 {
-    return file ? text_in(tw_find_record(file, "group", group ? group : "default"), "spec") : NULL;
+    return file ? text_in(tw_find_record(file, "group", group ? group : "default"), TW_TODAYS_SPEC)
+                : NULL;
 }
 
 talweg_status talweg_checkpoint_entry_size(size_t *out, const talweg_checkpoint *file,
