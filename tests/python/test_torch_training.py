@@ -338,6 +338,11 @@ def test_arguments_that_would_not_do_what_they_say_are_refused(module):
         module.SGD(new_model().parameters(), nesterov=True)
 
 
+def test_none_is_no_decay_where_that_is_the_default():
+    for name in ("Adam", "Rprop"):
+        assert getattr(talweg.torch, name)(new_model().parameters(), weight_decay=None).stats()
+
+
 def test_a_refused_group_is_not_added():
     def scenario(model, kind):
         opt = kind(model[0].parameters(), lr=0.01)

@@ -106,7 +106,7 @@ class Optimizer(torch.optim.Optimizer):
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
         defaults = {**self._usual, **given, **self.presets}
-        if defaults.get("weight_decay", 0) is None and self._usual["weight_decay"]:
+        if defaults.get("weight_decay", 0) is None and self._usual.get("weight_decay"):
             raise TypeError("weight_decay cannot be None; give 0 for no decay, or leave it out")
         placement = _open(device, offload), in_place, offload, in_backward
         self.__state = State(Runner(self._translator(defaults), *placement))
