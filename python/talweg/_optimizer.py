@@ -51,7 +51,9 @@ def _format_of(arrays: Mapping[str, Array]) -> str:
 
 
 def _frozen_names(frozen: Frozen, arrays: Mapping[str, Array]) -> set[str]:
-    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen or ())}
+    if frozen is None:
+        return set()
+    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen)}
     for name in names - arrays.keys():
         raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
     return names

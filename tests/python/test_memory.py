@@ -30,6 +30,12 @@ def test_a_frozen_array_has_no_state_until_it_is_thawed(place):
     opt.add_group("none", {"d": place.array([0])}, frozen=None)
 
 
+def test_a_numpy_array_can_name_what_is_frozen():
+    arrays = [np.zeros(SIZE, np.float32) for _ in range(2)]
+    talweg.Optimizer("sgd lr=1", arrays, frozen=np.array([0])).step([np.ones(SIZE)] * 2)
+    assert [array[0] for array in arrays] == [0, -1]
+
+
 def test_buffers_are_saved_and_loaded_but_not_trained(place, tmp_path):
     def build(value):
         w, mean = place.array([[0] * 8] * 8), place.array([value] * SIZE)
