@@ -63,14 +63,11 @@ class Axis:
         self.longest = max(room) / 4
         self.calls = 0
 
-    def _neighbour(self, move: float) -> Array:
+    def _value_after(self, move: float) -> float:
         neighbour = self.x.copy()
         neighbour.flat[self.index] += move
-        return neighbour
-
-    def _value_after(self, move: float) -> float:
         self.calls += 1
-        return self.fun(self._neighbour(move))
+        return self.fun(neighbour)
 
     def _stencils(self, step: float) -> Iterator[tuple[float, float]]:
         """The best first. Many domains end at 0, so that is crossed only where all else fails."""
@@ -83,7 +80,7 @@ class Axis:
     def fit(self, step: float) -> Parabola:
         step, value_after = min(step, self.longest), functools.cache(self._value_after)
         for stencil in self._stencils(step):
-            moves = [float(self._neighbour(move).flat[self.index]) - self.at for move in stencil]
+            moves = [float(self.x.flat[self.index] + move) - self.at for move in stencil]
             if len({0, *moves}) < 3:
                 return Parabola(step, 0, 0, math.inf)  # rounding swallows the step
             if all(math.isfinite(value_after(move)) for move in stencil):

@@ -97,8 +97,8 @@ class Plan:
         if not addresses.all():
             return False
         addresses[resting] = 0
-        self._stepping = [*(compress(self._direct, addresses) if resting else self._direct)]
-        self._stepping += self._staged
+        awake = compress(self._direct, addresses) if resting else self._direct
+        self._stepping = [*awake, *self._staged]
         first = 0
         for batch in self._batches:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
