@@ -109,8 +109,9 @@ def test_pocls_threads_get_a_core_each_unless_the_user_has_placed_them(
         pytest.skip("needs PoCL, and all of several cores")
     monkeypatch.delenv("POCL_AFFINITY", raising=False)
     script = f"""
-        import os, talweg
+        import os
         {setup}
+        import talweg  # only now, since NumPy's BLAS may start threads
         before = dict(os.environ)
         talweg.Device()
         masks = [os.sched_getaffinity(int(task)) for task in os.listdir("/proc/self/task")]
