@@ -11,4 +11,4 @@ fetch nvidia-470 debian libnvidia-tesla-470-compiler
 fetch nvidia-535 debian libnvidia-nvvm4
 fetch intel debian intel-opencl-icd libigc1 libigdfcl1 libigdgmm12 libopencl-clang14 libllvmspirvlib14
 fetch amd conda_forge rocm-comgr=6.3
-fetch ptxas conda_forge cuda-nvcc-tools=13
+fetch ptxas conda_forge cuda-nvcc-tools=13 cuda-nvdisasm=13

@@ -1,7 +1,8 @@
 """The GPU vendors' own OpenCL compilers, as scripts/vendors.sh unpacks them. None needs a card.
 
 compilers.py TARGET SOURCE OUTPUT writes the assembly, with the compiler's account of each kernel.
-Two of them are libraries, and a process for each program keeps their crashes and chatter apart.
+For NVIDIA that is the PTX, and then the SASS for sm_90, which is an H100's machine code.
+Two compilers are libraries, and a process for each program keeps their crashes and chatter apart.
 """
 
 import ctypes
@@ -64,10 +65,14 @@ class Nvidia:
         )
         if failed or not ptx.value:
             sys.exit((log.value or b"").decode(errors="replace"))
-        path = folder / "program.ptx"
+        path, binary, tools = (
+            folder / "program.ptx",
+            folder / "program.cubin",
+            VENDORS / "ptxas/bin",
+        )
         path.write_bytes(ptx.value)
-        report = run(VENDORS / "ptxas/bin/ptxas", "-v", "-arch=sm_90", "-o", os.devnull, path)
-        return ptx.value.decode() + report
+        report = run(tools / "ptxas", "-v", "-arch=sm_90", "-o", binary, path)
+        return ptx.value.decode() + run(tools / "nvdisasm", "--print-code", binary) + report
 
     def usages(self, output: str) -> Iterator[Usage]:
         for part in output.split("Compiling entry function '")[1:]:
