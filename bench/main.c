@@ -173,8 +173,6 @@ static bool carry_out(const bench_settings *settings, bench_session *session)
 
 int main(int argc, char **argv)
 {
-    /* Unpinned, PoCL's threads often share a core, and every time doubles. */
-    setenv("POCL_AFFINITY", "1", false);
     /* A CPU device's buffers then reuse the last workload's pages, and save minutes of faults. */
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);

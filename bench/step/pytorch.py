@@ -16,8 +16,6 @@ from typing import Any, NamedTuple
 
 # LLVM's and Intel's OpenMP threads spin for 200 ms after their work, and each turn waits for that.
 os.environ.setdefault("KMP_BLOCKTIME", "10")
-# The benchmark set this for its own process. talweg.torch is timed as a user would get it.
-os.environ.pop("POCL_AFFINITY", None)
 
 try:
     import torch

@@ -1,5 +1,5 @@
-/* All that Talweg asks of the operating system: locks, pages, the C locale, and files. Paths are
- * bytes on POSIX systems, and UTF-8 on Windows. */
+/* All that Talweg asks of the operating system: locks, cores, pages, the C locale, and files. Paths
+ * are bytes on POSIX systems, and UTF-8 on Windows. */
 #ifndef TW_BASE_OS_H
 #define TW_BASE_OS_H
 
@@ -25,6 +25,13 @@ typedef pthread_mutex_t tw_mutex;
 
 void tw_lock(tw_mutex *mutex);
 void tw_unlock(tw_mutex *mutex);
+
+/* The cores that this thread may run on, or 0 on a system where Talweg pins no threads. */
+size_t tw_pinnable_cores(void);
+/* For `threads` threads to call together, once in a process. Each is pinned to another of the cores
+ * that they may use, if there are just that many. None is pinned unless all call within a second.
+ */
+void tw_pin_with_peers(size_t threads);
 
 /* A hint, for memory that is yet to be touched. */
 void tw_prefer_huge_pages(void *data, size_t bytes);

@@ -4,6 +4,7 @@
 
 #include "device/buffer.h"
 #include "device/kernel.h"
+#include "device/pinning.h"
 
 static talweg_status create_device(talweg_device **out, const tw_device_info *info)
 {
@@ -21,7 +22,8 @@ static talweg_status create_queue(talweg_device *device)
     device->context = clCreateContext(NULL, 1, &device->info.id, NULL, NULL, &code);
     TW_TRY(tw_cl_status(code, "clCreateContext"));
     device->queue = clCreateCommandQueue(device->context, device->info.id, 0, &code);
-    return tw_cl_status(code, "clCreateCommandQueue");
+    TW_TRY(tw_cl_status(code, "clCreateCommandQueue"));
+    return tw_pin_pocl_threads(device);
 }
 
 static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)

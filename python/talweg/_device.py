@@ -12,7 +12,6 @@ from ._c import lib
 from ._custom import CustomRule
 from ._errors import InvalidError, warn
 from ._handle import Handle, claim_driver
-from ._pocl import pinning_threads
 
 if TYPE_CHECKING:
     import pyopencl
@@ -28,8 +27,7 @@ def devices() -> list[str]:
     """
     claim_driver()
     description = ctypes.create_string_buffer(1024)
-    with pinning_threads():
-        count = _c.output(_c.size, lib.talweg_device_count)
+    count = _c.output(_c.size, lib.talweg_device_count)
     lib.talweg_device_advice(description, len(description))
     if description.value:
         warn(description.value.decode(), UserWarning)
@@ -52,8 +50,7 @@ class Device:
         claim_driver()
         if selector is None or isinstance(selector, str | int):
             text = None if selector is None else str(selector)
-            with pinning_threads():
-                self._own(_c.output(_c.pointer, lib.talweg_device_open, _c.encode(text)))
+            self._own(_c.output(_c.pointer, lib.talweg_device_open, _c.encode(text)))
             self._selector = text
         elif type(selector).__name__ == "CommandQueue":
             self._join(selector.int_ptr)

@@ -13,6 +13,8 @@ talweg_test(device SOURCES device.c ONCE)
 target_compile_definitions(test-device PRIVATE MOCK_VENDORS="${vendors}")
 add_dependencies(test-device mock_gpu)
 
+talweg_test(pinning SOURCES pinning.c ONCE)
+
 talweg_test(cards SOURCES cards.c ONCE LIBRARIES talweg_objects)
 target_compile_definitions(test-cards PRIVATE MOCK_VENDORS="${vendors}")
 target_link_options(test-cards PRIVATE LINKER:--wrap=tw_exists,--wrap=tw_file_open)

@@ -91,6 +91,9 @@ static bool fails(const char *name, long *count)
     X(clEnqueueNDRangeKernel, launches, false,                                                     \
       (cl_command_queue q, cl_kernel a, cl_uint b, const size_t *c, const size_t *d,               \
        const size_t *e, WAIT_LIST), (q, a, b, c, d, e, n, list, event))                            \
+    X(clEnqueueNativeKernel, others, false,                                                        \
+      (cl_command_queue q, void (*a)(void *), void *b, size_t c, cl_uint d, const cl_mem *e,       \
+       const void **f, WAIT_LIST), (q, a, b, c, d, e, f, n, list, event))                          \
     X(clEnqueueReadBuffer, reads, b,                                                               \
       (cl_command_queue q, cl_mem a, cl_bool b, size_t c, size_t d, void *e, WAIT_LIST),           \
       (q, a, b, c, d, e, n, list, event))                                                          \

@@ -90,32 +90,3 @@ def test_the_check_fails_on_a_device_that_loses_launches():
     status, report = run_check(LD_PRELOAD=str(BUILT_TESTS / "liblost_launches.so"))
     assert status == 1
     assert "FAILED adamw in q8" in report and "\nok " not in report
-
-
-@pytest.mark.parametrize(
-    ("setup", "pinned"),
-    [
-        ("", True),
-        ("os.environ['POCL_MAX_PTHREAD_COUNT'] = '1'", False),
-        ("os.environ['POCL_AFFINITY'] = '0'", False),
-        ("os.sched_setaffinity(0, {1})", False),
-    ],
-)
-def test_pocls_threads_get_a_core_each_unless_the_user_has_placed_them(
-    setup, pinned, run_script, monkeypatch
-):
-    cores = os.cpu_count()
-    if not 1 < cores == len(os.sched_getaffinity(0)) or "pthread" not in talweg.Device().name:
-        pytest.skip("needs PoCL, and all of several cores")
-    monkeypatch.delenv("POCL_AFFINITY", raising=False)
-    script = f"""
-        import os
-        {setup}
-        import talweg  # only now, since NumPy's BLAS may start threads
-        before = dict(os.environ)
-        talweg.Device()
-        masks = [os.sched_getaffinity(int(task)) for task in os.listdir("/proc/self/task")]
-        print(dict(os.environ) == before)
-        print(*sorted(core for mask in masks if mask != os.sched_getaffinity(0) for core in mask))
-        """
-    assert run_script(script) == ["True", *map(str, range(cores if pinned else 0))]

@@ -25,6 +25,16 @@ void tw_unlock(tw_mutex *mutex)
     ReleaseSRWLockExclusive((SRWLOCK *)mutex);
 }
 
+size_t tw_pinnable_cores(void)
+{
+    return 0;
+}
+
+void tw_pin_with_peers(size_t threads)
+{
+    (void)threads;
+}
+
 /* Windows gives them only to privileged programs, and only as they allocate. */
 void tw_prefer_huge_pages(void *data, size_t bytes)
 {

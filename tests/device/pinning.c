@@ -1,0 +1,115 @@
+/* Where PoCL's threads may run once a device is open. Each test is a new process. */
+#define _GNU_SOURCE /* sched_getaffinity */
+#include <dirent.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "support/harness.h"
+
+static cpu_set_t allowed;
+
+static void ask_for_threads(int count)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", count);
+    setenv("POCL_MAX_PTHREAD_COUNT", text, true);
+}
+
+static void set_up(void)
+{
+    const char *const inherited[] = {"POCL_AFFINITY", "SLURM_NTASKS", "WORLD_SIZE"};
+    for (size_t i = 0; i < COUNT(inherited); i++)
+        unsetenv(inherited[i]);
+    setenv("TALWEG_DEVICE", "Portable Computing Language", true);
+    ck_assert_int_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    ask_for_threads(CPU_COUNT(&allowed));
+}
+
+/* Each thread must have either every allowed core, or one that no other pinned thread has. */
+static int pinned_threads(void)
+{
+    cpu_set_t mask, unclaimed = allowed;
+    DIR *threads = opendir("/proc/self/task");
+    ck_assert_ptr_nonnull(threads);
+    for (const struct dirent *entry; (entry = readdir(threads));) {
+        const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (sched_getaffinity(thread, sizeof mask, &mask) != 0 || CPU_EQUAL(&mask, &allowed))
+            continue;
+        ck_assert_msg(thread != 0 && thread != getpid(), "the caller's thread is pinned");
+        ck_assert_int_eq(CPU_COUNT(&mask), 1);
+        CPU_AND(&mask, &mask, &unclaimed);
+        ck_assert_int_eq(CPU_COUNT(&mask), 1);
+        CPU_XOR(&unclaimed, &unclaimed, &mask);
+    }
+    closedir(threads);
+    return CPU_COUNT(&allowed) - CPU_COUNT(&unclaimed);
+}
+
+START_TEST(each_thread_gets_a_core_and_the_environment_stays_as_it_was)
+{
+    setenv("WORLD_SIZE", "1", true);
+    if (_i == 1) { /* something else has started PoCL */
+        size_t count;
+        OK(talweg_device_count(&count));
+    }
+    for (int opening = 0; opening < 2; opening++) {
+        talweg_device *device;
+        OK(talweg_device_open(&device, NULL));
+        ck_assert_int_eq(pinned_threads(), CPU_COUNT(&allowed) > 1 ? CPU_COUNT(&allowed) : 0);
+        talweg_device_close(device);
+    }
+    ck_assert_ptr_null(getenv("POCL_AFFINITY"));
+}
+END_TEST
+
+START_TEST(more_or_fewer_threads_than_cores_stay_unpinned)
+{
+    ask_for_threads(_i ? CPU_COUNT(&allowed) + 1 : 1);
+    test_device();
+    ck_assert_int_eq(pinned_threads(), 0);
+}
+END_TEST
+
+/* POCL_AFFINITY=1 would take the first core all the same, or abort if a cpuset forbids that. */
+START_TEST(no_thread_leaves_the_cores_that_the_process_was_given)
+{
+    if (CPU_COUNT(&allowed) > 1) {
+        int first = 0;
+        while (!CPU_ISSET(first, &allowed))
+            first++;
+        CPU_CLR(first, &allowed);
+    }
+    ck_assert_int_eq(sched_setaffinity(0, sizeof allowed, &allowed), 0);
+    const int cores = CPU_COUNT(&allowed);
+    ask_for_threads(cores + _i);
+    test_device();
+    ck_assert_int_eq(pinned_threads(), _i == 0 && cores > 1 ? cores : 0);
+}
+END_TEST
+
+static const char *const reasons[][2] = {{"POCL_AFFINITY", "0"},
+                                         {"OMPI_COMM_WORLD_SIZE", "2"},
+                                         {"PMI_SIZE", "2"},
+                                         {"SLURM_NTASKS", "16"},
+                                         {"WORLD_SIZE", "2"}};
+
+START_TEST(ranks_of_a_job_and_users_who_decline_stay_unpinned)
+{
+    setenv(reasons[_i][0], reasons[_i][1], true);
+    test_device();
+    ck_assert_int_eq(pinned_threads(), 0);
+}
+END_TEST
+
+void add_tests(Suite *suite)
+{
+    TCase *tests = add_case(suite, "pinning", "pocl");
+    tcase_add_checked_fixture(tests, set_up, NULL);
+    tcase_add_loop_test(tests, each_thread_gets_a_core_and_the_environment_stays_as_it_was, 0, 2);
+    tcase_add_loop_test(tests, more_or_fewer_threads_than_cores_stay_unpinned, 0, 2);
+    tcase_add_loop_test(tests, no_thread_leaves_the_cores_that_the_process_was_given, 0, 2);
+    tcase_add_loop_test(tests, ranks_of_a_job_and_users_who_decline_stay_unpinned, 0,
+                        COUNT(reasons));
+}
