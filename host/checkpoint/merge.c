@@ -1,28 +1,14 @@
 #include "checkpoint/merge.h"
 
-#include <string.h>
-
 #include "checkpoint/defaults.h"
-
-static bool is_storage(const tw_spec *spec, size_t option)
-{
-    return option >= tw_common_index(spec, FIRST_STORAGE_OPTION) &&
-           option < tw_common_index(spec, FIRST_GLOBAL_OPTION);
-}
-
-static bool divides_tensors(const tw_group *group, size_t option)
-{
-    const char *name = group->spec.options[option]->name;
-    return group->rule->driver == TALWEG_ORTHOGONAL &&
-           (strcmp(name, "matrices") == 0 || strncmp(name, "split", strlen("split")) == 0);
-}
 
 /* A program may have to say how its tensors are stored, and where their matrices are. */
 static bool is_bare(const tw_group *group)
 {
     const tw_spec *spec = &group->setup[SETUP_ALLOCATED];
     for (size_t option = 0; option < spec->count; option++)
-        if (spec->given[option] && !is_storage(spec, option) && !divides_tensors(group, option))
+        if (spec->given[option] &&
+            !(spec->options[option]->flags & (TALWEG_STORAGE | TALWEG_DIVIDES_TENSORS)))
             return false;
     return true;
 }
@@ -91,7 +77,7 @@ static talweg_status take_options(tw_group *draft, tw_merger *group, const tw_me
     TW_TRY(find_unspoken(&left_out, group, parent));
     group->resumes = true;
     for (size_t option = 0; option < draft->spec.count; option++) {
-        if (is_storage(&draft->spec, option))
+        if (draft->spec.options[option]->flags & TALWEG_STORAGE)
             continue;
         const size_t qualified = left_out.any ? option : qualified_option(&draft->spec, option);
         if (is_set_up_alike(group, &left_out, option) &&

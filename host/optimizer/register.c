@@ -71,6 +71,9 @@ static talweg_status check_option(const talweg_rule *rule, const tw_spec *earlie
                        "%s: option %s needs a known kind, and a range such as "
                        "\"[0, 1)\" or NULL",
                        rule->name, option->name);
+    if (option->flags)
+        return TW_FAIL(TALWEG_INVALID, "%s: the flags of option %s must be 0", rule->name,
+                       option->name);
     /* Whatever a default prints as must parse again, be it a number or a word. */
     const tw_number_text initial = tw_option_format(option, option->initial);
     double unused;
@@ -139,6 +142,10 @@ static talweg_status check_rule(const talweg_rule *rule)
             "%s: the source must define vec rule_update(vec w, vec g, State *s, Options o)",
             rule->name);
     TW_TRY(check_driver(rule));
+    if (rule->flags & ~(TALWEG_SIZES_OWN_STEPS | TALWEG_RESTS_AT_ZERO))
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s: its flags can only be TALWEG_SIZES_OWN_STEPS and TALWEG_RESTS_AT_ZERO",
+                       rule->name);
     TW_TRY(tw_check_option_count(rule));
     TW_TRY(check_options(rule));
     if (tw_slot_count(rule) > TALWEG_MAX_SLOTS)

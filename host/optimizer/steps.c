@@ -1,5 +1,6 @@
 /* Stepping, and which tensors take part. */
 #include "optimizer/optimizer.h"
+#include "rules/combinations.h"
 
 static talweg_status check_thaw(const talweg_tensor *tensor)
 {
@@ -110,17 +111,28 @@ talweg_status talweg_step(talweg_optimizer *opt)
     return talweg_step_after(opt, 0, NULL, NULL);
 }
 
+const char *talweg_needs_all_gradients(const talweg_optimizer *opt)
+{
+    return opt ? tw_flagged_in_use(tw_globals(opt), TALWEG_NEEDS_ALL_GRADIENTS) : NULL;
+}
+
+talweg_status talweg_can_skip_rows(bool *out, const talweg_optimizer *opt, const char *group)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(opt);
+    size_t index;
+    TW_TRY(tw_find_group(&index, opt, group));
+    *out = tw_can_skip_rows(&opt->groups[index]);
+    return TALWEG_OK;
+}
+
 static talweg_status check_needs_no_other_gradient(const talweg_optimizer *opt)
 {
-    static const tw_common_option options[] = {OPTION_CLIP_NORM, OPTION_SKIP_NONFINITE,
-                                               OPTION_SKIP_NORM, OPTION_LOSS_SCALE,
-                                               OPTION_MICRO_BATCHES};
-    for (size_t i = 0; i < TW_COUNT(options); i++)
-        if (tw_option(tw_globals(opt), options[i]) != tw_common_options[options[i]].initial)
-            return TW_FAIL(TALWEG_INVALID,
-                           "%s needs all gradients before the first update, so it cannot go with "
-                           "a step in the backward pass; turn it off, or take whole steps",
-                           tw_common_options[options[i]].name);
+    if (talweg_needs_all_gradients(opt))
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s needs all gradients before the first update, so it cannot go with a "
+                       "step in the backward pass; turn it off, or take whole steps",
+                       talweg_needs_all_gradients(opt));
     if (opt->hooks)
         return TW_FAIL(TALWEG_INVALID, "a sharded optimizer combines all gradients, so it cannot "
                                        "step in the backward pass; call talweg_step");

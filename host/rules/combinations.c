@@ -38,9 +38,7 @@ static talweg_status check_sparse(const talweg_rule *rule, const tw_spec *spec)
                        "%s cannot go with sparse=true, since it needs whole tensors; turn it off "
                        "for this group",
                        rule->name);
-    const char *const dense[] = {"weight_decay", "l1",  "lookahead", "mean",
-                                 "row_mask",     "ema", NULL};
-    const char *option = first_in_use(spec, dense);
+    const char *option = tw_flagged_in_use(spec, TALWEG_NEEDS_ALL_ROWS);
     if (option)
         return TW_FAIL(TALWEG_INVALID,
                        "%s: %s acts on every row, so it cannot go with sparse=true; turn it off "
@@ -78,10 +76,24 @@ talweg_status tw_check_combinations(const talweg_rule *rule, const tw_spec *spec
 talweg_status tw_check_effective(const talweg_rule *rule, const tw_spec *spec)
 {
     const char *option = first_in_use(spec, (const char *[]){"schedule", "warmup_steps", NULL});
-    if (!option || strcmp(rule->name, "rprop") != 0)
+    if (!option || !(rule->flags & TALWEG_SIZES_OWN_STEPS))
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
-                   "rprop sizes its own steps, so %s would not do what it says; give this group "
+                   "%s sizes its own steps, so %s would not do what it says; give this group "
                    "schedule=constant warmup_steps=0",
-                   option);
+                   rule->name, option);
+}
+
+/* Bounds pull in every row, and narrow state is rounded anew wherever a step passes. */
+bool tw_can_skip_rows(const tw_group *group)
+{
+    const talweg_rule *rule = group->rule;
+    uint32_t restless = ROLE_BIT(ROLE_ITERATE) | ROLE_BIT(ROLE_AVERAGE);
+    for (size_t i = 0; i < tw_slot_count(rule); i++)
+        if (rule->slots[i].needs || tw_starts_as_weights(rule, ROLE_SLOT + i))
+            restless |= ROLE_BIT(ROLE_SLOT + i);
+    const char *const others[] = {"lower_bound", "upper_bound", "state_dtype", NULL};
+    return rule->flags & TALWEG_RESTS_AT_ZERO && rule->driver == TALWEG_ELEMENTWISE &&
+           !(group->roles & restless) && !tw_flagged_in_use(&group->spec, TALWEG_NEEDS_ALL_ROWS) &&
+           !first_in_use(&group->spec, others);
 }

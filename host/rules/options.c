@@ -33,16 +33,17 @@ _Static_assert(OPTION_COUNT + TALWEG_MAX_RULE_OPTIONS <= TW_MAX_OPTIONS, "a spec
 const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_LR] = {"lr", TALWEG_NUMBER, 1e-3, "[0, inf)", "The learning rate"},
     [OPTION_WEIGHT_DECAY] = {"weight_decay", TALWEG_NUMBER, 0, "[0, inf)",
-        "Adds this multiple of the weights to the gradient"},
+        "Adds this multiple of the weights to the gradient", .flags = TALWEG_NEEDS_ALL_ROWS},
     [OPTION_DECOUPLED_WEIGHT_DECAY] = {"decoupled_weight_decay", TALWEG_BOOLEAN, false, NULL,
         "Shrinks the weights by lr * weight_decay before the update instead"},
     [OPTION_CAUTIOUS_DECAY] = {"cautious_decay", TALWEG_BOOLEAN, false, NULL,
         "Leaves out that shrinking where the update moves a weight away from 0"},
     [OPTION_MAXIMIZE] = {"maximize", TALWEG_BOOLEAN, false, NULL, "Goes uphill"},
     [OPTION_L1] = {"l1", TALWEG_NUMBER, 0, "[0, inf)",
-        "A soft threshold of lr * l1 after the update"},
+        "A soft threshold of lr * l1 after the update", .flags = TALWEG_NEEDS_ALL_ROWS},
     [OPTION_LOOKAHEAD] = {"lookahead", TALWEG_NUMBER, 0, "[0, inf)",
-        "Keeps the parameters this many updates ahead of the iterate", "momentum"},
+        "Keeps the parameters this many updates ahead of the iterate", "momentum",
+        .flags = TALWEG_NEEDS_ALL_ROWS},
     [OPTION_CLIP_VALUE] = {"clip_value", TALWEG_NUMBER, INFINITY, "(0, inf]",
         "Limits the size of each element of the gradient", "off"},
     [OPTION_LOWER_BOUND] = {"lower_bound", TALWEG_NUMBER, -INFINITY, "[-inf, inf)",
@@ -52,10 +53,12 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_ZERO_GRAD] = {"zero_grad", TALWEG_BOOLEAN, false, NULL,
         "Clears the gradient in the step, even a skipped one"},
     [OPTION_EMA] = {"ema", TALWEG_DECAY, EMA_OFF, "[0, 1)",
-        "Keeps a moving average of the iterates with this decay", "off"},
+        "Keeps a moving average of the iterates with this decay", "off",
+        .flags = TALWEG_NEEDS_ALL_ROWS},
     [OPTION_EMA_CORRECTION] = {"ema_correction", TALWEG_BOOLEAN, true, NULL,
         "Keeps the starting weights out of that average"},
-    [OPTION_MEAN] = {"mean", TALWEG_BOOLEAN, false, NULL, "Keeps the uniform mean of the iterates"},
+    [OPTION_MEAN] = {"mean", TALWEG_BOOLEAN, false, NULL, "Keeps the uniform mean of the iterates",
+        .flags = TALWEG_NEEDS_ALL_ROWS},
     [OPTION_MEAN_START] = {"mean_start", TALWEG_INTEGER, 1, STEPS, "The first step in that mean"},
 
     [OPTION_SCHEDULE] = {"schedule", TALWEG_CHOICE, 0, NULL, "How the rate changes after warm-up",
@@ -67,27 +70,32 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     SCHEDULE_DETAILS(""),
 
     [OPTION_PARAM_DTYPE] = {"param_dtype", TALWEG_CHOICE, 0, NULL, "How parameters are stored",
-        "f32 bf16 f16"},
+        "f32 bf16 f16", .flags = TALWEG_STORAGE},
     [OPTION_GRAD_DTYPE] = {"grad_dtype", TALWEG_CHOICE, 0, NULL, "How gradients are stored",
-        "f32 bf16 f16"},
+        "f32 bf16 f16", .flags = TALWEG_STORAGE},
     [OPTION_STATE_DTYPE] = {"state_dtype", TALWEG_CHOICE, 0, NULL, "How the rule's state is stored",
-        &(TW_EACH_STATE_DTYPE(WORD))[1]},
+        &(TW_EACH_STATE_DTYPE(WORD))[1], .flags = TALWEG_STORAGE},
     [OPTION_MASTER] = {"master", TALWEG_CHOICE, 0, NULL,
         "Whether 16-bit parameters keep full precision beside them, or round at random",
-        "split none"},
+        "split none", .flags = TALWEG_STORAGE},
     [OPTION_ROW_MASK] = {"row_mask", TALWEG_BOOLEAN, false, NULL,
-        "Gives each tensor a byte for each row; rows whose byte is 0 stay as they are"},
+        "Gives each tensor a byte for each row; rows whose byte is 0 stay as they are",
+        .flags = TALWEG_STORAGE | TALWEG_NEEDS_ALL_ROWS},
     [OPTION_SPARSE] = {"sparse", TALWEG_BOOLEAN, false, NULL,
-        "Gradients come as lists of rows, and only those rows change"},
+        "Gradients come as lists of rows, and only those rows change", .flags = TALWEG_STORAGE},
 
     [OPTION_CLIP_NORM] = {"clip_norm", TALWEG_NUMBER, INFINITY, "(0, inf]",
-        "Scales all gradients so that their norm is at most this", "off"},
+        "Scales all gradients so that their norm is at most this", "off",
+        .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_SKIP_NONFINITE] = {"skip_nonfinite", TALWEG_BOOLEAN, false, NULL,
-        "Skips a step with a NaN or infinite gradient, as every use of the norm does"},
+        "Skips a step with a NaN or infinite gradient, as every use of the norm does",
+        .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_SKIP_NORM] = {"skip_norm", TALWEG_NUMBER, INFINITY, "(0, inf]",
-        "Skips a step whose gradient norm is above this", "off"},
+        "Skips a step whose gradient norm is above this", "off",
+        .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_LOSS_SCALE] = {"loss_scale", TALWEG_NUMBER, LOSS_SCALE_OFF, "[1e-18, 1e18]",
-        "What the caller multiplied the loss by", "off dynamic"},
+        "What the caller multiplied the loss by", "off dynamic",
+        .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_INITIAL_SCALE] = {"initial_scale", TALWEG_NUMBER, 65536, "[1e-18, 1e18]",
         "Where a dynamic loss scale starts"},
     [OPTION_GROWTH_INTERVAL] = {"growth_interval", TALWEG_INTEGER, 2000, "[1, 4e9]",
@@ -96,7 +104,8 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_BACKOFF_FACTOR] = {"backoff_factor", TALWEG_NUMBER, 0.5, "(0, 1]",
         "What a non-finite gradient shrinks it by"},
     [OPTION_MICRO_BATCHES] = {"micro_batches", TALWEG_INTEGER, 1, "[1, 16777216]",
-        "The gradient is a sum over this many micro-batches, and the step takes their mean"},
+        "The gradient is a sum over this many micro-batches, and the step takes their mean",
+        .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_SEED] = {"seed", TALWEG_INTEGER, 0, "[0, 4294967295]", "For stochastic rounding"},
 };
 /* clang-format on */
@@ -109,6 +118,14 @@ void tw_add_common_options(tw_spec *spec, const talweg_option *own)
         for (unsigned option = FIRST_SCHEDULE_DETAIL; option < FIRST_STORAGE_OPTION; option++)
             if (strcmp(own->name, tw_common_options[option].name) == 0)
                 spec->options[tw_common_index(spec, option)] = &renamed[option];
+}
+
+const char *tw_flagged_in_use(const tw_spec *spec, talweg_option_flag flag)
+{
+    for (size_t i = 0; i < spec->count; i++)
+        if (spec->options[i]->flags & flag && spec->values[i] != spec->options[i]->initial)
+            return spec->options[i]->name;
+    return NULL;
 }
 
 bool talweg_option_is_global(const char *key)

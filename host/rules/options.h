@@ -75,6 +75,8 @@ extern const talweg_option tw_common_options[OPTION_COUNT + 1];
 /* Where one of the rule's `own` options has the name of a schedule's detail, such as gamma, that
  * detail is called schedule_gamma. */
 void tw_add_common_options(tw_spec *spec, const talweg_option *own);
+/* The name of the first option that has the flag and is not at its initial value, or NULL. */
+const char *tw_flagged_in_use(const tw_spec *spec, talweg_option_flag flag);
 
 static inline size_t tw_own_option_count(const tw_spec *spec)
 {

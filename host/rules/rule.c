@@ -75,6 +75,16 @@ bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index)
     return true;
 }
 
+unsigned talweg_rule_flags(const talweg_rule *rule)
+{
+    if (!rule || (unsigned)rule->driver > TALWEG_POOLED)
+        return 0;
+    const tw_driver *driver = tw_driver_of(rule);
+    return rule->flags | (driver->whole_tensors ? 0 : TALWEG_TAKES_SHARDS) |
+           (driver->adapt_layout ? 0 : TALWEG_IGNORES_SHAPE) |
+           (driver->conclusion ? TALWEG_POOLS : 0);
+}
+
 size_t tw_slot_count(const talweg_rule *rule)
 {
     size_t count = 0;

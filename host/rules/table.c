@@ -30,9 +30,11 @@
     {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape", \
      "original match_rms_adamw none"}, \
     {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of rank 3 or more is", \
-     "auto flatten stack"}, \
-    {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows"}, \
-    {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns"}
+     "auto flatten stack", TALWEG_DIVIDES_TENSORS}, \
+    {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows", \
+     .flags = TALWEG_DIVIDES_TENSORS}, \
+    {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns", \
+     .flags = TALWEG_DIVIDES_TENSORS}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
 #define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}
@@ -60,19 +62,20 @@ static const talweg_slot adam_slots[] = {
 };
 
 const talweg_rule tw_builtin_rules[] = {
-    {"sgd", "Gradient descent, with optional momentum", tw_source_rules_sgd, sgd_options, sgd_slots},
+    {"sgd", "Gradient descent, with optional momentum", tw_source_rules_sgd, sgd_options, sgd_slots,
+     .flags = TALWEG_RESTS_AT_ZERO},
     {"sgdm", "Momentum as a moving average", tw_source_rules_sgdm,
      OPTIONS(BETA1(0.9)),
      SLOTS({"exp_avg", TALWEG_SIGNED}),
      "lr=0.01"},
     {"nag", "Nesterov's method, with the gradient taken ahead", tw_source_rules_sgd, sgd_options,
-     sgd_slots, "momentum=0.9 lookahead=momentum"},
+     sgd_slots, "momentum=0.9 lookahead=momentum", .flags = TALWEG_RESTS_AT_ZERO},
     {"adagrad", "Rates that fall with each element's gradients so far", tw_source_rules_adagrad,
      OPTIONS({"lr_decay", TALWEG_NUMBER, 0, "[0, inf)", "Divides the rate by 1 + (t - 1) * this"},
              {"initial_accumulator_value", TALWEG_NUMBER, 0, "[0, inf)", "Where the sum starts"},
              EPS(1e-10), EPS_ROOT),
      SLOTS({"sum", TALWEG_NONNEGATIVE, NULL, "initial_accumulator_value"}),
-     "lr=0.01"},
+     "lr=0.01", .flags = TALWEG_RESTS_AT_ZERO},
     {"adadelta", "Rates from the ratio of recent updates to gradients", tw_source_rules_adadelta,
      OPTIONS({"rho", TALWEG_DECAY, 0.9, "[0, 1]", "The decay of both mean squares"}, EPS(1e-6)),
      SLOTS({"square_avg", TALWEG_WIDE_NONNEGATIVE}, {"acc_delta", TALWEG_WIDE_NONNEGATIVE}),
@@ -117,7 +120,7 @@ const talweg_rule tw_builtin_rules[] = {
              {"step_size_min", TALWEG_NUMBER, 1e-6, "[0, inf)", "The smallest step"},
              {"step_size_max", TALWEG_NUMBER, 50, "(0, inf)", "The largest step"}),
      SLOTS({"prev", TALWEG_WIDE_SIGNED}, {"step_size", TALWEG_WIDE_NONNEGATIVE}),
-     "lr=0.01"},
+     "lr=0.01", .flags = TALWEG_SIZES_OWN_STEPS},
     {"lion", "The sign of momentum, in half of Adam's state", tw_source_rules_lion,
      OPTIONS({"beta1", TALWEG_DECAY, 0.9, "[0, 1)", "The share of momentum in the direction"},
              {"beta2", TALWEG_DECAY, 0.99, "[0, 1)", "The decay of the mean gradient"}),

@@ -167,6 +167,12 @@ TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_step_begin(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_step_tensor(talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_step_end(talweg_optimizer *opt);
+/* The name of an option that is on and needs all gradients before the first update, or NULL. */
+TALWEG_API const char *talweg_needs_all_gradients(const talweg_optimizer *opt);
+/* Whether a row whose gradient is 0 keeps its weights and state under the group's rule and present
+ * options, so that sparse=true would give the results of a dense step. NULL is "default". */
+TALWEG_API talweg_status talweg_can_skip_rows(bool *out, const talweg_optimizer *opt,
+                                              const char *group);
 
 /* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. One
  * that is frozen before talweg_allocate has no state until it is thawed. */
@@ -235,6 +241,13 @@ typedef enum {
     TALWEG_CHOICE, /* one of `words` */
 } talweg_option_kind;
 
+typedef enum {
+    TALWEG_STORAGE = 1,             /* says how tensors are stored; fixed once a group has some */
+    TALWEG_DIVIDES_TENSORS = 2,     /* says where a tensor's matrices are */
+    TALWEG_NEEDS_ALL_GRADIENTS = 4, /* when on, no update can start before the last gradient */
+    TALWEG_NEEDS_ALL_ROWS = 8,      /* when on, it cannot go with sparse=true */
+} talweg_option_flag;
+
 typedef struct {
     const char *name;
     talweg_option_kind kind;
@@ -242,6 +255,7 @@ typedef struct {
     const char *range; /* an interval such as "[0, 1)" or "(0, inf)"; NULL is any finite number */
     const char *help;
     const char *words; /* "a b c": a choice's 0, 1, 2, or beside a range, words for -1, -2, -3 */
+    unsigned flags;    /* talweg_option_flag bits; 0 in a user's rule */
 } talweg_option;
 
 typedef enum {
@@ -273,6 +287,15 @@ typedef enum {
     TALWEG_POOLED,        /* two sums over all tensors, after each step */
 } talweg_driver;
 
+typedef enum {
+    TALWEG_SIZES_OWN_STEPS = 1, /* only the first step uses lr, so a schedule is refused */
+    TALWEG_RESTS_AT_ZERO = 2, /* a gradient of 0 changes nothing but the slots that have `needs` */
+    /* These follow from the driver, and only talweg_rule_flags gives them. */
+    TALWEG_TAKES_SHARDS = 4,  /* a part of a tensor steps as it would within the whole */
+    TALWEG_IGNORES_SHAPE = 8, /* a tensor's elements may come in any shape and order */
+    TALWEG_POOLS = 16,        /* a step ends with sums over all tensors */
+} talweg_rule_flag;
+
 typedef struct {
     const char *name;
     const char *help;
@@ -281,12 +304,15 @@ typedef struct {
     const talweg_slot *slots;     /* ends at a NULL name; may be NULL */
     const char *defaults;         /* overrides initial values: "lr=0.01"; may be NULL */
     talweg_driver driver;         /* for a user's rule, elementwise or with tensor norms */
+    unsigned flags;               /* talweg_rule_flag bits */
 } talweg_rule;
 
 /* Copies and compiles `rule`. Optimizers created on `device` from now on can name it. */
 TALWEG_API talweg_status talweg_register_rule(talweg_device *device, const talweg_rule *rule);
 /* The built-in rules, then those registered on `device`, which may be NULL. */
 TALWEG_API const talweg_rule *talweg_rule_at(talweg_device *device, size_t index);
+/* The rule's own flags together with those of its driver. */
+TALWEG_API unsigned talweg_rule_flags(const talweg_rule *rule);
 /* Every option of `rule`, its own first, with the rule's defaults. False past the last. */
 TALWEG_API bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index);
 /* Whether an option holds for the whole optimizer, as clip_norm does, and not for a group. */

@@ -43,7 +43,14 @@ Stats = struct(
     streak=count,
 )
 Option = struct(
-    "talweg_option", name=text, kind=enum, initial=number, range=text, help=text, words=text
+    "talweg_option",
+    name=text,
+    kind=enum,
+    initial=number,
+    range=text,
+    help=text,
+    words=text,
+    flags=enum,
 )
 Slot = struct("talweg_slot", name=text, kind=enum, needs=text, initial=text)
 Rule = struct(
@@ -55,6 +62,7 @@ Rule = struct(
     slots=ct.POINTER(Slot),
     defaults=text,
     driver=enum,
+    flags=enum,
 )
 Method = struct("talweg_method", name=text, help=text)
 Call = struct("talweg_call", queue=pointer, size=size, x=View, vector=View, out=View, value=number)
@@ -75,7 +83,9 @@ SumJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), ct.POINTER(number), size
 # The values of the headers' enums, under their names there.
 NUMBER, DECAY, INTEGER, BOOLEAN, CHOICE = range(5)
 SIGNED, NONNEGATIVE, PRECISE, WEIGHTS, SCALAR, ITERATE, WIDE_SIGNED, WIDE_NONNEGATIVE = range(8)
-ELEMENTWISE, SCHEDULE_FREE, TENSOR_NORMS, FACTORED, ORTHOGONAL, POOLED = range(6)
+ELEMENTWISE, TENSOR_NORMS = 0, 2
+STORAGE = 1
+TAKES_SHARDS, IGNORES_SHAPE, POOLS = 4, 8, 16
 NEW_ROW = -1
 PARTIAL_SUMS = 4
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
@@ -147,6 +157,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_step_begin": [pointer],
     "talweg_step_tensor": [pointer],
     "talweg_step_end": [pointer],
+    "talweg_can_skip_rows": [pointer, pointer, text],
     "talweg_wait": [pointer],
     "talweg_freeze": [pointer, ct.c_bool],
     "talweg_sit_out": [pointer],
@@ -191,6 +202,8 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_tensor_group": [text, pointer],
     "talweg_role_at": [text, pointer, size],
     "talweg_rule_at": [ct.POINTER(Rule), pointer, size],
+    "talweg_rule_flags": [enum, pointer],
+    "talweg_needs_all_gradients": [text, pointer],
     "talweg_option_at": [ct.c_bool, pointer, pointer, size],
     "talweg_option_is_global": [ct.c_bool, text],
     "talweg_solver_destroy": [None, pointer],

@@ -167,6 +167,17 @@ class Engine:
             number = _c.output(_c.number, lib.talweg_get, opt, encode(group), encode(key))
             return value_of(self._rules[group or "default"][1][key.lower()], number)
 
+    def needs_all_gradients(self) -> str | None:
+        """The name of an option that is on and needs all gradients before the first update."""
+        with self.handle as opt:
+            name = lib.talweg_needs_all_gradients(opt)
+        return name.decode() if name else None
+
+    def can_skip_rows(self, group: str | None) -> bool:
+        """Whether a step over a sparse gradient's rows alone gives what a dense step would."""
+        with self.handle as opt:
+            return bool(_c.output(ctypes.c_bool, lib.talweg_can_skip_rows, opt, encode(group)))
+
     # Stepping
 
     @contextmanager

@@ -24,6 +24,7 @@ class Option:
     help: str
     is_global: bool  # it holds for the whole optimizer, not for a group
     type: Any  # of the values that it takes, as an annotation
+    is_storage: bool  # it says how tensors are stored, and is fixed once a group has some
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,10 @@ class Rule:
     slots: frozenset[str]  # the state that it keeps whatever its options
     scalars: frozenset[str]  # the roles that hold one value for a whole tensor
     driver: int  # a talweg_driver
-
-    @property
-    def pools(self) -> bool:
-        """Whether its step ends with sums over all tensors."""
-        return self.driver == _c.POOLED
-
-    @property
-    def takes_shards(self) -> bool:
-        """Whether a part of a tensor steps as it would within the whole."""
-        return self.driver in (_c.ELEMENTWISE, _c.SCHEDULE_FREE, _c.POOLED)
-
-    @property
-    def ignores_order(self) -> bool:
-        """Whether a tensor's elements may come in any order."""
-        return self.takes_shards or self.driver == _c.TENSOR_NORMS
+    switches: frozenset[str]  # the options that give it more state when they are not 0
+    pools: bool  # its step ends with sums over all tensors
+    takes_shards: bool  # a part of a tensor steps as it would within the whole
+    ignores_order: bool  # a tensor's elements may come in any order
 
 
 def value_of(option: Any, number: float) -> Value:
@@ -111,9 +101,11 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
             option.help.decode(),
             lib.talweg_option_is_global(option.name),
             _type_of(option),
+            bool(option.flags & _c.STORAGE),
         )
         for key, option in listed.items()
     }
+    flags = lib.talweg_rule_flags(ctypes.byref(row))
     return Rule(
         name,
         row.help.decode(),
@@ -122,6 +114,10 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
         frozenset(slot.name.decode() for slot in _named(row.slots) if not slot.needs),
         frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
         row.driver,
+        frozenset(slot.needs.decode() for slot in _named(row.slots) if slot.needs),
+        pools=bool(flags & _c.POOLS),
+        takes_shards=bool(flags & _c.TAKES_SHARDS),
+        ignores_order=bool(flags & _c.IGNORES_SHAPE),
     )
 
 

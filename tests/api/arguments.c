@@ -57,6 +57,8 @@ START_TEST(optimizer_calls_name_a_null_argument)
     NEEDS("opt", talweg_step_begin(NULL));
     NEEDS("tensor", talweg_step_tensor(NULL));
     NEEDS("opt", talweg_step_end(NULL));
+    NEEDS("out", talweg_can_skip_rows(NULL, opt, NULL));
+    NEEDS("opt", talweg_can_skip_rows(&(bool){0}, NULL, NULL));
     NEEDS("opt", talweg_step_after(NULL, 0, NULL, NULL));
     NEEDS("wait_list", talweg_step_after(opt, 1, NULL, NULL));
     NEEDS("opt", talweg_wait(NULL));

@@ -5,10 +5,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import talweg
 from talweg import _c
+from talweg._engine import Engine
 
 INCLUDE = Path(__file__).parents[2] / "include"
 
@@ -69,6 +71,62 @@ def test_the_rule_table_gives_typed_defaults():
     assert defaults.items() >= (expected | {"schedule": "constant"}).items()
     assert adamw.options["clip_norm"].is_global and not adamw.options["lr"].is_global
     assert talweg.rules()["nadam"].scalars == {"mu_product"}
+
+
+def test_the_rule_table_tells_what_each_rule_and_option_needs():
+    rules = talweg.rules()
+    storage = {name for name, option in rules["muon"].options.items() if option.is_storage}
+    assert storage == {"param_dtype", "grad_dtype", "state_dtype", "master", "row_mask", "sparse"}
+    assert rules["rmsprop"].switches == {"momentum", "centered"}
+    assert {name for name, rule in rules.items() if rule.pools} == {"prodigy"}
+    shaped = {name for name, rule in rules.items() if not rule.ignores_order}
+    assert shaped == {"adafactor", "muon", "normuon"}
+    whole = {name for name, rule in rules.items() if not rule.takes_shards}
+    assert whole == shaped | {"lamb", "lars"}
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["clip_norm=1", "skip_norm=1", "skip_nonfinite=true", "loss_scale=dynamic", "micro_batches=2"],
+)
+def test_an_option_that_needs_all_gradients_is_named(option):
+    engine = Engine(talweg.Device(), "sgd clip_value=1")
+    assert engine.needs_all_gradients() is None
+    engine.configure(None, option)
+    assert engine.needs_all_gradients() == option.split("=")[0]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "sgd",
+        "sgd maximize=true clip_value=0.5",
+        "sgd momentum=0.9",
+        "sgd weight_decay=0.1",
+        "sgd l1=0.1",
+        "sgd ema=0.9",
+        "nag",
+        "adagrad lr_decay=0.1",
+        "adam",
+    ],
+)
+def test_rows_can_be_skipped_where_a_zero_gradient_changes_nothing(spec):
+    def everything():
+        return [opt.read("w", role).tolist() for role in opt.roles("w") if role != "grad"]
+
+    opt = talweg.Optimizer(spec, {"w": np.ones(4, np.float32)}, lr=0.1)
+    opt.step([np.ones(4)])
+    opt.step([np.ones(4)])
+    before = everything()
+    opt.step([np.zeros(4)])
+    assert Engine(talweg.Device(), spec).can_skip_rows("default") == (everything() == before)
+
+
+@pytest.mark.parametrize("options", ["lower_bound=0", "state_dtype=q8", "row_mask=true"])
+def test_bounds_narrow_state_and_masks_need_every_row(options):
+    engine = Engine(talweg.Device(), "adagrad")
+    engine.add_group("own", options)
+    assert engine.can_skip_rows("default") and not engine.can_skip_rows("own")
 
 
 def test_devices_are_listed_and_chosen():
