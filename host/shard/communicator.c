@@ -144,11 +144,10 @@ talweg_status tw_reduce_scatter(tw_communicator *comm, const float *all, float *
     return sent(comm->transport.reduce_scatter(comm->channel, all, mine, counts));
 }
 
-talweg_status tw_all_gather(tw_communicator *comm, const void *mine, void *all, const int *bytes,
-                            const int *offsets)
+talweg_status tw_all_gather(tw_communicator *comm, void *all, const int *bytes, const int *offsets)
 {
     TW_TRY(tw_agree(comm, TALWEG_OK));
-    return sent(comm->transport.all_gather(comm->channel, mine, bytes[comm->place.rank], all, bytes,
+    return sent(comm->transport.all_gather(comm->channel, NULL, bytes[comm->place.rank], all, bytes,
                                            offsets));
 }
 

@@ -45,7 +45,7 @@ talweg_status tw_broadcast(tw_communicator *comm, void *data, size_t bytes);
 talweg_status tw_all_reduce(tw_communicator *comm, void *data, size_t count, talweg_reduction how);
 talweg_status tw_reduce_scatter(tw_communicator *comm, const float *all, float *mine,
                                 const int *counts);
-talweg_status tw_all_gather(tw_communicator *comm, const void *mine, void *all, const int *bytes,
-                            const int *offsets);
+/* This rank's bytes are in `all` already, since MPI gathers in place on all ranks or on none. */
+talweg_status tw_all_gather(tw_communicator *comm, void *all, const int *bytes, const int *offsets);
 
 #endif

@@ -19,15 +19,21 @@ static size_t usual_bucket_bytes(const talweg_device *device)
     return device->info.type & CL_DEVICE_TYPE_CPU ? 1 << 20 : 16 << 20;
 }
 
-static talweg_status choose_lane_length(size_t *out, talweg_optimizer *opt, const char *options)
+/* The ranks' devices may differ, but their buckets and the order of their collectives must not. */
+static talweg_status agree_on_pipeline(size_t *lane_length, bool *overlaps, talweg_optimizer *opt,
+                                       const char *options)
 {
     tw_communicator *comm = tw_comm_of(opt);
     tw_spec spec = {.owner = "join"};
     tw_spec_add(&spec, join_options);
     TW_TRY(tw_spec_parse(&spec, options ? options : ""));
-    uint64_t bytes = spec.values[0] ? (uint64_t)spec.values[0] : usual_bucket_bytes(opt->device);
-    TW_TRY(tw_all_reduce(comm, &bytes, 1, TALWEG_MAX_OF_UINT64S));
-    *out = tw_max(bytes / sizeof(float) / comm->place.size / TW_GRAIN, 1) * TW_GRAIN;
+    struct {
+        uint64_t bytes, gpu;
+    } most = {spec.values[0] ? (uint64_t)spec.values[0] : usual_bucket_bytes(opt->device),
+              opt->step.profile.gpu};
+    TW_TRY(tw_all_reduce(comm, &most, 2, TALWEG_MAX_OF_UINT64S));
+    *lane_length = tw_max(most.bytes / sizeof(float) / comm->place.size / TW_GRAIN, 1) * TW_GRAIN;
+    *overlaps = most.gpu;
     return TALWEG_OK;
 }
 
@@ -51,8 +57,9 @@ static talweg_status set_up(talweg_optimizer *opt, const char *options)
         return TW_FAIL(TALWEG_INVALID, "%d ranks are past the limit of %d", size,
                        TALWEG_MAX_PROCESSES);
     size_t lane_length;
+    bool overlaps;
     TW_TRY(tw_check_in_place(opt, "join"));
-    TW_TRY(choose_lane_length(&lane_length, opt, options));
+    TW_TRY(agree_on_pipeline(&lane_length, &overlaps, opt, options));
     if (size == 1)
         return TALWEG_OK;
     TW_TRY(tw_check_ranks(opt));
@@ -61,7 +68,7 @@ static talweg_status set_up(talweg_optimizer *opt, const char *options)
     shard->even = shard->whole = (tw_bucket_plan){.lane_length = lane_length, .lane_count = size};
     TW_TRY(tw_comm_allocate(&shard->comm));
     TW_TRY(tw_pipeline_create(&shard->pipeline, opt->device, opt->step.profile, &shard->comm,
-                              lane_length));
+                              lane_length, overlaps));
     return tw_reshard(opt);
 }
 

@@ -17,12 +17,12 @@ static talweg_status hand_back(const tw_pipeline *pipeline, tw_staging *staging)
 }
 
 talweg_status tw_pipeline_create(tw_pipeline *out, talweg_device *device, tw_profile profile,
-                                 tw_communicator *comm, size_t lane_length)
+                                 tw_communicator *comm, size_t lane_length, bool overlaps)
 {
     *out = (tw_pipeline){.device = device,
                          .comm = comm,
                          .lane_bytes = lane_length * sizeof(float),
-                         .overlaps = profile.gpu};
+                         .overlaps = overlaps};
     for (tw_staging *staging = out->stagings; staging < out->stagings + TW_COUNT(out->stagings);
          staging++) {
         TW_TRY(tw_create_memory(&staging->all.buffer, device, CL_MEM_ALLOC_HOST_PTR,
@@ -59,9 +59,12 @@ void tw_pipeline_abandon(tw_pipeline *pipeline)
 
 static talweg_status communicate(tw_communicator *comm, tw_staging *staging)
 {
-    if (staging->payload == PARAMS)
-        return tw_all_gather(comm, staging->mine.mapped, staging->all.mapped, staging->counts,
-                             staging->offsets);
+    if (staging->payload == PARAMS) {
+        char *all = staging->all.mapped;
+        const int rank = comm->place.rank;
+        memcpy(all + staging->offsets[rank], staging->mine.mapped, staging->counts[rank]);
+        return tw_all_gather(comm, all, staging->counts, staging->offsets);
+    }
     for (int lane = 0; lane < comm->place.size; lane++)
         comm->counts[lane] = staging->counts[lane] / (int)sizeof(float);
     return tw_reduce_scatter(comm, staging->all.mapped, staging->mine.mapped, comm->counts);
@@ -112,8 +115,7 @@ static talweg_status gather_in_place(const tw_pipeline *pipeline, const tw_stagi
                   tensor->count * size, NULL));
     talweg_status status = tw_finish(pipeline->device);
     if (status == TALWEG_OK)
-        status =
-            tw_all_gather(pipeline->comm, NULL, params.mapped, staging->counts, staging->offsets);
+        status = tw_all_gather(pipeline->comm, params.mapped, staging->counts, staging->offsets);
     TW_TRY(tw_unmap(pipeline->device, &params));
     return status;
 }

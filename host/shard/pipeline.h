@@ -27,14 +27,14 @@ typedef struct {
     size_t tile_size, lane_bytes;
     tw_kernel pack, unpack;
     tw_staging stagings[2];
-    bool overlaps; /* a CPU does not: its kernels would take cores from the collective */
+    bool overlaps; /* unless all ranks have CPUs, whose kernels would take cores from MPI */
     unsigned next;
     float weight; /* of this rank's gradients */
 } tw_pipeline;
 
 /* It leaves the pipeline ready to release, even if it fails. */
 talweg_status tw_pipeline_create(tw_pipeline *out, talweg_device *device, tw_profile profile,
-                                 tw_communicator *comm, size_t lane_length);
+                                 tw_communicator *comm, size_t lane_length, bool overlaps);
 void tw_pipeline_release(tw_pipeline *pipeline);
 
 /* Starts packing a bucket, and then delivers the one before, or without overlap this one. */

@@ -22,8 +22,7 @@ static talweg_status gather(const talweg_tensor *tensor, unsigned role, tw_span 
             comm->counts[rank] = (int)bytes_of(format, part.count);
             comm->offsets[rank] = (int)bytes_of(format, part.begin - chunk.begin);
         }
-        TW_TRY(
-            tw_all_gather(comm, NULL, data + bytes_of(format, done), comm->counts, comm->offsets));
+        TW_TRY(tw_all_gather(comm, data + bytes_of(format, done), comm->counts, comm->offsets));
     }
     return TALWEG_OK;
 }

@@ -26,9 +26,13 @@ if(EXISTS /etc/OpenCL/vendors/pocl.icd)
   add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=stage CK_RUN_CASE=devices
           TALWEG_DEVICE=portable "POCL_DEVICES=pthread pthread")
 endif()
+# The second rank has a card with its own memory, so it alone gathers through a staging buffer.
+add_job(card COMMAND job.sh 1 ${program} : -np 1 env OPENCL_LAYERS=$<TARGET_FILE:discrete_card>
+                     ${program} ENVIRONMENT CK_RUN_CASE=step TALWEG_PROFILE=cpu)
 add_job(resume COMMAND resume.sh ${program})
 # Every rank of a job would compile the kernels that these leave in the cache.
-set_tests_properties(shard.2 shard.3.gpu shard.resume PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
+set_tests_properties(shard.2 shard.3.gpu shard.card shard.resume
+                     PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
 
 add_job(3 COMMAND job.sh 3 ${program} LABEL check)
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic

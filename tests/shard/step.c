@@ -27,6 +27,20 @@ START_TEST(ranks_take_the_step_of_one_process_on_the_whole_batch)
 }
 END_TEST
 
+/* As when one machine of a job has a GPU and another has none. */
+START_TEST(ranks_may_have_different_kinds_of_device)
+{
+    char tuning[128];
+    snprintf(tuning, sizeof tuning, "%s", talweg_device_tuning(test_device()));
+    OK(talweg_device_tune(test_device(), my_rank % 2 ? "gpu" : "cpu"));
+    twins pair = new_twins("adamw lr=0.01", "weight_decay=0 lr=0.1");
+    take_steps(&pair, 3);
+    ASSERT_TWINS(pair, 0);
+    destroy_twins(pair);
+    OK(talweg_device_tune(test_device(), tuning));
+}
+END_TEST
+
 START_TEST(batches_need_not_divide_evenly)
 {
     twins pair = new_twins("adamw lr=0.01 eps=1", NULL);
@@ -176,6 +190,7 @@ void add_step_tests(Suite *suite)
     tcase_add_test(tests, batches_need_not_divide_evenly);
     tcase_add_test(tests, the_norm_and_the_loss_scale_are_those_of_the_mean_gradient);
     tcase_add_test(tests, a_step_leaves_each_rank_its_own_gradient);
+    tcase_add_test(add_case(suite, "mixed", ""), ranks_may_have_different_kinds_of_device);
     tcase_add_test(add_case(suite, "narrow", ""), narrow_formats_round_as_in_one_process);
     tcase_add_test(add_case(suite, "whole", "slow"),
                    rules_that_need_whole_tensors_are_sharded_by_tensor);
