@@ -153,10 +153,17 @@ static int rank_of(const tw_device_info *device)
     return device->type & CL_DEVICE_TYPE_GPU ? 2 - (int)device->shares_host_memory : 0;
 }
 
+/* Only a CPU uses host arrays in place wherever they lie. Intel's built-in GPU copies those that
+ * are not aligned to 64 bytes at every step, and a card copies all of them over its bus. */
+static int nearness_to_host(const tw_device_info *device)
+{
+    return device->type & CL_DEVICE_TYPE_CPU ? 2 : (int)device->shares_host_memory;
+}
+
 static bool is_better(const tw_device_info *a, const tw_device_info *b, bool for_host)
 {
-    if (for_host && a->shares_host_memory != b->shares_host_memory)
-        return a->shares_host_memory;
+    if (for_host && nearness_to_host(a) != nearness_to_host(b))
+        return nearness_to_host(a) > nearness_to_host(b);
     return rank_of(a) != rank_of(b) ? rank_of(a) > rank_of(b) : a->memory > b->memory;
 }
 

@@ -65,8 +65,8 @@ TALWEG_API talweg_status talweg_device_describe(char *out, size_t size, size_t i
 TALWEG_API talweg_status talweg_device_advice(char *out, size_t size);
 
 /* `selector` is "gpu", "cpu", an index or part of a name. NULL takes TALWEG_DEVICE if it is set,
- * else the best GPU, else a CPU. "host" is the same for arrays in host memory: it prefers a device
- * that shares that. A device lives on until the last of its optimizers is destroyed. */
+ * else the best GPU, else a CPU. "host" is the same for arrays in host memory, but prefers a CPU,
+ * then a built-in GPU. A device lives on until the last of its optimizers is destroyed. */
 TALWEG_API talweg_status talweg_device_open(talweg_device **out, const char *selector);
 TALWEG_API void talweg_device_close(talweg_device *device);
 TALWEG_API const char *talweg_device_name(const talweg_device *device);

@@ -43,7 +43,7 @@ class Device:
     """An open device: "gpu", "cpu", an index, part of a name, or an in-order PyOpenCL queue.
 
     None takes TALWEG_DEVICE if it is set, else the best GPU, else a CPU. "host" is the same, but
-    prefers a device that shares the host's memory, and is the default for arrays there.
+    prefers a CPU, then a built-in GPU, and is the default for arrays in host memory.
     """
 
     def __init__(self, selector: Selector = None) -> None:

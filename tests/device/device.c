@@ -156,6 +156,15 @@ START_TEST(host_arrays_pass_over_a_card_unless_it_is_named)
 }
 END_TEST
 
+START_TEST(host_arrays_pass_over_a_built_in_gpu_too)
+{
+    see_gpu_that("is built in");
+    assert_opens("host", "");
+    talweg_device *device;
+    REFUSED(talweg_device_open(&device, NULL), TALWEG_DEVICE_ERROR, "clCreateContext");
+}
+END_TEST
+
 START_TEST(host_arrays_take_a_card_if_there_is_nothing_else)
 {
     setenv("OCL_ICD_VENDORS", MOCK_VENDORS "/mock.icd", 1);
@@ -242,6 +251,7 @@ void add_tests(Suite *suite)
     tcase_add_test(choice, two_devices_train_side_by_side);
     tcase_add_test(choice, a_sound_gpu_comes_first_unless_fp64_is_asked_for);
     tcase_add_test(choice, host_arrays_pass_over_a_card_unless_it_is_named);
+    tcase_add_test(choice, host_arrays_pass_over_a_built_in_gpu_too);
     tcase_add_test(choice, host_arrays_take_a_card_if_there_is_nothing_else);
     tcase_add_loop_test(choice, a_broken_gpu_is_passed_over_and_named_if_nothing_else_fits, 0,
                         COUNT(broken_gpus));

@@ -62,6 +62,8 @@ static cl_int get_device_info(cl_device_id id, cl_device_info key, size_t room, 
         return VALUE(cl_device_type, CL_DEVICE_TYPE_GPU);
     case CL_DEVICE_VENDOR_ID:
         return VALUE(cl_uint, 0x10DE);
+    case CL_DEVICE_HOST_UNIFIED_MEMORY:
+        return VALUE(cl_bool, it("is built in"));
     case CL_DEVICE_DOUBLE_FP_CONFIG:
         return VALUE(cl_device_fp_config, it("has fp64") ? CL_FP_FMA : 0);
     case CL_DEVICE_NAME:

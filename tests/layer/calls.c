@@ -279,6 +279,9 @@ START_TEST(a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu)
     assert_chooses(NULL, ids[2], "gpu");
     assert_chooses("gpu", ids[2], "gpu");
     assert_chooses("cpu", ids[0], "cpu");
+    /* For arrays in host memory the order is the reverse. */
+    assert_chooses("host", ids[0], "cpu");
+    assert_chooses("host gpu", ids[1], "gpu");
     ck_assert_int_eq(layer_live_handles(), 0);
 }
 END_TEST
