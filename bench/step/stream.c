@@ -132,8 +132,7 @@ static bool create_arrays(stream *s, size_t elements, size_t max_allocation)
             const cl_uint filling = FILLING * 0x01010101U;
             TRY(create_buffer(&slice->arrays[i], s->device, array_bytes(s, slice, i), NULL));
             TRY(prefer_huge_pages(s, slice->arrays[i], array_bytes(s, slice, i)));
-            TRY_CL(clEnqueueFillBuffer, talweg_device_queue(s->device), slice->arrays[i], &filling,
-                   sizeof filling, 0, array_bytes(s, slice, i), 0, NULL, NULL);
+            TRY(fill_buffer(s->device, slice->arrays[i], filling, array_bytes(s, slice, i)));
         }
     }
     return true;

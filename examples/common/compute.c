@@ -41,6 +41,15 @@ void release_buffer(cl_mem buffer)
         clReleaseMemObject(buffer);
 }
 
+bool fill_buffer(talweg_device *device, cl_mem buffer, cl_uint word, size_t bytes)
+{
+    cl_event done; /* Apple's driver breaks on a fill that returns no event */
+    TRY_CL(clEnqueueFillBuffer, talweg_device_queue(device), buffer, &word, sizeof word, 0, bytes,
+           0, NULL, &done);
+    clReleaseEvent(done);
+    return true;
+}
+
 static bool build(cl_program program, cl_device_id id, const char *options)
 {
     const cl_int code = clBuildProgram(program, 1, &id, options, NULL, NULL);

@@ -20,6 +20,8 @@ bool list_devices(void);
 /* `initial` may be NULL. release_buffer takes NULL too. */
 bool create_buffer(cl_mem *out, talweg_device *device, size_t bytes, const void *initial);
 void release_buffer(cl_mem buffer);
+/* Enqueues filling the first `bytes` with a repeated word. */
+bool fill_buffer(talweg_device *device, cl_mem buffer, cl_uint word, size_t bytes);
 
 /* Builds `source` and creates the kernel of each name. release_kernels takes NULL ones too. */
 bool create_kernels(cl_kernel *out, talweg_device *device, const char *source, const char *options,

@@ -79,10 +79,7 @@ static bool fill_layer(model *self, uint64_t seed, size_t index)
 
 static bool clear_tally(model *self)
 {
-    const cl_float zero = 0;
-    TRY_CL(clEnqueueFillBuffer, talweg_device_queue(self->engine->device), self->tally, &zero,
-           sizeof zero, 0, self->rows * sizeof(cl_float2), 0, NULL, NULL);
-    return true;
+    return fill_buffer(self->engine->device, self->tally, 0, self->rows * sizeof(cl_float2));
 }
 
 bool model_create(model *out, engine *on, talweg_optimizer *opt, const model_plan *plan)

@@ -186,8 +186,11 @@ talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset
     /* The longest pattern that divides both is the fastest. */
     const cl_ulong8 zeros = {{0}};
     const size_t sizes = offset | bytes | sizeof zeros;
-    return TW_CL(clEnqueueFillBuffer, device->queue, buffer, &zeros, sizes & -sizes, offset, bytes,
-                 0, NULL, NULL);
+    cl_event done; /* Apple's driver breaks on a fill that returns no event */
+    TW_TRY(TW_CL(clEnqueueFillBuffer, device->queue, buffer, &zeros, sizes & -sizes, offset, bytes,
+                 0, NULL, &done));
+    tw_drop_event(&done);
+    return TALWEG_OK;
 }
 
 talweg_status tw_check_foreign(tw_extent *out, const talweg_device *device, talweg_view view,

@@ -5,7 +5,8 @@
  *   the host memory of a transfer that does not block is read or written as late as it may be.
  * - A command that waits for an unflushed one on another queue could hang, and is refused.
  * - New buffers hold 0xFF bytes, which are NaN as floats.
- * - No page is shared: CL_MEM_USE_HOST_PTR and a map both give a copy. */
+ * - No page is shared: CL_MEM_USE_HOST_PTR and a map both give a copy.
+ * - A fill that returns no event, which breaks Apple's driver, is refused. */
 #ifndef TESTS_DISCRETE_CARD_H
 #define TESTS_DISCRETE_CARD_H
 

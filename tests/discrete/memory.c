@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,6 +70,16 @@ static cl_int write_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks
     count_transfer(blocks, data);
     return card_delayed.clEnqueueWriteBuffer(queue, buffer, blocks, offset, size, data, n, list,
                                              event);
+}
+
+static cl_int fill_buffer(cl_command_queue queue, cl_mem buffer, const void *pattern,
+                          size_t pattern_size, size_t offset, size_t size, WAIT_LIST)
+{
+    if (event)
+        return card_delayed.clEnqueueFillBuffer(queue, buffer, pattern, pattern_size, offset, size,
+                                                n, list, event);
+    fputs("discrete card: a fill returns no event, which breaks Apple's driver\n", stderr);
+    return CL_INVALID_EVENT;
 }
 
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *data,
@@ -159,6 +170,7 @@ const cl_icd_dispatch *layer_hooks(const cl_icd_dispatch *target)
     hooks.clCreateBuffer = create_buffer;
     hooks.clEnqueueReadBuffer = read_buffer;
     hooks.clEnqueueWriteBuffer = write_buffer;
+    hooks.clEnqueueFillBuffer = fill_buffer;
     hooks.clEnqueueMapBuffer = map_buffer;
     hooks.clEnqueueUnmapMemObject = unmap;
     hooks.clGetDeviceInfo = get_device_info;

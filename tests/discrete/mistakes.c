@@ -92,6 +92,18 @@ START_TEST(a_new_buffer_holds_nan)
 }
 END_TEST
 
+START_TEST(a_fill_that_returns_no_event_is_refused)
+{
+    cl_mem buffer = create(0, NULL);
+    ck_assert_int_eq(clEnqueueFillBuffer(queue(), buffer, FLOATS(1), sizeof(float), 0,
+                                         sizeof(float), 0, NULL, NULL),
+                     CL_INVALID_EVENT);
+    fill_view((talweg_view){buffer, 0}, 2, 1);
+    ck_assert_float_eq(value_of(buffer), 2);
+    CL_OK(clReleaseMemObject(buffer));
+}
+END_TEST
+
 START_TEST(a_buffer_over_host_memory_is_a_copy)
 {
     ck_assert(!talweg_device_shares_memory(test_device()));
@@ -162,6 +174,7 @@ void add_tests(Suite *suite)
     tcase_add_test(mistakes, polling_never_sees_the_end_of_a_command_that_was_not_flushed);
     tcase_add_test(mistakes, waiting_for_a_queue_that_was_not_flushed_is_refused);
     tcase_add_test(mistakes, a_new_buffer_holds_nan);
+    tcase_add_test(mistakes, a_fill_that_returns_no_event_is_refused);
     tcase_add_test(mistakes, a_buffer_over_host_memory_is_a_copy);
     tcase_add_test(mistakes, a_map_arrives_with_a_wait_and_goes_back_with_the_unmap);
     tcase_add_test(mistakes, a_transfer_uses_host_memory_only_when_it_is_waited_for);

@@ -1,7 +1,8 @@
-/* The calls that are promised not to wait, on a card with its own memory. */
+/* What the library promises on a card with its own memory. */
 #include "discrete/promises.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "discrete/card.h"
 #include "support/fixture.h"
@@ -56,10 +57,23 @@ START_TEST(each_step_gets_its_own_copy_of_a_large_table)
 }
 END_TEST
 
+/* Prodigy clears its sums with a fill, as a load does the roles that its file lacks. */
+START_TEST(the_library_clears_buffers_as_apples_driver_needs)
+{
+    single model = new_single("prodigy", NULL, 2);
+    step_with(model, FLOATS(1, -1));
+    float *moved = read_role(model.w, "param");
+    ck_assert(moved[0] < 0 && moved[1] == -moved[0]);
+    free(moved);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_promises(Suite *suite)
 {
     TCase *promises = add_case(suite, "promises", "");
     tcase_add_checked_fixture(promises, card_install, NULL);
     tcase_add_test(promises, steps_changes_and_statistics_use_pinned_memory_alone);
     tcase_add_test(promises, each_step_gets_its_own_copy_of_a_large_table);
+    tcase_add_test(promises, the_library_clears_buffers_as_apples_driver_needs);
 }

@@ -113,9 +113,7 @@ static size_t count_moved_elements(talweg_optimizer *opt)
     OK(talweg_get_view(&grad, talweg_tensor_at(opt, 0), "grad"));
     size_t count, moved = 0;
     free(read_whole_buffer(&count, grad.buffer));
-    ck_assert_int_eq(clEnqueueFillBuffer(talweg_device_queue(test_device()), grad.buffer, FLOATS(1),
-                                         sizeof(float), 0, count * sizeof(float), 0, NULL, NULL),
-                     CL_SUCCESS);
+    fill_view((talweg_view){grad.buffer, 0}, 1, count);
     OK(talweg_step(opt));
     float *values = read_whole_buffer(&count, param.buffer);
     for (size_t i = 0; i < count; i++)

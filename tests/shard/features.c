@@ -242,9 +242,7 @@ static void overwrite_view(talweg_tensor *tensor, float value)
 {
     talweg_view view;
     OK(talweg_get_view(&view, tensor, "param"));
-    CL_OK(clEnqueueFillBuffer(talweg_device_queue(test_device()), view.buffer, &value, sizeof value,
-                              view.offset * sizeof value, role_size(tensor, "param") * sizeof value,
-                              0, NULL, NULL));
+    fill_view(view, value, role_size(tensor, "param"));
 }
 
 START_TEST(parameters_filled_through_views_become_those_of_rank_0)

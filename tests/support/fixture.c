@@ -182,3 +182,11 @@ void read_buffer(void *data, cl_mem buffer, size_t bytes)
                                          bytes, data, 0, NULL, NULL),
                      CL_SUCCESS);
 }
+
+void fill_view(talweg_view view, float value, size_t count)
+{
+    cl_event done;
+    CL_OK(clEnqueueFillBuffer(talweg_device_queue(test_device()), view.buffer, &value, sizeof value,
+                              view.offset * sizeof value, count * sizeof value, 0, NULL, &done));
+    CL_OK(clReleaseEvent(done));
+}

@@ -67,5 +67,7 @@ float *random_floats(uint64_t *seed, size_t count);
 /* A buffer of the caller's in test_device()'s context, which the test releases. */
 cl_mem new_buffer(const void *data, size_t bytes);
 void read_buffer(void *data, cl_mem buffer, size_t bytes);
+/* Enqueues filling `count` floats of a view. */
+void fill_view(talweg_view view, float value, size_t count);
 
 #endif
