@@ -14,10 +14,11 @@
 #define BLOCK_VECTORS 1
 #endif
 #define BLOCK_COLUMNS (BLOCK_VECTORS * WIDTH)
-#define LINE_FLOATS 16 /* in a line of the cache */
-#define PACK_AHEAD 16  /* rows */
+#define LINE_FLOATS 16   /* in a line of the cache */
+#define PACK_AHEAD 16    /* rows */
+#define DRIVER_BYTES 256 /* of local memory, left free: NVIDIA's driver takes a few for itself */
 /* Deep enough that the result is seldom read again, and within a second-level cache. */
-#define MOST_DEPTH (LOCAL_BYTES / 4 / BLOCK_COLUMNS / WIDTH * WIDTH)
+#define MOST_DEPTH ((LOCAL_BYTES - DRIVER_BYTES) / 4 / BLOCK_COLUMNS / WIDTH * WIDTH)
 #define PANEL_DEPTH (MOST_DEPTH < 768 ? MOST_DEPTH : 768)
 
 /* A loop whose counter must be a constant in each turn, for arrays to live in registers. */

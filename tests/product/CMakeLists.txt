@@ -1,0 +1,1 @@
+talweg_test(product SOURCES product.c LIBRARIES talweg_objects)
