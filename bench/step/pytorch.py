@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import os
+import re
 import socket
 import time
 from collections.abc import Callable
@@ -110,19 +111,35 @@ def sample_of(shapes: list[list[int]]) -> list[list[int]]:
     return sample
 
 
+def chip_of(name: str) -> str:
+    """Without ROCm's features, as in "gfx90a:xnack-", or Mesa's remarks, as in "(radeonsi)"."""
+    return re.split(r":| \(", name.removeprefix("Mesa "))[0].strip().lower()
+
+
+def find_gpu(opencl_name: str) -> torch.device:
+    """PyTorch's device for a GPU. AMD's are "cuda" devices, which ROCm's OpenCL names by chip."""
+    seen = []
+    for kind in ("cuda", "xpu"):
+        backend: Any = getattr(torch, kind, None)
+        for index in range(backend.device_count() if backend else 0):
+            card = backend.get_device_properties(index)
+            seen.append(card.name)
+            if chip_of(opencl_name) in map(chip_of, (card.name, getattr(card, "gcnArchName", ""))):
+                backend.set_device(index)
+                return torch.device(kind, index)
+    if opencl_name.startswith("Apple") and torch.backends.mps.is_available():
+        return torch.device("mps")
+    raise LookupError(f"{opencl_name} is not among PyTorch's GPUs: {', '.join(seen) or 'none'}")
+
+
 class Server:
     """Each public method is a call that the benchmark can make."""
 
     def start(self, gpu: str | None, weights: list[float], gradients: list[float]) -> Reply:
         if torch is None:
             return {"error": "torch is not installed"}
-        self.device = torch.device("cpu")
-        if gpu is not None:
-            names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
-            if gpu not in names:
-                return {"error": f"torch has no CUDA device named {gpu}"}
-            self.device = torch.device("cuda", names.index(gpu))
-            torch.cuda.set_device(self.device)
+        self.device = torch.device("cpu") if gpu is None else find_gpu(gpu)
+        self.gpu = None if gpu is None else getattr(torch, self.device.type)
         self.numbers = torch.tensor([weights, gradients], device=self.device)
         self.loops: dict[str, Loop] = {}
         gc.freeze()  # so that collecting a model is quick
@@ -172,7 +189,8 @@ class Server:
 
     def _free(self) -> None:
         gc.collect()
-        torch.cuda.empty_cache()
+        if self.gpu:
+            self.gpu.empty_cache()
 
     def _time(self, loop: Loop, steps: int) -> float:
         start = time.perf_counter()
@@ -182,8 +200,8 @@ class Server:
                 loop.before()
                 start += time.perf_counter() - paused
             loop.step()
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
+        if self.gpu:
+            self.gpu.synchronize()
         return time.perf_counter() - start
 
     def _tensors(

@@ -113,8 +113,10 @@ static bool prefer_huge_pages(const stream *s, cl_mem array, size_t bytes)
     char *data =
         clEnqueueMapBuffer(queue, array, CL_TRUE, CL_MAP_READ, 0, bytes, 0, NULL, NULL, &code);
     TRY(code == CL_SUCCESS || FAIL("clEnqueueMapBuffer failed with OpenCL error %d", code));
+#ifdef MADV_HUGEPAGE
     const size_t before = (uintptr_t)data % sysconf(_SC_PAGESIZE);
     madvise(data - before, before + bytes, MADV_HUGEPAGE);
+#endif
     TRY_CL(clEnqueueUnmapMemObject, queue, array, data, 0, NULL, NULL);
     return true;
 }

@@ -1,4 +1,5 @@
 /* The contenders whose steps pytorch.py takes in a process of its own. */
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -44,9 +45,11 @@ static json_t *list_of(const float *period)
 static bool start_python(const bench_session *session)
 {
     int ends[2];
-    if (python.tried || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    if (python.tried || socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
         return python.channel;
     python.tried = true;
+    for (size_t i = 0; i < COUNT(ends); i++)
+        fcntl(ends[i], F_SETFD, FD_CLOEXEC);
     char *given = getenv("TALWEG_PYTHON"), *interpreter = given && *given ? given : "python3";
     char *const arguments[] = {interpreter, "-c", (char *)source_step_pytorch, NULL};
     posix_spawn_file_actions_t actions;
