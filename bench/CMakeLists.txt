@@ -1,6 +1,6 @@
 # The benchmark uses only the public headers, and checks its results against tests/reference.
-if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
-  talweg_leave_out(talweg-bench Linux)
+if(NOT UNIX)
+  talweg_leave_out(talweg-bench "Linux or macOS")
   return()
 endif()
 talweg_find(LBFGS liblbfgs)

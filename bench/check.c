@@ -28,10 +28,7 @@ bool check_device(bench_session *session, const char *selector, bool every_pair)
     dup2(STDOUT_FILENO, STDERR_FILENO);
     printf("Talweg %s\n\nDevices:\n", talweg_version());
     TRY(list_devices() && open_device(session, selector));
-    char driver[256] = "";
-    clGetDeviceInfo(talweg_device_id(session->device), CL_DRIVER_VERSION, sizeof driver, driver,
-                    NULL);
-    printf("\nChecking %s (driver %s; %s)\n", talweg_device_name(session->device), driver,
+    printf("\nChecking %s (driver %s; %s)\n", talweg_device_name(session->device), session->driver,
            talweg_device_tuning(session->device));
 
     const talweg_rule *rule;

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 import talweg
@@ -33,7 +32,16 @@ LABELS = PEERS | {
 BLUE, ORANGE, GREY = "#0969da", "#d9730d", "#9aa4af"
 
 # Text stays text, and the same figures give the same file.
-plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "talweg", "text.parse_math": False})
+
+
+def pyplot() -> Any:
+    """Importing it takes seconds, which a run that draws nothing is spared."""
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update(
+        {"svg.fonttype": "none", "svg.hashsalt": "talweg", "text.parse_math": False}
+    )
+    return plt
 
 
 def digits(value: float) -> str:
@@ -69,7 +77,7 @@ def headlines(results: Results) -> list[Results]:
 def draw_chart(results: Results, path: Path) -> None:
     shown = headlines(results)
     rows = sum(max(len(workload["contenders"]), 2) + 1 for workload in shown)
-    figure, axes = plt.subplots(figsize=(9, 0.8 + 0.2 * rows), layout="constrained")
+    figure, axes = pyplot().subplots(figsize=(9, 0.8 + 0.2 * rows), layout="constrained")
     figure.suptitle("The time of one step: shorter is faster", weight="bold")
     axes.set_title(setting(results), size=9)
     top = 0
@@ -112,7 +120,7 @@ def draw_valley(selector: str | None, path: Path) -> None:
     specs = ["sgd", "sgd momentum=0.9", "nag", "adagrad", "rmsprop", "adam"]
     rates = [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 1.8, 3]
     device = talweg.Device(selector)
-    figure, panels = plt.subplots(3, 2, figsize=(9, 6), layout="constrained")
+    figure, panels = pyplot().subplots(3, 2, figsize=(9, 6), layout="constrained")
     figure.suptitle(
         "Down one valley: 80 steps of each rule at its best rate\n"
         "The valley curves 100 times as sharply across as along"

@@ -1,4 +1,4 @@
-"""Runs talweg-bench, then judges the speed targets and draws the chart from its JSON.
+"""Checks the device, runs talweg-bench, judges the speed targets, and writes a report and a chart.
 
 Arguments that are not listed here go to talweg-bench.
 """
@@ -6,12 +6,13 @@ Arguments that are not listed here go to talweg-bench.
 import argparse
 import json
 import re
+import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
+import measure
 import pictures
 from pictures import HEADLINES, Results, digits, duration, label
 
@@ -69,13 +70,24 @@ def number(value: float | None, style: str) -> str:
     return "" if value is None else format(value, style)
 
 
-def targets_table(results: Results) -> str:
+class Target(NamedTuple):
+    about: str
+    goal: str
+    measured: str | None = None  # the worst figure, and its workload
+    met: bool = False
+
+
+def is_full_size(results: Results) -> bool:
+    return results.get("elements") == 2**26 and not results["quick"]
+
+
+def judge(results: Results) -> list[Target]:
     def show(kind: str, figure: float) -> str:
         if kind == SHARE:
             return f"{figure:.1%}"
         return duration(figure) if kind == SECONDS else digits(figure) + "x"
 
-    rows = []
+    targets = []
     for about, names, kind, contender, on_cpu, on_gpu in TARGETS:
         goal = on_gpu if results["device_kind"] == "gpu" else on_cpu
         key = {SHARE: "share_of_stream", SECONDS: "seconds"}.get(kind, "time_over_talweg")
@@ -88,8 +100,19 @@ def targets_table(results: Results) -> str:
         if goal and figures:
             at_least = kind in (SHARE, FASTER)
             worst, where = min(figures) if at_least else max(figures)
-            met = "yes" if (worst >= goal if at_least else worst <= goal) else "no"
-            rows.append([about, show(kind, goal), f"{show(kind, worst)} ({where})", met])
+            met = worst >= goal if at_least else worst <= goal
+            targets.append(Target(about, show(kind, goal), f"{show(kind, worst)} ({where})", met))
+        elif goal:
+            targets.append(Target(about, show(kind, goal)))
+    return targets
+
+
+def targets_table(results: Results) -> str:
+    rows = [
+        [target.about, target.goal, target.measured, "yes" if target.met else "no"]
+        for target in judge(results)
+        if target.measured
+    ]
     return table("Target | Goal | Measured, at worst | Met", "--- | --: | --- | ---", rows)
 
 
@@ -144,6 +167,36 @@ def write_docs(results: Results, folder: Path) -> None:
     pictures.draw_chart(results, folder / "performance.svg")
 
 
+def write_report(results: Results, path: Path) -> None:
+    if is_full_size(results):
+        targets = judge(results)
+        results["targets_missed"] = [
+            f"{x.about}: {x.measured}, for a goal of {x.goal}"
+            for x in targets
+            if x.measured and not x.met
+        ]
+        results["targets_not_measured"] = [x.about for x in targets if not x.measured]
+    path.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def run_on_device(arguments: list[str], device: list[str], path: Path, table: TextIO) -> Results:
+    """The report is written however the run ends, and also before each part that may hang."""
+    results = measure.start_report([*device, *arguments])
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, signal.default_int_handler)
+    write_report(results, path)
+    try:
+        measure.check_device(results, device, table)
+        write_report(results, path)
+        measure.run_workloads(results, [*device, *arguments], table)
+    except KeyboardInterrupt:
+        results["messages"].append("error: the run was interrupted")
+    finally:
+        write_report(results, path)
+    return results
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         "./run bench", description=__doc__, allow_abbrev=False, add_help=False
@@ -152,7 +205,8 @@ def main() -> int:
     add("--chart", type=Path, metavar="FILE", help="where the chart goes (talweg-bench.svg)")
     add("--docs", nargs="?", const=ROOT / "docs", type=Path, help="rewrite the manual's figures")
     add("--input", type=Path, metavar="FILE", help="take the JSON of an earlier run instead")
-    add("--output", type=Path, metavar="FILE", default=ROOT / "build/talweg-bench.json")
+    add("--output", type=Path, metavar="FILE", help="the report (build/talweg-bench.json)")
+    add("--json", action="store_true", help=argparse.SUPPRESS)
     add("--valley", type=Path, metavar="FILE", help="draw the rules' paths down a valley instead")
     add("--device", help=argparse.SUPPRESS)
     ours, theirs = parser.parse_known_args()
@@ -162,36 +216,45 @@ def main() -> int:
     if ours.valley:
         pictures.draw_valley(ours.device, ours.valley)
         return 0
-    command = [str(ROOT / "build/bin/talweg-bench"), *theirs]
-    command += ["--device", ours.device] if ours.device else []
+    device = ["--device", ours.device] if ours.device else []
     if any(re.match("-h|--(help|list|check|tune)", word) for word in theirs):
         if {"-h", "--help"} & set(theirs):
             print(parser.format_help(), flush=True)
-        return subprocess.call(command)
+        return subprocess.call(
+            [measure.PROGRAM, *device, *(["--json"] if ours.json else []), *theirs]
+        )
 
-    status = 0
-    if not ours.input:
-        with tempfile.NamedTemporaryFile() as file:
-            status = subprocess.call([*command, "--output", file.name])
-            if not (text := file.read()):
-                return status
-        ours.output.write_bytes(text)
-    results = json.loads((ours.input or ours.output).read_text())
-    full_size = not results["quick"] and results["elements"] == 2**26
-    if full_size:
-        print("\n" + targets_table(results), file=sys.stderr if "--json" in theirs else sys.stdout)
+    stream = sys.stderr if ours.json else sys.stdout
+    if ours.input:
+        results = json.loads(ours.input.read_text())
+        if ours.output:
+            write_report(results, ours.output)
+    else:
+        # A mistyped argument costs no check, and leaves the last report alone.
+        listing = [measure.PROGRAM, "--list", *theirs]
+        if status := subprocess.call(listing, stdout=subprocess.DEVNULL):
+            return status
+        ours.output = ours.output or ROOT / "build/talweg-bench.json"
+        results = run_on_device(theirs, device, ours.output, stream)
+    # talweg-bench's own files have neither a check nor "finished".
+    sound = results.get("check", "passed") == "passed" and not results["failures"]
+    sound = sound and results.get("finished", not results.get("running"))
+    if is_full_size(results):
+        print("\n" + targets_table(results), file=stream)
+    if ours.json:
+        print(json.dumps(results))
+    if ours.output:
+        print(f"note: the report is in {ours.output}", file=sys.stderr)
     if ours.docs:
-        if (
-            results["failures"]
-            or not full_size
-            or len(pictures.headlines(results)) < len(HEADLINES)
+        if not (
+            sound and is_full_size(results) and len(pictures.headlines(results)) >= len(HEADLINES)
         ):
             sys.exit("--docs needs a full run without failures; the manual is unchanged")
         write_docs(results, ours.docs)
-    if results["workloads"] and (ours.chart or not ours.docs):
+    if results.get("workloads") and (ours.chart or not ours.docs):
         pictures.draw_chart(results, chart := ours.chart or Path("talweg-bench.svg"))
         print(f"note: the chart is in {chart}", file=sys.stderr)
-    return status
+    return int(not sound and not ours.input)
 
 
 if __name__ == "__main__":

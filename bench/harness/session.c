@@ -12,6 +12,11 @@ bool open_device(bench_session *session, const char *selector)
            NULL);
     TRY_CL(clGetDeviceInfo, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong),
            &session->max_allocation, NULL);
+    cl_platform_id platform;
+    TRY_CL(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    TRY_CL(clGetPlatformInfo, platform, CL_PLATFORM_VERSION, sizeof session->platform,
+           session->platform, NULL);
+    TRY_CL(clGetDeviceInfo, id, CL_DRIVER_VERSION, sizeof session->driver, session->driver, NULL);
     session->on_gpu = type & CL_DEVICE_TYPE_GPU;
     return true;
 }

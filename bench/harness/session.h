@@ -12,6 +12,7 @@
 
 typedef struct {
     talweg_device *device;
+    char platform[256], driver[256]; /* the versions that they state */
     bool on_gpu;
     cl_ulong memory, max_allocation;
 
@@ -22,6 +23,7 @@ typedef struct {
 
     FILE *table;
     json_t *results;
+    json_t *failed; /* the names of those workloads */
     size_t failures;
 } bench_session;
 

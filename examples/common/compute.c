@@ -1,12 +1,20 @@
 #include "common/compute.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 enum {
     GROUP_SIZE = 64 /* always the same, since PoCL compiles a kernel again for each */
 };
+
+bool advise_on_cards(FILE *stream)
+{
+    char advice[1024];
+    TRY_TALWEG(talweg_device_advice(advice, sizeof advice));
+    if (*advice)
+        fprintf(stream, "%s\n", advice);
+    return true;
+}
 
 bool list_devices(void)
 {
@@ -17,11 +25,7 @@ bool list_devices(void)
         TRY_TALWEG(talweg_device_describe(description, sizeof description, i));
         printf("%zu: %s\n", i, description);
     }
-    char advice[1024];
-    TRY_TALWEG(talweg_device_advice(advice, sizeof advice));
-    if (*advice)
-        puts(advice);
-    return true;
+    return advise_on_cards(stdout);
 }
 
 bool create_buffer(cl_mem *out, talweg_device *device, size_t bytes, const void *initial)

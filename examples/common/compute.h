@@ -2,6 +2,8 @@
 #ifndef EXAMPLES_COMPUTE_H
 #define EXAMPLES_COMPUTE_H
 
+#include <stdio.h>
+
 #include "common/fail.h"
 
 typedef struct {
@@ -16,6 +18,8 @@ typedef struct {
 
 /* Prints each device with the index that selects it. */
 bool list_devices(void);
+/* Prints what to do about each GPU that is present, but that OpenCL does not show. */
+bool advise_on_cards(FILE *stream);
 
 /* `initial` may be NULL. release_buffer takes NULL too. */
 bool create_buffer(cl_mem *out, talweg_device *device, size_t bytes, const void *initial);

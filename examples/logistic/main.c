@@ -101,6 +101,7 @@ static bool open_fit(workspace *out, const settings *given)
     out->data.train.count = (size_t)fmin(given->images, (double)out->data.train.count);
     const size_t size = model_size(&out->data);
     TRY_TALWEG(talweg_device_open(&out->model.device, given->device));
+    TRY(advise_on_cards(stderr));
     TRY_TALWEG(talweg_solver_create(&out->solver, out->model.device, given->solver, size));
 
     double dtype;

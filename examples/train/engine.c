@@ -19,6 +19,7 @@ bool engine_open(engine *out, const char *selector)
         [NARROW_F16] = "narrow_f16",
     };
     TRY_TALWEG(ranks_open_device(&out->device, selector));
+    TRY(ranks_mine() > 0 || advise_on_cards(stderr));
     TRY_TALWEG(talweg_tune_clblast(out->device));
     return create_kernels(out->kernels, out->device, source_train, "", names, KERNEL_COUNT);
 }

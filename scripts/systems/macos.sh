@@ -48,12 +48,14 @@ stand_in xxhash xxhash.h
 module libxxhash xxhash
 stand_in clblast clblast_c.h
 module clblast clblast
+stand_in lbfgs lbfgs.h
+module liblbfgs lbfgs
 
 export LDFLAGS=-fuse-ld=lld
 PKG_CONFIG_LIBDIR=$sdk/usr/lib/pkgconfig cross_configure . "$build" Darwin clang \
     -DCMAKE_BUILD_TYPE=None -DCMAKE_C_COMPILER_TARGET=arm64-apple-macos11 -DCMAKE_OSX_SYSROOT="$sdk" \
     -DCMAKE_FIND_ROOT_PATH="$sdk" -DCMAKE_INSTALL_NAME_TOOL="$(llvm-config --bindir)/llvm-install-name-tool"
-build "$build" --target talweg talweg_static talweg-{quickstart,on-device,logistic,train,check}
+build "$build" --target talweg talweg_static talweg-{quickstart,on-device,logistic,train,check,bench}
 
 exports=$(llvm-nm --extern-only --defined-only --format=just-symbols "$build/lib/libtalweg.dylib")
 grep -qx _talweg_step <<<"$exports"

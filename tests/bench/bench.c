@@ -57,9 +57,10 @@ START_TEST(a_wrong_result_gets_no_time)
 {
     setenv("LD_PRELOAD", LOST_LAUNCHES, true);
     setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
-    const char *output = run_bench(1, "--with stream adamw lars sparse");
+    const char *output = run_bench(1, "--json --with stream adamw lars sparse");
     HOLDS(output, "talweg is wrong");
     HOLDS(output, "workloads that failed: 3");
+    HOLDS(output, "\"failed\": [\"adamw\", \"lars\", \"sparse\"]");
     ck_assert_ptr_null(strstr(output, "| talweg"));
 }
 
@@ -87,9 +88,18 @@ START_TEST(the_check_passes_every_rule_on_a_sound_device)
     }
 }
 
+START_TEST(a_container_without_nvidia_icd_is_told_what_to_do)
+{
+    setenv("OCL_ICD_VENDORS", "pocl.icd", true);
+    setenv("LD_PRELOAD", UNLISTED_CARD, true);
+    setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
+    HOLDS(run_bench(0, "--with fp32 adamw"), "> /etc/OpenCL/vendors/nvidia.icd");
+}
+
 START_TEST(a_mistyped_argument_is_refused_by_name)
 {
     HOLDS(run_bench(1, "adamx"), "no workload is named \"adamx\"");
+    HOLDS(run_bench(1, "--after adamx"), "no workload is named \"adamx\"");
     HOLDS(run_bench(2, "--with pytorch"), "there is no contender \"pytorch\"");
     HOLDS(run_bench(2, "--elements 1.5"), "give a whole number");
     HOLDS(run_bench(1, "--output /dev/null/run.json adamw"), "cannot write /dev/null/run.json");
@@ -123,6 +133,8 @@ void add_tests(Suite *suite)
     tcase_add_test(quick, a_run_reports_its_bytes_and_launches);
     tcase_add_test(quick, a_wrong_result_gets_no_time);
     tcase_add_test(quick, a_mistyped_argument_is_refused_by_name);
+    tcase_add_test(add_case(suite, "advice", "pocl"),
+                   a_container_without_nvidia_icd_is_told_what_to_do);
     tcase_add_test(all, every_rule_and_format_passes_its_check);
     tcase_add_test(all, the_check_reports_each_wrong_result);
     tcase_add_test(all, the_check_passes_every_rule_on_a_sound_device);

@@ -29,6 +29,7 @@ def report(folder: Path, **changes: object) -> subprocess.CompletedProcess[str]:
     (folder / "run.json").write_text(json.dumps(results | {"workloads": workloads} | changes))
     (folder / "performance.md").write_text(PAGE)
     command = [sys.executable, REPORT, "--input", folder / "run.json", "--docs", folder]
+    command += ["--output", folder / "report.json"]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -49,7 +50,27 @@ def test_a_gpu_has_targets_of_its_own(tmp_path: Path) -> None:
     assert "| 1.20x | 1.25x (gpt2-clip) | yes |" in report(tmp_path, device_kind="gpu").stdout
 
 
+def test_the_report_names_the_targets_missed_and_those_not_measured(tmp_path: Path) -> None:
+    report(tmp_path, device_kind="gpu")
+    written = json.loads((tmp_path / "report.json").read_text())
+    assert written["targets_missed"] == [
+        "RMSProp, AdaDelta and Nadam on GPT-2, against PyTorch: 1.10x (gpt2-nadam), "
+        "for a goal of 2.00x",
+        "1,024 tensors of 1,024, against PyTorch: 1.25x (tensors-1024), for a goal of 10.0x",
+    ]
+    assert written["targets_not_measured"] == [
+        "Elementwise rules, share of the streaming limit",
+        "The host's time in a step",
+    ]
+
+
 def test_a_partial_run_leaves_the_manual_alone(tmp_path: Path) -> None:
-    for change in ({"failures": 1}, {"quick": True}, {"workloads": []}):
+    for change in (
+        {"failures": 1},
+        {"quick": True},
+        {"workloads": []},
+        {"check": "failed"},
+        {"finished": False},
+    ):
         assert "needs a full run" in report(tmp_path, **change).stderr
         assert (tmp_path / "performance.md").read_text() == PAGE

@@ -13,6 +13,9 @@ talweg_test(device SOURCES device.c ONCE)
 target_compile_definitions(test-device PRIVATE MOCK_VENDORS="${vendors}")
 add_dependencies(test-device mock_gpu)
 
+# The tests of the trainer and the benchmark preload this.
+add_library(unlisted_card MODULE unlisted_card.c)
+
 talweg_test(pinning SOURCES pinning.c ONCE)
 
 talweg_test(cards SOURCES cards.c ONCE LIBRARIES talweg_objects)

@@ -33,6 +33,15 @@ START_TEST(it_learns_and_ends_with_json)
 }
 END_TEST
 
+START_TEST(a_container_without_nvidia_icd_is_told_what_to_do)
+{
+    setenv("OCL_ICD_VENDORS", "pocl.icd", true);
+    setenv("LD_PRELOAD", UNLISTED_CARD, true);
+    setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
+    train_says(0, SMALL "--epochs 1", "> /etc/OpenCL/vendors/nvidia.icd");
+}
+END_TEST
+
 START_TEST(the_seed_alone_decides_the_result)
 {
     const double loss = train_result(SMALL "--seed 7", "test_loss");
@@ -153,4 +162,6 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, it_names_its_device_and_keeps_progress_off_a_pipe);
     tcase_add_test(tests, help_lists_the_rules_and_needs_no_device);
     tcase_add_loop_test(tests, a_mistake_is_named, 0, COUNT(mistakes));
+    tcase_add_test(add_data_case(suite, "advice", "pocl"),
+                   a_container_without_nvidia_icd_is_told_what_to_do);
 }
