@@ -62,10 +62,7 @@ talweg_status talweg_describe_stored(talweg_stored *out, const talweg_tensor *te
     TW_REQUIRE(role);
     found_role found;
     TW_TRY(find_role(&found, tensor, role));
-    *out = (talweg_stored){.format = tw_formats[found.format].word,
-                           .count = found.count,
-                           .code_bytes = tw_code_bytes(found.format, found.count),
-                           .side_bytes = tw_side_bytes(found.format, found.count)};
+    *out = tw_describe(found.format, found.count);
     return TALWEG_OK;
 }
 

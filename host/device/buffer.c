@@ -82,22 +82,45 @@ void tw_release_memory(cl_mem buffer)
         clReleaseMemObject(buffer);
 }
 
-talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
+static talweg_status open_in_slab(tw_buffer *buffer, const talweg_device *device)
 {
-    tw_buffer buffer = {.bytes = tw_buffer_size(bytes), .serial = tw_next_serial()};
+    buffer->slab = buffer->allocator->allocate(buffer->bytes, buffer->allocator->user);
+    if (!buffer->slab)
+        return TW_FAIL(TALWEG_NO_MEMORY, "the host has no room for %s of state",
+                       tw_format_bytes(buffer->bytes).text);
+    if (buffer->bytes >= HUGE_BUFFER)
+        tw_prefer_huge_pages(buffer->slab, buffer->bytes);
+    return tw_create_memory(&buffer->handle, device, CL_MEM_USE_HOST_PTR, buffer->bytes,
+                            buffer->slab);
+}
+
+static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device)
+{
+    TW_TRY(tw_create_memory(&buffer->handle, device, 0, buffer->bytes, NULL));
+    TW_TRY(advise_pages(device, *buffer));
+    return clear(device, *buffer);
+}
+
+talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_t bytes,
+                                    const talweg_allocator *allocator)
+{
+    tw_buffer buffer = {
+        .bytes = tw_buffer_size(bytes), .serial = tw_next_serial(), .allocator = allocator};
     if (bytes <= device->info.max_allocation)
         TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
-    TW_TRY(tw_create_memory(&buffer.handle, device, 0, buffer.bytes, NULL));
     device->allocated += buffer.bytes;
-
-    talweg_status status = advise_pages(device, buffer);
-    if (status == TALWEG_OK)
-        status = clear(device, buffer);
+    const talweg_status status =
+        allocator ? open_in_slab(&buffer, device) : open_on_device(&buffer, device);
     if (status == TALWEG_OK)
         *out = buffer;
     else
         tw_buffer_release(device, &buffer);
     return status;
+}
+
+talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
+{
+    return tw_buffer_create_with(out, device, bytes, NULL);
 }
 
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes)
@@ -148,6 +171,10 @@ void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
         tw_release_memory(buffer->handle);
         device->allocated -= buffer->bytes;
         free(buffer->owners);
+        if (buffer->slab) {
+            tw_finish(device); /* commands may still be using it */
+            buffer->allocator->release(buffer->slab, buffer->allocator->user);
+        }
     }
     *buffer = (tw_buffer){0};
 }

@@ -2,6 +2,8 @@
 #ifndef TW_DEVICE_BUFFER_H
 #define TW_DEVICE_BUFFER_H
 
+#include <talweg/host.h>
+
 #include "device/staging.h"
 
 typedef struct {
@@ -9,6 +11,8 @@ typedef struct {
     size_t bytes;
     uint64_t serial;
     size_t *owners; /* NULL unless it has been shared */
+    char *slab;     /* NULL unless it lies in this memory, which is from `allocator` */
+    const talweg_allocator *allocator;
 } tw_buffer;
 
 /* A released buffer's handle may come back as another's. A serial never does, and is never 0. */
@@ -27,6 +31,9 @@ talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const c
 uint64_t tw_buffer_size(uint64_t bytes);
 /* A zeroed buffer. The zeroing is enqueued, not waited for. */
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
+/* The same in the memory of `allocator`, unless that is NULL. */
+talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_t bytes,
+                                    const talweg_allocator *allocator);
 /* Replaces a buffer that is too small, without keeping its contents. */
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes);
 /* Gives the buffer one more owner. It counts once, and goes when the last has released it. */

@@ -169,8 +169,6 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
     }
     TW_TRY(refresh_if_copy(tensor, index));
     index = tw_source_role(tensor, index, &progress);
-    if (index == ROLE_MASTER)
-        TW_TRY(tw_check_in_place(tensor->owner, "read the parameters at full precision"));
     if (index == ROLE_MASTER || index == ROLE_PARAM)
         TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
     return read_whole(tensor, index, values);
@@ -185,8 +183,9 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
 {
     TW_REQUIRE(tensor);
     TW_REQUIRE(role);
-    unsigned index;
-    TW_TRY(tw_find_role(&index, tensor, role));
+    unsigned index = ROLE_STASH;
+    if (!tensor->stashed || strcmp(role, tw_name_of_role(tensor, index)) != 0)
+        TW_TRY(tw_find_role(&index, tensor, role));
     if (!is_partitioned(tensor, index))
         return read_role(tensor, index, values, count);
     TW_TRY(tw_begin(tensor->owner, CALL_READ, subject_of(tensor, index), TALWEG_OK));
@@ -337,6 +336,12 @@ talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps)
     return tw_end(tensor->owner, set_average_start(tensor, steps));
 }
 
+static bool is_worked_out(const talweg_tensor *tensor, unsigned role)
+{
+    return with_state(tensor).layout.relative & ROLE_BIT(role) ||
+           (role == ROLE_AVERAGE && tw_driver_of(rule_of(tensor))->refresh);
+}
+
 talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)
 {
     TW_REQUIRE(out);
@@ -355,17 +360,43 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
                        "tensor \"%s\": the scalar \"%s\" moves with every step and has no view; "
                        "use talweg_read",
                        tensor->name, role);
-    const talweg_tensor whole = with_state(tensor);
-    if (whole.layout.relative & ROLE_BIT(index) ||
-        (index == ROLE_AVERAGE && tw_has_role(&whole, ROLE_CHECKSUM)))
+    if (is_worked_out(tensor, index))
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": \"%s\" is worked out from \"param\" and has no view; use "
                        "talweg_read, or talweg_swap_in_average and the view of \"param\"",
                        tensor->name, role);
     TW_TRY(tw_provide_role(tensor, index));
     tensor->viewed |= ROLE_BIT(index);
+    tw_bank_refresh(tensor);
     if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
         tensor->weights_source = WEIGHTS_GIVEN;
     *out = tw_view(tensor, index);
     return TALWEG_OK;
+}
+
+talweg_status talweg_locate(talweg_stored *out, void **slab, talweg_tensor *tensor,
+                            const char *role)
+{
+    TW_REQUIRE(out);
+    TW_REQUIRE(slab);
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(role);
+    unsigned index;
+    TW_TRY(tw_find_role(&index, tensor, role));
+    TW_TRY(tw_check_allocated(tensor));
+    TW_TRY(tw_provide_role(tensor, index));
+    tw_progress progress = {0};
+    if (tensor->layout.copies & ROLE_BIT(index))
+        TW_TRY(read_progress(&progress, tensor));
+    const bool is_stored = tw_has_role(tensor, index) && index != ROLE_MASTER &&
+                           !is_worked_out(tensor, index) &&
+                           tw_source_role(tensor, index, &progress) == index;
+    *out = tw_describe(is_stored ? tensor->layout.formats[index] : FORMAT_F32,
+                       role_size(tensor, index));
+    *slab = is_stored ? tensor->bank->roles[index].slab : NULL;
+    if (!*slab)
+        return TALWEG_OK;
+    talweg_view view;
+    tw_locate_in_slab(out, tensor, index);
+    return talweg_get_view(&view, tensor, role);
 }

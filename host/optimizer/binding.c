@@ -95,3 +95,16 @@ talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices, talweg
     tw_bank_refresh(tensor);
     return TALWEG_OK;
 }
+
+talweg_status talweg_set_allocator(talweg_optimizer *opt, const talweg_allocator *allocator)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(allocator);
+    TW_REQUIRE(allocator->allocate);
+    TW_REQUIRE(allocator->release);
+    if (opt->step.updaters)
+        return TW_FAIL(TALWEG_INVALID, "the state has its memory already; call "
+                                       "talweg_set_allocator before talweg_allocate");
+    opt->step.slabs.allocator = *allocator;
+    return TALWEG_OK;
+}

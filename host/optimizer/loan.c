@@ -6,7 +6,6 @@
 
 #include "optimizer/optimizer.h"
 #include "store/format.h"
-#include "store/region.h"
 
 enum {
     CALL_COST = 32768 /* the bytes that a bus moves in the time that it takes to start a copy */
@@ -19,17 +18,18 @@ typedef struct {
     size_t bytes;
     bool overlaps;    /* another array, and is only read */
     bool in_region;   /* so the device works on this very memory */
-    talweg_view view; /* once the device has the memory; retained, but a region only by its first */
+    talweg_view view; /* once the device has the memory; retained, unless it is a region */
 
     bool by_rows; /* of copied parameters, only these rows travel */
     const int32_t *rows;
     size_t row_count;
 } lent_array;
 
+/* One block, which ends with room for a claim for each array. */
 struct talweg_loan {
     talweg_optimizer *opt;
     bool for_one_step;
-    size_t count;
+    size_t count, capacity;
     lent_array arrays[];
 };
 
@@ -100,6 +100,9 @@ static talweg_status list_tensor(talweg_loan *loan, const talweg_host_tensor *gi
     talweg_tensor *tensor = given->tensor;
     if (!tensor || tensor->owner != loan->opt)
         return TW_FAIL(TALWEG_INVALID, "a lent tensor is NULL, or another optimizer's");
+    if (tensor->loan.number == loan->opt->loan_count)
+        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is lent twice", tensor->name);
+    tensor->loan.number = loan->opt->loan_count;
     TW_TRY(tw_check_allocated(tensor));
     TW_TRY(list_array(loan, tensor, ROLE_PARAM, given->param, tensor->count));
     if (loan->for_one_step)
@@ -122,19 +125,6 @@ static bool may_change(const lent_array *part)
             tw_is_on(&tw_group_of(part->tensor)->spec, OPTION_ZERO_GRAD));
 }
 
-/* Notes where each tensor's arrays begin, by its id. They are in the order of their roles. */
-static talweg_status index_tensors(talweg_loan *loan, lent_array **arrays_of)
-{
-    for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++) {
-        if (part->role != ROLE_PARAM)
-            continue;
-        if (arrays_of[part->tensor->id])
-            return TW_FAIL(TALWEG_INVALID, "tensor \"%s\" is lent twice", part->tensor->name);
-        arrays_of[part->tensor->id] = part;
-    }
-    return TALWEG_OK;
-}
-
 /* Two buffers must not share memory, but autograd can hand two tensors one gradient. */
 static tw_claim claim_of(lent_array *part)
 {
@@ -143,61 +133,21 @@ static tw_claim claim_of(lent_array *part)
 }
 
 /* A role's arrays tend to lie in order, which makes them quick to sort. */
-static size_t list_claims(talweg_loan *loan, tw_claim *claims)
+static talweg_status check_overlaps(talweg_loan *loan)
 {
+    tw_claim *claims = (tw_claim *)(loan->arrays + loan->capacity);
     size_t count = 0;
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
             if (part->role == role && part->bytes)
                 claims[count++] = claim_of(part);
-    return count;
+    return tw_check_claims(claims, count);
 }
 
 /* Weights that are mapped from a file can start at any byte, which only a CPU's kernels take. */
 static bool takes_any_address(const talweg_optimizer *opt)
 {
     return opt->device->info.type & CL_DEVICE_TYPE_CPU && !opt->step.profile.gpu;
-}
-
-/* The claims are in the order of their addresses. */
-static talweg_status open_regions(talweg_optimizer *opt, const tw_claim *claims, size_t count,
-                                  lent_array *const *arrays_of)
-{
-    if (!opt->regions.are_probed && takes_any_address(opt))
-        TW_TRY(tw_allows_regions(&opt->regions.are_allowed, opt->device));
-    opt->regions.are_probed = true;
-    if (!opt->regions.are_allowed)
-        return TALWEG_OK;
-    tw_host_array *arrays = malloc((count + 1) * sizeof *arrays), *next = arrays;
-    if (!arrays)
-        return TW_OUT_OF_MEMORY();
-    for (const tw_claim *claim = claims; claim < claims + count; claim++) {
-        lent_array *part = arrays_of[claim->tensor->id] + claim->role;
-        part->in_region =
-            is_in_place(part) && !part->overlaps && part->bytes <= opt->device->info.max_allocation;
-        if (part->in_region)
-            *next++ = (tw_host_array){part->data, part->bytes, element_size(part), &part->view};
-    }
-    const talweg_status status = tw_open_regions(opt->device, arrays, (size_t)(next - arrays));
-    free(arrays);
-    return status;
-}
-
-/* Refuses arrays that collide, and gives regions to those that can have one. */
-static talweg_status place_arrays(talweg_loan *loan)
-{
-    tw_claim *claims = malloc((loan->count + 1) * sizeof *claims);
-    lent_array **arrays_of = calloc(loan->opt->tensor_count + 1, sizeof(lent_array *));
-    talweg_status status =
-        claims && arrays_of ? index_tensors(loan, arrays_of) : TW_OUT_OF_MEMORY();
-    const size_t count = status == TALWEG_OK ? list_claims(loan, claims) : 0;
-    if (status == TALWEG_OK)
-        status = tw_check_claims(claims, count);
-    if (status == TALWEG_OK)
-        status = open_regions(loan->opt, claims, count, arrays_of);
-    free(claims);
-    free(arrays_of);
-    return status;
 }
 
 static bool needs_copy(const lent_array *part)
@@ -223,6 +173,11 @@ static talweg_status wrap(lent_array *part)
 
 static talweg_status use_in_place(lent_array *part)
 {
+    talweg_optimizer *opt = part->tensor->owner;
+    if (!part->overlaps)
+        TW_TRY(tw_find_region(&part->view, &opt->step.regions, opt->device, part->data, part->bytes,
+                              element_size(part)));
+    part->in_region = part->view.buffer != NULL;
     if (!part->in_region)
         TW_TRY(wrap(part));
     if (is_row_list(part))
@@ -315,9 +270,10 @@ static talweg_status sync_if_swapped(talweg_optimizer *opt)
 
 static talweg_status open_loan(talweg_loan *loan, const talweg_host_tensor *tensors, size_t count)
 {
+    TW_TRY(tw_take_slabs(&loan->opt->step));
     for (size_t i = 0; i < count; i++)
         TW_TRY(list_tensor(loan, &tensors[i]));
-    TW_TRY(place_arrays(loan));
+    TW_TRY(check_overlaps(loan));
     for (size_t i = 0; i < loan->count; i++)
         TW_TRY(hand_over(&loan->arrays[i]));
     refresh_tensors(loan);
@@ -343,11 +299,12 @@ static talweg_status close_loan(talweg_loan *loan)
     for (size_t i = 0; i < loan->count; i++)
         take_back(&loan->arrays[i]);
     refresh_tensors(loan);
-    const talweg_status status = tw_finish(loan->opt->device);
+    const talweg_status status = tw_return_slabs(&loan->opt->step, tw_finish(loan->opt->device));
     for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
-        if (!part->in_region || part->view.offset == 0)
+        if (!part->in_region)
             tw_release_memory(part->view.buffer);
-    free(loan);
+    free(loan->opt->spare_loan);
+    loan->opt->spare_loan = loan;
     return status;
 }
 
@@ -366,10 +323,17 @@ static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
     if (count > opt->tensor_count)
         return TW_FAIL(TALWEG_INVALID, "%zu lent tensors are more than the optimizer's %zu", count,
                        opt->tensor_count);
-    talweg_loan *loan = malloc(sizeof *loan + BINDABLE_ROLES * count * sizeof(lent_array));
+    if (takes_any_address(opt))
+        TW_TRY(tw_probe_regions(&opt->step.regions, opt->device));
+    talweg_loan *loan = opt->spare_loan;
+    const size_t capacity = tw_max(BINDABLE_ROLES * count, loan ? loan->capacity : 0);
+    if (!loan || loan->capacity < capacity)
+        loan = realloc(loan, sizeof *loan + capacity * (sizeof(lent_array) + sizeof(tw_claim)));
     if (!loan)
         return TW_OUT_OF_MEMORY();
-    *loan = (talweg_loan){.opt = opt, .for_one_step = for_one_step};
+    *loan = (talweg_loan){opt, for_one_step, .capacity = capacity};
+    opt->spare_loan = NULL;
+    opt->loan_count++;
     const talweg_status status = open_loan(loan, tensors, count);
     if (status != TALWEG_OK) {
         close_loan(loan);

@@ -50,7 +50,7 @@ talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
         return TALWEG_OK;
     /* The caller's buffers outlive us, and should hold the real parameters. */
     if (opt->swap != IN_PLACE)
-        tw_swap_out(opt, TALWEG_OK);
+        tw_return_slabs(&opt->step, tw_swap_out(opt, tw_take_slabs(&opt->step)));
     if (opt->hooks)
         opt->hooks->leave(opt);
     const talweg_status report = opt->step.attempts > 0 ? talweg_wait(opt) : TALWEG_OK;
@@ -69,6 +69,7 @@ talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
     free(opt->tensors);
     free(opt->groups);
     free(opt->spec_text);
+    free(opt->spare_loan);
     free(opt->snapshot.rates);
     talweg_device_close(opt->device);
     free(opt);

@@ -4,6 +4,7 @@
 
 #include "optimizer/hooks.h"
 #include "step/move.h"
+#include "step/slabs.h"
 
 /* What stands in the parameters' place. */
 typedef enum {
@@ -54,9 +55,8 @@ struct talweg_optimizer {
     /* What the next step has to catch up with. */
     bool bindings_unchecked, overlap_unchecked, someone_sits_out, someone_thawed;
     tw_move *move; /* NULL unless the driver has interrupted one */
-    struct {
-        bool are_probed, are_allowed;
-    } regions; /* for loans */
+    uint64_t loan_count;
+    talweg_loan *spare_loan; /* the memory of the last one, for the next */
 
     const tw_hooks *hooks; /* NULL unless it has joined other processes */
     bool follows;          /* one of those leads: its values count, and it writes the files */

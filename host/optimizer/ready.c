@@ -5,7 +5,10 @@ talweg_status tw_finish_move(talweg_optimizer *opt)
 {
     if (!opt->move)
         return TALWEG_OK;
-    const talweg_status status = tw_move_finish(opt->move, opt->groups);
+    talweg_status status = tw_take_slabs(&opt->step);
+    if (status == TALWEG_OK)
+        status = tw_move_finish(opt->move, opt->groups);
+    status = tw_return_slabs(&opt->step, status);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "the tensors are still moving to their new buffers: %s",
                        talweg_last_error());
@@ -16,15 +19,17 @@ talweg_status tw_finish_move(talweg_optimizer *opt)
 
 talweg_status tw_make_move(talweg_optimizer *opt, tw_move *move)
 {
-    const talweg_status status = tw_move_begin(move);
-    if (status != TALWEG_OK) {
+    talweg_status status = tw_take_slabs(&opt->step);
+    if (status == TALWEG_OK)
+        status = tw_move_begin(move);
+    if (status == TALWEG_OK) {
+        opt->move = move;
+        opt->bindings_unchecked = true;
+        tw_finish_move(opt);
+    } else {
         tw_move_destroy(move);
-        return status;
     }
-    opt->move = move;
-    opt->bindings_unchecked = true;
-    tw_finish_move(opt);
-    return TALWEG_OK;
+    return tw_return_slabs(&opt->step, status);
 }
 
 talweg_status tw_give_state(talweg_optimizer *opt, tw_wanted *wanted, const void *context)

@@ -141,6 +141,7 @@ static talweg_status check_needs_no_other_gradient(const talweg_optimizer *opt)
 
 static talweg_status open_step(talweg_optimizer *opt)
 {
+    TW_TRY(tw_take_slabs(&opt->step)); /* once, and not for each tensor's loan */
     TW_TRY(tw_catch_up(opt));
     for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
         TW_TRY(tw_updater_compile_step(updater));
@@ -155,9 +156,10 @@ talweg_status talweg_step_begin(talweg_optimizer *opt)
     TW_TRY(tw_settle(opt));
     opt->open_step = tw_next_serial();
     const talweg_status status = open_step(opt);
-    if (status != TALWEG_OK)
-        opt->open_step = 0;
-    return status;
+    if (status == TALWEG_OK)
+        return TALWEG_OK;
+    opt->open_step = 0;
+    return tw_return_slabs(&opt->step, status);
 }
 
 static talweg_status check_begun(const talweg_optimizer *opt)
@@ -192,7 +194,8 @@ talweg_status talweg_step_end(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
     TW_TRY(check_begun(opt));
-    TW_TRY(end_step(opt, NULL));
+    const talweg_status status = end_step(opt, NULL);
+    TW_TRY(opt->open_step ? status : tw_return_slabs(&opt->step, status));
     return tw_watch_step(opt);
 }
 

@@ -120,6 +120,7 @@ static talweg_status place(tw_updater **link, tw_model model, talweg_tensor *ten
     if (!*link)
         TW_TRY(
             tw_updater_create(link, model.step->device, model.step->profile, rule, tensor->layout));
+    (*link)->bank.slabs = model.step->slabs.allocator.allocate ? &model.step->slabs : NULL;
     if (tensor->layout.stateless)
         (*link)->idle_passes |= SWAP_PASSES;
     return tw_bank_add(&(*link)->bank, tensor);

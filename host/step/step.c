@@ -222,5 +222,6 @@ void tw_step_release(tw_step *step)
     tw_buffer_release(step->device, &step->settings_table);
     tw_buffer_release(step->device, &step->ledger);
     tw_buffer_release(step->device, &step->partials);
+    tw_release_regions(&step->regions);
     free(step->settings);
 }

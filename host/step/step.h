@@ -4,6 +4,7 @@
 #define TW_STEP_STEP_H
 
 #include "step/updater.h"
+#include "store/region.h"
 
 typedef struct tw_step tw_step;
 
@@ -11,6 +12,8 @@ struct tw_step {
     talweg_device *device;
     tw_profile profile;
     tw_updater *updaters;
+    tw_slabs slabs;
+    tw_regions regions;
 
     tw_settings *settings; /* of each group */
     tw_span stale;         /* those that the device lacks */

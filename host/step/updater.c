@@ -303,6 +303,8 @@ static tw_batch batch_of(const talweg_tensor *tensor)
 talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
                                 const tw_shared_arguments *shared, tw_span tiles)
 {
+    if (tw_host_has_slabs(&updater->bank))
+        return TW_FAIL(TALWEG_INVALID, "the state is in the host's memory; call talweg_lend first");
     TW_TRY(tw_updater_compile(updater, pass));
     if (!updater->kernels[0][pass].handle)
         return TALWEG_OK;

@@ -18,7 +18,7 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_l
         layout.formats[ROLE_GRAD] = FORMAT_F32;
         layout.bound &= ~COMBINED_ROLES;
     }
-    *bank = (tw_bank){device, tw_profile_for(&layout, profile), layout};
+    *bank = (tw_bank){device, .profile = tw_profile_for(&layout, profile), layout};
     for (unsigned space = 0; space < SPACE_COUNT; space++)
         bank->space_ids[space] = tw_next_serial();
 }
@@ -183,6 +183,7 @@ void tw_bank_refresh(talweg_tensor *tensor)
     row.entries = tensor->entries;
     row.roles = tensor->layout.roles & ~tw_missing_roles(tensor);
     row.rests = tensor->rests;
+    row.first_slot_is_viewed = (tensor->viewed & ROLE_BIT(ROLE_SLOT)) != 0;
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         if (is_combined(tensor->bank, role)) {
             row.offsets[role] = tensor->offsets[space_in(tensor->bank, role)];
@@ -330,9 +331,13 @@ talweg_status tw_bank_allocate(tw_bank *bank)
     return list_tiles(bank);
 }
 
-static talweg_status provide(tw_buffer *buffer, talweg_device *device, uint64_t bytes)
+static talweg_status provide(tw_buffer *buffer, const tw_bank *bank, unsigned role, uint64_t bytes)
 {
-    return buffer->handle || bytes == 0 ? TALWEG_OK : tw_buffer_create(buffer, device, bytes);
+    if (buffer->handle || bytes == 0)
+        return TALWEG_OK;
+    const bool is_slab = bank->slabs && role >= BINDABLE_ROLES && role != ROLE_STASH;
+    return tw_buffer_create_with(buffer, bank->device, bytes,
+                                 is_slab ? &bank->slabs->allocator : NULL);
 }
 
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
@@ -340,9 +345,9 @@ talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         if (!(roles & ROLE_BIT(role)))
             continue;
-        TW_TRY(provide(&bank->roles[role], bank->device, kernel_bytes(bank, role)));
+        TW_TRY(provide(&bank->roles[role], bank, role, kernel_bytes(bank, role)));
         if (is_combined(bank, role))
-            TW_TRY(provide(&bank->own[role], bank->device, own_bytes(bank, role)));
+            TW_TRY(provide(&bank->own[role], bank, role, own_bytes(bank, role)));
     }
     return TALWEG_OK;
 }

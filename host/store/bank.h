@@ -12,8 +12,16 @@ typedef struct {
     uint32_t holders[BINDINGS_PER_LAUNCH]; /* a tensor that lies in each set */
 } tw_batch;
 
+/* State in the caller's memory: a slab for each bank and role. See step/slabs.h. */
+typedef struct {
+    talweg_allocator allocator;
+    unsigned takers; /* while there are none, the host's memory holds the true values */
+    bool arrived;    /* the device has them, so its values are the ones to bring back */
+} tw_slabs;
+
 typedef struct tw_bank {
     talweg_device *device;
+    const tw_slabs *slabs; /* NULL unless its state lies in the caller's memory */
     tw_profile profile;
     tw_layout layout; /* as its kernels see it. Its tensors may differ in their other roles */
 
@@ -41,6 +49,11 @@ typedef struct tw_bank {
     size_t batch_count;
     bool unarranged; /* the batches, and a sparse bank's tiles, are out of date */
 } tw_bank;
+
+static inline bool tw_host_has_slabs(const tw_bank *bank)
+{
+    return bank->slabs && bank->slabs->takers == 0;
+}
 
 /* Planning touches no device memory. */
 

@@ -2,6 +2,8 @@
 #ifndef TW_STORE_FORMAT_H
 #define TW_STORE_FORMAT_H
 
+#include <talweg/talweg.h>
+
 #include "formats/table.h"
 
 enum {
@@ -36,6 +38,14 @@ static inline uint64_t tw_side_bytes(unsigned format, uint64_t count)
 static inline uint64_t tw_format_size(unsigned format, uint64_t count)
 {
     return tw_code_bytes(format, count) + tw_side_bytes(format, count);
+}
+
+/* All but the two pointers. */
+static inline talweg_stored tw_describe(unsigned format, size_t count)
+{
+    return (talweg_stored){tw_formats[format].word, count,
+                           .code_bytes = tw_code_bytes(format, count),
+                           .side_bytes = tw_side_bytes(format, count)};
 }
 
 /* The bytes of one code, or of the least that holds one. */

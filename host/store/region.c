@@ -1,55 +1,63 @@
 #include "store/region.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "base/array.h"
+
+enum {
+    PAGE = 4096
+};
+
+typedef struct tw_region {
+    char *base;
+    cl_mem buffer;
+} region;
 
 /* OpenCL promises nothing here. PoCL's drivers for the CPU hand a kernel the pointer itself, but
  * its remote driver copies, so a write must also be seen to arrive without a read. */
-talweg_status tw_allows_regions(bool *out, talweg_device *device)
+talweg_status tw_probe_regions(tw_regions *regions, talweg_device *device)
 {
-    *out = false;
-    if (strcmp(device->info.platform, "Portable Computing Language") != 0)
+    if (regions->are_probed || strcmp(device->info.platform, "Portable Computing Language") != 0)
         return TALWEG_OK;
     uint8_t bytes[] = {1, 1};
     cl_mem buffer;
     TW_TRY(tw_create_memory(&buffer, device, CL_MEM_USE_HOST_PTR, 1, &bytes[1]));
     const talweg_status cleared = tw_clear_bytes(device, buffer, 0, 1);
     const talweg_status finished = tw_finish(device);
-    *out = bytes[1] == 0;
     tw_release_memory(buffer);
-    return cleared != TALWEG_OK ? cleared : finished;
-}
-
-static size_t distance(const tw_host_array *first, const tw_host_array *array)
-{
-    return (uintptr_t)array->data - (uintptr_t)first->data;
-}
-
-/* A view's offset is in elements. */
-static bool can_join(const talweg_device *device, const tw_host_array *first,
-                     const tw_host_array *array)
-{
-    return distance(first, array) % array->element_size == 0 &&
-           distance(first, array) + array->bytes <= device->info.max_allocation;
-}
-
-static talweg_status open_region(const talweg_device *device, const tw_host_array *first,
-                                 const tw_host_array *last)
-{
-    cl_mem region;
-    TW_TRY(tw_create_memory(&region, device, CL_MEM_USE_HOST_PTR,
-                            distance(first, last) + last->bytes, first->data));
-    for (const tw_host_array *array = first; array <= last; array++)
-        *array->view = (talweg_view){region, distance(first, array) / array->element_size};
+    TW_TRY(cleared != TALWEG_OK ? cleared : finished);
+    *regions = (tw_regions){.are_probed = true, .are_allowed = bytes[1] == 0};
     return TALWEG_OK;
 }
 
-talweg_status tw_open_regions(const talweg_device *device, const tw_host_array *arrays,
-                              size_t count)
+/* Regions begin every half of their size, so an array of up to that half lies wholly in one. A
+ * view's offset is in elements, so an array at an odd address has a region at an odd address. */
+talweg_status tw_find_region(talweg_view *out, tw_regions *regions, const talweg_device *device,
+                             char *data, size_t bytes, size_t element_size)
 {
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        for (end = first + 1; end < count && can_join(device, &arrays[first], &arrays[end]);)
-            end++;
-        TW_TRY(open_region(device, &arrays[first], &arrays[end - 1]));
+    const size_t half = device->info.max_allocation / 2 / PAGE * PAGE;
+    *out = (talweg_view){NULL, ((uintptr_t)data - PAGE) % half / element_size};
+    if (!regions->are_allowed || bytes > half) {
+        out->offset = 0;
+        return TALWEG_OK;
     }
+    char *base = data - out->offset * element_size;
+    size_t index = 0;
+    while (index < regions->count && regions->list[index].base != base)
+        index++;
+    if (index == regions->count) {
+        TW_TRY(TW_MAKE_ROOM(regions->list, regions->count));
+        TW_TRY(tw_create_memory(&out->buffer, device, CL_MEM_USE_HOST_PTR, 2 * half, base));
+        regions->list[regions->count++] = (region){base, out->buffer};
+    }
+    out->buffer = regions->list[index].buffer;
     return TALWEG_OK;
+}
+
+void tw_release_regions(tw_regions *regions)
+{
+    for (size_t i = 0; i < regions->count; i++)
+        tw_release_memory(regions->list[i].buffer);
+    free(regions->list);
 }

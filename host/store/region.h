@@ -1,21 +1,22 @@
-/* Regions: buffers that each span many arrays in host memory, and the gaps between them. A launch
- * takes few buffers, so a thousand arrays would else cost a thousand buffers and many launches. */
+/* Regions: buffers that each span a part of the host's address space, with all the arrays in it and
+ * the gaps between them. A launch takes few buffers, so a thousand arrays would otherwise cost a
+ * thousand buffers and many launches. Regions last, so that a steady step creates no buffer. */
 #ifndef TW_STORE_REGION_H
 #define TW_STORE_REGION_H
 
 #include "device/buffer.h"
 
 typedef struct {
-    char *data;
-    size_t bytes, element_size;
-    talweg_view *view; /* gets its place in a region; the one at offset 0 owns that */
-} tw_host_array;
+    bool are_probed;
+    bool are_allowed; /* the device works on the host's very memory, and leaves the gaps alone */
+    struct tw_region *list;
+    size_t count;
+} tw_regions;
 
-/* Whether the driver leaves the gaps alone: one that keeps a copy of a buffer would not. */
-talweg_status tw_allows_regions(bool *out, talweg_device *device);
-
-/* The arrays are disjoint, in the order of their addresses, and each fits in a buffer. */
-talweg_status tw_open_regions(const talweg_device *device, const tw_host_array *arrays,
-                              size_t count);
+talweg_status tw_probe_regions(tw_regions *regions, talweg_device *device);
+/* Where an array lies in a region. The buffer is NULL if none is allowed, or large enough. */
+talweg_status tw_find_region(talweg_view *out, tw_regions *regions, const talweg_device *device,
+                             char *data, size_t bytes, size_t element_size);
+void tw_release_regions(tw_regions *regions);
 
 #endif

@@ -53,6 +53,7 @@ struct talweg_tensor {
     struct {
         uint32_t away;   /* roles whose true values are in host memory, and not here now */
         uint32_t copied; /* roles that an open loan has copied into the bank */
+        uint64_t number; /* of the last of its optimizer's loans that listed it */
         bool is_open, grad_cleared;
     } loan;
 

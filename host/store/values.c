@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "store/format.h"
@@ -20,6 +21,7 @@ typedef struct {
 /* Where a stretch of a role lies, in bytes. */
 typedef struct {
     cl_mem buffer;
+    char *slab; /* if not NULL, the true values are there and not in the buffer */
     size_t codes, code_bytes;
     size_t side, side_bytes;
 } stretch;
@@ -31,6 +33,7 @@ static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, 
     const size_t element = view.offset + first;
     return (stretch){
         .buffer = view.buffer,
+        .slab = tw_host_has_slabs(tensor->bank) ? tensor->bank->roles[role].slab : NULL,
         .codes = tw_code_bytes(format, element),
         .code_bytes = tw_code_bytes(format, count),
         .side = tw_code_bytes(format, tensor->bank->capacity[SPACE_STATE]) +
@@ -39,20 +42,45 @@ static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, 
     };
 }
 
+static talweg_status read_part(const talweg_tensor *tensor, stretch at, size_t offset, void *data,
+                               size_t bytes)
+{
+    if (!at.slab || bytes == 0)
+        return tw_read_bytes(tensor->bank->device, at.buffer, offset, data, bytes);
+    memmove(data, at.slab + offset, bytes);
+    return TALWEG_OK;
+}
+
+static talweg_status write_part(const talweg_tensor *tensor, stretch at, size_t offset,
+                                const void *data, size_t bytes)
+{
+    if (!at.slab || bytes == 0)
+        return tw_write_bytes(tensor->bank->device, at.buffer, offset, data, bytes);
+    memmove(at.slab + offset, data, bytes);
+    return TALWEG_OK;
+}
+
 talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              void *codes, void *side)
 {
     const stretch at = locate(tensor, role, first, count);
-    TW_TRY(tw_read_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
-    return tw_read_bytes(tensor->bank->device, at.buffer, at.side, side, at.side_bytes);
+    TW_TRY(read_part(tensor, at, at.codes, codes, at.code_bytes));
+    return read_part(tensor, at, at.side, side, at.side_bytes);
 }
 
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
                               size_t count, const void *codes, const void *side)
 {
     const stretch at = locate(tensor, role, first, count);
-    TW_TRY(tw_write_bytes(tensor->bank->device, at.buffer, at.codes, codes, at.code_bytes));
-    return tw_write_bytes(tensor->bank->device, at.buffer, at.side, side, at.side_bytes);
+    TW_TRY(write_part(tensor, at, at.codes, codes, at.code_bytes));
+    return write_part(tensor, at, at.side, side, at.side_bytes);
+}
+
+void tw_locate_in_slab(talweg_stored *out, const talweg_tensor *tensor, unsigned role)
+{
+    const stretch at = locate(tensor, role, 0, out->count);
+    out->codes = tensor->bank->roles[role].slab + at.codes;
+    out->side = tensor->bank->roles[role].slab + (at.side_bytes ? at.side : 0);
 }
 
 /* The parameters of this process's span, with their master's precision, even during a swap. */
@@ -211,6 +239,9 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
 talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role)
 {
     const stretch at = locate(tensor, role, 0, tw_space_size(tensor, SPACE_OF(role)));
-    return at.buffer ? tw_clear_bytes(tensor->bank->device, at.buffer, at.codes, at.code_bytes)
-                     : TALWEG_OK;
+    if (at.slab)
+        memset(at.slab + at.codes, 0, at.code_bytes);
+    else if (at.buffer)
+        return tw_clear_bytes(tensor->bank->device, at.buffer, at.codes, at.code_bytes);
+    return TALWEG_OK;
 }

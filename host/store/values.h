@@ -11,8 +11,12 @@ talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t 
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
                               size_t count, const void *codes, const void *side);
 
-/* The same, but a copy of the weights has its true values and not its offsets, so the parameters
- * must be in place first. A round trip leaves the next step's bits as they were. */
+/* Fills in the two pointers, for a role that lies in a slab. */
+void tw_locate_in_slab(talweg_stored *out, const talweg_tensor *tensor, unsigned role);
+
+/* As tw_read_stored and tw_write_stored, but a copy of the weights has its true values and not its
+ * offsets, so the parameters must be in place first. A round trip leaves the next step's bits as
+ * they were. */
 talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                             void *codes, void *side);
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,

@@ -39,6 +39,28 @@ TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
  * cleared. The loan ends even if the call fails. It may be NULL. */
 TALWEG_API talweg_status talweg_reclaim(talweg_loan *loan);
 
+/* Memory of the caller's for the state. A slab holds one role of many tensors. */
+typedef struct {
+    /* Returns zeroed memory that is aligned to 4,096 bytes, or NULL if there is none. */
+    void *(*allocate)(size_t bytes, void *user);
+    /* Says that Talweg is done with a slab. The caller may go on using it. */
+    void (*release)(void *slab, void *user);
+    void *user;
+} talweg_allocator;
+
+/* Keeps the state in slabs from `allocator`, which is copied. Every loan lends all of them, and so
+ * does talweg_step_begin until talweg_step_end. At any other time they are the caller's to read and
+ * change, and calls that launch a kernel, such as a step, are refused.
+ * Fails with TALWEG_INVALID once the optimizer has an allocated tensor. */
+TALWEG_API talweg_status talweg_set_allocator(talweg_optimizer *opt,
+                                              const talweg_allocator *allocator);
+/* Says in which `slab` a role lies, where in it and in what format. As under talweg_get_view, the
+ * role then stays there. `*slab` is NULL for a role that only talweg_read can work out: a scalar,
+ * a master, an offset from the weights, or an average that no step has filled yet.
+ * Fails with TALWEG_INVALID for an unknown role, or a tensor that is not allocated. */
+TALWEG_API talweg_status talweg_locate(talweg_stored *out, void **slab, talweg_tensor *tensor,
+                                       const char *role);
+
 #ifdef __cplusplus
 }
 #endif

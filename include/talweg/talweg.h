@@ -133,6 +133,16 @@ TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
 TALWEG_API talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps);
 
+typedef struct {
+    uint64_t steps, average_start;   /* as the functions above give them */
+    float scalars[TALWEG_MAX_SLOTS]; /* by the index of the rule's slot */
+} talweg_progress;
+
+/* The counts and scalars of all tensors at once, in the order of talweg_tensor_at.
+ * Fails with TALWEG_INVALID unless `count` is the number of allocated tensors. */
+TALWEG_API talweg_status talweg_get_progress(talweg_progress *out, talweg_optimizer *opt,
+                                             size_t count);
+
 /* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
  * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2.
  * A limit such as clip_norm is off at INFINITY. */
@@ -184,7 +194,8 @@ TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_cancel_sit_out(talweg_tensor *tensor);
 
 /* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. A tensor
- * that the caller has changed in between keeps its new values, and its average starts from them. */
+ * that the caller has changed in between keeps its new values, and its average starts from them.
+ * Meanwhile talweg_read gives the parameters that will come back as the role "stash". */
 TALWEG_API talweg_status talweg_swap_in_average(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_swap_out_average(talweg_optimizer *opt);
 

@@ -3,6 +3,7 @@
 #define TW_TABLES_H
 
 #ifdef __OPENCL_VERSION__
+typedef uchar uint8_t;
 typedef ushort uint16_t;
 typedef uint uint32_t;
 typedef ulong uint64_t;
@@ -59,8 +60,9 @@ typedef struct {
     uint32_t id;       /* the tensor's place in its optimizer */
     uint32_t name_key; /* for random bits */
     uint32_t roles;
-    uint16_t rests;   /* frozen, or sitting out */
-    uint16_t binding; /* which of its launch's sets of buffers is its own */
+    uint8_t rests;                /* frozen, or sitting out */
+    uint8_t first_slot_is_viewed; /* so the caller may have changed it since the last step */
+    uint16_t binding;             /* which of its launch's sets of buffers is its own */
 } tw_tensor_row;
 
 /* A tensor has two of these: a step reads one and writes the other. */

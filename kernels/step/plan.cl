@@ -124,7 +124,7 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     plan.constrains =
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
-    plan.last_lead_rate = progress->lead_rate;
+    plan.last_lead_rate = tile->tensor.first_slot_is_viewed ? 0 : progress->lead_rate;
     plan.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
     plan.average_share =
         tw_has(tile, ROLE_AVERAGE) ? tw_average_share(settings, t, progress->average_start) : 0;

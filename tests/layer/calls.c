@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <talweg/host.h>
+
 #include "layer/heap.h"
 #include "layer/layer.h"
 #include "support/fixture.h"
@@ -209,6 +211,33 @@ START_TEST(changing_values_costs_one_write_that_does_not_wait)
 END_TEST
 
 /* These steps send several times the pinned memory that a device starts with. */
+START_TEST(a_steady_step_in_the_hosts_memory_allocates_nothing)
+{
+    static float params[TENSORS][97], grads[TENSORS + STEPS][97];
+    static talweg_host_tensor lent[TENSORS];
+    talweg_optimizer *opt = new_model("adamw", "", "");
+    /* A GPU's profile makes a buffer for each array, so there the arrays are copied instead. */
+    for (size_t i = 0; i < TENSORS && !on_gpu(1); i++) {
+        OK(talweg_bind(talweg_tensor_at(opt, i), "param", NULL, 0));
+        OK(talweg_bind(talweg_tensor_at(opt, i), "grad", NULL, 0));
+    }
+    OK(talweg_allocate(opt));
+    for (size_t step = 0; step <= STEPS; step++) {
+        if (step == 1) {
+            heap_take_count();
+            layer_take_counts();
+        }
+        for (size_t i = 0; i < TENSORS; i++)
+            lent[i] = (talweg_host_tensor){talweg_tensor_at(opt, i), params[i], grads[i + step]};
+        talweg_step_host(opt, lent, TENSORS);
+    }
+    const long allocations = heap_take_count();
+    const layer_counts calls = layer_take_counts();
+    ck_assert_int_eq(allocations + calls.allocations, 0);
+    ck_assert_int_eq(calls.launches, STEPS);
+    talweg_optimizer_destroy(opt);
+}
+
 START_TEST(changing_values_allocates_nothing_while_the_device_keeps_up)
 {
     talweg_optimizer *opt = new_model("sgd", "", "");
@@ -313,6 +342,7 @@ void add_tests(Suite *suite)
     tcase_add_test(calls, tensors_in_one_buffer_take_one_launch);
     tcase_add_test(calls, separate_buffers_go_thirty_two_to_a_launch_and_are_set_once);
     tcase_add_test(calls, changing_values_costs_one_write_that_does_not_wait);
+    tcase_add_test(calls, a_steady_step_in_the_hosts_memory_allocates_nothing);
     tcase_add_test(calls, changing_values_allocates_nothing_while_the_device_keeps_up);
     tcase_add_test(calls, statistics_wait_for_no_later_step);
 
