@@ -90,7 +90,8 @@ static bool is_digit(char letter)
     return letter >= '0' && letter <= '9';
 }
 
-static talweg_status parse_option(tw_spec *spec, bool *seen, const char **at)
+static talweg_status parse_option(tw_spec *spec, const tw_spec *defaults, bool *seen,
+                                  const char **at)
 {
     const tw_word key = take_word(at);
     size_t index;
@@ -116,10 +117,15 @@ static talweg_status parse_option(tw_spec *spec, bool *seen, const char **at)
                        "%s: %s has a comma in its number; write it as in 0.001 or 10000",
                        spec->owner, option->name);
     seen[index] = spec->given[index] = true;
-    return tw_option_parse(&spec->values[index], option, spec->owner, value);
+    const talweg_status status = tw_option_parse(&spec->values[index], option, spec->owner, value);
+    if (status == TALWEG_OK || !defaults || !tw_word_is(value, "default"))
+        return status;
+    spec->values[index] = defaults->values[index];
+    spec->given[index] = false;
+    return TALWEG_OK;
 }
 
-talweg_status tw_spec_parse(tw_spec *spec, const char *options)
+talweg_status tw_spec_change(tw_spec *spec, const char *options, const tw_spec *defaults)
 {
     if (strnlen(options, TW_MAX_SPEC_LENGTH + 1) > TW_MAX_SPEC_LENGTH)
         return TW_FAIL(TALWEG_INVALID, "%s: the spec is longer than the limit of %d bytes",
@@ -127,7 +133,7 @@ talweg_status tw_spec_parse(tw_spec *spec, const char *options)
     tw_spec draft = *spec;
     bool seen[TW_MAX_OPTIONS] = {false};
     for (const char *at = skip_separators(options); *at; at = skip_separators(at))
-        TW_TRY(parse_option(&draft, seen, &at));
+        TW_TRY(parse_option(&draft, defaults, seen, &at));
     *spec = draft;
     return TALWEG_OK;
 }

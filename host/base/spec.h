@@ -30,9 +30,14 @@ int tw_spec_index(const tw_spec *spec, const char *key);
 /* The same, refusing an unknown key with the list of known ones. */
 talweg_status tw_spec_find(size_t *out, const tw_spec *spec, tw_word key);
 
-/* Both change nothing if they fail. */
-talweg_status tw_spec_parse(tw_spec *spec, const char *options);
+/* These change nothing if they fail. With `defaults`, the value "default" unsets an option. */
+talweg_status tw_spec_change(tw_spec *spec, const char *options, const tw_spec *defaults);
 talweg_status tw_spec_set(tw_spec *spec, const char *key, double value);
+
+static inline talweg_status tw_spec_parse(tw_spec *spec, const char *options)
+{
+    return tw_spec_change(spec, options, NULL);
+}
 
 /* Prints " key=value" for an option, in a form that parses back exactly. */
 void tw_spec_print_option(tw_text *out, const tw_spec *spec, size_t index);

@@ -8,10 +8,6 @@
 #include "checkpoint/weights.h"
 #include "store/values.h"
 
-/* Roles that options switch on during a run. They stay when the option goes back to 0. */
-#define LASTING_ROLES                                                                              \
-    (ROLE_BIT(ROLE_ITERATE) | ROLE_BIT(ROLE_AVERAGE) | (ROLE_BIT(SLOT_COUNT) - 1) << ROLE_SLOT)
-
 typedef struct {
     talweg_optimizer *opt;
     tw_run run;

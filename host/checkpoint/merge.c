@@ -95,7 +95,7 @@ talweg_status tw_merge_group(tw_group *draft, tw_merger *group, const tw_merger 
 
     /* Compared with itself, it quietly drops the details of a schedule that was replaced. */
     const tw_spec merged = draft->spec;
-    draft->roles = 0;
+    draft->roles = draft->kept = 0;
     if (tw_group_validate(draft, &merged) == TALWEG_OK)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_BAD_FILE, "its options here do not go with the file's: %s",

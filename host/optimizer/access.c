@@ -305,6 +305,25 @@ talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
     return tw_end(tensor->owner, set_steps(tensor, steps));
 }
 
+talweg_status talweg_reset_tensor(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    talweg_optimizer *opt = tensor->owner;
+    TW_TRY(opt->hooks ? tw_check_rearrangeable(opt, "reset a tensor")
+                      : tw_check_in_place(opt, "reset a tensor"));
+    if (!tensor->bank)
+        return TALWEG_OK;
+    TW_TRY(tw_settle(opt));
+    tw_progress progress = {0};
+    TW_TRY(tw_initialise_scalars(&progress, tw_model_of(opt), tensor));
+    const uint32_t state = tensor->layout.roles & ~(ROLE_BIT(ROLE_MASTER + 1) - 1);
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (state & ROLE_BIT(role))
+            TW_TRY(tw_clear_role(tensor, role));
+    TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor), state));
+    return write_progress(tensor, &progress);
+}
+
 talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor)
 {
     TW_REQUIRE(out);

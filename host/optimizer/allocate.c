@@ -93,6 +93,7 @@ static talweg_status draft_without(tw_group *draft, const char *name)
         TW_TRY(tw_spec_parse(&draft->spec, "master=none"));
     const tw_spec spec = draft->spec;
     draft->roles &= ~ROLE_BIT(role);
+    draft->kept &= ~ROLE_BIT(role);
     TW_TRY(tw_group_validate(draft, &spec));
     if (draft->roles & ROLE_BIT(role) || tw_is_scalar(draft->rule, role))
         return TW_FAIL(TALWEG_INVALID,

@@ -7,9 +7,9 @@
 #include "rules/combinations.h"
 #include "store/values.h"
 
-/* Either `options`, or `key` and `value`. */
+/* One of three: `options`, a `role` to keep, or `key` and `value`. */
 typedef struct {
-    const char *options;
+    const char *options, *role;
     const char *key;
     double value;
 } change;
@@ -142,18 +142,37 @@ static talweg_status parse_options(tw_group *draft, const char *text)
 {
     const char *options;
     const tw_word name = tw_spec_name(text, &options);
+    tw_spec defaults;
+    TW_TRY(tw_rule_spec(&defaults, draft->rule));
     if (tw_word_is(name, draft->rule->name))
-        return tw_spec_parse(&draft->spec, options);
+        return tw_spec_change(&draft->spec, options, &defaults);
     if (tw_rule_named(NULL, name))
         return TW_FAIL(TALWEG_INVALID,
                        "group \"%s\" cannot change its rule from %s to %.*s; create another "
                        "optimizer",
                        draft->name, draft->rule->name, name.length, name.start);
-    return tw_spec_parse(&draft->spec, text);
+    return tw_spec_change(&draft->spec, text, &defaults);
+}
+
+static talweg_status keep_role(tw_group *draft, const char *name)
+{
+    const unsigned role = tw_role_named(draft->rule, name);
+    if (!(LASTING_ROLES & ROLE_BIT(role)) || tw_is_scalar(draft->rule, role))
+        return TW_FAIL(TALWEG_INVALID, "%s has no state \"%s\" that an option could switch off",
+                       draft->rule->name, name);
+    /* Some groups cannot have these two, which the option that asks for each will tell. */
+    tw_spec on = draft->spec;
+    if (role < ROLE_SLOT && !(draft->roles & ROLE_BIT(role)))
+        TW_TRY(tw_spec_set(&on, role == ROLE_AVERAGE ? "ema" : "lookahead", 0.5));
+    draft->kept |= ROLE_BIT(role);
+    draft->roles |= ROLE_BIT(role);
+    return tw_check_combinations(draft->rule, &on);
 }
 
 static talweg_status draft_group(tw_group *draft, change wanted, bool may_change_globals)
 {
+    if (wanted.role)
+        return keep_role(draft, wanted.role);
     const tw_spec before = draft->spec;
     TW_TRY(wanted.key ? tw_spec_set(&draft->spec, wanted.key, wanted.value)
                       : parse_options(draft, wanted.options));
@@ -163,12 +182,13 @@ static talweg_status draft_group(tw_group *draft, change wanted, bool may_change
     return tw_group_validate(draft, &before);
 }
 
-/* Where groups have different rules, a key is for those that have it. */
+/* Where groups have different rules, a key or a role is for those that have it. */
 static talweg_status draft_all_groups(drafts all, change wanted)
 {
     bool found = false;
     for (size_t i = 0; i < all.count; i++)
-        if (!wanted.key || tw_spec_index(&all.groups[i].spec, wanted.key) >= 0) {
+        if (wanted.role ? tw_role_named(all.groups[i].rule, wanted.role) < ROLE_COUNT
+                        : !wanted.key || tw_spec_index(&all.groups[i].spec, wanted.key) >= 0) {
             found = true;
             TW_TRY(draft_group(&all.groups[i], wanted, true));
         }
@@ -267,6 +287,13 @@ talweg_status talweg_configure(talweg_optimizer *opt, const char *group, const c
     TW_REQUIRE(opt);
     TW_REQUIRE(options);
     return apply(opt, group, (change){.options = options});
+}
+
+talweg_status talweg_keep_role(talweg_optimizer *opt, const char *group, const char *role)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(role);
+    return apply(opt, group, (change){.role = role});
 }
 
 talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group, const char *key)

@@ -10,9 +10,18 @@ enum {
     WATCH_STEPS = 400
 };
 
-static const char *name_of(const talweg_optimizer *opt, uint32_t id_plus_one)
+/* Takes a field of the ledger. NULL if that tensor has been removed since. */
+static const talweg_tensor *tensor_of(const talweg_optimizer *opt, uint32_t serial_plus_one)
 {
-    return opt->tensors[id_plus_one - 1]->name;
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (opt->tensors[i]->serial == serial_plus_one - 1)
+            return opt->tensors[i];
+    return NULL;
+}
+
+static const char *name_of(const talweg_tensor *tensor)
+{
+    return tensor ? tensor->name : "(removed)";
 }
 
 static talweg_status clear_field(talweg_optimizer *opt, size_t field)
@@ -24,11 +33,12 @@ static talweg_status clear_field(talweg_optimizer *opt, size_t field)
 static talweg_status report_stray_index(talweg_optimizer *opt, const tw_ledger *ledger)
 {
     TW_TRY(clear_field(opt, offsetof(tw_ledger, stray_tensor)));
-    const talweg_tensor *tensor = opt->tensors[ledger->stray_tensor - 1];
+    const talweg_tensor *tensor = tensor_of(opt, ledger->stray_tensor);
     return TW_FAIL(
         TALWEG_INVALID,
-        "tensor \"%s\" was given a row index outside [0, %zu); the step left those entries out",
-        tensor->name, tw_row_count(tensor));
+        "tensor \"%s\" was given a row index outside [0, %s); the step left those entries out",
+        name_of(tensor),
+        tensor ? tw_format_shape(1, &(size_t){tw_row_count(tensor)}).text : "rows");
 }
 
 static talweg_status report_held(talweg_optimizer *opt, const tw_ledger *ledger)
@@ -36,21 +46,22 @@ static talweg_status report_held(talweg_optimizer *opt, const tw_ledger *ledger)
     TW_TRY(clear_field(opt, offsetof(tw_ledger, held_tensor)));
     const uint64_t count = tw_held_count(ledger) - opt->watch.held;
     opt->watch.held += count;
-    const talweg_rule *rule = tw_group_of(opt->tensors[ledger->held_tensor - 1])->rule;
+    const talweg_tensor *tensor = tensor_of(opt, ledger->held_tensor);
     return TW_FAIL(
         TALWEG_NONFINITE,
         "%" PRIu64 " element%s would have become NaN or infinite and kept %s instead, in "
         "tensor \"%s\" at least; check its gradient, or lower the rate%s",
-        count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values",
-        name_of(opt, ledger->held_tensor),
-        tw_unproven_signs(rule) ? "; or its rule put a negative value in a nonnegative slot" : "");
+        count, count == 1 ? "" : "s", count == 1 ? "its value" : "their values", name_of(tensor),
+        tensor && tw_unproven_signs(tw_group_of(tensor)->rule)
+            ? "; or its rule put a negative value in a nonnegative slot"
+            : "");
 }
 
 static void append_cause_of_skip(const talweg_optimizer *opt, const tw_ledger *ledger)
 {
     if (ledger->skip_tensor)
         tw_append_error("the gradient of tensor \"%s\" was NaN or infinite",
-                        name_of(opt, ledger->skip_tensor));
+                        name_of(tensor_of(opt, ledger->skip_tensor)));
     else if (opt->joiner.call && !isfinite(ledger->norm))
         tw_append_error("a gradient of another process was NaN or infinite");
     else

@@ -69,6 +69,35 @@ talweg_status talweg_add_group(talweg_optimizer *opt, const char *name, const ch
     return tw_append_group(opt, group, name);
 }
 
+talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name)
+{
+    TW_REQUIRE(opt);
+    TW_REQUIRE(name);
+    size_t index;
+    TW_TRY(tw_find_group(&index, opt, name));
+    TW_TRY(tw_check_between_steps(opt, "remove a group"));
+    if (index == 0 || opt->groups[index].has_tensors)
+        return TW_FAIL(TALWEG_INVALID, "cannot remove group \"%s\"; %s", name,
+                       index ? "remove its tensors first" : "every optimizer has it");
+    json_object_del(opt->group_ids, name);
+    free(opt->groups[index].name);
+    opt->group_count--;
+    opt->snapshot.rate_count -= index < opt->snapshot.rate_count;
+    for (size_t i = index; i < opt->group_count; i++) {
+        opt->groups[i] = opt->groups[i + 1];
+        json_integer_set(json_object_get(opt->group_ids, opt->groups[i].name), (json_int_t)i);
+        if (i < opt->snapshot.rate_count)
+            opt->snapshot.rates[i] = opt->snapshot.rates[i + 1];
+    }
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        opt->tensors[i]->group -= opt->tensors[i]->group > index;
+        tw_bank_refresh(opt->tensors[i]);
+    }
+    opt->step.stale = (tw_span){0};
+    tw_publish_groups(opt, (tw_span){0, opt->group_count});
+    return TALWEG_OK;
+}
+
 static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
 {
     TW_TRY(TW_MAKE_ROOM(opt->tensors, opt->tensor_count));
@@ -78,6 +107,7 @@ static talweg_status enlist(talweg_optimizer *opt, talweg_tensor *tensor)
     TW_TRY(index_name(opt->tensor_ids, tensor->name, opt->tensor_count));
     tensor->owner = opt;
     tensor->id = opt->tensor_count;
+    tensor->serial = opt->tensors_added++;
     opt->tensors[opt->tensor_count++] = tensor;
     return TALWEG_OK;
 }
@@ -97,6 +127,11 @@ static talweg_status add(talweg_tensor **out, talweg_optimizer *opt, const char 
     TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
     tensor->is_buffer = tensor->layout.stateless = tensor->first_freeze.frozen = is_buffer;
     tensor->rests = is_buffer ? REST_FROZEN : 0;
+    /* The dtype options list their words in the order of the formats. */
+    tensor->layout.formats[ROLE_PARAM] =
+        (uint8_t)tw_option(&opt->groups[index].spec, OPTION_PARAM_DTYPE);
+    tensor->layout.formats[ROLE_GRAD] =
+        (uint8_t)tw_option(&opt->groups[index].spec, OPTION_GRAD_DTYPE);
     tensor->layout = tw_layout_in(&opt->groups[index], tensor);
     talweg_status status = tw_check_shape(&opt->groups[index], tensor);
     if (status == TALWEG_OK)
@@ -134,6 +169,77 @@ talweg_status talweg_add_buffer(talweg_tensor **out, talweg_optimizer *opt, cons
     if (rank > 0)
         TW_REQUIRE(shape);
     return add(out, opt, name, rank, shape, group, true);
+}
+
+/* Takes the tensors that `leaves` marks, by id, out of their banks. */
+static talweg_status vacate(talweg_optimizer *opt, const bool *leaves)
+{
+    tw_move *move = NULL;
+    for (size_t id = 0; id < opt->allocated_count; id++) {
+        if (!leaves[id])
+            continue;
+        if (!move) {
+            TW_TRY(tw_finish_move(opt));
+            TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_OUT));
+        }
+        tw_move_choose(move, opt->tensors[id]);
+        opt->tensors[id]->viewed = 0;
+    }
+    return move ? tw_make_move(opt, move) : TALWEG_OK;
+}
+
+static void delist(talweg_optimizer *opt, const bool *leaves)
+{
+    for (tw_group *group = opt->groups; group < opt->groups + opt->group_count; group++) {
+        group->kept |= group->has_tensors ? group->roles & LASTING_ROLES : 0;
+        group->has_tensors = false;
+    }
+    const size_t count = opt->tensor_count;
+    opt->tensor_count = opt->allocated_count = 0;
+    for (size_t id = 0; id < count; id++) {
+        talweg_tensor *tensor = opt->tensors[id];
+        if (leaves[id]) {
+            json_object_del(opt->tensor_ids, tensor->name);
+            tw_tensor_destroy(tensor);
+            continue;
+        }
+        tensor->id = opt->tensor_count++;
+        opt->tensors[tensor->id] = tensor;
+        opt->allocated_count += tensor->bank != NULL;
+        opt->groups[tensor->group].has_tensors = true;
+        json_integer_set(json_object_get(opt->tensor_ids, tensor->name), tensor->id);
+        if (opt->move && tensor->bank && tensor->id < id) /* the driver has interrupted it */
+            opt->move->travellers[tensor->id] = opt->move->travellers[id];
+    }
+}
+
+static talweg_status remove_tensors(talweg_optimizer *opt, talweg_tensor *const *tensors,
+                                    size_t count, bool *leaves)
+{
+    TW_TRY(tw_check_rearrangeable(opt, "remove a tensor"));
+    for (size_t i = 0; i < count; i++) {
+        if (!tensors[i] || tensors[i]->owner != opt || leaves[tensors[i]->id])
+            return TW_FAIL(TALWEG_INVALID,
+                           "tensors[%zu] is NULL, listed twice, or another optimizer's", i);
+        leaves[tensors[i]->id] = true;
+    }
+    TW_TRY(vacate(opt, leaves));
+    delist(opt, leaves);
+    return TALWEG_OK;
+}
+
+talweg_status talweg_remove_tensors(talweg_tensor *const *tensors, size_t count)
+{
+    if (count == 0)
+        return TALWEG_OK;
+    TW_REQUIRE(tensors);
+    TW_REQUIRE(tensors[0]);
+    talweg_optimizer *opt = tensors[0]->owner;
+    bool *leaves = calloc(opt->tensor_count, sizeof *leaves);
+    const talweg_status status =
+        leaves ? remove_tensors(opt, tensors, count, leaves) : TW_OUT_OF_MEMORY();
+    free(leaves);
+    return status;
 }
 
 talweg_status talweg_find_tensor(talweg_tensor **out, const talweg_optimizer *opt, const char *name)

@@ -303,6 +303,7 @@ static talweg_status close_loan(talweg_loan *loan)
     for (const lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
         if (!part->in_region)
             tw_release_memory(part->view.buffer);
+    loan->opt->open_loans--;
     free(loan->opt->spare_loan);
     loan->opt->spare_loan = loan;
     return status;
@@ -334,6 +335,7 @@ static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
     *loan = (talweg_loan){opt, for_one_step, .capacity = capacity};
     opt->spare_loan = NULL;
     opt->loan_count++;
+    opt->open_loans++;
     const talweg_status status = open_loan(loan, tensors, count);
     if (status != TALWEG_OK) {
         close_loan(loan);

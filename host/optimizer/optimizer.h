@@ -43,6 +43,7 @@ struct talweg_optimizer {
     size_t group_count;
     talweg_tensor **tensors;
     size_t tensor_count, allocated_count;
+    uint32_t tensors_added, open_loans;
     struct json_t *group_ids, *tensor_ids; /* by name */
 
     tw_step step;
@@ -136,6 +137,8 @@ talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 /* `action` completes "cannot ...". */
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
+/* The same, and refuses a sharded optimizer and one with an open loan too. */
+talweg_status tw_check_rearrangeable(const talweg_optimizer *opt, const char *action);
 /* Whether a step can use the buffers that are bound. Free unless something has changed. */
 talweg_status tw_check_bindings(talweg_optimizer *opt);
 /* Refuses if the optimizer cannot launch, and enqueues the tables that have changed. */

@@ -109,6 +109,15 @@ talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
                        : "talweg_ascend has moved the parameters; call talweg_step first");
 }
 
+talweg_status tw_check_rearrangeable(const talweg_optimizer *opt, const char *action)
+{
+    if (opt->hooks || opt->open_loans)
+        return TW_FAIL(TALWEG_INVALID, "cannot %s %s", action,
+                       opt->hooks ? "in a sharded optimizer"
+                                  : "during a loan; call talweg_reclaim first");
+    return tw_check_in_place(opt, action);
+}
+
 talweg_status tw_check_bindings(talweg_optimizer *opt)
 {
     if (!opt->bindings_unchecked)

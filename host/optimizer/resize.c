@@ -1,7 +1,8 @@
-/* Pruning, cloning and appending rows. */
+/* Changing what a tensor holds: pruning, cloning and appending rows, and giving it other dtypes. */
 #include <stdlib.h>
 
 #include "optimizer/optimizer.h"
+#include "store/values.h"
 
 /* The rows and the new values are on the host, or else both on the device. */
 typedef struct {
@@ -95,32 +96,35 @@ static talweg_status stage_rows(tw_buffer *out, size_t *new_count, const request
     return tw_write_bytes(device, out->handle, 0, numbered, bytes);
 }
 
-static talweg_status upload_role(tw_buffer *out, const talweg_tensor *tensor, unsigned role,
+static talweg_status upload_role(tw_buffer *staged, const talweg_tensor *tensor, unsigned role,
                                  const void *codes, size_t count)
 {
     if (!(tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role)))
         return TALWEG_OK;
-    const size_t bytes = tw_format_size(tensor->layout.formats[role], count);
-    TW_TRY(tw_buffer_create(out, tensor->owner->device, bytes));
-    return tw_write_bytes(tensor->owner->device, out->handle, 0, codes, bytes);
+    talweg_device *device = tensor->owner->device;
+    const unsigned format = tensor->layout.formats[role];
+    TW_TRY(tw_buffer_create(&staged[role], device,
+                            tw_format_size(format, tw_round_up(count, TW_ALIGNMENT))));
+    return tw_write_bytes(device, staged[role].handle, 0, codes, tw_format_size(format, count));
 }
 
-static talweg_status upload_values(tw_traveller *traveller, const float *values, size_t count)
+/* Stages a gradient, or parameters with their master, in the tensor's formats. */
+static talweg_status upload_values(tw_buffer *staged, const talweg_tensor *tensor, unsigned role,
+                                   const float *values, size_t count)
 {
-    const talweg_tensor *tensor = &traveller->was;
-    TW_TRY(tw_check_storable(tensor, ROLE_PARAM, values, count));
-    uint32_t *params = malloc(2 * count * sizeof *params + 1);
-    if (!params)
+    TW_TRY(tw_check_storable(tensor, role, values, count));
+    uint32_t *codes = malloc(2 * count * sizeof *codes + 1);
+    if (!codes)
         return TW_OUT_OF_MEMORY();
-    uint32_t *masters = params + count;
-    if (tw_has_role(tensor, ROLE_MASTER))
-        tw_split(tensor->layout.formats[ROLE_MASTER], params, masters, values, count);
+    const bool splits = role == ROLE_PARAM && tw_has_role(tensor, ROLE_MASTER);
+    if (splits)
+        tw_split(tensor->layout.formats[ROLE_MASTER], codes, codes + count, values, count);
     else
-        tw_encode(tensor->layout.formats[ROLE_PARAM], params, NULL, values, count);
-    talweg_status status = upload_role(&traveller->new_params, tensor, ROLE_PARAM, params, count);
-    if (status == TALWEG_OK)
-        status = upload_role(&traveller->new_masters, tensor, ROLE_MASTER, masters, count);
-    free(params);
+        tw_encode(tensor->layout.formats[role], codes, NULL, values, count);
+    talweg_status status = upload_role(staged, tensor, role, codes, count);
+    if (status == TALWEG_OK && splits)
+        status = upload_role(staged, tensor, ROLE_MASTER, codes + count, count);
+    free(codes);
     return status;
 }
 
@@ -130,12 +134,12 @@ static talweg_status stage_values(tw_traveller *traveller, const request *job, s
     const talweg_tensor *tensor = &traveller->was;
     const size_t count = new_count * tw_row_length(tensor);
     if (job->values && job->values[index])
-        return upload_values(traveller, job->values[index], count);
+        return upload_values(traveller->staged, tensor, ROLE_PARAM, job->values[index], count);
     if (!job->device_values || !job->device_values[index].buffer)
         return TALWEG_OK;
-    const talweg_status status =
-        copy_foreign(&traveller->new_params, tensor->owner->device, job->device_values[index],
-                     count, tw_element_size(tensor->layout.formats[ROLE_PARAM]));
+    const talweg_status status = copy_foreign(&traveller->staged[ROLE_PARAM], tensor->owner->device,
+                                              job->device_values[index], count,
+                                              tw_element_size(tensor->layout.formats[ROLE_PARAM]));
     return status == TALWEG_OK ? TALWEG_OK
                                : TW_FAIL(status, "the new values of tensor \"%s\": %s",
                                          tensor->name, talweg_last_error());
@@ -207,4 +211,70 @@ talweg_status talweg_select_rows_on_device(talweg_tensor *const *tensors, size_t
         TW_REQUIRE(rows.buffer);
     return select_rows(&(request){tensors, tensor_count, row_count, .device_rows = rows,
                                   .device_values = new_values});
+}
+
+/* Stages a role that lies in Talweg's own buffers, in the format that the tensor now has for it. */
+static talweg_status convert(tw_traveller *traveller, const talweg_tensor *tensor, unsigned role)
+{
+    const talweg_tensor *was = &traveller->was;
+    if (!(was->layout.roles & ~was->layout.bound & ~was->loan.away & ROLE_BIT(role)))
+        return TALWEG_OK;
+    float *values = malloc(was->count * sizeof *values + 1);
+    talweg_status status =
+        values ? tw_read_values(was, role == ROLE_PARAM ? tw_precise_param(was) : role, 0,
+                                was->count, values)
+               : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        status = upload_values(traveller->staged, tensor, role, values, was->count);
+    free(values);
+    return status;
+}
+
+static talweg_status move_to_layout(talweg_tensor *tensor, tw_layout layout, uint32_t changed)
+{
+    talweg_optimizer *opt = tensor->owner;
+    TW_TRY(tw_check_rearrangeable(opt, "change the dtype of an allocated tensor"));
+    tw_move *move;
+    TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_FORMATS));
+    tw_move_choose(move, tensor);
+    tensor->layout = layout;
+    tensor->viewed &= ~(changed & ROLE_BIT(ROLE_PARAM) ? changed | ROLE_BIT(ROLE_MASTER) : changed);
+    talweg_status status = TALWEG_OK;
+    for (unsigned role = ROLE_PARAM; role <= ROLE_GRAD && status == TALWEG_OK; role++)
+        if (changed & ROLE_BIT(role))
+            status = convert(&move->travellers[tensor->id], tensor, role);
+    if (status == TALWEG_OK)
+        return tw_make_move(opt, move);
+    tw_move_destroy(move);
+    return status;
+}
+
+talweg_status talweg_reformat(talweg_tensor *tensor, const char *dtypes)
+{
+    TW_REQUIRE(tensor);
+    TW_REQUIRE(dtypes);
+    const uint8_t *formats = tensor->layout.formats;
+    tw_spec spec = {"talweg_reformat",
+                    2,
+                    {&tw_common_options[OPTION_PARAM_DTYPE], &tw_common_options[OPTION_GRAD_DTYPE]},
+                    {formats[ROLE_PARAM], formats[ROLE_GRAD]}};
+    TW_TRY(tw_spec_parse(&spec, dtypes));
+    TW_TRY(tensor->bank ? tw_settle(tensor->owner) : TALWEG_OK);
+    talweg_tensor next = *tensor;
+    uint32_t changed = 0;
+    for (unsigned role = ROLE_PARAM; role <= ROLE_GRAD; role++) {
+        next.layout.formats[role] = (uint8_t)spec.values[role];
+        changed |= (uint32_t)(next.layout.formats[role] != formats[role]) << role;
+    }
+    next.layout = tw_layout_in(tw_group_of(tensor), &next);
+    if (tensor->bank && changed)
+        TW_TRY(move_to_layout(tensor, next.layout, changed));
+    tensor->layout = next.layout;
+    for (unsigned role = ROLE_PARAM; role <= ROLE_GRAD; role++)
+        if (changed & tensor->layout.bound & ROLE_BIT(role))
+            tw_tensor_rebind(tensor, role, (tw_binding){0});
+    if (changed & ROLE_BIT(ROLE_GRAD))
+        tensor->entries = 0;
+    tw_bank_refresh(tensor);
+    return TALWEG_OK;
 }

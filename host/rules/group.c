@@ -109,8 +109,7 @@ static uint32_t roles_needed(const talweg_rule *rule, const tw_spec *spec)
     uint32_t roles = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_GRAD) | tw_driver_of(rule)->roles;
     if (tw_is_on(spec, OPTION_ROW_MASK))
         roles |= ROLE_BIT(ROLE_ROWS);
-    if (tw_option(spec, OPTION_PARAM_DTYPE) != FORMAT_F32 &&
-        tw_option(spec, OPTION_MASTER) != MASTER_NONE)
+    if (tw_option(spec, OPTION_MASTER) != MASTER_NONE)
         roles |= ROLE_BIT(ROLE_MASTER);
     if (tw_is_on(spec, OPTION_LOOKAHEAD))
         roles |= ROLE_BIT(ROLE_ITERATE);
@@ -133,7 +132,7 @@ talweg_status tw_group_validate(tw_group *group, const tw_spec *before)
     if (group->has_tensors)
         TW_TRY(check_storage_kept(&group->spec, before));
     group->roles =
-        (group->has_tensors ? group->roles : 0) | roles_needed(group->rule, &group->spec);
+        (group->has_tensors ? group->roles : group->kept) | roles_needed(group->rule, &group->spec);
     return TALWEG_OK;
 }
 
@@ -175,10 +174,10 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
         layout.relative |= (uint32_t)tw_moves_with_weights(group->rule, role) << role;
     }
 
-    /* The dtype options list their words in the order of the formats. */
     uint8_t *formats = layout.formats;
-    formats[ROLE_PARAM] = formats[ROLE_STASH] = (uint8_t)tw_option(spec, OPTION_PARAM_DTYPE);
-    formats[ROLE_GRAD] = (uint8_t)tw_option(spec, OPTION_GRAD_DTYPE);
+    if (formats[ROLE_PARAM] == FORMAT_F32)
+        layout.roles &= ~ROLE_BIT(ROLE_MASTER);
+    formats[ROLE_STASH] = formats[ROLE_PARAM];
     formats[ROLE_ROWS] = layout.sparse ? FORMAT_INDEX : FORMAT_FLAG;
     formats[ROLE_MASTER] = formats[ROLE_PARAM] == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
     formats[ROLE_CHECKSUM] = FORMAT_LOW_HALF;

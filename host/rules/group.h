@@ -14,6 +14,10 @@ enum {
     SETUP_COUNT
 };
 
+/* Roles that options switch on during a run. They stay when the option goes back to 0. */
+#define LASTING_ROLES                                                                              \
+    (ROLE_BIT(ROLE_ITERATE) | ROLE_BIT(ROLE_AVERAGE) | (ROLE_BIT(SLOT_COUNT) - 1) << ROLE_SLOT)
+
 /* Plain data: copy it to try a change. */
 typedef struct {
     char *name;
@@ -21,6 +25,7 @@ typedef struct {
     tw_spec spec;
     tw_spec setup[SETUP_COUNT];
     uint32_t roles; /* every role that its options have ever asked for */
+    uint32_t kept;  /* those of them that stay even while it has no tensors */
     bool has_tensors;
     bool end_reported; /* of its schedule, at a rate of 0 */
 } tw_group;
@@ -41,7 +46,8 @@ talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
 /* For a mean that is turned on after `steps`: it cannot hold the iterates that are gone. */
 talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps);
 
-/* `layout` with the roles and formats that a tensor of this rank has in the group. */
+/* `layout` with the roles and formats that a tensor of this rank has in the group. The formats of
+ * its parameters and gradient are the tensor's own, and stay. */
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout);
 /* Whether the tensor, with the layout that it has in the group, suits the group's rule. */
 talweg_status tw_check_shape(const tw_group *group, const talweg_tensor *tensor);

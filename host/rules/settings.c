@@ -20,14 +20,12 @@ static uint32_t average_of(const tw_spec *spec)
 }
 
 /* Moves the bounds inward to values of the parameters' format, so that rounding stays inside. */
-static void tighten_bounds(tw_settings *settings, unsigned format)
+static void set_bounds(tw_settings *settings, unsigned format, float lower, float upper)
 {
-    const float lower = tw_round_toward(format, settings->lower_bound, INFINITY);
-    const float upper = tw_round_toward(format, settings->upper_bound, -INFINITY);
-    if (lower <= upper) {
-        settings->lower_bound = lower;
-        settings->upper_bound = upper;
-    }
+    const float above = tw_round_toward(format, lower, INFINITY);
+    const float below = tw_round_toward(format, upper, -INFINITY);
+    settings->lower_bounds[format] = above <= below ? above : lower;
+    settings->upper_bounds[format] = above <= below ? below : upper;
 }
 
 tw_settings tw_settings_of(const tw_group *group)
@@ -42,8 +40,6 @@ tw_settings tw_settings_of(const tw_group *group)
         .l1 = as_float(spec, OPTION_L1),
         .lookahead = (float)tw_lookahead(spec),
         .clip_value = as_float(spec, OPTION_CLIP_VALUE),
-        .lower_bound = as_float(spec, OPTION_LOWER_BOUND),
-        .upper_bound = as_float(spec, OPTION_UPPER_BOUND),
         .one_minus_ema = (float)(1 - ema),
         .log_ema = (float)log(ema),
         .batch_share = (float)(1.0 / tw_option(spec, OPTION_MICRO_BATCHES)),
@@ -54,7 +50,9 @@ tw_settings tw_settings_of(const tw_group *group)
         .cautious_decay = tw_is_on(spec, OPTION_CAUTIOUS_DECAY),
         .zero_grad = tw_is_on(spec, OPTION_ZERO_GRAD),
     };
-    tighten_bounds(&settings, (unsigned)tw_option(spec, OPTION_PARAM_DTYPE));
+    for (unsigned format = 0; format < PARAM_FORMATS; format++)
+        set_bounds(&settings, format, as_float(spec, OPTION_LOWER_BOUND),
+                   as_float(spec, OPTION_UPPER_BOUND));
     for (size_t i = 0; i < tw_own_option_count(spec); i++) {
         float *values = &settings.rule_values[3 * i];
         values[0] = (float)spec->values[i];

@@ -76,8 +76,10 @@ static const char *whereabouts(const talweg_tensor *tensor)
 
 static talweg_status visit_tensor(walk *at, const talweg_tensor *tensor)
 {
-    const uint32_t traits[] = {tensor->group, talweg_is_frozen(tensor), tensor->bank != NULL,
-                               tensor->layout.stateless};
+    const uint8_t *formats = tensor->layout.formats;
+    const uint32_t traits[] = {formats[ROLE_PARAM],  formats[ROLE_GRAD],
+                               tensor->group,        talweg_is_frozen(tensor),
+                               tensor->bank != NULL, tensor->layout.stateless};
     if (!at->comm) {
         digest_text(at, tensor->name);
         digest(at, tensor->shape, tensor->rank * sizeof *tensor->shape);
@@ -85,11 +87,14 @@ static talweg_status visit_tensor(walk *at, const talweg_tensor *tensor)
         digest(at, traits, sizeof traits);
         return TALWEG_OK;
     }
-    return compare(at, "%stensor \"%s\" (%s) in group \"%s\"%s%s%s",
+    TW_TRY(compare(at, "%stensor \"%s\" (%s) in group \"%s\"%s%s%s",
                    talweg_is_frozen(tensor) ? "frozen " : "", tensor->name,
                    tw_format_shape(tensor->rank, tensor->shape).text, tw_group_of(tensor)->name,
                    whereabouts(tensor), tensor->bank ? "" : ", not allocated",
-                   tensor->layout.stateless ? ", with no state" : "");
+                   tensor->layout.stateless ? ", with no state" : ""));
+    return compare(at, "param_dtype=%s grad_dtype=%s in tensor \"%s\"",
+                   tw_formats[formats[ROLE_PARAM]].word, tw_formats[formats[ROLE_GRAD]].word,
+                   tensor->name);
 }
 
 static talweg_status visit(walk *at, const talweg_optimizer *opt)

@@ -59,7 +59,7 @@ static talweg_status sum_by_tensor(double *sums, float *by_tile, const tw_step *
             const tw_tensor_row *row = &updater->bank.rows[i];
             const float *terms = by_tile + (updater->first_partial + row->first_tile) * SCALES;
             for (size_t term = 0; term < (size_t)row->tile_count * SCALES; term++)
-                sums[(size_t)row->id * SCALES + term % SCALES] += terms[term];
+                sums[(size_t)updater->bank.tensors[i]->id * SCALES + term % SCALES] += terms[term];
         }
     return TALWEG_OK;
 }

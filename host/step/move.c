@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "step/sparse.h"
+#include "store/values.h"
 
 /* A bank that tensors leave. Its roles outlive it, until each has crossed. */
 typedef struct tw_origin {
@@ -51,6 +52,17 @@ static bool is_resized(const tw_move *move, const tw_traveller *traveller)
     return move->kind == MOVE_ROWS && traveller->chosen;
 }
 
+/* Whether a role in the bank's own buffers gets another format. The master follows the parameters.
+ */
+static bool is_converted(const tw_move *move, const talweg_tensor *tensor, unsigned role)
+{
+    const unsigned source = role == ROLE_MASTER ? ROLE_PARAM : role;
+    return move->kind == MOVE_FORMATS &&
+           tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role) &&
+           tensor->layout.formats[source] !=
+               move->travellers[tensor->id].was.layout.formats[source];
+}
+
 static uint32_t roles_in(unsigned space)
 {
     uint32_t roles = 0;
@@ -94,6 +106,8 @@ static bool frees_space(const tw_move *move, const tw_bank *bank, unsigned space
 {
     if (move->kind == MOVE_ALL)
         return tw_bank_has_gaps(bank, space);
+    if (move->kind == MOVE_FORMATS)
+        return false;
     if (move->kind == MOVE_ROLES) {
         const size_t chosen = count_chosen(move, bank);
         return space >= SPACE_STATE && chosen > 0 && chosen < bank->tensor_count;
@@ -137,13 +151,29 @@ static talweg_status add_origin(tw_move *move, tw_bank *bank)
                           : TW_OUT_OF_MEMORY();
 }
 
-static talweg_status inherit(tw_bank *bank, origin *from, unsigned space)
+/* Tensors that are converted one at a time share one buffer for their new masters. */
+static tw_buffer *find_masters(const tw_move *move, const tw_bank *bank)
 {
+    for (tw_updater *other = move->model.step->updaters; other; other = other->next)
+        if (other->bank.space_ids[SPACE_STATE] == bank->space_ids[SPACE_STATE] &&
+            other->bank.layout.formats[ROLE_MASTER] == bank->layout.formats[ROLE_MASTER] &&
+            holds(&other->bank, ROLE_MASTER))
+            return &other->bank.roles[ROLE_MASTER];
+    return NULL;
+}
+
+static talweg_status inherit(const tw_move *move, tw_bank *bank, origin *from, unsigned space)
+{
+    if (space < BINDABLE_ROLES && is_converted(move, bank->tensors[0], space))
+        return TALWEG_OK;
     tw_bank_inherit(bank, from->bank, space);
     const uint32_t roles = tw_bank_roles(bank) & roles_in(space);
-    for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (roles & ROLE_BIT(role) && from->roles[role].handle)
-            TW_TRY(tw_buffer_share(tw_bank_buffer(bank, role), &from->roles[role]));
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        tw_buffer *buffer = is_converted(move, bank->tensors[0], role) ? find_masters(move, bank)
+                                                                       : &from->roles[role];
+        if (roles & ROLE_BIT(role) && buffer && buffer->handle)
+            TW_TRY(tw_buffer_share(tw_bank_buffer(bank, role), buffer));
+    }
     return TALWEG_OK;
 }
 
@@ -160,7 +190,7 @@ static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg
     for (unsigned space = 0; from && space < SPACE_COUNT; space++)
         if (holds_space(from->bank, space) && !repacks(move, from->bank, space))
             for (tw_updater *updater = *party; updater; updater = updater->next)
-                TW_TRY(inherit(&updater->bank, from, space));
+                TW_TRY(inherit(move, &updater->bank, from, space));
     return TALWEG_OK;
 }
 
@@ -171,7 +201,7 @@ static talweg_status plan(tw_move *move, talweg_tensor **list)
             TW_TRY(add_origin(move, &updater->bank));
     for (origin *from = move->origins; from < move->origins + move->origin_count; from++) {
         TW_TRY(plan_party(move, from, false, list));
-        if (move->kind == MOVE_ROLES)
+        if (move->kind == MOVE_ROLES || move->kind == MOVE_FORMATS)
             TW_TRY(plan_party(move, from, true, list));
     }
     return move->kind == MOVE_ROWS ? plan_party(move, NULL, true, list) : TALWEG_OK;
@@ -335,17 +365,20 @@ static float fresh_value(const tw_layout *layout, const tw_group *group, unsigne
 static talweg_status carry_role(const tw_move *move, const talweg_tensor *tensor, unsigned role)
 {
     const tw_traveller *traveller = &move->travellers[tensor->id];
+    cl_mem staged = role <= ROLE_MASTER ? traveller->staged[role].handle : NULL;
+    if (is_converted(move, tensor, role))
+        return staged ? tw_copy_from(tensor, role, (tw_place){staged})
+                      : tw_clear_role(tensor, role);
     if (!(traveller->was.layout.roles & tensor->layout.roles & ROLE_BIT(role)))
         return TALWEG_OK;
     const tw_place old = {traveller->origin->roles[role].handle,
                           traveller->was.offsets[SPACE_OF(role)], traveller->origin->capacity};
     if (!is_resized(move, traveller))
         return tw_copy_from(tensor, role, old);
-    const tw_buffer *values = role == ROLE_PARAM ? &traveller->new_params : &traveller->new_masters;
     const tw_selection selection = {
         .rows = move->rows.handle,
         .old_rows = tw_row_count(&traveller->was),
-        .new_values = role == ROLE_PARAM || role == ROLE_MASTER ? values->handle : NULL,
+        .new_values = staged,
         .fresh = fresh_value(&tensor->layout, &move->model.groups[tensor->group], role),
     };
     return tw_gather_rows(tensor, role, old, selection);
@@ -358,7 +391,7 @@ static talweg_status cross(tw_move *move, unsigned role)
     for (tw_updater *updater = move->updaters; updater; updater = updater->next) {
         tw_bank *bank = &updater->bank;
         TW_TRY(tw_bank_provide(bank, tw_bank_roles(bank) & ROLE_BIT(role)));
-        if (!crosses(bank, role))
+        if (!crosses(bank, role) && !is_converted(move, bank->tensors[0], role))
             continue;
         copied = true;
         for (size_t i = 0; i < bank->tensor_count; i++)
@@ -391,8 +424,8 @@ void tw_move_destroy(tw_move *move)
         tw_traveller *traveller = &move->travellers[id];
         if (!move->begun && traveller->was.bank)
             *move->model.tensors[id] = traveller->was;
-        tw_buffer_release(device, &traveller->new_params);
-        tw_buffer_release(device, &traveller->new_masters);
+        for (size_t role = 0; role < TW_COUNT(traveller->staged); role++)
+            tw_buffer_release(device, &traveller->staged[role]);
     }
     for (size_t i = 0; i < move->origin_count; i++) {
         for (unsigned role = 0; role < ROLE_COUNT; role++)

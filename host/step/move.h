@@ -1,4 +1,4 @@
-/* Moving tensors to new banks, when their rows or their roles change.
+/* Moving tensors to new banks, when their rows, roles or formats change, or when others leave.
  *
  * A bank that a chosen tensor lies in is replaced by two: one for the chosen, and one for the rest.
  * The roles cross one at a time, so that only one is held twice. A space that need not change is
@@ -13,16 +13,18 @@
 #include "store/gather.h"
 
 typedef enum {
-    MOVE_ROLES, /* the chosen tensors gain state, or lose some */
-    MOVE_ROWS,  /* they get other rows */
-    MOVE_ALL    /* none is chosen, views no longer count, and every gap is closed */
+    MOVE_ROLES,   /* the chosen tensors gain state, or lose some */
+    MOVE_ROWS,    /* they get other rows */
+    MOVE_FORMATS, /* their parameters or gradients get other formats, and all else stays in place */
+    MOVE_OUT,     /* they leave the optimizer */
+    MOVE_ALL      /* none is chosen, views no longer count, and every gap is closed */
 } tw_move_kind;
 
 typedef struct {
     talweg_tensor was; /* its bank is NULL unless the tensor moves, and gone once that has begun */
     bool chosen;
     struct tw_origin *origin;
-    tw_buffer new_params, new_masters; /* of its new rows; either may be empty for zeros */
+    tw_buffer staged[ROLE_MASTER + 1]; /* codes for new rows or in a new format; none is zeros */
 } tw_traveller;
 
 typedef struct {

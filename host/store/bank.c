@@ -181,6 +181,7 @@ void tw_bank_refresh(talweg_tensor *tensor)
     row.offsets[ROLE_GRAD] = tw_view(tensor, ROLE_GRAD).offset + tensor->layout.span.begin;
     row.offsets[ROLE_ROWS] = tw_view(tensor, ROLE_ROWS).offset;
     row.entries = tensor->entries;
+    row.group = tensor->group;
     row.roles = tensor->layout.roles & ~tw_missing_roles(tensor);
     row.rests = tensor->rests;
     row.first_slot_is_viewed = (tensor->viewed & ROLE_BIT(ROLE_SLOT)) != 0;
@@ -290,8 +291,7 @@ static void lay_out(tw_bank *bank)
             .row_length = tw_row_length(tensor),
             .matrix_rows = tw_matrix_rows(tensor),
             .matrix_columns = tw_matrix_columns(tensor),
-            .group = tensor->group,
-            .id = tensor->id,
+            .id = tensor->serial,
             .name_key = XXH32(tensor->name, strlen(tensor->name), 0),
         };
         tw_bank_refresh(tensor);

@@ -35,7 +35,8 @@ enum {
 struct talweg_tensor {
     talweg_optimizer *owner;
     const char *name;
-    uint32_t id, group;
+    uint32_t id, group; /* places in its optimizer's lists, which change when others are removed */
+    uint32_t serial;    /* never changes, and so names it in the ledger */
     size_t rank, shape[TALWEG_MAX_RANK], count;
     tw_layout layout;
 

@@ -238,10 +238,13 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
 
 talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role)
 {
-    const stretch at = locate(tensor, role, 0, tw_space_size(tensor, SPACE_OF(role)));
-    if (at.slab)
+    const stretch at = locate(tensor, role, 0, tw_padded_size(tensor, SPACE_OF(role)));
+    if (at.slab) {
         memset(at.slab + at.codes, 0, at.code_bytes);
-    else if (at.buffer)
-        return tw_clear_bytes(tensor->bank->device, at.buffer, at.codes, at.code_bytes);
+        memset(at.slab + at.side, 0, at.side_bytes);
+    } else if (at.buffer) {
+        TW_TRY(tw_clear_bytes(tensor->bank->device, at.buffer, at.codes, at.code_bytes));
+        TW_TRY(tw_clear_bytes(tensor->bank->device, at.buffer, at.side, at.side_bytes));
+    }
     return TALWEG_OK;
 }

@@ -29,7 +29,7 @@ talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t
                               size_t count, const float *values);
 /* A copy of the weights stores `value` itself, even as an offset. */
 talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float value);
-/* Zeroes the codes, which reads as 0 in every format. It only enqueues. */
+/* Zeroes a role in the bank's own buffers, which reads as 0 in every format. It only enqueues. */
 talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role);
 
 #endif

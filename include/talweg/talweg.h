@@ -107,6 +107,24 @@ TALWEG_API talweg_status talweg_allocate(talweg_optimizer *opt);
  * Freeing "master" sets master=none. A NULL `group` is every group. */
 TALWEG_API talweg_status talweg_free_role(talweg_optimizer *opt, const char *group,
                                           const char *role);
+/* The opposite: the group has this state although its option is off. It starts afresh if the group
+ * lacked it. A NULL `group` is every group whose rule knows the role. */
+TALWEG_API talweg_status talweg_keep_role(talweg_optimizer *opt, const char *group,
+                                          const char *role);
+
+/* Takes tensors out of their optimizer, allocated or not, and frees their memory. Their handles and
+ * views end, and their names can be used again. The other tensors keep their order and their views.
+ */
+TALWEG_API talweg_status talweg_remove_tensors(talweg_tensor *const *tensors, size_t count);
+/* Refuses "default", and a group that has tensors. */
+TALWEG_API talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name);
+/* Sets the tensor's state and step count back to what talweg_allocate made them, in place. Its
+ * parameters stay, with their master, and need not be bound. */
+TALWEG_API talweg_status talweg_reset_tensor(talweg_tensor *tensor);
+/* Gives one tensor other dtypes than its group's: "param_dtype=bf16 grad_dtype=f32", or either. Its
+ * state stays where it is, bit for bit. Of a role whose dtype changes, values in Talweg's buffers
+ * are converted, views end, and a buffer of the caller's must be bound again. */
+TALWEG_API talweg_status talweg_reformat(talweg_tensor *tensor, const char *dtypes);
 
 #define TALWEG_NEW_ROW (-1)
 /* The parameters of an old row, with fresh state. */
@@ -151,7 +169,8 @@ TALWEG_API talweg_status talweg_set(talweg_optimizer *opt, const char *group, co
                                     double value);
 TALWEG_API talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group,
                                     const char *key);
-/* Sets several options at once, from text: "schedule=cosine total_steps=1000". */
+/* Sets several options at once, from text: "schedule=cosine total_steps=1000". The value
+ * "default" unsets an option, which goes back to the rule's default: "schedule=default". */
 TALWEG_API talweg_status talweg_configure(talweg_optimizer *opt, const char *group,
                                           const char *options);
 /* A spec that recreates the group. It is valid until the next call of this function on `opt`. */

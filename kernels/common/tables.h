@@ -57,7 +57,7 @@ typedef struct {
     uint32_t entries;                     /* in a sparse gradient */
     uint32_t first_tile, tile_count;
     uint32_t group;
-    uint32_t id;       /* the tensor's place in its optimizer */
+    uint32_t id;       /* the tensor's serial */
     uint32_t name_key; /* for random bits */
     uint32_t roles;
     uint8_t rests;                /* frozen, or sitting out */

@@ -119,8 +119,8 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     plan.conditions = plan.factors[0] != 1 || plan.factors[1] != 1 || plan.clip_value < INFINITY ||
                       plan.coupled_decay != 0;
 
-    plan.lower_bound = settings->lower_bound;
-    plan.upper_bound = settings->upper_bound;
+    plan.lower_bound = settings->lower_bounds[FORMAT_OF(ROLE_PARAM)];
+    plan.upper_bound = settings->upper_bounds[FORMAT_OF(ROLE_PARAM)];
     plan.constrains =
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;

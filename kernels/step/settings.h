@@ -12,6 +12,7 @@ enum {
 };
 
 enum {
+    PARAM_FORMATS = 3,    /* the first of formats/table.h, which can hold parameters */
     RULE_VALUE_COUNT = 48 /* 16 options, each with its complement and its logarithm */
 };
 
@@ -20,7 +21,7 @@ typedef struct {
     tw_schedule schedule;
     uint64_t mean_start;
     float lr, weight_decay, l1, lookahead;
-    float clip_value, lower_bound, upper_bound;
+    float clip_value, lower_bounds[PARAM_FORMATS], upper_bounds[PARAM_FORMATS];
     float one_minus_ema, log_ema;
     float batch_share; /* 1 / micro_batches */
     uint32_t seed;

@@ -82,8 +82,8 @@ kernel void tw_ascend(BANK_ARGUMENTS)
     tw_clear_rewritten(&tile, after);
     global const tw_settings *settings = &groups[tile.tensor.group];
     const float uphill = settings->maximize ? -ledger->factors[0] : ledger->factors[0];
-    const float scale = ledger->factors[1], low = settings->lower_bound,
-                high = settings->upper_bound;
+    const float scale = ledger->factors[1], low = settings->lower_bounds[FORMAT_OF(ROLE_PARAM)],
+                high = settings->upper_bounds[FORMAT_OF(ROLE_PARAM)];
     if (tw_is_present(&tile, ROLE_PARAM))
         FOR_EACH_VECTOR (i, &tile) {
             tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);

@@ -137,6 +137,27 @@ class Engine:
                 lib.talweg_allocate(opt)
                 self._allocated = True
 
+    def remove(self, tensors: Sequence[Tensor]) -> None:
+        with self.handle:
+            lib.talweg_remove_tensors((_c.pointer * len(tensors))(*tensors), len(tensors))
+
+    def remove_group(self, name: str) -> None:
+        with self.handle as opt:
+            lib.talweg_remove_group(opt, encode(name))
+            del self._rules[name]
+
+    def reset(self, tensor: Tensor) -> None:
+        with self.handle:
+            lib.talweg_reset_tensor(tensor)
+
+    def reformat(self, tensor: Tensor, dtypes: str) -> None:
+        with self.handle:
+            lib.talweg_reformat(tensor, encode(dtypes))
+
+    def keep_role(self, group: str | None, role: str) -> None:
+        with self.handle as opt:
+            lib.talweg_keep_role(opt, encode(group), encode(role))
+
     # Options
 
     def configure(self, group: str | None, options: str) -> None:

@@ -148,6 +148,39 @@ START_TEST(a_resize_takes_the_callers_edits_to_the_new_slab)
     finish(model);
 }
 
+START_TEST(located_state_stays_in_its_slab_while_tensors_come_and_go)
+{
+    const single model = new_hosted("sgd lr=1 momentum=0.5", 9);
+    OK(talweg_allocate(model.opt));
+    const float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    step(model);
+    talweg_tensor *before = talweg_tensor_at(model.opt, 0);
+    OK(talweg_remove_tensors(&before, 1));
+    OK(talweg_reformat(model.w, "param_dtype=bf16 grad_dtype=f16"));
+    add_vector(model.opt, "late", 5, NULL);
+    OK(talweg_allocate(model.opt));
+    step(model);
+    ck_assert_ptr_eq(stored_of(model.w, "momentum_buffer").codes, velocity);
+    ck_assert_float_eq(velocity[0], 1.5F);
+    ck_assert_float_eq(read_first(model.w, "master"), -2.5F);
+    OK(talweg_reset_tensor(model.w));
+    ck_assert_float_eq(velocity[0], 0);
+    ck_assert_float_eq(read_first(model.w, "master"), -2.5F);
+    finish(model);
+}
+
+START_TEST(a_removal_packs_what_is_not_located_and_releases_the_old_slab)
+{
+    const single model = new_hosted("sgd lr=1 momentum=0.5", 2);
+    OK(talweg_allocate(model.opt));
+    step(model);
+    talweg_tensor *before = talweg_tensor_at(model.opt, 0);
+    OK(talweg_remove_tensors(&before, 1));
+    ck_assert(pool.live == 1 && pool.left == 0);
+    ASSERT_ROLE_IS(model.w, "momentum_buffer", 1, 0);
+    finish(model);
+}
+
 START_TEST(an_allocator_without_memory_is_an_ordinary_failure)
 {
     const single model = new_hosted("adam", 1);
@@ -196,6 +229,8 @@ void add_tests(Suite *suite)
     tcase_add_test(slabs, narrow_state_is_located_with_its_side_data);
     tcase_add_test(slabs, roles_that_are_worked_out_lie_nowhere);
     tcase_add_test(slabs, a_resize_takes_the_callers_edits_to_the_new_slab);
+    tcase_add_test(slabs, located_state_stays_in_its_slab_while_tensors_come_and_go);
+    tcase_add_test(slabs, a_removal_packs_what_is_not_located_and_releases_the_old_slab);
     tcase_add_test(slabs, an_allocator_without_memory_is_an_ordinary_failure);
     tcase_add_test(slabs, one_call_gives_all_counts_and_scalars);
     tcase_add_test(slabs, the_training_weights_can_be_read_while_the_average_is_swapped_in);
