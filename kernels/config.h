@@ -10,10 +10,11 @@
 
 /* The bank's layout. The masks have a ROLE_BIT for each role. */
 #define FORMAT_OF(role) FORMAT_F32
-#define BANK_ROLES 0xc03   /* some tensor has them */
-#define SHARED_ROLES 0xc03 /* all have them */
+#define BANK_ROLES 0x603   /* some tensor has them */
+#define SHARED_ROLES 0x603 /* all have them */
 #define BOUND_ROLES 0x0    /* in the caller's buffers */
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
+#define DERIVES_AVERAGE 0  /* it is worked out from such an offset, on request */
 #define SPARSE 0
 #define CAUTIOUS 0        /* some group has cautious_decay */
 #define DRAFTED_ROLES 0x0 /* their blocks are longer than a vector */
@@ -28,7 +29,7 @@
     X(float, eps_root, values[9]) X(int, amsgrad, 0) X(int, bias_correction, values[15])        \
     X(int, eps_hat, values[18])
 /* clang-format on */
-#define EACH_SLOT(X) X(exp_avg, 10, 0) X(exp_avg_sq, 11, 0) X(max_exp_avg_sq, 12, 0)
+#define EACH_SLOT(X) X(exp_avg, 9, 0) X(exp_avg_sq, 10, 0) X(max_exp_avg_sq, 11, 0)
 #define EACH_SCALAR(X)
 #define UNPROVEN_SIGNS 0x0 /* slots that a user's rule must keep at 0 or above */
 #define FIRST_SLOT exp_avg

@@ -188,13 +188,12 @@ static talweg_status rehearse(loader *job)
     return TALWEG_OK;
 }
 
-/* A role that the load takes away may keep its buffer, and must be found zeroed if it returns. The
- * checksums go too, or the loaded weights would look like the caller's edits. */
+/* A role that the load takes away may keep its buffer, and must be found zeroed if it returns. */
 static talweg_status clear_dropped_roles(const talweg_tensor *tensor, const tw_group *before)
 {
     const tw_layout old = tw_layout_in(before, tensor);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (old.roles & (~tensor->layout.roles | ROLE_BIT(ROLE_CHECKSUM)) & ROLE_BIT(role))
+        if (old.roles & ~tensor->layout.roles & ROLE_BIT(role))
             TW_TRY(tw_clear_role(tensor, role));
     return TALWEG_OK;
 }
@@ -219,7 +218,6 @@ static talweg_status restore(loader *job)
     }
     for (tw_updater *updater = job->opt->step.updaters; updater; updater = updater->next)
         tw_bank_trim(&updater->bank);
-    TW_TRY(tw_refresh_copies(job->opt, NULL));
     return restore_run(job);
 }
 

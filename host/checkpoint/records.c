@@ -202,8 +202,7 @@ talweg_status tw_read_group_record(tw_group *out, const json_t *record, const ta
 
 uint32_t tw_listed_roles(const talweg_tensor *tensor)
 {
-    uint32_t roles = tensor->layout.roles &
-                     ~(ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_STASH) | ROLE_BIT(ROLE_CHECKSUM));
+    uint32_t roles = tensor->layout.roles & ~(ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_STASH));
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (tw_is_scalar(tw_group_of(tensor)->rule, role) && !tensor->layout.stateless)
             roles |= ROLE_BIT(role);
@@ -253,8 +252,7 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progres
     const tw_number_text steps = format_count(progress->steps);
     const tw_number_text average_start = format_count(progress->average_start);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
-    const role_list initialised =
-        format_roles(group->rule, progress->initialised & ~(uint64_t)ROLE_BIT(ROLE_CHECKSUM));
+    const role_list initialised = format_roles(group->rule, progress->initialised);
     const field fields[] = {
         {"group", group->name},
         {"steps", steps.text},

@@ -53,7 +53,7 @@ typedef struct {
 typedef struct {
     const char *source; /* the file of kernels/ that has its passes and the update */
     tw_driver_pass passes[TW_MAX_DRIVER_PASSES];
-    /* Brings roles that a step leaves alone up to date, before anyone looks at them. */
+    /* Works out an average that a step leaves alone, before anyone looks at it. */
     const char *refresh;
     /* Follows the updates, which leave sums by tile, once those are pooled in the ledger. */
     const char *conclusion;

@@ -8,7 +8,7 @@ static const tw_driver schedule_free = {
     .refresh = "tw_refresh_average",
     .refuses = {"ema", "mean", "lookahead", "cautious_decay"},
     .reason = "it keeps an average of its own, and takes the gradient and the decay ahead of it",
-    .roles = ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_CHECKSUM),
+    .roles = ROLE_BIT(ROLE_AVERAGE),
 };
 
 static const tw_driver tensor_norms = {

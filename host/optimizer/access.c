@@ -24,7 +24,7 @@ static talweg_tensor with_state(const talweg_tensor *tensor)
 
 static bool offers(const talweg_tensor *tensor, unsigned role)
 {
-    return (tw_has_role(tensor, role) && role != ROLE_CHECKSUM) ||
+    return tw_has_role(tensor, role) ||
            (tw_is_scalar(rule_of(tensor), role) && !tensor->layout.stateless);
 }
 
@@ -133,12 +133,6 @@ static talweg_status write_whole(const talweg_tensor *tensor, unsigned role, con
                  : tw_write_values(tensor, role, 0, tw_whole_size(tensor, role), values);
 }
 
-static talweg_status refresh_if_copy(const talweg_tensor *tensor, unsigned role)
-{
-    return tensor->layout.copies & ROLE_BIT(role) ? tw_refresh_copies(tensor->owner, tensor)
-                                                  : TALWEG_OK;
-}
-
 static talweg_status read_initial(const talweg_tensor *tensor, unsigned role, float *values,
                                   size_t count)
 {
@@ -167,7 +161,8 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
         *values = progress.scalars[index - ROLE_SLOT];
         return TALWEG_OK;
     }
-    TW_TRY(refresh_if_copy(tensor, index));
+    if (tensor->layout.derived & ROLE_BIT(index))
+        TW_TRY(tw_refresh_copies(tensor->owner, tensor));
     index = tw_source_role(tensor, index, &progress);
     if (index == ROLE_MASTER || index == ROLE_PARAM)
         TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
@@ -199,9 +194,7 @@ static talweg_status write_param(talweg_tensor *tensor, const float *values)
     TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
     TW_TRY(write_whole(tensor, tw_precise_param(tensor), values));
     tensor->weights_source = WEIGHTS_GIVEN;
-    const tw_layout *layout = &tensor->layout;
-    return tw_restart_copies(tensor, tw_has_role(tensor, ROLE_CHECKSUM) ? layout->copies
-                                                                        : layout->relative);
+    return tw_restart_copies(tensor, tensor->layout.relative | tensor->layout.derived);
 }
 
 static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values)
@@ -213,10 +206,9 @@ static talweg_status write_state(const talweg_tensor *tensor, unsigned role, con
         TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &progress.scalars[role - ROLE_SLOT],
                        sizeof *values));
     } else {
-        TW_TRY(refresh_if_copy(tensor, role));
         TW_TRY(write_whole(tensor, role, values));
     }
-    progress.initialised |= ROLE_BIT(role);
+    progress.initialised |= ROLE_BIT(role) | tensor->layout.derived;
     progress.lead_rate = 0;
     return write_progress(tensor, &progress);
 }
@@ -357,8 +349,8 @@ talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps)
 
 static bool is_worked_out(const talweg_tensor *tensor, unsigned role)
 {
-    return with_state(tensor).layout.relative & ROLE_BIT(role) ||
-           (role == ROLE_AVERAGE && tw_driver_of(rule_of(tensor))->refresh);
+    const tw_layout layout = with_state(tensor).layout;
+    return (layout.relative | layout.derived) & ROLE_BIT(role);
 }
 
 talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const char *role)

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "optimizer/optimizer.h"
-#include "store/values.h"
 
 static talweg_status plan_new_updaters(tw_updater **out, talweg_optimizer *opt)
 {
@@ -120,20 +119,6 @@ static void choose_those_without(tw_move *move, const talweg_optimizer *opt, con
     }
 }
 
-/* Without their masters, the weights would look like the caller's edits. */
-static talweg_status forget_checksums(talweg_optimizer *opt, const tw_group *drafts)
-{
-    for (size_t i = 0; i < opt->allocated_count; i++) {
-        const talweg_tensor *tensor = opt->tensors[i];
-        if (!tw_has_role(tensor, ROLE_CHECKSUM) || !tw_has_role(tensor, ROLE_MASTER) ||
-            drafts[tensor->group].roles & ROLE_BIT(ROLE_MASTER))
-            continue;
-        TW_TRY(tw_refresh_copies(opt, tensor));
-        TW_TRY(tw_clear_role(tensor, ROLE_CHECKSUM));
-    }
-    return TALWEG_OK;
-}
-
 static bool trains_anything(const talweg_optimizer *opt, size_t group)
 {
     for (size_t i = 0; i < opt->tensor_count; i++)
@@ -154,7 +139,6 @@ static talweg_status free_role(talweg_optimizer *opt, tw_group *drafts, tw_span 
             drafts[i] = opt->groups[i];
     }
     TW_TRY(tw_settle(opt));
-    TW_TRY(forget_checksums(opt, drafts));
     tw_move *move;
     TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROLES));
     choose_those_without(move, opt, drafts, name);

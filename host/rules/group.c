@@ -165,6 +165,7 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
     layout.roles = group->roles;
     if (driver->adapt_layout)
         layout = driver->adapt_layout(layout, spec, rank);
+    layout.derived = driver->refresh ? ROLE_BIT(ROLE_AVERAGE) : 0;
     layout.sparse = tw_is_on(spec, OPTION_SPARSE);
     layout.cautious = tw_is_on(spec, OPTION_CAUTIOUS_DECAY);
     if (layout.sparse)
@@ -180,7 +181,6 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
     formats[ROLE_STASH] = formats[ROLE_PARAM];
     formats[ROLE_ROWS] = layout.sparse ? FORMAT_INDEX : FORMAT_FLAG;
     formats[ROLE_MASTER] = formats[ROLE_PARAM] == FORMAT_BF16 ? FORMAT_LOW_HALF : FORMAT_F32;
-    formats[ROLE_CHECKSUM] = FORMAT_LOW_HALF;
     for (size_t i = 0; i < tw_slot_count(group->rule); i++)
         formats[ROLE_SLOT + i] =
             slot_format(group->rule, ROLE_SLOT + i, (unsigned)tw_option(spec, OPTION_STATE_DTYPE));

@@ -103,11 +103,9 @@ static const talweg_slot *slot_of(const talweg_rule *rule, unsigned role)
 const char *tw_role_name(const talweg_rule *rule, unsigned role)
 {
     static const char *const names[ROLE_SLOT] = {
-        [ROLE_PARAM] = "param",     [ROLE_GRAD] = "grad",
-        [ROLE_ROWS] = "row_mask",   [ROLE_MASTER] = "master",
-        [ROLE_ITERATE] = "iterate", [ROLE_AVERAGE] = "average",
-        [ROLE_STASH] = "stash",     [ROLE_CHECKSUM] = "tw_checksum",
-        [ROLE_ROW_VAR] = "row_var", [ROLE_COL_VAR] = "col_var",
+        [ROLE_PARAM] = "param",   [ROLE_GRAD] = "grad",       [ROLE_ROWS] = "row_mask",
+        [ROLE_MASTER] = "master", [ROLE_ITERATE] = "iterate", [ROLE_AVERAGE] = "average",
+        [ROLE_STASH] = "stash",   [ROLE_ROW_VAR] = "row_var", [ROLE_COL_VAR] = "col_var",
     };
     if (role < ROLE_SLOT)
         return names[role];

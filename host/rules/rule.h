@@ -39,7 +39,7 @@ bool tw_is_scalar(const talweg_rule *rule, unsigned role);
 bool tw_is_nonnegative(const talweg_rule *rule, unsigned role);
 /* Whether the role reads as the weights until a step or a write gives it values of its own. */
 bool tw_starts_as_weights(const talweg_rule *rule, unsigned role);
-/* Whether the parameters are derived from the role, which must then follow the caller's writes. */
+/* Whether the role follows the caller's writes to the parameters, as an offset from them. */
 bool tw_moves_with_weights(const talweg_rule *rule, unsigned role);
 
 #endif

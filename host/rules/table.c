@@ -17,7 +17,7 @@
     {"beta1", TALWEG_DECAY, 0.9, "(0, 1]", "The share of the average in the parameters"}, \
     {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Steps weigh as this power of the rate"}
 #define AVERAGING_SLOTS \
-    {"z", TALWEG_WEIGHTS}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
+    {"z", TALWEG_ITERATE}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
 #define ORTHOGONAL_MOMENTUM \
     {"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"}, \
     NESTEROV(true), EPS(1e-30), \
@@ -204,7 +204,7 @@ const talweg_rule tw_builtin_rules[] = {
              {"safeguard_warmup", TALWEG_BOOLEAN, false, NULL,
               "Keeps a warm-up's low rates from inflating d"}),
      SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE}, {"s", TALWEG_SIGNED},
-           {"p0", TALWEG_WEIGHTS}, {"d", TALWEG_SCALAR}, {"d_max", TALWEG_SCALAR},
+           {"p0", TALWEG_ITERATE}, {"d", TALWEG_SCALAR}, {"d_max", TALWEG_SCALAR},
            {"d_numerator", TALWEG_SCALAR}),
      "lr=1 decoupled_weight_decay=true", TALWEG_POOLED},
     {0},

@@ -38,6 +38,7 @@ typedef struct {
     uint32_t bound;    /* those in the caller's buffers */
     uint32_t copies;   /* those that hold another version of the weights, such as their average */
     uint32_t relative; /* the copies that are stored as offsets from the parameters */
+    uint32_t derived;  /* the average, if it is worked out from such an offset on request */
     bool cautious;     /* its decay is, which costs a kernel registers */
     bool sparse;       /* its gradient is a list of rows */
     bool stateless;   /* it has never been free to step, and has only the roles that can be bound */

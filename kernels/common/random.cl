@@ -35,9 +35,7 @@ INLINE tw_noise tw_noise_at(uint key, uint element)
 /* Only the high bits are good. */
 INLINE uvec tw_random_bits(tw_noise noise, uint role)
 {
-    /* The streams skip the checksum's role, so that every checkpoint resumes with its own bits. */
-    const uint stream = role - (role > ROLE_CHECKSUM);
-    const uvec spread = (16 * stream + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
+    const uvec spread = (16 * role + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
     return noise.hash * (spread ^ spread >> 15 | 1);
 }
 

@@ -19,8 +19,7 @@ enum {
     ROLE_MASTER,
     ROLE_ITERATE,
     ROLE_AVERAGE,
-    ROLE_STASH,    /* the parameters, while something else stands in their place */
-    ROLE_CHECKSUM, /* 16 bits of each parameter as a step left it, or 0 for unknown */
+    ROLE_STASH, /* the parameters, while something else stands in their place */
     ROLE_ROW_VAR,
     ROLE_COL_VAR,
     ROLE_SLOT, /* the first of the rule's own */

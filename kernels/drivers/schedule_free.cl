@@ -1,7 +1,6 @@
 /* The schedule-free driver. The rule moves z, the average x follows z, and the parameters, where
- * the gradient is taken, lie between them: y = beta1 x + (1 - beta1) z. So y and z
- * are all the state. Where the caller has changed y, which a checksum tells, z and x start again.
- */
+ * the gradient is taken, lie between them: y = beta1 x + (1 - beta1) z. So y and z are all the
+ * state. z is stored as an offset from y, so z and x follow what the caller writes to y. */
 #pragma once
 
 #include "step/values.cl"
@@ -31,7 +30,7 @@ INLINE tw_values tw_advance_schedule_free(const tw_tile *tile, const tw_plan *pl
     return next;
 }
 
-/* Works out x, and takes note of what the caller has changed. */
+/* Works out x. */
 kernel void tw_refresh_average(BANK_ARGUMENTS)
 {
     OPEN_TILE()
@@ -45,8 +44,6 @@ kernel void tw_refresh_average(BANK_ARGUMENTS)
         const vec x =
             tw_confine(fma(weights.y / weights.x, y - z, y), plan.lower_bound, plan.upper_bound);
         tw_store_nearest(&tile, ROLE_AVERAGE, i, (tw_is_finite(x) & (y != z)) ? x : y);
-        tw_store_nearest(&tile, ROLE_SLOT, i, z);
-        tw_store_16(tw_address_of(&tile, ROLE_CHECKSUM, i), tw_checksum_of(y));
     }
 }
 

@@ -56,7 +56,8 @@ INLINE vec tw_load(const tw_tile *tile, uint role, uint i)
 INLINE tw_address tw_target_of(const tw_tile *tile, uint role, uint i, tw_noise noise)
 {
     tw_address at = tw_address_of(tile, role, i);
-    at.key = noise.key + role * GOLDEN;
+    /* These keys, and the streams of tw_random_bits, must stay for checkpoints to resume alike. */
+    at.key = noise.key + (role + 1) * GOLDEN;
     return at;
 }
 

@@ -17,13 +17,18 @@ INLINE vec tw_if_it_fits(ivec wanted, vec x, vec otherwise)
     return wanted & tw_fits(x, FORMAT_OF(ROLE_PARAM)) ? x : otherwise;
 }
 
+INLINE bool tw_holds(const tw_tile *tile, uint initialised, uint role)
+{
+    return tw_has(tile, role) && initialised & ROLE_BIT(role);
+}
+
 /* What one evaluates, where the parameters are `visible`: the average, or else the iterate. */
 INLINE vec tw_to_evaluate(const tw_tile *tile, uint initialised, uint i, vec visible)
 {
     const vec param = tw_with_master(tile, i, visible);
-    if (tw_has(tile, ROLE_AVERAGE) && initialised & ROLE_BIT(ROLE_AVERAGE))
+    if (tw_holds(tile, initialised, ROLE_AVERAGE))
         return tw_if_it_fits(-1, tw_load(tile, ROLE_AVERAGE, i), visible);
-    if (tw_has(tile, ROLE_ITERATE) && initialised & ROLE_BIT(ROLE_ITERATE))
+    if (tw_holds(tile, initialised, ROLE_ITERATE))
         return tw_if_it_fits(-1, param + tw_load(tile, ROLE_ITERATE, i), visible);
     return visible;
 }
@@ -58,19 +63,26 @@ kernel void tw_swap_in(BANK_ARGUMENTS)
     }
 }
 
-/* Flags the tensors whose parameters are no longer what tw_swap_in left there. */
+/* Flags the tensors whose parameters are no longer what tw_swap_in left there. Storing an offset
+ * rounds it, so a point that comes from one may be a few ulp from that point as it was saved. */
 kernel void tw_find_rewritten(BANK_ARGUMENTS)
 {
     OPEN_TILE()
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
     const uint initialised = before[tile.index].initialised;
+    const bool from_offset = tw_holds(&tile, initialised, ROLE_AVERAGE)
+                                 ? DERIVES_AVERAGE
+                                 : tw_holds(&tile, initialised, ROLE_ITERATE);
     ivec differs = 0;
     FOR_EACH_VECTOR (i, &tile) {
-        const vec shown = tw_rounded_to_param(
-            tw_to_evaluate(&tile, initialised, i, tw_load(&tile, ROLE_STASH, i)));
-        const vec found = tw_load(&tile, ROLE_PARAM, i);
-        differs |= (found != shown) & (shown == shown) & (LANES < (int)tw_lanes_at(&tile, i));
+        const vec stashed = tw_load(&tile, ROLE_STASH, i), found = tw_load(&tile, ROLE_PARAM, i);
+        const vec shown = tw_to_evaluate(&tile, initialised, i, stashed);
+        const vec slack = from_offset ? 4 * FLT_EPSILON * fmax(fabs(stashed), fabs(shown)) : (vec)0;
+        const ivec near = (found >= tw_rounded_to_param(shown - slack)) &
+                          (found <= tw_rounded_to_param(shown + slack));
+        differs |=
+            ~near & (found != shown) & (shown == shown) & (LANES < (int)tw_lanes_at(&tile, i));
     }
     if (tw_any_lane(differs))
         atomic_or(&after[tile.index].rewritten, true);

@@ -4,7 +4,7 @@
 #include "step/plan.cl"
 
 /* A schedule-free step leaves its average to be worked out on request. */
-#define STEPS_AVERAGE(tile) (tw_has(tile, ROLE_AVERAGE) && !tw_has(tile, ROLE_CHECKSUM))
+#define STEPS_AVERAGE(tile) (tw_has(tile, ROLE_AVERAGE) && !DERIVES_AVERAGE)
 
 typedef struct {
     vec param, iterate, average;
@@ -36,24 +36,11 @@ INLINE vec tw_lead_of(tw_values at, float lead_rate)
     return (at.param + lead_rate * at.state.FIRST_SLOT) - at.param;
 }
 
-INLINE svec tw_checksum_of(vec param)
-{
-    return max(WIDE(convert_ushort)(as_uvec(param) ^ as_uvec(param) >> 16), (svec)1);
-}
-
-/* The elements that the caller has changed since the last step, but for one in 65,535. */
-INLINE ivec tw_find_changed(const tw_tile *tile, uint i, vec param)
-{
-    const svec left = tw_load_16(tw_address_of(tile, ROLE_CHECKSUM, i));
-    return WIDE(convert_int)((left != tw_checksum_of(param)) & (left != (svec)0));
-}
-
 INLINE void tw_fetch_inputs_ahead(const tw_tile *tile, const tw_plan *plan, uint i)
 {
     tw_fetch_ahead(tile, ROLE_GRAD, i);
     tw_fetch_ahead(tile, ROLE_PARAM, i);
     tw_fetch_ahead(tile, ROLE_MASTER, i);
-    tw_fetch_ahead(tile, ROLE_CHECKSUM, i);
     if (plan->last_lead_rate == 0)
         tw_fetch_ahead(tile, ROLE_ITERATE, i);
 #define FETCH_SLOT(name, role, is_copy) tw_fetch_ahead(tile, role, i);
@@ -76,9 +63,6 @@ INLINE tw_values tw_load_values(const tw_tile *tile, const tw_plan *plan, uint i
     if (is_copy && tw_has(tile, role))                                                             \
         old.state.name = tw_resolve_copy(plan, role, old.state.name, old);
     EACH_SLOT(RESOLVE_SLOT)
-    if (tw_has(tile, ROLE_CHECKSUM))
-        old.state.FIRST_SLOT =
-            tw_find_changed(tile, i, old.param) ? old.param : old.state.FIRST_SLOT;
     old.average = 0;
     if (STEPS_AVERAGE(tile))
         old.average = tw_resolve_copy(plan, ROLE_AVERAGE, tw_load(tile, ROLE_AVERAGE, i), old);
@@ -94,8 +78,6 @@ INLINE void tw_store_values(const tw_tile *tile, const tw_plan *plan, uint i, tw
         tw_store_past_cache(tile, ROLE_ITERATE, i, tw_lead_of(next, plan->lead_rate));
     else if (tw_has(tile, ROLE_ITERATE))
         tw_store_nearest(tile, ROLE_ITERATE, i, next.iterate - param);
-    if (tw_has(tile, ROLE_CHECKSUM))
-        tw_store_16(tw_address_of(tile, ROLE_CHECKSUM, i), tw_checksum_of(param));
     if (STEPS_AVERAGE(tile))
         tw_store_nearest(tile, ROLE_AVERAGE, i, next.average);
 #define STORE_SLOT(name, role, is_copy)                                                            \

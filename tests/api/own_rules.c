@@ -164,6 +164,10 @@ START_TEST(a_bad_description_is_refused_before_it_becomes_kernel_text)
         {{"r", .source = DESCENT, SLOTS({"m", .needs = "beta"})}, "cannot depend on \"beta\""},
         {{"r", .source = DESCENT, SLOTS({"m", .initial = "1); }"})}, "m cannot be"},
         {{"r", .source = DESCENT, SLOTS({"m", .initial = "1e39"})}, "m cannot be"},
+        {{"r", .source = DESCENT, .flags = TALWEG_POOLS}, "its flags can only be"},
+        {{"r", .source = DESCENT,
+          .options = (const talweg_option[]){{"k", .flags = TALWEG_STORAGE}, {0}}},
+         "the flags of option k"},
         {{"r", .source = DESCENT, .defaults = "rate=1"}, "unknown option \"rate\""},
     };
     for (size_t i = 0; i < COUNT(cases); i++)

@@ -1,5 +1,6 @@
-/* The files in released/ were saved by Talweg 0.1.0 after three steps. Their entries hold roles as
- * that release had them three steps later. Never write them again. */
+/* The files in released/ were saved after three steps, by Talweg 0.1.0 or by the release that names
+ * their folder. Their entries hold roles as that release had them three steps later. Never write
+ * them again. */
 #include <stdio.h>
 
 #include "checkpoint/runs.h"
@@ -23,6 +24,13 @@ static const struct {
     {"schedule_free", "schedule_free_adamw lr=0.1", NULL, 1},
     /* It had clip_value=0 and clip_norm=0, which a spec can no longer give. */
     {"zero_limits", "sgd", NULL, 1},
+    {"0.2.0/schedule_free", "schedule_free_adamw lr=0.1", NULL, 1},
+    {"0.2.0/prodigy", "prodigy d0=0.05", NULL, 1},
+    {"0.2.0/random_rounding",
+     "sgd lr=0.125 momentum=0.5 state_dtype=q8 param_dtype=bf16 master=none", NULL, 1},
+    /* These two set lr to 0.05 after their first step. */
+    {"0.2.0/adafactor", "adafactor lr=0.1", NULL, 1e-9F},
+    {"0.2.0/muon_group", "adamw lr=0.01 weight_decay=0.05", "muon lr=0.1", 1e-9F},
 };
 
 static single new_run(const char *spec, const char *group)

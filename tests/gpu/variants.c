@@ -48,8 +48,8 @@ static const step_variant variants[] = {
 /* The rules whose least traffic does not follow from their roles. */
 static const step_variant special_rules[] = {
     /* These also store their average, so that it can be read and swapped in at any time. */
-    {"schedule_free_sgd", "schedule_free_sgd", 4 + 8 + 8, .excess = 4},
-    {"schedule_free_adamw", "schedule_free_adamw", 4 + 8 + 2 * 8, .excess = 4},
+    {"schedule_free_sgd", "schedule_free_sgd", 4 + 8 + 8},
+    {"schedule_free_adamw", "schedule_free_adamw", 4 + 8 + 2 * 8},
     /* The first pass stores nothing, so that the guard can keep an element's state. */
     {"lamb", "lamb", (4 + 4 + 2 * 8) + (8 + 2 * 4), .excess = 4},
     /* The first pass loads the momentum and drops it, which only an optimiser sees. */

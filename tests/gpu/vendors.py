@@ -55,7 +55,7 @@ BY_ROWS = {"masked", "sparse", "sparse-q8", "sparse-q4", "sharded"}
 
 
 def access_fault(blocks: list[Block], variant: str) -> str | None:
-    wide = 8 if re.search("f16|schedule_free", variant) else 16  # bytes; a checksum has 16 bits
+    wide = 8 if "f16" in variant else 16  # bytes
 
     def is_narrow(width: int) -> bool:
         return width < wide and width not in QUANTISED_WIDTHS.get(variant[-2:], ())

@@ -137,6 +137,18 @@ START_TEST(roles_that_are_worked_out_lie_nowhere)
     finish(model);
 }
 
+START_TEST(offsets_and_what_comes_of_them_lie_nowhere)
+{
+    const single model = new_hosted(_i ? "prodigy" : "schedule_free_adamw", 4);
+    OK(talweg_allocate(model.opt));
+    step(model);
+    ck_assert_ptr_nonnull(stored_of(model.w, "exp_avg_sq").codes);
+    ck_assert_ptr_null(stored_of(model.w, _i ? "p0" : "z").codes);
+    if (!_i)
+        ck_assert_ptr_null(stored_of(model.w, "average").codes);
+    finish(model);
+}
+
 START_TEST(a_resize_takes_the_callers_edits_to_the_new_slab)
 {
     const single model = new_hosted("sgd momentum=0.5", 3);
@@ -228,6 +240,7 @@ void add_tests(Suite *suite)
     tcase_add_test(slabs, an_edit_of_the_velocity_leaves_the_iterate_where_it_was);
     tcase_add_test(slabs, narrow_state_is_located_with_its_side_data);
     tcase_add_test(slabs, roles_that_are_worked_out_lie_nowhere);
+    tcase_add_loop_test(slabs, offsets_and_what_comes_of_them_lie_nowhere, 0, 2);
     tcase_add_test(slabs, a_resize_takes_the_callers_edits_to_the_new_slab);
     tcase_add_test(slabs, located_state_stays_in_its_slab_while_tensors_come_and_go);
     tcase_add_test(slabs, a_removal_packs_what_is_not_located_and_releases_the_old_slab);

@@ -339,11 +339,12 @@ START_TEST(all_three_schedule_free_points_keep_to_the_bounds)
     const single model = new_single("schedule_free_sgd lower_bound=0.1", FLOATS(0.7F), 1);
     for (int step = 0; step < 20; step++) {
         step_with(model, FLOATS(step < 3 ? -0.1F : 5));
-        for (const char *const *role = (const char *[]){"param", "z", "average", NULL}; *role;
-             role++)
-            ck_assert_float_ge(read_first(model.w, *role), 0.1F);
+        ck_assert_float_ge(read_first(model.w, "param"), 0.1F);
+        ck_assert_float_ge(read_first(model.w, "average"), 0.1F);
+        /* z is stored as an offset, which is below 1 here and so rounds by 2^-25 at most. */
+        ck_assert_float_ge(read_first(model.w, "z"), 0.1F - 0x1p-25F);
     }
-    ASSERT_ROLE_IS(model.w, "z", 0.1F, 0);
+    ASSERT_ROLE_IS(model.w, "z", 0.1F, 0x1p-25);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST

@@ -147,19 +147,17 @@ static void poke(trial *run, size_t index, float value)
         size, run->storage->param_bits ? (const void *)&narrow : &value, 0, NULL, NULL));
 }
 
-/* The parameters have moved from `before`, and look-ahead comes along. Schedule-free points
- * start again. */
+/* The parameters have moved from `before`, and the points that are offsets from them come along. */
 static void follow(trial *run, const double *before)
 {
     plain_tensor *plain = &run->plain;
     check_role(run, "param", plain->param, run->storage->visible_error, false);
     check_role(run, precise_param(run), plain->param, run->storage->visible_error, true);
-    for (size_t i = 0; i < SIZE; i++) {
-        const double shift = plain->param[i] - before[i];
-        plain->iterate[i] += shift;
-        if (is_schedule_free(run) && shift != 0)
-            plain->slots[0][i] = plain->average[i] = plain->param[i];
-    }
+    double *const points[] = {plain->iterate, plain_role(plain, "z"), plain_role(plain, "p0"),
+                              is_schedule_free(run) ? plain->average : NULL};
+    for (size_t point = 0; point < COUNT(points); point++)
+        for (size_t i = 0; points[point] && i < SIZE; i++)
+            points[point][i] += plain->param[i] - before[i];
     if (plain->averaged_steps == 0)
         plain_restart(plain);
 }
@@ -183,6 +181,8 @@ static void write_by_call(trial *run)
     for (size_t i = 0; i < SIZE; i++)
         plain->iterate[i] = plain->param[i] = values[i] = draw_value(run);
     write_role(run->model.w, "param", values);
+    if (plain_role(plain, "p0"))
+        memcpy(plain_role(plain, "p0"), plain->param, SIZE * sizeof(double));
     if (is_schedule_free(run) || plain->averaged_steps == 0)
         plain_restart(plain);
 }

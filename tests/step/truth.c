@@ -1,4 +1,5 @@
 /* The weights that the caller sees are the truth, whatever second copy of them a rule keeps. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -55,26 +56,115 @@ START_TEST(a_write_in_place_holds)
 }
 END_TEST
 
-START_TEST(a_schedule_free_rule_forgets_where_it_was_heading)
+/* So many weights that a check of 16 bits for each would miss some. */
+START_TEST(every_weight_written_in_place_carries_its_schedule_free_points_along)
 {
-    const single model = start_at("schedule_free_adamw lr=0.1", 0);
-    take_steps(model, 1, 200);
-    const float average = read_first(model.w, "average");
-    write_in_place(model.w, 1, SIZE - 1, 5);
-    float *values = read_role(model.w, "average");
-    ASSERT_NEAR(values, FLOATS(average, 5, 5), 3, 0);
-    free(values);
-    write_in_place(model.w, 0, 1, 5);
-    take_steps(model, 0, 3000);
-    ASSERT_ROLE_IS(model.w, "param", 5, 0);
+    const size_t count = 1 << 20;
+    const single model = new_single("schedule_free_sgd lr=1 beta1=0.5", NULL, count);
+    take_steps(model, 2, 2); /* z = -4, the average is -3, and the weights are -3.5 */
+    uint64_t seed = 1;
+    float *written = random_floats(&seed, count), *expected = malloc(count * sizeof *expected);
+    talweg_view view;
+    OK(talweg_get_view(&view, model.w, "param"));
+    CL_OK(clEnqueueWriteBuffer(talweg_device_queue(test_device()), view.buffer, CL_TRUE,
+                               view.offset * sizeof *written, count * sizeof *written, written, 0,
+                               NULL, NULL));
+    for (size_t i = 0; i < count; i++)
+        expected[i] = written[i] + 0.5F;
+    ASSERT_ROLE(model.w, "average", expected, 3e-7);
 
-    /* Pushed against a clamp, all its points stay there. */
-    for (int step = 0; step < 100; step++) {
-        take_steps(model, 1, 1);
-        write_in_place(model.w, 0, SIZE, 5);
-    }
-    assert_evaluates_to(model, 5);
+    /* The third step takes the average a third of the way to z, which is 1 below it. */
+    take_steps(model, 0, 1);
+    for (size_t i = 0; i < count; i++)
+        expected[i] = written[i] - 0.5F / 3;
+    ASSERT_ROLE(model.w, "param", expected, 3e-7);
+    free(written);
+    free(expected);
     OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(a_written_z_gives_the_average_before_any_step)
+{
+    const single model = start_at("schedule_free_sgd beta1=0.5", 1);
+    fill_role(model.w, "z", 3);
+    ASSERT_ROLE_IS(model.w, "average", -1, 0); /* 1 is halfway */
+    assert_evaluates_to(model, -1);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+/* Its estimate is of the distance that its own steps have covered. */
+START_TEST(prodigy_does_not_take_new_weights_for_progress)
+{
+    const single untouched = start_at("prodigy", 0), model = start_at("prodigy", 0);
+    take_steps(untouched, 1, 1);
+    take_steps(model, 1, 1);
+    if (_i) {
+        write_in_place(model.w, 0, SIZE, -0.5F);
+        ASSERT_ROLE_IS(model.w, "p0", -0.5F - read_first(untouched.w, "param"), 0);
+    } else {
+        fill_role(model.w, "param", -0.5F);
+        ASSERT_ROLE_IS(model.w, "p0", -0.5F, 0);
+    }
+    take_steps(untouched, 1, 5);
+    take_steps(model, 1, 5);
+    ck_assert_float_gt(read_first(model.w, "d"), 1e-6F);
+    ck_assert_float_lt(read_first(model.w, "d"), 1.1F * read_first(untouched.w, "d"));
+    OK(talweg_optimizer_destroy(untouched.opt));
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+/* A framework resumes a run that it saved during a swap: it writes the training weights and the
+ * state, swaps in, and loads the model, which has the saved average. */
+START_TEST(a_saved_average_is_no_write_although_its_offset_has_rounded)
+{
+    static const struct {
+        const char *spec, *role;
+        float state;
+        bool is_exact;
+    } cases[] = {{"nag", "iterate", 1e-3F},
+                 {"schedule_free_sgd beta1=0.5", "z", 2 - 1e-3F},
+                 {"nag ema=0.9", "average", 1e-3F, true}};
+    const single model = start_at(cases[_i].spec, 1);
+    take_steps(model, 0, 1);
+    fill_role(model.w, cases[_i].role, cases[_i].state);
+    const float saved = cases[_i].is_exact ? nextafterf(1e-3F, 1) : 1e-3F;
+
+    OK(talweg_swap_in_average(model.opt));
+    ck_assert(read_first(model.w, "param") != saved);
+    write_in_place(model.w, 0, SIZE, saved);
+    OK(talweg_swap_out_average(model.opt));
+    ASSERT_ROLE_IS(model.w, "param", cases[_i].is_exact ? saved : 1, 0);
+
+    /* 16 ulp of the training weight are a write. */
+    const float written = saved + 16 * FLT_EPSILON;
+    OK(talweg_swap_in_average(model.opt));
+    write_in_place(model.w, 0, SIZE, written);
+    OK(talweg_swap_out_average(model.opt));
+    ASSERT_ROLE_IS(model.w, "param", written, 0);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+/* Weights of many sizes, so that offsets from them round. */
+START_TEST(a_save_and_a_load_change_no_bit_of_later_steps)
+{
+    static const char *const specs[] = {"schedule_free_adamw lr=0.3", "prodigy d0=0.1"};
+    const single runs[] = {new_single(specs[_i], NULL, 4096), new_single(specs[_i], NULL, 4096)};
+    randomise(runs[0].opt, "param", 1);
+    for (int step = 1; step < 10; step++) {
+        train(runs[0].opt, step, step);
+        if (step > 1) {
+            train(runs[1].opt, step, step);
+            assert_same_run(runs[1].opt, runs[0].opt);
+        }
+        OK(talweg_save(runs[step > 1].opt, RUN));
+        OK(talweg_load(runs[1].opt, RUN));
+    }
+    OK(talweg_optimizer_destroy(runs[0].opt));
+    OK(talweg_optimizer_destroy(runs[1].opt));
 }
 END_TEST
 
@@ -190,7 +280,11 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(small, weights_written_during_a_swap_stay_and_the_others_come_back, 0, 2);
     TCase *tests = add_folder_case(suite, "truth", NULL);
     tcase_add_loop_test(tests, a_write_in_place_holds, 0, COUNT(with_copies));
-    tcase_add_test(tests, a_schedule_free_rule_forgets_where_it_was_heading);
+    tcase_add_test(tests, every_weight_written_in_place_carries_its_schedule_free_points_along);
+    tcase_add_test(tests, a_written_z_gives_the_average_before_any_step);
+    tcase_add_loop_test(tests, prodigy_does_not_take_new_weights_for_progress, 0, 2);
+    tcase_add_loop_test(tests, a_saved_average_is_no_write_although_its_offset_has_rounded, 0, 3);
+    tcase_add_loop_test(tests, a_save_and_a_load_change_no_bit_of_later_steps, 0, 2);
     tcase_add_loop_test(tests, loaded_weights_start_the_average_again, 0, 2);
     tcase_add_loop_test(tests, a_new_row_starts_from_what_the_caller_puts_there, 0, 3);
     tcase_add_test(tests, a_users_slow_weights_move_with_the_parameters);
