@@ -301,8 +301,7 @@ talweg_status talweg_reset_tensor(talweg_tensor *tensor)
 {
     TW_REQUIRE(tensor);
     talweg_optimizer *opt = tensor->owner;
-    TW_TRY(opt->hooks ? tw_check_rearrangeable(opt, "reset a tensor")
-                      : tw_check_in_place(opt, "reset a tensor"));
+    TW_TRY(tw_check_in_place(opt, "reset a tensor"));
     if (!tensor->bank)
         return TALWEG_OK;
     TW_TRY(tw_settle(opt));

@@ -137,7 +137,7 @@ talweg_status tw_check_present(const talweg_tensor *tensor, uint32_t roles);
 talweg_status tw_check_grad_writable(const talweg_tensor *tensor);
 /* `action` completes "cannot ...". */
 talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action);
-/* The same, and refuses a sharded optimizer and one with an open loan too. */
+/* The same, and refuses during a loan too. */
 talweg_status tw_check_rearrangeable(const talweg_optimizer *opt, const char *action);
 /* Whether a step can use the buffers that are bound. Free unless something has changed. */
 talweg_status tw_check_bindings(talweg_optimizer *opt);

@@ -1,14 +1,11 @@
 /* Whether the optimizer can do what is asked, and keeping the step's tables in line with it. */
 #include "optimizer/optimizer.h"
 
-talweg_status tw_finish_move(talweg_optimizer *opt)
+/* `taken` is what tw_take_slabs came to. */
+static talweg_status finish_move(talweg_optimizer *opt, talweg_status taken)
 {
-    if (!opt->move)
-        return TALWEG_OK;
-    talweg_status status = tw_take_slabs(&opt->step);
-    if (status == TALWEG_OK)
-        status = tw_move_finish(opt->move, opt->groups);
-    status = tw_return_slabs(&opt->step, status);
+    const talweg_status status = tw_return_slabs(
+        &opt->step, taken == TALWEG_OK ? tw_move_finish(opt->move, opt->groups) : taken);
     if (status != TALWEG_OK)
         return TW_FAIL(status, "the tensors are still moving to their new buffers: %s",
                        talweg_last_error());
@@ -17,19 +14,24 @@ talweg_status tw_finish_move(talweg_optimizer *opt)
     return TALWEG_OK;
 }
 
+talweg_status tw_finish_move(talweg_optimizer *opt)
+{
+    return opt->move ? finish_move(opt, tw_take_slabs(&opt->step)) : TALWEG_OK;
+}
+
 talweg_status tw_make_move(talweg_optimizer *opt, tw_move *move)
 {
     talweg_status status = tw_take_slabs(&opt->step);
     if (status == TALWEG_OK)
         status = tw_move_begin(move);
-    if (status == TALWEG_OK) {
-        opt->move = move;
-        opt->bindings_unchecked = true;
-        tw_finish_move(opt);
-    } else {
+    if (status != TALWEG_OK) {
         tw_move_destroy(move);
+        return tw_return_slabs(&opt->step, status);
     }
-    return tw_return_slabs(&opt->step, status);
+    opt->move = move;
+    opt->bindings_unchecked = true;
+    finish_move(opt, TALWEG_OK);
+    return TALWEG_OK;
 }
 
 talweg_status tw_give_state(talweg_optimizer *opt, tw_wanted *wanted, const void *context)
@@ -111,10 +113,8 @@ talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
 
 talweg_status tw_check_rearrangeable(const talweg_optimizer *opt, const char *action)
 {
-    if (opt->hooks || opt->open_loans)
-        return TW_FAIL(TALWEG_INVALID, "cannot %s %s", action,
-                       opt->hooks ? "in a sharded optimizer"
-                                  : "during a loan; call talweg_reclaim first");
+    if (opt->open_loans)
+        return TW_FAIL(TALWEG_INVALID, "cannot %s during a loan; call talweg_reclaim first", action);
     return tw_check_in_place(opt, action);
 }
 

@@ -216,14 +216,13 @@ talweg_status talweg_select_rows_on_device(talweg_tensor *const *tensors, size_t
 /* Stages a role that lies in Talweg's own buffers, in the format that the tensor now has for it. */
 static talweg_status convert(tw_traveller *traveller, const talweg_tensor *tensor, unsigned role)
 {
-    const talweg_tensor *was = &traveller->was;
+    talweg_tensor *was = &traveller->was;
     if (!(was->layout.roles & ~was->layout.bound & ~was->loan.away & ROLE_BIT(role)))
         return TALWEG_OK;
+    const char *source = tw_name_of_role(was, role == ROLE_PARAM ? tw_precise_param(was) : role);
     float *values = malloc(was->count * sizeof *values + 1);
     talweg_status status =
-        values ? tw_read_values(was, role == ROLE_PARAM ? tw_precise_param(was) : role, 0,
-                                was->count, values)
-               : TW_OUT_OF_MEMORY();
+        values ? talweg_read(was, source, values, was->count) : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK)
         status = upload_values(traveller->staged, tensor, role, values, was->count);
     free(values);
@@ -237,6 +236,7 @@ static talweg_status move_to_layout(talweg_tensor *tensor, tw_layout layout, uin
     tw_move *move;
     TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_FORMATS));
     tw_move_choose(move, tensor);
+    move->converted = tensor;
     tensor->layout = layout;
     tensor->viewed &= ~(changed & ROLE_BIT(ROLE_PARAM) ? changed | ROLE_BIT(ROLE_MASTER) : changed);
     talweg_status status = TALWEG_OK;

@@ -5,7 +5,7 @@
 
 tw_share *tw_share_of(const talweg_tensor *tensor)
 {
-    return &tw_shard_of(tensor->owner)->shares[tensor->id];
+    return &tw_shard_of(tensor->owner)->shares[tensor->serial];
 }
 
 static tw_span elements_of(const talweg_tensor *tensor, int rank)
@@ -97,7 +97,7 @@ talweg_status tw_partition(talweg_optimizer *opt, size_t first, size_t end)
                            "and row_mask=true",
                            opt->tensors[i]->name);
     tw_shard *shard = tw_shard_of(opt);
-    tw_share *shares = realloc(shard->shares, end * sizeof *shares);
+    tw_share *shares = realloc(shard->shares, opt->tensors_added * sizeof *shares);
     if (!shares)
         return TW_OUT_OF_MEMORY();
     shard->shares = shares;

@@ -10,7 +10,7 @@ typedef struct {
     tw_communicator comm;
     tw_pipeline pipeline;
     tw_bucket_plan even, whole;
-    tw_share *shares; /* by tensor id */
+    tw_share *shares; /* by the tensor's serial */
     bool called_in;   /* the ranks have overruled who sits out */
     bool committed;   /* the call under way has begun to change the tensors */
     bool torn;        /* a call failed after that */

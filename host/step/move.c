@@ -52,15 +52,13 @@ static bool is_resized(const tw_move *move, const tw_traveller *traveller)
     return move->kind == MOVE_ROWS && traveller->chosen;
 }
 
-/* Whether a role in the bank's own buffers gets another format. The master follows the parameters.
- */
+/* Whether a role in the bank's own buffers gets another format. A master follows its weights. */
 static bool is_converted(const tw_move *move, const talweg_tensor *tensor, unsigned role)
 {
     const unsigned source = role == ROLE_MASTER ? ROLE_PARAM : role;
-    return move->kind == MOVE_FORMATS &&
-           tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role) &&
-           tensor->layout.formats[source] !=
-               move->travellers[tensor->id].was.layout.formats[source];
+    const tw_layout *now = &tensor->layout, *was = &move->travellers[tensor->id].was.layout;
+    return tensor == move->converted && now->roles & ~now->bound & ROLE_BIT(role) &&
+           now->formats[source] != was->formats[source];
 }
 
 static uint32_t roles_in(unsigned space)
@@ -151,29 +149,31 @@ static talweg_status add_origin(tw_move *move, tw_bank *bank)
                           : TW_OUT_OF_MEMORY();
 }
 
-/* Tensors that are converted one at a time share one buffer for their new masters. */
-static tw_buffer *find_masters(const tw_move *move, const tw_bank *bank)
+/* Tensors that leave a bank one at a time, for the same formats, end up in one bank again. */
+static bool is_sibling(const tw_move *move, tw_bank *bank)
 {
-    for (tw_updater *other = move->model.step->updaters; other; other = other->next)
-        if (other->bank.space_ids[SPACE_STATE] == bank->space_ids[SPACE_STATE] &&
-            other->bank.layout.formats[ROLE_MASTER] == bank->layout.formats[ROLE_MASTER] &&
-            holds(&other->bank, ROLE_MASTER))
-            return &other->bank.roles[ROLE_MASTER];
-    return NULL;
+    const talweg_tensor *tensor = move->converted;
+    if (!tensor || bank == tensor->bank)
+        return false;
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        const unsigned space = SPACE_OF(role);
+        if (bank->space_ids[space] != tensor->bank->space_ids[space] ||
+            bank->tensors[0]->layout.formats[role] != tensor->layout.formats[role] ||
+            (tw_has_role(tensor, role) && !is_converted(move, tensor, role) &&
+             tw_bank_buffer(bank, role)->handle != tw_bank_buffer(tensor->bank, role)->handle))
+            return false;
+    }
+    return true;
 }
 
 static talweg_status inherit(const tw_move *move, tw_bank *bank, origin *from, unsigned space)
 {
-    if (space < BINDABLE_ROLES && is_converted(move, bank->tensors[0], space))
-        return TALWEG_OK;
     tw_bank_inherit(bank, from->bank, space);
     const uint32_t roles = tw_bank_roles(bank) & roles_in(space);
-    for (unsigned role = 0; role < ROLE_COUNT; role++) {
-        tw_buffer *buffer = is_converted(move, bank->tensors[0], role) ? find_masters(move, bank)
-                                                                       : &from->roles[role];
-        if (roles & ROLE_BIT(role) && buffer && buffer->handle)
-            TW_TRY(tw_buffer_share(tw_bank_buffer(bank, role), buffer));
-    }
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (roles & ROLE_BIT(role) && from->roles[role].handle &&
+            (from->bank == move->sibling || !is_converted(move, bank->tensors[0], role)))
+            TW_TRY(tw_buffer_share(tw_bank_buffer(bank, role), &from->roles[role]));
     return TALWEG_OK;
 }
 
@@ -185,10 +185,12 @@ static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg
     for (size_t id = 0; id < move->model.tensor_count; id++)
         if (move->travellers[id].chosen == chosen && (!from || move->travellers[id].origin == from))
             list[count++] = move->model.tensors[id];
+    if (from && from->bank == move->sibling)
+        list[count++] = move->converted;
     tw_updater **party = tw_end_of(&move->updaters);
     TW_TRY(tw_plan_updaters(party, move->model, list, count));
     for (unsigned space = 0; from && space < SPACE_COUNT; space++)
-        if (holds_space(from->bank, space) && !repacks(move, from->bank, space))
+        if (move->converted || (holds_space(from->bank, space) && !repacks(move, from->bank, space)))
             for (tw_updater *updater = *party; updater; updater = updater->next)
                 TW_TRY(inherit(move, &updater->bank, from, space));
     return TALWEG_OK;
@@ -196,12 +198,15 @@ static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg
 
 static talweg_status plan(tw_move *move, talweg_tensor **list)
 {
-    for (tw_updater *updater = move->model.step->updaters; updater; updater = updater->next)
-        if (must_go(move, &updater->bank))
+    for (tw_updater *updater = move->model.step->updaters; updater; updater = updater->next) {
+        if (!move->sibling && is_sibling(move, &updater->bank))
+            move->sibling = &updater->bank;
+        if (must_go(move, &updater->bank) || move->sibling == &updater->bank)
             TW_TRY(add_origin(move, &updater->bank));
+    }
     for (origin *from = move->origins; from < move->origins + move->origin_count; from++) {
         TW_TRY(plan_party(move, from, false, list));
-        if (move->kind == MOVE_ROLES || move->kind == MOVE_FORMATS)
+        if (move->kind == MOVE_ROLES || (move->converted && !move->sibling))
             TW_TRY(plan_party(move, from, true, list));
     }
     return move->kind == MOVE_ROWS ? plan_party(move, NULL, true, list) : TALWEG_OK;
@@ -366,9 +371,9 @@ static talweg_status carry_role(const tw_move *move, const talweg_tensor *tensor
 {
     const tw_traveller *traveller = &move->travellers[tensor->id];
     cl_mem staged = role <= ROLE_MASTER ? traveller->staged[role].handle : NULL;
+    const tw_place whole = {staged, role == ROLE_MASTER ? tensor->layout.span.begin : 0};
     if (is_converted(move, tensor, role))
-        return staged ? tw_copy_from(tensor, role, (tw_place){staged})
-                      : tw_clear_role(tensor, role);
+        return staged ? tw_copy_from(tensor, role, whole) : tw_clear_role(tensor, role);
     if (!(traveller->was.layout.roles & tensor->layout.roles & ROLE_BIT(role)))
         return TALWEG_OK;
     const tw_place old = {traveller->origin->roles[role].handle,
@@ -391,11 +396,12 @@ static talweg_status cross(tw_move *move, unsigned role)
     for (tw_updater *updater = move->updaters; updater; updater = updater->next) {
         tw_bank *bank = &updater->bank;
         TW_TRY(tw_bank_provide(bank, tw_bank_roles(bank) & ROLE_BIT(role)));
-        if (!crosses(bank, role) && !is_converted(move, bank->tensors[0], role))
-            continue;
-        copied = true;
+        const bool all = crosses(bank, role);
         for (size_t i = 0; i < bank->tensor_count; i++)
-            TW_TRY(carry_role(move, bank->tensors[i], role));
+            if (all || is_converted(move, bank->tensors[i], role)) {
+                copied = true;
+                TW_TRY(carry_role(move, bank->tensors[i], role));
+            }
     }
     /* A driver frees a buffer only when the commands that use it have run. */
     if (copied)

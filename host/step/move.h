@@ -15,7 +15,7 @@
 typedef enum {
     MOVE_ROLES,   /* the chosen tensors gain state, or lose some */
     MOVE_ROWS,    /* they get other rows */
-    MOVE_FORMATS, /* their parameters or gradients get other formats, and all else stays in place */
+    MOVE_FORMATS, /* one gets other formats for its parameters or gradient, and keeps its places */
     MOVE_OUT,     /* they leave the optimizer */
     MOVE_ALL      /* none is chosen, views no longer count, and every gap is closed */
 } tw_move_kind;
@@ -32,6 +32,8 @@ typedef struct {
     tw_model model;
     tw_traveller *travellers; /* by id */
     tw_buffer rows;           /* as tw_gather_rows takes them */
+    talweg_tensor *converted; /* under MOVE_FORMATS, the chosen one */
+    const tw_bank *sibling;   /* whose tensors it joins, if not NULL */
 
     struct tw_origin *origins;
     size_t origin_count;

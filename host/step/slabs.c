@@ -18,7 +18,7 @@ static talweg_status transfer(const tw_step *step, bool to_device)
 
 talweg_status tw_take_slabs(tw_step *step)
 {
-    if (step->slabs.takers++ > 0)
+    if (step->slabs.takers++ > 0 || step->slabs.arrived)
         return TALWEG_OK;
     const talweg_status status = transfer(step, true);
     step->slabs.arrived = status == TALWEG_OK;
@@ -31,5 +31,6 @@ talweg_status tw_return_slabs(tw_step *step, talweg_status status)
         return status;
     const talweg_status sent = step->slabs.arrived ? transfer(step, false) : TALWEG_OK;
     const talweg_status finished = tw_finish(step->device);
+    step->slabs.arrived &= sent != TALWEG_OK || finished != TALWEG_OK;
     return status != TALWEG_OK ? status : sent != TALWEG_OK ? sent : finished;
 }

@@ -15,8 +15,8 @@ typedef struct {
 /* State in the caller's memory: a slab for each bank and role. See step/slabs.h. */
 typedef struct {
     talweg_allocator allocator;
-    unsigned takers; /* while there are none, the host's memory holds the true values */
-    bool arrived;    /* the device has them, so its values are the ones to bring back */
+    unsigned takers; /* the last of them brings the values back to the host's memory */
+    bool arrived;    /* the device has the true values, as it still does if that fails */
 } tw_slabs;
 
 typedef struct tw_bank {
@@ -52,7 +52,7 @@ typedef struct tw_bank {
 
 static inline bool tw_host_has_slabs(const tw_bank *bank)
 {
-    return bank->slabs && bank->slabs->takers == 0;
+    return bank->slabs && !bank->slabs->arrived;
 }
 
 /* Planning touches no device memory. */
