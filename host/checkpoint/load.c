@@ -37,7 +37,8 @@ static talweg_status read_saved_tensor(tw_saved_tensor *out, const talweg_checkp
     const talweg_rule *rule = tw_group_of(tensor)->rule;
     const json_t *record = tw_find_record(file, "tensor", tensor->name);
     TW_TRY(tw_read_tensor_group(&out->group, record));
-    TW_TRY(tw_check_rule(tw_find_record(file, "group", out->group), rule));
+    if (!tensor->is_buffer)
+        TW_TRY(tw_check_rule(tw_find_record(file, "group", out->group), rule));
     return tw_read_tensor_record(out, record, rule);
 }
 

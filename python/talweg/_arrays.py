@@ -109,3 +109,9 @@ class AddressMap:
             for span in self._spans[touching]:
                 begin, end = min(begin, span.begin), max(end, span.end)
             self._spans[touching] = [Span(begin, end, {**self.near(array), name: array})]
+
+    def discard(self, name: str, array: NDArray[Any]) -> None:
+        touching = self._touching(*byte_bounds(array))
+        for span in self._spans[touching]:
+            span.arrays.pop(name, None)
+        self._spans[touching] = [span for span in self._spans[touching] if span.arrays]

@@ -52,11 +52,9 @@ class OnDevice:
         self.engine.bind(parameter.tensor, "param", found.buffer, found.offset)
         parameter.array = array
 
-    def reattach(self, parameters: Sequence[Parameter]) -> None:
-        """After some have been given other arrays."""
-        for parameter in parameters:
-            self.release_gradient(parameter)
-            self.attach(parameter)
+    def detach(self, parameter: Parameter) -> None:
+        """Once the library has let go of its buffers."""
+        self._gradients.pop(parameter, None)
 
     @contextmanager
     def _in_order(self, arrays: Sequence[Array]) -> Iterator[None]:

@@ -91,12 +91,6 @@ class Engine:
         self._joiner: object = None  # kept alive for the library
         self._failures: list[BaseException] = []  # of the joiner, until the step can raise them
 
-    def become(self, other: "Engine") -> None:
-        """Takes over another's C optimizer, and frees this one's."""
-        other.allocate()
-        self._allocated = True
-        self.handle.take(other.handle)
-
     # Building
 
     def add_group(self, name: str, options: str) -> None:
@@ -106,23 +100,20 @@ class Engine:
             lib.talweg_add_group(opt, encode(name), encode(options))
             self._rules[name] = find_rule(self.rule(name), self._device_pointer)
 
-    def add_tensor(self, name: str, shape: Sequence[int], group: str, promised: bool) -> Tensor:
+    def add_tensor(
+        self, name: str, shape: Sequence[int], group: str, promised: bool, is_buffer: bool = False
+    ) -> Tensor:
         """A `promised` tensor keeps its parameters and gradient in the caller's memory."""
+        add = lib.talweg_add_buffer if is_buffer else lib.talweg_add_tensor
         sizes = (_c.size * len(shape))(*shape)
         with self.handle as opt:
             tensor: Tensor = _c.output(
-                _c.pointer,
-                lib.talweg_add_tensor,
-                opt,
-                encode(name),
-                len(sizes),
-                sizes,
-                encode(group),
+                _c.pointer, add, opt, encode(name), len(sizes), sizes, encode(group)
             )
             self._allocated = False
             if promised:
                 self.bind(tensor, "param")
-            if promised and not self.get("sparse", group):
+            if promised and not is_buffer and not self.get("sparse", group):
                 self.bind(tensor, "grad")
         return tensor
 

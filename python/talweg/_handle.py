@@ -36,17 +36,8 @@ class Handle:
     def __init__(self, what: str, pointer: int, destroy: Callable[[int], None]) -> None:
         self._what = what
         self._pointer = pointer
-        self._destroy = destroy
         self._lock = threading.RLock()
         self._finalizer = weakref.finalize(self, _release, destroy, pointer, self._lock)
-
-    def take(self, other: "Handle") -> None:
-        """Owns the other's pointer in place of its own. Threads that wait their turn get that."""
-        with self, other as pointer:
-            other._finalizer.detach()
-            release, self._pointer = self._finalizer, pointer
-            self._finalizer = weakref.finalize(self, _release, self._destroy, pointer, self._lock)
-            release()
 
     def close(self) -> None:
         """Lets a block in another thread finish first. A fork has no such thread to wait for."""

@@ -9,25 +9,6 @@ from ._engine import Engine, Tensor
 from ._errors import InvalidError
 
 
-def add_buffer(
-    engine: Engine, name: str, shape: Sequence[int], group: str, promised: bool
-) -> Tensor:
-    """A `promised` buffer stays in the caller's memory. Call `allocate_buffers` after the last."""
-    sizes = (_c.size * len(shape))(*shape)
-    with engine.handle as opt:
-        tensor: Tensor = _c.output(
-            _c.pointer, lib.talweg_add_buffer, opt, encode(name), len(sizes), sizes, encode(group)
-        )
-        if promised:
-            engine.bind(tensor, "param")
-    return tensor
-
-
-def allocate_buffers(engine: Engine) -> None:
-    with engine.handle as opt:
-        lib.talweg_allocate(opt)
-
-
 def count_bytes(engine: Engine, role: str | None) -> int:
     with engine.handle as opt:
         return int(_c.output(_c.count, lib.talweg_memory, opt, encode(role)))

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _memory as memory
-from . import _widening as widening
 from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
 from ._custom import CustomRule
 from ._device import DeviceLike
-from ._engine import FORMATS, Engine, Path, Stats, Tensor, Unmatched
+from ._engine import FORMATS, Engine, Path, Stats, Unmatched
 from ._errors import InvalidError
 from ._placement import Gradients, OnHost, Parameter, Rows, row_numbers
 from ._rules import Value, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
-Add: TypeAlias = Callable[[Engine, str, Sequence[int], str, bool], Tensor]
-Frozen: TypeAlias = str | int | Iterable[str | int] | None
+Names: TypeAlias = str | int | Iterable[str | int] | None
 
 
 def _is_one(arrays: Arrays) -> bool:
@@ -38,25 +36,18 @@ def _by_name(arrays: Arrays, first: int = 0) -> dict[str, Array]:
     return {str(i): array for i, array in enumerate([arrays] if _is_one(arrays) else arrays, first)}
 
 
-def _format_of(arrays: Mapping[str, Array]) -> str:
-    for name, array in arrays.items():
-        if str(array.dtype) not in FORMATS:
-            raise InvalidError(
-                f'tensor "{name}" is {array.dtype}; convert it to float32, float16 or bfloat16'
-            )
-    formats = {FORMATS[str(array.dtype)] for array in arrays.values()}
-    if len(formats) != 1:
-        raise InvalidError("a group needs one or more arrays, all of one dtype; see add_group")
-    return formats.pop()
+def _format_of(name: str, array: Array) -> str:
+    if str(array.dtype) not in FORMATS:
+        raise InvalidError(
+            f'tensor "{name}" is {array.dtype}; convert it to float32, float16 or bfloat16'
+        )
+    return FORMATS[str(array.dtype)]
 
 
-def _frozen_names(frozen: Frozen, arrays: Mapping[str, Array]) -> set[str]:
-    if frozen is None:
-        return set()
-    names = {str(name) for name in ([frozen] if isinstance(frozen, str | int) else frozen)}
-    for name in names - arrays.keys():
-        raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
-    return names
+def _listed(names: Names) -> list[str]:
+    if isinstance(names, str | int):
+        return [str(names)]
+    return [] if names is None else [str(name) for name in names]
 
 
 def _custom_rules(rules: CustomRule | Iterable[CustomRule]) -> tuple[CustomRule, ...]:
@@ -88,12 +79,12 @@ class Optimizer:
         device: DeviceLike = None,
         in_place: bool | None = None,
         rules: CustomRule | Sequence[CustomRule] = (),
-        frozen: Frozen = (),
+        frozen: Names = (),
         **options: Value,
     ) -> None:
         spec, arrays = spec_text(spec, options), _by_name(params)
         first = next(iter(arrays.values()), None)
-        self._device = opened = device_for(first, device)
+        opened = device_for(first, device)
         self._engine = Engine(opened, spec, _custom_rules(rules))
         self._placement: OnDevice | OnHost
         if isinstance(first, DeviceArray):
@@ -107,96 +98,101 @@ class Optimizer:
         self._swapped = False
         self._ascended = False
         self._grad_dtype_given = _gives_grad_dtype(spec)
-        self._specs: dict[str, str] = {}  # each group's, as it was given
-        self._narrow: set[str] = set()  # the groups whose grad_dtype is f16 until it must be f32
-        self._begun = False  # the engine may hold more than its options
-        self._add("default", spec, arrays, self._formats(arrays, spec))
-        for name in _frozen_names(frozen, arrays):
-            self.freeze(name)
+        self._added = 0  # arrays so far, with those that were removed
+        self._narrow: set[str] = set()  # the groups whose f16 gradients get f32 when they need it
+        self._add("default", spec, arrays, frozen)
         self._engine.allocate()
 
     def add_group(
-        self, name: str, params: Arrays, spec: str = "", *, frozen: Frozen = (), **options: Value
+        self, name: str, params: Arrays, spec: str = "", *, frozen: Names = (), **options: Value
     ) -> None:
         """Adds arrays with options of their own. `spec` may begin with another rule."""
-        with self._engine.handle:
+        with self._engine.handle, ExitStack() as undo:
             self._check_not_swapped("add a group")
-            arrays = _by_name(params, len(self._parameters))
             spec = spec_text(spec, options)
-            formats = self._formats(arrays, spec)
-            resting = _frozen_names(frozen, arrays)
-            self._rehearse(name, spec, arrays)
             self._engine.add_group(name, spec)
-            self._add(name, spec, arrays, formats)
-            for each in resting:
-                self.freeze(each)
+            undo.callback(self._engine.remove_group, name)
+            self._add(name, spec, _by_name(params, self._added), frozen)
+            undo.pop_all()
 
     def add_buffers(self, buffers: Mapping[str, Array]) -> None:
-        """Adds arrays of one dtype that are saved and loaded with the run, and never trained.
+        """Adds arrays that are saved and loaded with the run, and never trained.
 
         A step's list of gradients leaves them out.
         """
         with self._engine.handle:
             self._check_not_swapped("add buffers")
-            arrays, engine, promises = _by_name(buffers), self._engine, self._placement.promises
-            stored = self._formats(arrays, "")["param_dtype"]
-            group, spec = f"buffers.{stored}", f"param_dtype={stored}"
-            self._rehearse(group, spec, arrays, memory.add_buffer)
-            if group not in self._specs:
-                engine.add_group(group, spec)
-                self._specs[group] = spec
-            for name, array in arrays.items():
-                tensor = memory.add_buffer(engine, name, array.shape, group, promises)
-                layout = array.shape, array.dtype
-                parameter = Parameter(name, array, tensor, group, stored, False, layout, True)
-                self._parameters[name] = parameter
-                self._placement.attach(parameter)
-            memory.allocate_buffers(engine)
+            self._add("default", None, _by_name(buffers), ())
 
-    def _rehearse(
-        self, group: str, spec: str, arrays: Mapping[str, Array], add: Add = Engine.add_tensor
+    def _add(
+        self, group: str, spec: str | None, arrays: Mapping[str, Array], frozen: Names
     ) -> None:
-        """A tensor cannot be removed, so a group is tried on a spare engine that allocates none."""
-        spare = Engine(self._device, self.spec(), self._engine.custom_rules)
-        spare.add_group(group, spec)
-        for name, array in arrays.items():
-            add(spare, name, array.shape, group, False)
+        """Adds all or none, to a new group with this `spec`, or else as buffers.
 
-    def _formats(self, arrays: Mapping[str, Array], spec: str) -> dict[str, str]:
-        """Checks new arrays, and gives the options that their dtype calls for."""
+        The state is allocated at its first use, so that many groups can share a launch.
+        """
+        engine, is_buffer, added = self._engine, spec is None, []
         for name in arrays.keys() & self._parameters.keys():
             raise InvalidError(f'there is a tensor "{name}" already; each needs its own name')
         self._placement.check(arrays)
-        stored = _format_of(arrays)
-        if self._grad_dtype_given or _gives_grad_dtype(spec):
-            return {"param_dtype": stored}
-        return {"param_dtype": stored, "grad_dtype": stored}
-
-    def _add(
-        self, group: str, spec: str, arrays: Mapping[str, Array], formats: Mapping[str, str]
-    ) -> None:
-        """The state is allocated at its first use, so that many groups can share a launch."""
-        engine = self._engine
-        changes = {key: value for key, value in formats.items() if engine.get(key, group) != value}
-        engine.configure(group, spec_text("", changes))
-        self._specs[group] = spec
-        if formats.get("grad_dtype") == "f16":
+        formats = [_format_of(name, array) for name, array in arrays.items()]
+        for name in (resting := set(_listed(frozen))) - arrays.keys():
+            raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
+        given = self._grad_dtype_given or _gives_grad_dtype(spec or "")
+        keys = ["param_dtype"] if given else ["param_dtype", "grad_dtype"]
+        if spec is not None:
+            if not arrays:
+                raise InvalidError("a group needs one or more arrays")
+            others = [key for key in keys if engine.get(key, group) != formats[0]]
+            engine.configure(group, spec_text("", dict.fromkeys(others, formats[0])))
+        sparse, grad_dtype = bool(engine.get("sparse", group)), str(engine.get("grad_dtype", group))
+        with ExitStack() as undo:
+            for (name, array), stored in zip(arrays.items(), formats, strict=True):
+                shape, grad = array.shape, grad_dtype if given else stored
+                tensor = engine.add_tensor(name, shape, group, self._placement.promises, is_buffer)
+                undo.callback(engine.remove, [tensor])
+                engine.reformat(tensor, f"param_dtype={stored} grad_dtype={grad}")
+                if name in resting:
+                    engine.freeze(tensor, True)
+                layout = shape, array.dtype
+                added.append(Parameter(name, array, tensor, group, grad, sparse, layout, is_buffer))
+                undo.callback(self._placement.detach, added[-1])
+                self._placement.attach(added[-1])
+            undo.pop_all()
+        self._parameters |= {parameter.name: parameter for parameter in added}
+        self._added += len(added)
+        if not given and not is_buffer and isinstance(self._placement, OnHost):
             self._narrow.add(group)
-        grad_format, sparse = (
-            str(engine.get("grad_dtype", group)),
-            bool(engine.get("sparse", group)),
-        )
-        for name, array in arrays.items():
-            tensor = engine.add_tensor(name, array.shape, group, self._placement.promises)
-            layout = array.shape, array.dtype
-            parameter = Parameter(name, array, tensor, group, grad_format, sparse, layout)
-            self._parameters[name] = parameter
-            self._placement.attach(parameter)
+
+    def remove(self, names: Names) -> None:
+        """Takes arrays out, and frees their state. A later group ends with its last one."""
+        with self._engine.handle:
+            self._check_not_swapped("remove an array")
+            leaving = list(map(self._find, dict.fromkeys(_listed(names))))
+            self._engine.remove([parameter.tensor for parameter in leaving])
+            for parameter in leaving:
+                self._placement.detach(self._parameters.pop(parameter.name))
+            kept = {"default", *(parameter.group for parameter in self._all())}
+            for group in {parameter.group for parameter in leaving} - kept:
+                self._engine.remove_group(group)
+                self._narrow.discard(group)
+
+    def reset(self, names: Names) -> None:
+        """Starts the arrays' state and step counts again. Their values stay."""
+        with self._engine.handle:
+            self._check_not_swapped("reset an array")
+            for parameter in list(map(self._find, _listed(names))):
+                self._engine.reset(parameter.tensor)
 
     @property
     def params(self) -> dict[str, Array]:
         """The arrays, by name."""
         return {name: parameter.array for name, parameter in self._parameters.items()}
+
+    @property
+    def groups(self) -> list[str]:
+        """The names of the groups."""
+        return list(self._engine._rules)
 
     def _find(self, name: str | int) -> Parameter:
         if str(name) not in self._parameters:
@@ -211,7 +207,6 @@ class Optimizer:
         """Lets the engine use the arrays. Other threads wait, or a copy could undo their steps."""
         with self._engine.handle:
             self._engine.allocate()
-            self._begun = True
             with self._placement.reach(list(parameters)):
                 yield
 
@@ -274,13 +269,20 @@ class Optimizer:
         for parameter in given:
             if parameter.is_buffer:
                 raise InvalidError(f'"{parameter.name}" is a buffer, and takes no gradient')
+        for parameter, grad in given.items():
+            if parameter.grad_format == "f16" and parameter.group in self._narrow:
+                values = grad.values if isinstance(grad, Rows) else grad
+                if getattr(values, "dtype", None) != np.dtype(np.float16):
+                    self._widen(parameter.group)
         self._engine.allocate()
-        host = self._placement
-        if isinstance(host, OnHost) and (groups := widening.outgrown(self._narrow, given)):
-            widening.widen(host, self._device, self._specs, self._all(), groups, self._begun)
-            self._narrow -= groups
-        self._begun = True
         return given
+
+    def _widen(self, group: str) -> None:
+        """float16 could turn a gradient of another dtype into 0 or infinity."""
+        for parameter in self._all():
+            if parameter.group == group and parameter.grad_format == "f16":
+                self._engine.reformat(parameter.tensor, "grad_dtype=f32")
+                parameter.grad_format = "f32"
 
     def select_rows(self, rows: ArrayLike | Array, params: Arrays) -> None:
         """Prunes, clones and appends: `params` replace the arrays of their names, and their row i
@@ -290,11 +292,13 @@ class Optimizer:
         with self._engine.handle:
             self._check_not_swapped("select rows")
             arrays = _by_name(params)
-            if not isinstance(params, Mapping) and len(arrays) != len(self._parameters):
-                raise InvalidError(
-                    f"there are {len(arrays)} new arrays for {len(self._parameters)}; give one for "
-                    "each, or a dict of them by name"
-                )
+            if not isinstance(params, Mapping):
+                if len(arrays) != len(self._parameters):
+                    raise InvalidError(
+                        f"there are {len(arrays)} new arrays for {len(self._parameters)}; give one "
+                        "for each, or a dict of them by name"
+                    )
+                arrays = dict(zip(self._parameters, arrays.values(), strict=True))
             self._placement.check(arrays)
             chosen = {self._find(name): array for name, array in arrays.items()}
             on_device = isinstance(rows, DeviceArray) or is_on_device(rows)
@@ -308,21 +312,24 @@ class Optimizer:
                         f'the new "{parameter.name}" is {array.dtype} of the shape {array.shape}, '
                         f"and must be {dtype} of the shape {needed}"
                     )
-            self._rehearse_binding(chosen)
+                if isinstance(array, DeviceArray):
+                    self._check_buffer(array)
             self._engine.allocate()
             select = memory.select_rows_on_device if on_device else Engine.select_rows
             select(self._engine, [parameter.tensor for parameter in chosen], numbers)
             for parameter, array in chosen.items():
+                self._placement.detach(parameter)
                 parameter.array, parameter.layout = array, (array.shape, array.dtype)
-            self._placement.reattach(list(self._all()))
+                self._placement.attach(parameter)
 
-    def _rehearse_binding(self, arrays: Mapping[Parameter, Array]) -> None:
-        """A selection cannot be undone, so a spare engine is the first to be given the buffers."""
-        for parameter, array in arrays.items():
-            if isinstance(array, DeviceArray):
-                spare = Engine(self._device, f"sgd param_dtype={FORMATS[array.dtype]}", ())
-                tensor = spare.add_tensor(parameter.name, array.shape, "default", promised=True)
-                spare.bind(tensor, "param", array.buffer, array.offset)
+    def _check_buffer(self, array: DeviceArray) -> None:
+        """A selection cannot be undone, so the library judges a new array before it."""
+        tensor = self._engine.add_tensor("(new rows)", array.shape, "default", True, is_buffer=True)
+        try:
+            self._engine.reformat(tensor, f"param_dtype={FORMATS[array.dtype]}")
+            self._engine.bind(tensor, "param", array.buffer, array.offset)
+        finally:
+            self._engine.remove([tensor])
 
     def wait(self) -> None:
         """Waits for the queue, and warns of what has gone wrong in the steps so far."""

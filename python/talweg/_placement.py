@@ -31,7 +31,7 @@ class Parameter:
     grad_format: str
     sparse: bool
     layout: tuple[tuple[int, ...], np.dtype[Any]]  # the array's shape and dtype when it was added
-    is_buffer: bool = False
+    is_buffer: bool
 
     def check_array(self) -> None:
         """NumPy can give an array another size or dtype in place."""
@@ -96,11 +96,8 @@ class OnHost:
     def attach(self, parameter: Parameter) -> None:
         self._attached.add(parameter.name, parameter.array)
 
-    def reattach(self, parameters: Sequence[Parameter]) -> None:
-        """After some have been given other arrays."""
-        self._attached = AddressMap()
-        for parameter in parameters:
-            self.attach(parameter)
+    def detach(self, parameter: Parameter) -> None:
+        self._attached.discard(parameter.name, parameter.array)
 
     @contextmanager
     def _addresses(

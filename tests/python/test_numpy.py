@@ -2,6 +2,7 @@
 
 import cProfile
 import pstats
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -161,6 +162,46 @@ def test_options_from_before_the_first_wide_gradient_hold():
     assert (a, b) == (-1, 0)
 
 
+def test_a_wider_gradient_needs_no_file_and_moves_no_state(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
+    w = np.zeros(1, np.float16)
+    opt = talweg.Optimizer("sgd lr=1 momentum=0.5", w)
+    for dtype in (np.float16, np.float32):
+        opt.step(np.ones(1, dtype))
+    assert w == -2.5
+
+
+def test_one_group_holds_several_dtypes(in_place):
+    arrays = [np.ones(2, np.float16), np.ones(2, np.float32)]
+    opt = talweg.Optimizer("sgd lr=1", arrays, in_place=in_place)
+    opt.step([np.full(2, 2**-13, array.dtype) for array in arrays])
+    assert (arrays[0][0], opt.read(0, "master")[0], arrays[1][0]) == (1, 1 - 2**-13, 1 - 2**-13)
+    assert (opt.groups, opt.roles(1)) == (["default"], ["param"])
+
+
+def test_a_removed_array_gives_up_its_state_its_name_and_its_group(in_place):
+    a, b, c = (np.zeros(32, np.float32) for _ in range(3))
+    opt = talweg.Optimizer("sgd lr=1 momentum=0.5", [a, b], in_place=in_place)
+    opt.add_group("more", c)
+    opt.step([np.ones(32)] * 3)
+    with pytest.raises(talweg.InvalidError, match='no tensor "7"'):
+        opt.remove([0, 7])
+    opt.remove([0, 2])
+    assert (opt.groups, opt.memory("momentum_buffer")) == (["default"], 4 * 32)
+    opt.add_group("more", a)
+    opt.step([np.ones(32)] * 2)
+    assert (list(opt.params), a[0], b[0], c[0]) == (["1", "3"], -2, -2.5, -1)
+
+
+def test_a_reset_array_starts_again_from_its_values(in_place):
+    a, b = floats(0), floats(0)
+    opt = talweg.Optimizer("sgd lr=1 momentum=0.5", {"a": a, "b": b}, in_place=in_place)
+    opt.step([floats(1), floats(1)])
+    opt.reset("a")
+    opt.step([floats(1), floats(1)])
+    assert (a, b) == (-2, -2.5)
+
+
 def test_a_later_group_may_lie_between_the_elements_of_others_but_not_on_them():
     memory = np.zeros(12, np.float32)
     opt = talweg.Optimizer("sgd", {"even": memory[0:6:2], "end": memory[9:]})
@@ -315,7 +356,7 @@ W = floats(1, 2, 3)
         ("sgd\0 lr=5", W, {}, "NUL"),
         ("sgd", W.astype(np.float64), {}, "convert it to float32"),
         ("sgd", W.astype(">f4"), {}, "convert it to float32"),
-        ("sgd", [W, W.astype(np.float16)], {}, "all of one dtype"),
+        ("sgd", [], {}, "one or more arrays"),
         ("sgd", [], {}, "one or more arrays"),
         ("sgd", [[1.0, 2.0]], {}, "must be a NumPy array"),
         ("sgd", np.broadcast_to(W, 3), {}, "can be written to"),

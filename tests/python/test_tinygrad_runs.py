@@ -107,6 +107,31 @@ def test_untrained_tensors_do_not_get_in_the_way():
     assert (running.tolist(), opt.get("beta1"), opt.get("micro_batches")) == ([5, 5], 0.5, 2)
 
 
+def test_a_recorded_step_leaves_a_removed_tensor_alone_and_follows_a_reset():
+    a, b, c = put([0]), put([0]), put([0])
+    opt = ours.SGD([a, b, c], lr=1, momentum=0.5)
+    step = TinyJit(lambda: descend(opt, lambda: (a + b + c).sum()))
+    for _ in range(2):
+        step()
+    opt.remove(a)
+    opt.reset([b])
+    step()
+    assert (a.item(), b.item(), c.item()) == (-2.5, -3.5, -4.25)
+    assert (len(opt.params), opt.memory("momentum_buffer")) == (2, 2 * 4 * 32)
+    with pytest.raises(talweg.InvalidError, match="tensors of this optimizer"):
+        opt.reset(a)
+
+
+def test_a_file_of_0_2_0_with_a_group_for_each_dtype_resumes():
+    """Saved after one step of this model with a gradient of 1, where `mean` was 5."""
+    w, half, mean = put([9]), put([9]).half().realize(), put([9]).is_param_(False)
+    opt = ours.Adam({"w": w, "half": half, "mean": mean}, lr=0.5, eps=0)
+    opt.load(Path(__file__).parent / "tinygrad_released.safetensors")
+    assert opt.read("half", "exp_avg") == pytest.approx(0.1)
+    descend(opt, lambda: (w + half).sum())
+    assert_allclose([w.item(), half.item(), mean.item()], [-1, -1, 5], rtol=1e-6)
+
+
 def test_a_warning_names_the_users_line():
     w = put([1, 2])
     opt = ours.SGD([w])

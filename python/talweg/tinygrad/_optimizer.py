@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,23 +15,13 @@ from tinygrad.nn import optim
 from tinygrad.tensor import all_tensors
 
 from .. import _optimizer as core
-from .._arrays import DeviceArray
 from .._engine import Path, Stats, Unmatched
 from .._errors import InvalidError
-from .._rules import Value, rules
+from .._rules import Value
 from . import _buffers as buffers
 from ._calls import Callee
 
 Params: TypeAlias = Iterable[Tensor] | Mapping[str, Tensor]
-
-# Tensors that are not trained, such as BatchNorm's statistics, join checkpoints but keep no state.
-UNTRAINED = "untrained"
-STATELESS = "sgd ema=off mean=false lookahead=0 master=none"
-
-
-def _is_global(key: str) -> bool:
-    option = rules()["sgd"].options.get(key)
-    return option is not None and option.is_global
 
 
 class Optimizer(optim.Optimizer):
@@ -48,7 +37,8 @@ class Optimizer(optim.Optimizer):
         self.params: list[Tensor] = []
         self.buffers: list[Tensor] = []
         self._tensors: dict[str, Tensor] = {}  # all that the core has, in its order
-        self._groups: dict[str, list[str]] = {}  # the core has a group for each dtype in ours
+        self._places: dict[int, str] = {}  # of the trained ones, as a recorded step knows them
+        self._added = 0  # tensors so far, with those that were removed
         self._lr_seen: float | None = None  # until `lr` is asked for
         self._loss_scale: UOp | None = None
         self._callee = Callee(self._launch)
@@ -69,7 +59,7 @@ class Optimizer(optim.Optimizer):
         """A tied weight goes by its first name, and one without a name by its place."""
         known = {id(tensor) for tensor in self.params + self.buffers}
         pairs: Iterable[tuple[object, Tensor]]
-        pairs = params.items() if isinstance(params, Mapping) else enumerate(params, len(known))
+        pairs = params.items() if isinstance(params, Mapping) else enumerate(params, self._added)
         once: dict[int, tuple[str, Tensor]] = {}
         for name, tensor in pairs:
             if tensor.is_param and any(tensor is other for other in self.buffers):
@@ -99,32 +89,45 @@ class Optimizer(optim.Optimizer):
         }
         buffers.give_own_buffers(self._tensors | trained | untrained, self.device)
         buffers.realize((trained | untrained).values())
-        self._groups[group] = self._add_by_dtype(group, trained, spec, options)
-        self._add_by_dtype(f"{group}.{UNTRAINED}", untrained, STATELESS, {})
-        for name in untrained:
-            self._core.freeze(name)
+        arrays = {name: buffers.array_of(t.uop, t.shape) for name, t in trained.items()}
+        if self._added:
+            self._core.add_group(group, arrays, spec, **options)
+        else:
+            device = buffers.open_device(self.device)
+            self._core = core.Optimizer(spec, arrays, device=device, in_place=True, **options)
+        try:
+            self._core.add_buffers(
+                {name: buffers.array_of(t.uop, t.shape) for name, t in untrained.items()}
+            )
+        except BaseException:
+            self._core.remove(arrays)
+            raise
+        self._tensors |= trained | untrained
+        self._places |= dict(enumerate(trained, self._added))
+        self._added += len(named)
         self.params += [tensor for tensor in named.values() if tensor.is_param]
         self.buffers += [tensor for tensor in named.values() if not tensor.is_param]
         self._older = set(all_tensors)
 
-    def _add_by_dtype(
-        self, group: str, named: Mapping[str, Tensor], spec: str, options: Mapping[str, Any]
-    ) -> list[str]:
-        parts: dict[str, dict[str, DeviceArray]] = {}
-        for name, tensor in named.items():
-            array = buffers.array_of(tensor.uop, tensor.shape)
-            parts.setdefault(array.dtype, {})[name] = array
-        names = [f"{group}.{dtype}" if i else group for i, dtype in enumerate(parts)]
-        for name, arrays in zip(names, parts.values(), strict=True):
-            if not self._tensors:
-                device = buffers.open_device(self.device)
-                self._core = core.Optimizer(spec, arrays, device=device, in_place=True, **options)
-            elif group == "default" and name != group:
-                self._core.add_group(name, arrays)  # which inherits every option
-            else:
-                self._core.add_group(name, arrays, spec, **options)
-            self._tensors |= {key: named[key] for key in arrays}
-        return names
+    def _find(self, params: Tensor | Iterable[Tensor]) -> tuple[Set[int], Set[str]]:
+        """Their ids, and the names of those that the core has."""
+        ids = {id(tensor) for tensor in ([params] if isinstance(params, Tensor) else params)}
+        if not ids <= {id(tensor) for tensor in self.params + self.buffers}:
+            raise InvalidError("give tensors of this optimizer")
+        return ids, {name for name, tensor in self._tensors.items() if id(tensor) in ids}
+
+    def remove(self, params: Tensor | Iterable[Tensor]) -> None:
+        """Takes tensors out, and frees their state. A later group ends with its last one."""
+        ids, names = self._find(params)
+        self._core.remove(names)
+        self._tensors = {name: t for name, t in self._tensors.items() if name not in names}
+        self._places = {place: name for place, name in self._places.items() if name not in names}
+        self.params = [tensor for tensor in self.params if id(tensor) not in ids]
+        self.buffers = [tensor for tensor in self.buffers if id(tensor) not in ids]
+
+    def reset(self, params: Tensor | Iterable[Tensor]) -> None:
+        """Starts the tensors' state and step counts again. Their values stay."""
+        self._current().reset(self._find(params)[1])
 
     # Stepping
 
@@ -150,8 +153,8 @@ class Optimizer(optim.Optimizer):
         buffers.give_own_buffers(self._tensors, self.device)
         params = {
             place: tensor
-            for place, tensor in enumerate(self._tensors.values())
-            if tensor.is_param and tensor.grad is not None
+            for place, name in self._places.items()
+            if (tensor := self._tensors[name]).is_param and tensor.grad is not None
         }
         if not params:
             raise InvalidError("no parameter has a gradient; call backward() before the step")
@@ -178,7 +181,7 @@ class Optimizer(optim.Optimizer):
 
     def _gradients(self, params: Sequence[Tensor]) -> list[Tensor]:
         """Each in a buffer that is no parameter's, and its own if the step is to clear it."""
-        clears = any(self._core.get("zero_grad", parts[0]) for parts in self._groups.values())
+        clears = any(self._core.get("zero_grad", group) for group in self._core.groups)
         taken = {tensor.uop.base for tensor in self._tensors.values()}
         for param in params:
             grad = param.grad.cast(param.dtype).contiguous()
@@ -192,10 +195,11 @@ class Optimizer(optim.Optimizer):
 
     def _launch(self, places: Sequence[int], memory: Sequence[UOp]) -> None:
         """Runs in tinygrad's schedule, with the parameters' buffers and then the gradients'."""
-        named, bound = list(self._tensors.items()), self._core.params
-        grads = {}
+        bound, grads = self._core.params, {}
         for place, param, grad in zip(places, memory, memory[len(places) :], strict=False):
-            name, tensor = named[place]
+            if place not in self._places:
+                continue  # it was removed after TinyJit recorded this step
+            tensor = self._tensors[name := self._places[place]]
             if buffers.storage(tensor.uop) is not param:
                 raise buffers.moved(name)
             shape = bound[name].shape
@@ -248,23 +252,12 @@ class Optimizer(optim.Optimizer):
 
     def _take_lr(self) -> None:
         if self._lr_seen is not None and (rate := self._lr.item()) != self._lr_seen:
-            for part in self._groups["default"]:
-                self._core.set(part, lr=rate)
+            self._core.set("default", lr=rate)
             self._lr_seen = rate
 
     def set(self, group: str | None = None, **options: Value) -> None:
         """Changes options between steps, in one group or in all. A TinyJit follows."""
-        if group is None:  # the core's "all" would take in the untrained tensors, and their rule
-            parts = [part for parts in self._groups.values() for part in parts]
-            shared = {key: options.pop(key) for key in list(options) if _is_global(key)}
-        else:
-            parts, shared = self._groups.get(group, [group]), {}
-        for part, key in itertools.product(parts, options):
-            self._core.get(key, part)  # a rule that lacks it refuses before anything has changed
-        if shared:
-            self._core.set(None, **shared)
-        for part in parts:
-            self._core.set(part, **options)
+        self._core.set(group, **options)
         if "lr" in options and group in (None, "default"):
             self._show_lr()
 
@@ -303,11 +296,7 @@ class Optimizer(optim.Optimizer):
 
     def free_role(self, role: str, group: str | None = None) -> None:
         """Discards state whose option is off, such as "average", in one group or in all."""
-        if group is None:
-            self._current().free_role(role)
-        else:
-            for part in self._groups.get(group, [group]):
-                self._current().free_role(role, part)
+        self._current().free_role(role, group)
 
     def memory(self, role: str | None = None) -> int:
         """The bytes that the optimizer itself takes on the device, for one role or for all."""
