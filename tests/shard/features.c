@@ -276,6 +276,29 @@ START_TEST(more_tensors_can_be_allocated_later)
 }
 END_TEST
 
+START_TEST(tensors_can_be_removed_reset_and_reformatted)
+{
+    twins pair = new_twins("adamw", NULL);
+    static const char *const path[] = {"param_dtype=bf16", "param_dtype=f16", "param_dtype=f32"};
+    take_steps(&pair, 1);
+    FOR_BOTH (pair) {
+        OK(talweg_remove_tensors((talweg_tensor *[]){tensor_named(opt, "tall")}, 1));
+        OK(talweg_reset_tensor(tensor_named(opt, "wide")));
+    }
+    for (size_t i = 0; i < COUNT(path); i++) {
+        FOR_BOTH (pair) {
+            OK(talweg_reformat(tensor_named(opt, "big"), path[i]));
+            OK(talweg_reformat(tensor_named(opt, "small"), path[i]));
+            add_vector(opt, path[i], 1001, NULL);
+            OK(talweg_allocate(opt));
+        }
+        take_steps(&pair, 1);
+        ASSERT_TWINS(pair, 0);
+    }
+    destroy_twins(pair);
+}
+END_TEST
+
 START_TEST(a_run_can_join_late_and_keeps_its_views)
 {
     twins pair = begin_twins(NARROW);
@@ -413,6 +436,7 @@ void add_feature_tests(Suite *suite)
 
     /* Each of these compiles kernels of its own. */
     tests = add_case(suite, "more features", "slow");
+    tcase_add_test(tests, tensors_can_be_removed_reset_and_reformatted);
     tcase_add_test(tests, a_row_steps_if_any_rank_lets_it_through);
     tcase_add_test(tests, averages_are_swapped_in_on_every_rank);
     tcase_add_test(tests, an_ascent_follows_the_mean_gradient_and_is_undone);

@@ -345,6 +345,29 @@ START_TEST(a_run_goes_on_bit_for_bit_through_changes_of_dtype)
 }
 END_TEST
 
+/* Every bank has tables of its own, so their bytes tell how many banks there are. */
+START_TEST(tensors_that_are_converted_one_by_one_end_up_in_one_bank)
+{
+    const char *spec = _i ? "sgd lr=0.1" : "sgd lr=0.1 momentum=0.5";
+    talweg_optimizer *opt = new_run(spec, "abcd"), *twin = new_run(spec, "abcd");
+    for (const char *name = "cadb"; *name; name++)
+        OK(talweg_reformat(tensor_named(opt, (char[]){*name, 0}), "param_dtype=bf16"));
+    ck_assert_uint_eq(memory_of(opt, "tables"), memory_of(twin, "tables"));
+    ck_assert_uint_eq(memory_of(opt, NULL), memory_of(twin, NULL));
+    run(opt, 3, 4);
+    run(twin, 3, 4);
+    for (const char *name = "abcd"; *name; name++) {
+        float *actual = read_role(tensor_named(opt, (char[]){*name, 0}), "master");
+        float *expected = read_role(tensor_named(twin, (char[]){*name, 0}), "param");
+        ASSERT_SAME_BITS(actual, expected, ELEMENTS);
+        free(actual);
+        free(expected);
+    }
+    talweg_optimizer_destroy(opt);
+    talweg_optimizer_destroy(twin);
+}
+END_TEST
+
 START_TEST(values_are_converted_and_a_bound_role_waits_for_a_new_buffer)
 {
     talweg_optimizer *opt = new_optimizer("sgd lr=1 master=none");
@@ -391,5 +414,6 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(all, a_tensor_with_dtypes_of_its_own_is_as_in_a_group_with_them, 0,
                         COUNT(dtypes));
     tcase_add_loop_test(all, a_run_goes_on_bit_for_bit_through_changes_of_dtype, 0, 2);
+    tcase_add_loop_test(all, tensors_that_are_converted_one_by_one_end_up_in_one_bank, 0, 2);
     tcase_add_test(all, values_are_converted_and_a_bound_role_waits_for_a_new_buffer);
 }

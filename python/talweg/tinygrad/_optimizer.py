@@ -38,6 +38,7 @@ class Optimizer(optim.Optimizer):
         self.buffers: list[Tensor] = []
         self._tensors: dict[str, Tensor] = {}  # all that the core has, in its order
         self._places: dict[int, str] = {}  # of the trained ones, as a recorded step knows them
+        self._core: core.Optimizer
         self._added = 0  # tensors so far, with those that were removed
         self._lr_seen: float | None = None  # until `lr` is asked for
         self._loss_scale: UOp | None = None
