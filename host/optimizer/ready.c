@@ -114,7 +114,8 @@ talweg_status tw_check_in_place(const talweg_optimizer *opt, const char *action)
 talweg_status tw_check_rearrangeable(const talweg_optimizer *opt, const char *action)
 {
     if (opt->open_loans)
-        return TW_FAIL(TALWEG_INVALID, "cannot %s during a loan; call talweg_reclaim first", action);
+        return TW_FAIL(TALWEG_INVALID, "cannot %s during a loan; call talweg_reclaim first",
+                       action);
     return tw_check_in_place(opt, action);
 }
 

@@ -182,15 +182,17 @@ static talweg_status inherit(const tw_move *move, tw_bank *bank, origin *from, u
 static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg_tensor **list)
 {
     size_t count = 0;
-    for (size_t id = 0; id < move->model.tensor_count; id++)
-        if (move->travellers[id].chosen == chosen && (!from || move->travellers[id].origin == from))
+    for (size_t id = 0; id < move->model.tensor_count; id++) {
+        const tw_traveller *each = &move->travellers[id];
+        if ((each->chosen == chosen && (!from || each->origin == from)) ||
+            (each->chosen && from && from->bank == move->sibling))
             list[count++] = move->model.tensors[id];
-    if (from && from->bank == move->sibling)
-        list[count++] = move->converted;
+    }
     tw_updater **party = tw_end_of(&move->updaters);
     TW_TRY(tw_plan_updaters(party, move->model, list, count));
     for (unsigned space = 0; from && space < SPACE_COUNT; space++)
-        if (move->converted || (holds_space(from->bank, space) && !repacks(move, from->bank, space)))
+        if (move->converted ||
+            (holds_space(from->bank, space) && !repacks(move, from->bank, space)))
             for (tw_updater *updater = *party; updater; updater = updater->next)
                 TW_TRY(inherit(move, &updater->bank, from, space));
     return TALWEG_OK;
