@@ -18,18 +18,19 @@ from typing import Any, Literal, get_args, get_origin
 import torch
 
 from talweg.torch import Optimizer, _classes
-from talweg.torch._options import keywords_of, own_keywords
-from talweg.torch._signatures import PLACEMENT, annotation_of
+from talweg.torch._options import SETUP, annotation_of, keywords_of, own_keywords
 
 STUB = Path(__file__).parents[1] / "python/talweg/torch/_classes.pyi"
 HEADING = """# Written by scripts/torch_stub.py.
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias, TypedDict
 
 import torch
 from torch.optim.optimizer import ParamsT
 from typing_extensions import Unpack
 
+from .._custom import CustomRule
 from .._device import DeviceLike
 from ._optimizer import Optimizer
 
@@ -56,9 +57,9 @@ def common_options() -> Iterator[str]:
     for key in keywords_of(rule):
         if key not in (*NAMED, *own_keywords(rule)):
             yield f"    {key}: {spelled(annotation_of(rule, key))}"
-    for keyword in PLACEMENT:
-        kind = "DeviceLike" if keyword.name == "device" else spelled(keyword.annotation)
-        yield f"    {keyword.name}: {kind}"
+    named = {"device": "DeviceLike", "rules": "CustomRule | Iterable[CustomRule]"}
+    for keyword in SETUP:
+        yield f"    {keyword.name}: {named.get(keyword.name) or spelled(keyword.annotation)}"
 
 
 def declaration(kind: type[Optimizer], argument: Parameter) -> str:

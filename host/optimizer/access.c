@@ -55,6 +55,14 @@ talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const cha
     return TALWEG_INVALID;
 }
 
+static talweg_status find_readable_role(unsigned *out, const talweg_tensor *tensor,
+                                        const char *name)
+{
+    *out = ROLE_STASH;
+    const bool is_stash = tensor->stashed && strcmp(name, tw_name_of_role(tensor, *out)) == 0;
+    return is_stash ? TALWEG_OK : tw_find_role(out, tensor, name);
+}
+
 static size_t role_size(const talweg_tensor *tensor, unsigned role)
 {
     const talweg_tensor whole = with_state(tensor);
@@ -67,7 +75,7 @@ talweg_status talweg_role_size(size_t *out, const talweg_tensor *tensor, const c
     TW_REQUIRE(tensor);
     TW_REQUIRE(role);
     unsigned index;
-    TW_TRY(tw_find_role(&index, tensor, role));
+    TW_TRY(find_readable_role(&index, tensor, role));
     *out = role_size(tensor, index);
     return TALWEG_OK;
 }
@@ -178,9 +186,8 @@ talweg_status talweg_read(talweg_tensor *tensor, const char *role, float *values
 {
     TW_REQUIRE(tensor);
     TW_REQUIRE(role);
-    unsigned index = ROLE_STASH;
-    if (!tensor->stashed || strcmp(role, tw_name_of_role(tensor, index)) != 0)
-        TW_TRY(tw_find_role(&index, tensor, role));
+    unsigned index;
+    TW_TRY(find_readable_role(&index, tensor, role));
     if (!is_partitioned(tensor, index))
         return read_role(tensor, index, values, count);
     TW_TRY(tw_begin(tensor->owner, CALL_READ, subject_of(tensor, index), TALWEG_OK));

@@ -128,6 +128,11 @@ talweg_status talweg_swap_out_average(talweg_optimizer *opt)
     return TALWEG_OK;
 }
 
+bool talweg_is_swapped(const talweg_optimizer *opt)
+{
+    return opt && opt->swap == SWAPPED;
+}
+
 static talweg_status ready_to_ascend(talweg_optimizer *opt, double radius)
 {
     if (!(radius >= 0 && radius <= FLT_MAX))

@@ -217,6 +217,7 @@ TALWEG_API talweg_status talweg_cancel_sit_out(talweg_tensor *tensor);
  * Meanwhile talweg_read gives the parameters that will come back as the role "stash". */
 TALWEG_API talweg_status talweg_swap_in_average(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_swap_out_average(talweg_optimizer *opt);
+TALWEG_API bool talweg_is_swapped(const talweg_optimizer *opt);
 
 /* Sharpness-aware minimisation: moves the parameters `radius` along the gradient. Compute the
  * gradient again; the next step puts the parameters back, bit for bit, before it updates. */

@@ -42,6 +42,12 @@ Stats = struct(
     loss_scale=number,
     streak=count,
 )
+MAX_SLOTS = 8
+Progress = struct(
+    "talweg_progress", steps=count, average_start=count, scalars=ct.c_float * MAX_SLOTS
+)
+Allocate, Release = ct.CFUNCTYPE(pointer, size, pointer), ct.CFUNCTYPE(None, pointer, pointer)
+Allocator = struct("talweg_allocator", allocate=Allocate, release=Release, user=pointer)
 Option = struct(
     "talweg_option",
     name=text,
@@ -145,8 +151,9 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_role_size": [pointer, pointer, text],
     "talweg_read": [pointer, text, pointer, size],
     "talweg_write": [pointer, text, pointer, size],
-    "talweg_describe_stored": [pointer, pointer, text],
-    "talweg_read_stored": [pointer, text, pointer],
+    "talweg_set_allocator": [pointer, pointer],
+    "talweg_locate": [pointer, pointer, pointer, text],
+    "talweg_get_progress": [pointer, pointer, size],
     "talweg_write_stored": [pointer, text, pointer],
     "talweg_decode": [pointer, pointer],
     "talweg_get_steps": [pointer, pointer],
@@ -204,6 +211,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_checkpoint_missing_at": [text, pointer, size],
     "talweg_checkpoint_unused_at": [text, pointer, size],
     "talweg_is_frozen": [ct.c_bool, pointer],
+    "talweg_is_swapped": [ct.c_bool, pointer],
     "talweg_tensor_group": [text, pointer],
     "talweg_role_at": [text, pointer, size],
     "talweg_rule_at": [ct.POINTER(Rule), pointer, size],

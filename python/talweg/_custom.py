@@ -1,12 +1,11 @@
 """Rules of the user's own, as the C library takes them."""
 
-import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _c
-from ._c import encode, lib
+from ._c import encode
 from ._errors import InvalidError
 from ._rules import Value
 
@@ -91,7 +90,7 @@ class CustomRule:
     tensor_norms: bool = False  # it defines rule_survey and rule_adapt too
     help: str = ""
 
-    def _register(self, device: int) -> None:
+    def _row(self) -> Any:
         for given, kind in ((self.options, CustomOption), (self.slots, Slot)):
             if isinstance(given, kind) or not all(isinstance(item, kind) for item in given):
                 raise InvalidError(f"{self.name}: {given!r} is no list of talweg.{kind.__name__}")
@@ -102,5 +101,12 @@ class CustomRule:
         slots = (_c.Slot * (len(self.slots) + 1))(*(item._row() for item in self.slots))
         texts = map(encode, (self.name, self.help, self.source))
         driver = _c.TENSOR_NORMS if self.tensor_norms else _c.ELEMENTWISE
-        row = _c.Rule(*texts, options, slots, encode(self.defaults), driver)
-        lib.talweg_register_rule(device, ctypes.byref(row))
+        return _c.Rule(*texts, options, slots, encode(self.defaults), driver)
+
+
+def custom_rules(rules: CustomRule | Iterable[CustomRule]) -> tuple[CustomRule, ...]:
+    """What the keyword `rules` stands for."""
+    listed = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+    if not all(isinstance(rule, CustomRule) for rule in listed):
+        raise TypeError(f"rules cannot be {rules!r}; give a talweg.CustomRule, or a list of them")
+    return listed

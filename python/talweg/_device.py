@@ -85,7 +85,7 @@ class Device:
         """Optimizers share a device, and another may have given the rule's name to its own."""
         if self._custom_rules.get(rule.name) != rule:
             with self._handle as device:
-                rule._register(device)
+                lib.talweg_register_rule(device, ctypes.byref(rule._row()))
             self._custom_rules[rule.name] = copy.deepcopy(rule)
 
     def tune(self, tuning: str) -> None:

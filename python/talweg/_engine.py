@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, KeysView, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -92,6 +92,10 @@ class Engine:
         self._failures: list[BaseException] = []  # of the joiner, until the step can raise them
 
     # Building
+
+    @property
+    def groups(self) -> KeysView[str]:
+        return self._rules.keys()
 
     def add_group(self, name: str, options: str) -> None:
         with self.handle as opt:
@@ -292,7 +296,16 @@ class Engine:
         with self.handle as opt:
             lib.talweg_swap_out_average(opt)
 
+    def is_swapped(self) -> bool:
+        with self.handle as opt:
+            return bool(lib.talweg_is_swapped(opt))
+
     # State
+
+    def progress(self, out: NDArray[Any]) -> None:
+        """Fills in a talweg_progress for each tensor, in the order in which they were added."""
+        with self.handle as opt:
+            lib.talweg_get_progress(out.ctypes.data, opt, len(out))
 
     def group_of(self, tensor: Tensor) -> str:
         with self.handle:
@@ -317,17 +330,6 @@ class Engine:
         floats = np.require(values, np.float32, ["C", "A"])
         with self.handle:
             lib.talweg_write(tensor, encode(role), floats.ctypes.data, floats.size)
-
-    def read_narrow(self, tensor: Tensor, role: str) -> Stored | None:
-        """None for a role in fp32."""
-        with self.handle:
-            found = _c.output(_c.Stored, lib.talweg_describe_stored, tensor, encode(role))
-            if found.format == b"f32":
-                return None
-            arrays = np.empty(found.code_bytes, np.uint8), np.empty(found.side_bytes, np.uint8)
-            stored = Stored(found.format.decode(), found.count, *arrays)
-            lib.talweg_read_stored(tensor, encode(role), stored.pointer())
-        return stored
 
     def write_stored(self, tensor: Tensor, role: str, stored: Stored) -> None:
         with self.handle:

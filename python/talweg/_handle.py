@@ -1,10 +1,12 @@
-"""The life of a C object among threads, forks and the garbage collector."""
+"""The life of a C object among threads, forks, Ctrl-C and the garbage collector."""
 
 import os
+import signal
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from ._errors import DeviceError, InvalidError
 
@@ -22,8 +24,25 @@ def claim_driver() -> None:
         )
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back until the block ends, for a change that takes several calls."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    arrived: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *signalled: arrived.append(signalled))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived.pop())
+
+
 def _release(
-    destroy: Callable[[int], None], pointer: int, lock: AbstractContextManager[bool]
+    destroy: Callable[[int], None], pointer: int, lock: AbstractContextManager[bool], *_: object
 ) -> None:
     if _driver_process == os.getpid():
         with lock:
@@ -37,7 +56,8 @@ class Handle:
         self._what = what
         self._pointer = pointer
         self._lock = threading.RLock()
-        self._finalizer = weakref.finalize(self, _release, destroy, pointer, self._lock)
+        self.needs: list[object] = []  # what the C object calls, even as it is destroyed
+        self._finalizer = weakref.finalize(self, _release, destroy, pointer, self._lock, self.needs)
 
     def close(self) -> None:
         """Lets a block in another thread finish first. A fork has no such thread to wait for."""

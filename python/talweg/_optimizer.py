@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _memory as memory
 from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
-from ._custom import CustomRule
+from ._custom import CustomRule, custom_rules
 from ._device import DeviceLike
 from ._engine import FORMATS, Engine, Path, Stats, Unmatched
 from ._errors import InvalidError
@@ -50,13 +50,6 @@ def _listed(names: Names) -> list[str]:
     return [] if names is None else [str(name) for name in names]
 
 
-def _custom_rules(rules: CustomRule | Iterable[CustomRule]) -> tuple[CustomRule, ...]:
-    listed = tuple(rules) if isinstance(rules, Iterable) else (rules,)
-    if not all(isinstance(rule, CustomRule) for rule in listed):
-        raise TypeError(f"rules cannot be {rules!r}; give a talweg.CustomRule, or a list of them")
-    return listed
-
-
 def _gives_grad_dtype(spec: str) -> bool:
     return "grad_dtype" in spec.lower()
 
@@ -85,7 +78,7 @@ class Optimizer:
         spec, arrays = spec_text(spec, options), _by_name(params)
         first = next(iter(arrays.values()), None)
         opened = device_for(first, device)
-        self._engine = Engine(opened, spec, _custom_rules(rules))
+        self._engine = Engine(opened, spec, custom_rules(rules))
         self._placement: OnDevice | OnHost
         if isinstance(first, DeviceArray):
             self._placement = OnDevice(self._engine)
@@ -192,7 +185,7 @@ class Optimizer:
     @property
     def groups(self) -> list[str]:
         """The names of the groups."""
-        return list(self._engine._rules)
+        return list(self._engine.groups)
 
     def _find(self, name: str | int) -> Parameter:
         if str(name) not in self._parameters:

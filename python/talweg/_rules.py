@@ -34,7 +34,7 @@ class Rule:
     options: Mapping[str, Option]  # all that it takes, its own first
     own_options: tuple[str, ...]
     slots: frozenset[str]  # the state that it keeps whatever its options
-    scalars: frozenset[str]  # the roles that hold one value for a whole tensor
+    scalars: Mapping[str, int]  # the roles that hold one value for a whole tensor, and their slots
     driver: int  # a talweg_driver
     switches: frozenset[str]  # the options that give it more state when they are not 0
     pools: bool  # its step ends with sums over all tensors
@@ -94,6 +94,7 @@ def _named(table: Any) -> list[Any]:
 
 
 def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
+    slots = {slot.name.decode(): slot for slot in _named(row.slots)}
     options = {
         key: Option(
             key,
@@ -111,10 +112,10 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
         row.help.decode(),
         MappingProxyType(options),
         tuple(option.name.decode() for option in _named(row.options)),
-        frozenset(slot.name.decode() for slot in _named(row.slots) if not slot.needs),
-        frozenset(slot.name.decode() for slot in _named(row.slots) if slot.kind == _c.SCALAR),
+        frozenset(key for key, slot in slots.items() if not slot.needs),
+        MappingProxyType({key: i for i, key in enumerate(slots) if slots[key].kind == _c.SCALAR}),
         row.driver,
-        frozenset(slot.needs.decode() for slot in _named(row.slots) if slot.needs),
+        frozenset(slot.needs.decode() for slot in slots.values() if slot.needs),
         pools=bool(flags & _c.POOLS),
         takes_shards=bool(flags & _c.TAKES_SHARDS),
         ignores_order=bool(flags & _c.IGNORES_SHAPE),
@@ -137,6 +138,14 @@ def find_rule(name: str, device: int) -> tuple[Rule, Mapping[str, Any]]:
     row = next(row for row in rows if row.contents.name.decode() == name)
     listed = _options_of(row, lib.talweg_option_at)
     return _describe(name, row.contents, listed), listed
+
+
+def describe_row(row: Any) -> Rule:
+    """For a talweg_rule that no device has seen yet."""
+    listed = _options_of(ctypes.byref(row), lib.talweg_option_at)
+    if not listed:
+        _c.check_status(_c.INVALID)
+    return _describe(row.name.decode(), row, listed)
 
 
 def _word(key: str, value: Any) -> str:

@@ -23,6 +23,9 @@ class Stored(NamedTuple):
         sizes = self.codes.nbytes, self.side.nbytes
         return ctypes.byref(_c.Stored(_c.encode(self.format), self.size, *addresses, *sizes))
 
+    def copy(self) -> "Stored":
+        return self._replace(codes=self.codes.copy(), side=self.side.copy())
+
     def decode(self) -> NDArray[np.float32]:
         values = np.empty(self.size, np.float32)
         _c.lib.talweg_decode(values.ctypes.data, self.pointer())

@@ -11,7 +11,7 @@ from torch import nn
 from twins import CLASSES, assert_same, new_model, through_a_file
 
 import talweg.torch
-from talweg.torch import _transfer
+from talweg.torch import _offload
 
 DEVICES = os.environ.get("OFFLOAD_DEVICES", "toy lazy").split()
 if "lazy" in DEVICES:
@@ -250,6 +250,26 @@ def test_a_step_moves_three_copies_and_takes_none_of_the_devices_memory(meter):
         assert (meter.down, meter.up, meter.allocated) == (2 * size, size, 0)
 
 
+def test_a_card_that_copies_in_the_background_is_waited_for_once_each_way(meter, monkeypatch):
+    pinned, waits, empty = [], [], torch.empty
+
+    def pinning_empty(*args, pin_memory=False, **kwargs):
+        tensor = empty(*args, **kwargs)
+        pinned.extend([tensor.nbytes] * pin_memory)
+        return tensor
+
+    model, twin = new_model().to("toy"), new_model()
+    opt = talweg.torch.AdamW(model.parameters(), offload=True)
+    monkeypatch.setattr(_offload, "ASYNCHRONOUS", {"toy"})
+    monkeypatch.setattr(torch, "empty", pinning_empty)
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda _: waits.append(toy_device.wait()))
+    feed(model, opt, range(2))
+    assert waits == [8, 4] * 2  # four tensors and their gradients come, and the tensors go back
+    assert sum(pinned) == 2 * sum(param.nbytes for param in model.parameters())
+    feed(twin, torch.optim.AdamW(twin.parameters()), range(2))
+    assert_same(on_host(model), twin)
+
+
 def test_a_sparse_gradient_for_a_dense_rule_is_filled_out_on_the_host(meter):
     table = nn.Parameter(torch.zeros(4, 1).to("toy"))
     parts = torch.tensor([[3, 1, 3]]).to("toy"), torch.ones(3, 1).to("toy")
@@ -261,7 +281,7 @@ def test_a_sparse_gradient_for_a_dense_rule_is_filled_out_on_the_host(meter):
 
 def test_a_strided_tensor_crosses_in_chunks(device, monkeypatch):
     limit = 8 if device == "toy" else 100  # lazy compiles each chunk
-    monkeypatch.setattr(_transfer, "CHUNK_BYTES", limit)
+    monkeypatch.setattr(_offload, "CHUNK_BYTES", limit)
     start = torch.arange(60.0).view(1, 4, 3, 5).contiguous(memory_format=torch.channels_last)
     weight = nn.Parameter(start.to(device))
     weight.grad = (3 * start).to(device)

@@ -70,7 +70,7 @@ def test_the_rule_table_gives_typed_defaults():
     expected = {"beta2": 0.999, "amsgrad": False, "weight_decay": 0.01, "ema": "off", "seed": 0}
     assert defaults.items() >= (expected | {"schedule": "constant"}).items()
     assert adamw.options["clip_norm"].is_global and not adamw.options["lr"].is_global
-    assert talweg.rules()["nadam"].scalars == {"mu_product"}
+    assert talweg.rules()["nadam"].scalars == {"mu_product": 2}
 
 
 def test_the_rule_table_tells_what_each_rule_and_option_needs():

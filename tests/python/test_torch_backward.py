@@ -156,7 +156,7 @@ def test_it_resumes_from_a_state_dict_and_as_a_copy():
 
 
 def state_bytes(opt, role=None):
-    with opt._runner._live.engine.handle as pointer:
+    with opt._runner.engine.handle as pointer:
         return _c.output(ctypes.c_uint64, _c.lib.talweg_memory, pointer, role)
 
 
@@ -292,7 +292,7 @@ def test_a_pass_that_raises_has_stepped_what_it_reached(clears):
         hidden.register_hook(fail)
         with pytest.raises(MemoryError):
             model[2](hidden).sum().backward()
-        if not opt._runner.in_backward:
+        if not opt._runner.setup.in_backward:
             opt.step()
         assert int(opt.state[model[2].bias]["step"]) == 2
         (opt if clears else model).zero_grad()

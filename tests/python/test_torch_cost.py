@@ -139,7 +139,7 @@ def test_reading_a_count_moves_no_state(monkeypatch):
         lambda entry: through_a_file(entry)["exp_avg"].neg_(),
     ],
 )
-def test_an_entry_that_was_not_fetched_yet_is_pytorchs_dict(use):
+def test_an_entry_is_pytorchs_dict(use):
     def scenario(model, kind):
         train(model, opt := kind(model.parameters(), lr=0.01), range(3))
         use(opt.state[model[0].weight])

@@ -1,13 +1,12 @@
 """Sparse gradients: any that PyTorch takes, at the cost of their rows where the rule allows."""
 
-import functools
-
 import pytest
 import torch
 from torch import nn
 from twins import assert_alike, new_model, train
 
 import talweg.torch
+from talweg._engine import Engine
 
 NAMES = ["SGD", "SparseAdam", pytest.param("Adagrad", marks=pytest.mark.exhaustive)]
 
@@ -73,21 +72,16 @@ def test_an_option_that_acts_on_every_row_may_come_on_late(key):
 
 
 def test_gradients_that_are_dense_by_turns_move_the_state_once(monkeypatch):
-    engines = []
-    runner = talweg.torch._runner
-    monkeypatch.setattr(
-        runner,
-        "Engine",
-        functools.partial(lambda new, *args: engines.append(1) or new(*args), runner.Engine),
-    )
+    added, add = [], Engine.add_tensor
+    monkeypatch.setattr(Engine, "add_tensor", lambda *args: added.append(1) or add(*args))
 
     def scenario(table, kind):
         opt = kind(table.parameters(), lr=0.1)
-        engines.clear()
+        added.clear()
         for turn in range(6):
             table.sparse = turn % 2 == 0
             look_up(table, opt, [turn])
-        assert len(engines) == (kind is talweg.torch.SGD)
+        assert len(added) == 2 * (kind is talweg.torch.SGD)
 
     assert_alike(scenario, "SGD", new_table())
 

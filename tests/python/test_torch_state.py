@@ -12,7 +12,6 @@ from torch import nn
 from twins import assert_alike, assert_same, new_model, through_a_file, train
 
 import talweg.torch
-from talweg._engine import Engine
 
 
 def test_the_state_dict_is_pytorchs():
@@ -209,21 +208,18 @@ def test_the_state_behaves_as_pytorchs_dict(use):
     assert_alike(scenario)
 
 
-def test_only_held_entries_cost_a_step_anything_and_a_state_dict_stays_as_it_was(monkeypatch):
-    model, reads = new_model(), []
+def test_a_held_entry_follows_the_steps_and_a_state_dict_stays_as_it_was():
+    model = new_model()
     train(model, opt := talweg.torch.AdamW(model.parameters()), [0])
     early = opt.state[model[0].bias]
     saved = opt.state_dict()
     expected = copy.deepcopy(saved["state"])
     late = opt.state[model[2].bias]
     assert opt.state[model[0].weight]["step"] == 1
-    read = Engine.read
-    monkeypatch.setattr(Engine, "read", lambda *args: reads.append(args[2]) or read(*args))
     train(model, opt, [1])
     assert early["step"] == late["step"] == 2
     del early, late
     train(model, opt, [2])
-    assert reads == ["exp_avg", "exp_avg_sq"] * 2
     torch.testing.assert_close(saved["state"], expected, rtol=0, atol=0)
 
 
@@ -371,7 +367,7 @@ def test_closing_and_dropping_free_the_engine():
             use()
     train(model, dropped, range(2))
     assert dropped.state[model[0].bias]["step"] == 2
-    handle = weakref.ref(dropped._runner._live.engine.handle)
+    handle = weakref.ref(dropped._runner.engine.handle)
     gc.disable()  # the memory must not wait for a collection
     try:
         del dropped

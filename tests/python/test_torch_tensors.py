@@ -131,11 +131,12 @@ def test_a_resting_parameter_that_was_resized_is_never_lent(in_a_group):
         resting.grad = None
     resting.data = torch.zeros(2)
     del opt.param_groups[0]["params"][1 + in_a_group :]
-    with pytest.raises(talweg.InvalidError, match=r"shape \((4000|2),\)"):
-        opt.eval()
-    del opt.state[resting]
+    if in_a_group:
+        with pytest.raises(talweg.InvalidError, match=r"shape \(4000,\), and needs \(2,\)"):
+            opt.eval()
+        del opt.state[resting]
     opt.eval()
-    assert other.tolist() == [-2] * 4
+    assert other.tolist() == [-2] * 4 and resting.tolist() == [0, 0]
 
 
 def test_views_that_come_to_overlap_at_the_same_addresses_take_a_step_each():

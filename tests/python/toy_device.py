@@ -30,6 +30,7 @@ class Meter:
 
 
 meter = Meter()
+_queue = []
 
 
 def _kernel_of(key, op):
@@ -64,6 +65,7 @@ def _adopt(result):
 
 def _compute(op, *args, **kwargs):
     operands = []
+    wait()  # a card works in order
 
     def lower(value):
         if isinstance(value, torch.device):
@@ -86,8 +88,18 @@ def _copy(source, target, non_blocking=False):
         meter.down += source.nbytes * target.is_cpu
         meter.up += source.nbytes * source.is_cpu
         meter.largest_copy = max(meter.largest_copy, source.nbytes)
-    _behind(target).copy_(_behind(source))
+    _queue.append((target, source))
+    if not non_blocking:
+        wait()
     return target
+
+
+def wait():
+    """Makes the copies that were only started, and returns how many they were."""
+    started, _queue[:] = list(_queue), []
+    for target, source in started:
+        _behind(target).copy_(_behind(source))
+    return len(started)
 
 
 def _move_sparse(tensor, *, device, **unchanged):

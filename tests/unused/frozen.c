@@ -104,7 +104,9 @@ START_TEST(missing_state_reads_as_it_will_start_and_comes_when_written)
     OK(talweg_swap_in_average(opt));
     ck_assert_uint_eq(memory_of(opt, "stash"), FLOAT_ROLE);
     REFUSED(talweg_freeze(a, false), TALWEG_INVALID, "swapped in");
+    ck_assert(talweg_is_swapped(opt));
     OK(talweg_swap_out_average(opt));
+    ck_assert(!talweg_is_swapped(opt));
     ck_assert_uint_eq(memory_of(opt, "sum"), FLOAT_ROLE);
 
     fill_role(a, "average", 5);

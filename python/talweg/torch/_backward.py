@@ -7,27 +7,112 @@ The engine's step is open only while a backward pass runs, so that all else work
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from math import inf
 from typing import Any, Protocol
 
 import torch
 from torch.amp.grad_scaler import GradScaler
-from torch.autograd.graph import get_gradient_edge
 from torch.utils.hooks import RemovableHandle
 
 from .._errors import warn
-from ._groups import ParamGroups, Settings, settings_of
+from . import _private as private
+from ._distributed import is_distributed
+from ._groups import ParamGroups
+from ._layout import UnsupportedError
 from ._runner import Runner
-from ._scalers import check_not_scaled, scalers_in_use
-from ._sharding import is_distributed
-from ._spent import ACCUMULATION, CANCELLING, SpentGradient, too_late
-from ._tensors import UnsupportedError
+from ._state import State
+from ._step import untraced
+
+aten = torch.ops.aten
+
+# What the user wanted of a gradient, and what to do instead.
+ACCUMULATION = (
+    "accumulation",
+    "call step() after each backward(), checkpoint with use_reentrant=False, and close() an "
+    "optimizer that you no longer use",
+)
+CLIP_NORM = (
+    "clip_grad_norm_",
+    "give clip_value= instead (and max_grad_norm=0 to Hugging Face's Trainer)",
+)
+CLIP_VALUE = "clip_grad_value_", "give clip_value= to the optimizer instead"
+LOSS_SCALE = "GradScaler", "train in bfloat16, which needs no loss scale"
+CANCELLING = "cancelling a gradient", "set requires_grad=False before the forward pass"
+USES = {
+    "add_": ACCUMULATION,
+    "add": ACCUMULATION,
+    "clamp_": CLIP_VALUE,
+    "_foreach_norm": CLIP_NORM,
+    "_amp_foreach_non_finite_check_and_unscale_": LOSS_SCALE,
+}
+
+
+def _too_late(use: str, remedy: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{use} needs gradients that in_backward=True has already stepped and freed; {remedy}, "
+        "or turn in_backward off"
+    )
+
+
+class _Norm(torch.Tensor):
+    """Clipping divides its bound by this. It is refused even if this step's norm is below that."""
+
+    def __rtruediv__(self, bound: Any) -> Any:
+        if bound != inf:  # which is how trainers measure the norm for their logs
+            raise _too_late(*CLIP_NORM)
+        return torch.tensor(inf)
+
+
+def _norm_of(grad: torch.Tensor) -> torch.Tensor:
+    values = grad.coalesce().values() if grad.is_sparse else grad.to_dense()
+    norm: torch.Tensor = torch.linalg.vector_norm(values)
+    return norm
+
+
+class SpentGradient(private.Wrapper):
+    """What stands in a gradient's place from the backward pass that stepped it until `step()`.
+
+    With None there, clip_grad_norm_ and its kin would do nothing, and say nothing. It knows its
+    2-norm, and refuses every other use.
+    """
+
+    _norm: torch.Tensor
+
+    @staticmethod
+    def __new__(cls: Any, grad: torch.Tensor) -> Any:
+        spent = cls.shaped_as(torch.empty(grad.shape, dtype=grad.dtype, device="meta"), grad.device)
+        spent._norm = grad._norm if isinstance(grad, cls) else _norm_of(grad)
+        return spent
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        first, rest = args[0], tuple(args[1:])
+        if op is aten.detach.default:
+            return cls(first)
+        if op is aten.linalg_vector_norm.default and rest in ((), (2,)) and not kwargs:
+            return first._norm.clone().as_subclass(_Norm)
+        if op is aten.mul_.Tensor and bool(torch.as_tensor(rest[0] == 1).all()):
+            return first
+        name = op.overloadpacket.__name__
+        remedy = "see them on their way with Tensor.register_hook"
+        raise _too_late(*USES.get(name, (f"{name}()", remedy)))
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, _: torch.Tensor) -> None:
+        raise _too_late("replacing a gradient", "change it on its way with Tensor.register_hook")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"SpentGradient(norm={float(self._norm):.4g})"
 
 
 class Owner(Protocol):
     param_groups: list[dict[str, Any]]
-
-    @property
-    def _runner(self) -> Runner: ...
+    state: State
+    _runner: Runner
 
 
 def _params_in(groups: ParamGroups) -> Iterator[torch.Tensor]:
@@ -36,11 +121,7 @@ def _params_in(groups: ParamGroups) -> Iterator[torch.Tensor]:
 
 def _is_on_the_way(param: torch.Tensor) -> bool:
     """Whether it has a gradient, or the running pass will give it one."""
-    return param.grad is not None or (
-        param.requires_grad
-        and torch._C._current_graph_task_id() != -1
-        and torch._C._will_engine_execute_node(get_gradient_edge(param).node)
-    )
+    return param.grad is not None or private.will_get_gradient(param)
 
 
 class _Hook:
@@ -49,14 +130,14 @@ class _Hook:
     def __init__(self, backward: "Backward") -> None:
         self.backward = weakref.ref(backward)
 
+    @untraced
     def __call__(self, param: torch.Tensor) -> None:
         if (backward := self.backward()) and param.grad is not None:
             backward.take(param)
 
 
 def _hooks_of(param: torch.Tensor) -> list[_Hook]:
-    hooks = param._post_accumulate_grad_hooks or {}
-    return [hook for hook in hooks.values() if isinstance(hook, _Hook)]
+    return [hook for hook in private.gradient_hooks_of(param) if isinstance(hook, _Hook)]
 
 
 def _register(param: torch.Tensor, hook: _Hook) -> RemovableHandle:
@@ -78,7 +159,7 @@ class _EndOfPass:
     def __init__(self, end: Callable[[bool], None]) -> None:
         self._end = end
         self._if_dropped = weakref.finalize(self, end, False)
-        torch.autograd.Variable._execution_engine.queue_callback(self)
+        private.call_after_backward(self)
 
     def __call__(self) -> None:
         self._if_dropped.detach()
@@ -92,7 +173,7 @@ class Backward:
         self._handles: dict[int, RemovableHandle] = {}  # by the parameter's id
         self._superseded = False
         self._spent: dict[torch.Tensor, SpentGradient] = {}  # those that have had this step
-        self._settings: Settings | None = None  # with which they had it
+        self._options: list[dict[str, Any]] = []  # with which they had it, in each group
         self._groups: dict[torch.Tensor, Any] = {}  # of each parameter, during a pass
         self._in_pass = self._cut_short = False
         # While there are any, a pass leaves its gradients to step(), which sees if they are scaled.
@@ -120,14 +201,14 @@ class Backward:
         for param in self._spent:
             if isinstance(param.grad, SpentGradient):
                 param.grad = None
-        self._spent, self._settings, self._cut_short = {}, None, False
+        self._spent, self._options, self._cut_short = {}, [], False
 
     # During a pass
 
     def take(self, param: torch.Tensor) -> None:
         with self._lock, torch.no_grad():
             if self._suspects is None:
-                self._suspects = scalers_in_use()
+                self._suspects = private.scalers_in_use()
             if self._suspects:
                 return
             if not self._in_pass:
@@ -152,17 +233,21 @@ class Backward:
         runner, groups = self._owner._runner, self._owner.param_groups
         if param in self._spent:
             param.grad = None
-            raise too_late(*ACCUMULATION)
+            raise _too_late(*ACCUMULATION)
         if not runner.is_open_to(param):
-            runner.open_step(groups, _is_on_the_way, again=bool(self._spent))
-            self._settings = self._settings or settings_of(groups, runner.translate)
-        runner.step_one(self._groups[param], param)
+            runner.open_step(groups, self._owner.state, _is_on_the_way, again=bool(self._spent))
+            self._options = self._options or self._options_now()
+        runner.step_one(self._groups[param], self._owner.state, param)
         self._spent[param], param.grad = SpentGradient(param.grad), None
+
+    def _options_now(self) -> list[dict[str, Any]]:
+        translate = self._owner._runner.translate
+        return [translate.of(group)(group) for group in self._owner.param_groups]
 
     def _end_pass(self, completed: bool) -> None:
         with self._lock, torch.no_grad():
             self._in_pass, self._cut_short, self._groups = False, not completed, {}
-            self._owner._runner.close_step()
+            self._owner._runner.close_step(self._owner.state)
             for param, spent in self._spent.items() if completed else ():
                 if param.grad is None:
                     param.grad = spent
@@ -178,19 +263,23 @@ class Backward:
             )
         self.watch()
         if self._suspects:
-            check_not_scaled(self._owner_id, self._suspects)
+            if private.has_met(self._suspects, self._owner_id):
+                raise UnsupportedError(
+                    "GradScaler needs all gradients before the first update, so it cannot go with "
+                    "in_backward=True; train in bfloat16, or turn in_backward off"
+                )
             self._suspects = []
         if not self._spent:
             return False
-        runner, groups, settings = self._owner._runner, self._owner.param_groups, self._settings
+        options = self._options
         try:
             if not self._cut_short and any(param.grad is None for param in self._spent):
-                raise too_late(*CANCELLING)
-            self._step_the_rest(groups)
+                raise _too_late(*CANCELLING)
+            self._step_the_rest(self._owner.param_groups)
         finally:
             self.forget()
-        runner.report()
-        if settings and not settings.begins(settings_of(groups, runner.translate)):
+        self._owner._runner.engine.wait()  # which warns of what the step held back
+        if options != self._options_now()[: len(options)]:
             warn(
                 "an option changed between backward() and step(), too late for this step under "
                 "in_backward=True; set it before backward()",
@@ -214,7 +303,7 @@ class Backward:
         wanted_back = self._spent and not self._cut_short
         self.forget()
         if wanted_back:
-            raise too_late(
+            raise _too_late(
                 "discarding a backward pass by zero_grad() without step()",
                 "keep these parameters out of that pass, as with backward(inputs=...)",
             )

@@ -1,11 +1,13 @@
 # Written by scripts/torch_stub.py.
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias, TypedDict
 
 import torch
 from torch.optim.optimizer import ParamsT
 from typing_extensions import Unpack
 
+from .._custom import CustomRule
 from .._device import DeviceLike
 from ._optimizer import Optimizer
 
@@ -95,6 +97,7 @@ class _Options(TypedDict, total=False):
     in_place: bool | None
     offload: bool
     in_backward: bool
+    rules: CustomRule | Iterable[CustomRule]
 
 class SGD(Optimizer, torch.optim.SGD):
     def __init__(

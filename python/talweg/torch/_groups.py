@@ -1,91 +1,21 @@
 """An engine's groups, kept equal to a PyTorch optimizer's."""
 
-from collections.abc import Mapping, Sequence
-from math import inf
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import repeat
+from math import isfinite
+from typing import Any
 
-from .._engine import Engine
+from .._engine import Engine, Setter
 from .._errors import InvalidError
-from .._rules import Rule, Value, spec_text
-from ._options import Translator
+from .._rules import Value, spec_text
+from ._options import CLAIMS, RULE, Translator
 
 ParamGroups = Sequence[Mapping[str, Any]]
+Options = dict[str, Value]
 
-# While one of these is off, PyTorch leaves its state alone, and an engine would go on writing it.
-SWITCHES = {
-    "sgd": "momentum",
-    "rmsprop": "momentum centered",
-    "adam": "amsgrad",
-    "adamw": "amsgrad",
-}
-# Under these rules a row with a zero gradient stays as it is, unless one of these options is on.
-ROW_RULES = ("sgd", "adagrad")
-EVERY_ROW = """momentum weight_decay l1 lookahead ema mean row_mask lower_bound upper_bound
-    state_dtype"""
-NORM_OPTIONS = ("clip_norm", "skip_norm", "skip_nonfinite", "loss_scale")
-
-
-class Setting(NamedTuple):
-    """A group's rule, and the options that are the group's own."""
-
-    rule: Rule
-    options: dict[str, Value]
-
-    def can_skip_rows(self) -> bool:
-        """Whether a step of a sparse gradient's rows alone gives what the whole step would."""
-        known = self.rule.options
-        return self.rule.name in ROW_RULES and all(
-            self.options[key] == known[key].default
-            for key in self.options.keys() & EVERY_ROW.split()
-        )
-
-    def ignores_order(self) -> bool:
-        """Whether the elements' order changes no bit. Blocks and random rounding go by it."""
-        state, master = self.options.get("state_dtype", "f32"), self.options.get("master")
-        return self.rule.ignores_order and state == "f32" and master != "none"
-
-    def can_become(self, new: "Setting") -> bool:
-        """An engine can change an option, but cannot forget one."""
-        before, after = self.options, new.options
-        switches = SWITCHES.get(self.rule.name, "").split()
-        return (
-            self.rule is new.rule
-            and before.keys() <= after.keys()
-            and all(bool(before.get(key)) == bool(after.get(key)) for key in switches)
-        )
-
-
-class Settings(NamedTuple):
-    shared: dict[str, Value]  # the options of the whole optimizer
-    groups: list[Setting]
-
-    def norm_options(self) -> list[str]:
-        """Those that are on."""
-        off = (None, False, "off", inf)
-        return [key for key in NORM_OPTIONS if self.shared.get(key) not in off]
-
-    def sums_over_all(self) -> list[str]:
-        """The options that are on, and the rules, that need a sum over all gradients."""
-        return self.norm_options() + [rule.name for rule, _ in self.groups if rule.pools]
-
-    def check_in_backward(self) -> None:
-        accumulates = ["micro_batches"] if self.shared.get("micro_batches", 1) != 1 else []
-        for name in self.norm_options() + accumulates:
-            raise InvalidError(
-                f"{name} needs all gradients before the first update, and in_backward=True frees "
-                "each at once; turn one of them off (clip_value needs no other gradient)"
-            )
-        if any(options.get("zero_grad") for _, options in self.groups):
-            raise InvalidError("in_backward=True leaves no gradient to clear; drop zero_grad=True")
-
-    def begins(self, later: "Settings") -> bool:
-        """Whether `later` differs only by further groups."""
-        return self == (later.shared, later.groups[: len(self.groups)])
-
-    def spans_the_step(self) -> bool:
-        """Whether such a sum or a schedule is on, which need all parameters in one step."""
-        scheduled = any("schedule" in own or "warmup_steps" in own for _, own in self.groups)
-        return scheduled or bool(self.sums_over_all())
+# No options, but they change what the other keys mean.
+STRUCTURE = (RULE, CLAIMS, "differentiable")
+_UNSEEN, _MUTABLE = object(), object()
 
 
 def at_rest(groups: ParamGroups) -> ParamGroups:
@@ -93,70 +23,210 @@ def at_rest(groups: ParamGroups) -> ParamGroups:
     return [{**group, "lr": max(group["lr"] or 0, 0)} for group in groups]
 
 
-def settings_of(groups: ParamGroups, translate: Translator) -> Settings:
-    known = translate.rule.options
-    own = [Setting(translate.of(group).rule, translate.of(group)(group)) for group in groups]
-    shared = {
-        key: value
-        for rule, options in own
-        for key, value in options.items()
-        if rule.options[key].is_global
-    }
-    for _, options in own:
-        for key, value in shared.items():
-            if options.pop(key, known[key].default) != value:
-                raise InvalidError(
-                    f"{key} holds for the whole optimizer; give every group the same value"
-                )
-    return Settings(shared, own)
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "'"
+    return name
 
 
-def _changes(old: Mapping[str, Value], new: Mapping[str, Value]) -> str:
-    return spec_text("", {key: value for key, value in new.items() if old.get(key) != value})
+def _changes(old: Options, new: Options) -> str:
+    changed = {key: value for key, value in new.items() if old.get(key) != value}
+    return spec_text("", dict.fromkeys(old.keys() - new.keys(), "default") | changed)
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return value is None or isinstance(value, float | int | str)
+
+
+def _only_rescales(name: str, old: Any, new: Any) -> bool:
+    """An option that leaves or reaches 0 or infinity turns something on or off."""
+    if type(new) is not float or type(old) not in (float, int):
+        return False
+    return name == "lr" or bool(old and new and isfinite(old) and isfinite(new))
+
+
+class Reading:
+    """A parameter group's options, and what the group held when they were read."""
+
+    def __init__(self, group: Mapping[str, Any], translate: Translator) -> None:
+        self.translate, self.rule, options = translate, translate.rule, translate(group)
+        self.shared = {key: options[key] for key in options if self.rule.options[key].is_global}
+        self.own = {key: options[key] for key in options if key not in self.shared}
+        self.counted = translate.claims.options_in(group).keys()
+        self.listed = list(group.get(CLAIMS, ()))
+        self.seen = {key: self.remembered(key, value) for key, value in group.items()}
+
+    def remembered(self, key: str, value: Any) -> Any:
+        matters = key in self.counted or key in STRUCTURE
+        return _MUTABLE if matters and not _is_immutable(value) else value
+
+
+class EngineGroup:
+    """A parameter group in the engine. Tensors that need other options get a variant of it."""
+
+    def __init__(self, engine: Engine, name: str, reading: Reading) -> None:
+        engine.add_group(name, spec_text(reading.rule.name, reading.own))
+        self._engine, self.name, self.rule = engine, name, reading.rule
+        self.reading, self.options = reading, reading.own
+        self.variants: dict[str, Options] = {name: {}}  # what each differs in, by its name
+
+    def can_skip_rows(self) -> bool:
+        return self._engine.can_skip_rows(self.name)
+
+    def ignores_order(self) -> bool:
+        """Whether the elements' order changes no bit. Blocks and random rounding go by it."""
+        state, master = self.options.get("state_dtype", "f32"), self.options.get("master")
+        return self.rule.ignores_order and state == "f32" and master != "none"
+
+    def can_become(self, reading: Reading) -> bool:
+        """While a switch is off, PyTorch leaves its state alone, and an engine goes on with it."""
+        known = self.rule.options
+
+        def fixed(options: Options) -> list[Value]:
+            values = {key: options.get(key, known[key].default) for key in known}
+            storage = [values[key] for key in known if known[key].is_storage]
+            return [*storage, *(bool(values[key]) for key in self.rule.switches)]
+
+        return self.rule is reading.rule and fixed(self.options) == fixed(reading.own)
+
+    def update(self, reading: Reading) -> None:
+        """The base comes first, so that options which the engine refuses change nothing."""
+        for name, fixed in list(self.variants.items()):
+            if "sparse" in fixed and not self.can_skip_rows():
+                del self.variants[name]
+            elif changes := _changes(self.options | fixed, reading.own | fixed):
+                self._engine.configure(name, changes)
+        self.reading, self.options = reading, reading.own
+
+    def variant(self, fixed: Options, taken: Container[str]) -> str:
+        """The name of the engine's group that has these options in place of the group's own."""
+        name = next((name for name, own in self.variants.items() if own == fixed), None)
+        if name is None:
+            name = unused_name(spec_text(self.name, fixed), taken)
+            self._engine.add_group(name, spec_text(self.rule.name, self.options | fixed))
+            self.variants[name] = fixed
+        return name
+
+    def follow(self, group: Mapping[str, Any], setter: Setter) -> bool:
+        """Hands on the numbers that a scheduler has changed. False if more than that has."""
+        seen = self.reading.seen.get
+        try:
+            for key, value in group.items():
+                if value is not seen(key, _UNSEEN) and not self._follow_key(key, value, setter):
+                    return False
+        except InvalidError:  # two bounds, say, may have to move together
+            return False
+        return len(group) == len(self.reading.seen)
+
+    def _follow_key(self, key: str, value: Any, setter: Setter) -> bool:
+        reading = self.reading
+        if key == "lr" and type(value) is float and key in self.options:
+            self._set(key, value, setter)
+            reading.seen[key] = value
+            return True
+        if key not in reading.seen or key in STRUCTURE:
+            return key == CLAIMS and key in reading.seen and value == reading.listed
+        spelled = reading.translate.spell(key, value) if key in reading.counted else {}
+        for name, new in spelled.items():
+            old = self.options.get(name)
+            if new is None or (name != key and name in reading.counted):
+                return False
+            if type(new) is not type(old) or new != old:
+                if not _only_rescales(name, old, new):
+                    return False
+                self._set(name, new, setter)
+        reading.seen[key] = reading.remembered(key, value)
+        return True
+
+    def _set(self, name: str, value: float, setter: Setter) -> None:
+        for variant, fixed in self.variants.items():
+            if name not in fixed:
+                setter(variant.encode(), name.encode(), value)
+        self.options[name] = value
 
 
 class EngineGroups:
-    """An engine's group has one dtype, so a parameter group gets one for each of its dtypes."""
+    def __init__(self, engine: Engine, translate: Translator, in_backward: bool) -> None:
+        self._engine, self._translate, self._in_backward = engine, translate, in_backward
+        self.current: list[EngineGroup] = []  # one for each parameter group
+        self.sharded = False  # other ranks step the rest of the model, in tensors of their own
+        self._shared: Options = {}  # the options of the whole optimizer
+        self._is_valid = False
 
-    def __init__(self, engine: Engine, shared: Mapping[str, Value]) -> None:
-        self.engine = engine
-        self.settings = Settings(dict(shared), [])
-        self.variants: list[dict[str, dict[str, Value]]] = []  # what each differs in, by its name
-
-    def can_become(self, new: Settings) -> bool:
-        shared, groups = self.settings
-        return (
-            len(groups) <= len(new.groups)
-            and shared.keys() <= new.shared.keys()
-            and all(map(Setting.can_become, groups, new.groups))
-            and all(
-                setting.can_skip_rows()
-                for setting, variants in zip(new.groups, self.variants, strict=False)
-                if any("sparse" in fixed for fixed in variants.values())
+    def follow(self, groups: ParamGroups) -> bool:
+        """Hands changed numbers to the engine. False if the groups need an `update`."""
+        with self._engine.setter() as setter:
+            return (
+                self._is_valid
+                and len(groups) == len(self.current)
+                and all(map(EngineGroup.follow, self.current, groups, repeat(setter)))
             )
-        )
 
-    def update(self, new: Settings) -> None:
-        """`settings` follows each change that the engine accepts."""
-        shared, groups = self.settings
-        if new.shared != shared:
-            self.engine.configure(None, _changes(shared, new.shared))
-            shared.update(new.shared)
-        for index, (rule, options) in enumerate(new.groups):
-            if index == len(groups):
-                self.engine.add_group(f"{index}", spec_text(rule.name, options))
-                self.variants.append({f"{index}": {}})
-                groups.append(new.groups[index])
-            elif options != (old := groups[index].options):
-                for name, fixed in self.variants[index].items():
-                    self.engine.configure(name, _changes(old | fixed, options | fixed))
-                groups[index] = new.groups[index]
+    def update(self, groups: ParamGroups) -> None:
+        """Brings the groups' options to the engine, which checks them."""
+        self._is_valid = False
+        with self._engine.setter() as setter:
+            readings = [
+                own.reading
+                if own and own.follow(group, setter)
+                else Reading(group, self._translate.of(group))
+                for group, own in zip(groups, [*self.current, *[None] * len(groups)], strict=False)
+            ]
+        self._share(readings)
+        del self.current[len(groups) :]
+        for index, reading in enumerate(readings):
+            own = self.current[index] if index < len(self.current) else None
+            if own and own.reading is reading:
+                continue
+            if own and own.can_become(reading):
+                own.update(reading)
+            else:
+                name = unused_name(f"{index}", self._engine.groups)
+                self.current[index : index + 1] = [EngineGroup(self._engine, name, reading)]
+        self._check()
+        self._is_valid = True
 
-    def name(self, index: int, **fixed: Value) -> str:
-        """Of the engine's group that has these options in place of the parameter group's."""
-        name = spec_text(f"{index}", fixed)
-        if name not in self.variants[index]:
-            rule, options = self.settings.groups[index]
-            self.engine.add_group(name, spec_text(rule.name, options | fixed))
-            self.variants[index][name] = fixed
-        return name
+    def _share(self, readings: Sequence[Reading]) -> None:
+        shared = {key: value for reading in readings for key, value in reading.shared.items()}
+        for key, value in shared.items():
+            default = self._translate.rule.options[key].default
+            if any(reading.shared.get(key, default) != value for reading in readings):
+                raise InvalidError(
+                    f"{key} holds for the whole optimizer; give every group the same value"
+                )
+        if changes := _changes(self._shared, shared):
+            self._engine.configure(None, changes)
+            self._shared = shared
+
+    def _check(self) -> None:
+        if self.sharded and (name := self.sum_over_all()):
+            raise InvalidError(
+                f"{name} needs all gradients, and this rank's optimizer has only its shard; "
+                "shard the model with fully_shard, or clip and scale outside the optimizer"
+            )
+        if self._in_backward and (name := self._engine.needs_all_gradients()):
+            raise InvalidError(
+                f"{name} needs all gradients before the first update, and in_backward=True frees "
+                "each at once; turn one of them off (clip_value needs no other gradient)"
+            )
+        if self._in_backward and any(own.options.get("zero_grad") for own in self.current):
+            raise InvalidError("in_backward=True leaves no gradient to clear; drop zero_grad=True")
+
+    def remove_unused(self, occupied: Iterable[str]) -> None:
+        used = {"default", *occupied}.union(*(own.variants for own in self.current))
+        for name in self._engine.groups - used:
+            self._engine.remove_group(name)
+
+    def sum_over_all(self) -> str | None:
+        """An option that is on, or a rule, that needs a sum over all gradients."""
+        option = self._engine.needs_all_gradients()
+        if option and option != "micro_batches":  # which the library names only if no other is on
+            return option
+        return next((own.rule.name for own in self.current if own.rule.pools), None)
+
+    def span_the_step(self) -> bool:
+        """Whether such a sum or a schedule is on, which need all parameters in one step."""
+        scheduled = any({"schedule", "warmup_steps"} & own.options.keys() for own in self.current)
+        return scheduled or bool(self.sum_over_all())

@@ -1,26 +1,29 @@
-"""How a parameter's elements lie in the engine: which of them, in what order, and as what."""
+"""Which tensors a step can take, and how a parameter's elements lie in the engine."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from .._engine import FORMATS
 from .._errors import InvalidError
-from .._rules import Value
-from ._groups import Setting
-from ._sharding import local_of
-from ._transfer import plain_copy
+from .._rules import Rule
+from ._distributed import cuts_of, local_of
+from ._groups import EngineGroup
+from ._offload import plain_copy
 
 # The engine takes a complex number as two real ones, as PyTorch's optimizers do.
 DTYPES = {getattr(torch, name): stored for name, stored in FORMATS.items()}
 DTYPES |= {torch.complex64: "f32", torch.complex32: "f16"}
 
 
+class UnsupportedError(InvalidError, RuntimeError):
+    """A step cannot take a tensor. PyTorch's steps raise RuntimeError for that."""
+
+
 class Layout(NamedTuple):
     """What the engine fixes about a tensor."""
 
-    group: int
     dtype: torch.dtype
     grad_dtype: torch.dtype
     shape: torch.Size  # of this rank's shard
@@ -34,32 +37,27 @@ class Layout(NamedTuple):
             sizes[: self.sparse_dim] = [math.prod(sizes[: self.sparse_dim])]
         return (*sizes, 2) if self.dtype.is_complex else tuple(sizes)
 
-    def formats(self) -> dict[str, Value]:
-        given = {"param_dtype": DTYPES[self.dtype], "grad_dtype": DTYPES[self.grad_dtype]}
-        return {key: stored for key, stored in given.items() if stored != "f32"}
+    def formats(self) -> str:
+        return f"param_dtype={DTYPES[self.dtype]} grad_dtype={DTYPES[self.grad_dtype]}"
+
+    def holds_state_of(self, other: "Layout") -> bool:
+        """Whether the two differ at most in their formats."""
+        return self[2:] == other[2:] and self.dtype.is_complex == other.dtype.is_complex
+
+    def state(self) -> torch.Tensor:
+        """The shape, strides and dtype of state that has a value for each element."""
+        dtype = torch.complex64 if self.dtype.is_complex else torch.float32
+        order = self.order or tuple(range(len(self.shape)))
+        return torch.empty_permuted(self.shape, order, dtype=dtype, device="meta")
 
     def view(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor of the parameter's shape, with its elements in the engine's order."""
         local = local_of(tensor)
         return local.permute(self.order) if self.order else local
 
-    def pack(self, tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def pack(self, tensor: torch.Tensor) -> torch.Tensor:
         """The same, in new memory of the host, which the engine may be lent."""
-        if (shape := local_of(tensor).shape) != self.shape:
-            raise InvalidError(
-                f"weights of the shape {tuple(shape)} do not fit their state, which is for "
-                f"{tuple(self.shape)}; delete it from optimizer.state"
-            )
-        return plain_copy(self.view(tensor), dtype or self.dtype)
-
-    def unpack(self, values: torch.Tensor, param: torch.Tensor) -> torch.Tensor:
-        """Packed values with the parameter's strides, since PyTorch's fused steps rely on that."""
-        if local_of(param) is param and param.is_contiguous() and not self.order:
-            return values.view(self.shape).detach()  # a view would keep its base, as an alias
-        unpacked = torch.empty_like(param, dtype=values.dtype, device="cpu")
-        target = self.view(unpacked)
-        target.copy_(values.view(target.shape))
-        return unpacked
+        return plain_copy(self.view(tensor), self.dtype)
 
 
 def _order_of(local: torch.Tensor) -> tuple[int, ...] | None:
@@ -75,23 +73,143 @@ def _grad_dtype_of(param: torch.Tensor) -> torch.dtype:
 
 
 def layout_of(
-    param: torch.Tensor, index: int, setting: Setting, old: Layout | None, was_dense: bool
+    param: torch.Tensor,
+    grad: torch.Tensor | None,
+    group: EngineGroup,
+    old: Layout | None,
+    was_dense: bool,
 ) -> Layout:
     """Without a gradient, what that decides stays as in `old`."""
-    grad, local = param.grad, local_of(param)
-    always_sparse = setting.options.get("sparse")
-    sparse_dim = old.sparse_dim if old and old.group == index and not was_dense else None
+    local, always_sparse = local_of(param), group.options.get("sparse")
+    sparse_dim = old.sparse_dim if old else None
     if grad is not None:
-        by_rows = grad.is_sparse and (always_sparse or (setting.can_skip_rows() and not was_dense))
-        sparse_dim = grad.sparse_dim() if by_rows else None
+        sparse_dim = grad.sparse_dim() if grad.is_sparse else None
+    if sparse_dim is not None and not always_sparse and (was_dense or not group.can_skip_rows()):
+        sparse_dim = None
     if always_sparse and sparse_dim is None:
         sparse_dim = min(1, local.ndim)
-    keeps_rows = sparse_dim is not None or setting.options.get("row_mask")
+    keeps_rows = sparse_dim is not None or group.options.get("row_mask")
     return Layout(
-        index,
         param.dtype,
         grad.dtype if grad is not None else old.grad_dtype if old else _grad_dtype_of(param),
         local.shape,
-        None if keeps_rows or not setting.ignores_order() else _order_of(local),
+        None if keeps_rows or not group.ignores_order() else _order_of(local),
         sparse_dim,
     )
+
+
+def check_device(tensor: torch.Tensor, what: str, offload: bool) -> None:
+    if not (tensor.is_cpu or tensor.is_meta or offload):
+        raise UnsupportedError(
+            f"{what} is on {tensor.device}, whose memory OpenCL cannot share; give offload=True to "
+            "step it on the host, which saves that device's memory and costs time"
+        )
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    """Whether the engine could hold state for it."""
+    return not tensor.is_meta and tensor.dtype in DTYPES
+
+
+def _check(tensor: torch.Tensor, what: str, offload: bool) -> None:
+    if tensor.is_meta:
+        raise UnsupportedError(
+            f"{what} is on meta, and has no values; load the model's weights first"
+        )
+    check_device(tensor, what, offload)
+    if tensor.dtype not in DTYPES:
+        raise UnsupportedError(
+            f"{what} is {tensor.dtype}; Talweg takes float32, bfloat16, float16 and complex64"
+        )
+    kind = type(local_of(tensor))
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise UnsupportedError(
+            f"{what} is a {kind.__name__}, whose values are not plain memory; "
+            "give ordinary tensors, or use torch.optim"
+        )
+
+
+def check_param(param: torch.Tensor, name: str, offload: bool) -> None:
+    _check(param, name, offload)
+    local = local_of(param)
+    if local.layout is not torch.strided:
+        raise UnsupportedError(f"{name} has the layout {local.layout}; make it dense")
+    if _repeats_elements(local):
+        raise UnsupportedError(f"elements of {name} share memory, as after expand(); clone() it")
+    if local.numel() and local.untyped_storage().nbytes() < _extent(local):
+        raise UnsupportedError(f"the memory of {name} has been freed or cut short")
+
+
+def check_rule(param: torch.Tensor, name: str, rule: Rule) -> None:
+    if param.is_complex() and not rule.ignores_order:
+        raise UnsupportedError(
+            f"{rule.name} does not support complex parameters, such as {name}; "
+            'put it in a group with "rule": "adamw"'
+        )
+    if cuts_of(param) and not rule.takes_shards:
+        raise UnsupportedError(
+            f"{rule.name} needs whole tensors, and this rank has only a shard of {name}; "
+            'put it in a group with "rule": "adamw", or replicate it'
+        )
+
+
+def check_grad(param: torch.Tensor, grad: torch.Tensor, name: str, offload: bool) -> None:
+    """Assigning to `.data` gets past PyTorch's own checks."""
+    if grad.shape != param.shape:
+        raise UnsupportedError(
+            f"{name} has the shape {tuple(param.shape)} and its gradient {tuple(grad.shape)}; "
+            "run the backward pass again after resizing a parameter"
+        )
+    _check(grad, f"the gradient of {name}", offload)
+    if grad.is_complex() != param.is_complex():
+        raise UnsupportedError(
+            f"{name} is {param.dtype} and its gradient {grad.dtype}; convert one"
+        )
+
+
+def check_foreseen(param: torch.Tensor, layout: Layout, name: str) -> None:
+    """For a step that began before this gradient was there."""
+    grad = param.grad
+    axes = grad.sparse_dim() if grad.is_sparse else layout.sparse_dim
+    same = (param.shape, param.dtype, grad.dtype) == (layout.shape, layout.dtype, layout.grad_dtype)
+    if not same or layout.sparse_dim not in (None, axes):
+        raise UnsupportedError(
+            f"in_backward=True expected another shape, dtype or number of sparse axes of {name} "
+            "or its gradient; turn in_backward off"
+        )
+
+
+def _wants_graph(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_wants_graph, value))
+    return bool(torch.is_tensor(value) and value.requires_grad)
+
+
+def check_no_graph(inputs: list[object], name: str) -> None:
+    """For the inputs of a step under differentiable=True."""
+    if _wants_graph(inputs):
+        raise UnsupportedError(
+            f"autograd cannot see through Talweg's step of {name}; use torch.optim for "
+            "differentiable=True"
+        )
+
+
+def _extent(tensor: torch.Tensor) -> int:
+    """The bytes of its storage up to the end of its last element."""
+    reach = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return int((tensor.storage_offset() + reach + 1) * tensor.itemsize)
+
+
+def _repeats_elements(tensor: torch.Tensor) -> bool:
+    if tensor.is_contiguous():
+        return False
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            places = torch.arange(_extent(tensor) // tensor.itemsize, device="cpu")
+            distinct = places.as_strided(tensor.shape, tensor.stride()).unique()
+            return bool(distinct.numel() < tensor.numel())
+        reach += (size - 1) * stride
+    return False

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from .._errors import InvalidError
-from ._claims import CLAIMS, Group
-from ._options import RULE, translator_for
+from .._rules import rules
+from ._options import CLAIMS, RULE, Group, keys_of, rule_named
 
 
 def _ends(model: nn.Module) -> set[torch.Tensor]:
@@ -34,7 +34,7 @@ def muon_groups(
     `get_output_embeddings()` returns, or else its last `Linear`. Tensors of rank 3 count as hidden
     only if `matrices` says how to read them. `options` are those of the first group.
     """
-    if unknown := sorted(options.keys() - translator_for(rule).keys):
+    if unknown := sorted(options.keys() - keys_of(rule_named(rule, rules()))):
         raise TypeError(f"{rule} has no option {unknown[0]!r}")
     named, ends = dict(model.named_parameters()), _ends(model)
     for pattern in [exclude] if isinstance(exclude, str) else exclude:

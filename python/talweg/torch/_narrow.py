@@ -1,39 +1,94 @@
-"""State in bf16, q8 or q4 that stays so on the host, and reads as the fp32 that it stands for."""
+"""State that does not lie in memory as fp32, and reads as the fp32 that it stands for."""
 
-import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 from .._errors import InvalidError
 from .._stored import Stored
-from ._sharding import local_of, with_local
+from ._distributed import local_of, with_local
+from ._private import Wrapper, aliased_arguments, tree_map_only
 
 aten = torch.ops.aten
 Tree = TypeVar("Tree")
+# Codes in row-major order, a function that works the values out, or the values themselves.
+Source: TypeAlias = Stored | Callable[[], torch.Tensor] | torch.Tensor
 
 
-@dataclasses.dataclass
-class _Content:
-    """What a tensor shares with its aliases. Codes are row-major, and are never written."""
-
-    values: Stored | torch.Tensor
+def blank(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """A tensor that only has a shape, strides and a dtype."""
+    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
 
 
-class NarrowTensor(torch.Tensor):
-    """Any operation on it sees its values. Writing to it, or to a part of it, widens it for good.
+class Content:
+    """What a NarrowTensor shares with its views. Its source is never written through it."""
 
-    That is what lets torch.optim take a narrow state_dict, and torch.distributed.checkpoint load
-    one format into the tensors of another.
+    def __init__(self, source: Source, like: torch.Tensor) -> None:
+        self._geometry = like.shape, like.stride(), like.dtype
+        self.replace(source)
+
+    @property
+    def like(self) -> torch.Tensor:
+        return blank(*self._geometry)
+
+    def replace(self, source: Source) -> None:
+        self.source = source
+        self.edited: torch.Tensor | None = None
+        self._unedited: torch.Tensor | None = None
+
+    def _read(self) -> torch.Tensor:
+        source, like = self.source, self.like
+        with torch.inference_mode(False):
+            if isinstance(source, Stored):
+                flat = source.decode().view(np.complex64 if like.is_complex() else np.float32)
+                source = torch.from_numpy(flat)
+            values = (source() if callable(source) else source).reshape(like.shape)
+            if values.stride() == like.stride():
+                return values
+            return torch.empty_like(like, device="cpu").copy_(values)
+
+    def values(self) -> torch.Tensor:
+        """Elements that are worked out from the weights go on following them, unless edited."""
+        if self.edited is None:
+            return self._read()
+        if self._unedited is not None:
+            now = self._read()
+            self.edited.copy_(torch.where(self.edited == self._unedited, now, self.edited))
+            self._unedited = now
+        return self.edited
+
+    def editable(self) -> torch.Tensor:
+        if self.edited is None:
+            self.edited = self._read()
+            self._unedited = self.edited.clone() if callable(self.source) else None
+        return self.values()
+
+    def stored(self) -> Stored | None:
+        """The codes, until it is edited."""
+        return self.source if isinstance(self.source, Stored) and self.edited is None else None
+
+    def copy(self) -> Stored | torch.Tensor:
+        """A source of the present values that shares no memory with this one."""
+        if stored := self.stored():
+            return stored.copy()
+        is_new = callable(self.source) and self.edited is None
+        with torch.inference_mode(False):
+            return self.values() if is_new else self.values().clone()
+
+
+class NarrowTensor(Wrapper):
+    """State in bf16, q8 or q4, or that is worked out from the weights, as a master is.
+
+    Any operation on it sees fp32 values. Writing to it keeps those, and an optimizer whose state it
+    is takes them in at its next step. That also lets torch.optim take a narrow state_dict, and
+    torch.distributed.checkpoint load one format into the tensors of another.
     """
 
     __module__ = "talweg.torch"  # files name it
-    __torch_function__ = torch._C._disabled_torch_function_impl
-    _content: _Content
+    content: Content
 
     @staticmethod
     def __new__(
@@ -48,7 +103,7 @@ class NarrowTensor(torch.Tensor):
         """Files hold these arguments, so they cannot change."""
         size = math.prod(shape) * (2 if dtype.is_complex else 1)
         arrays = (np.ascontiguousarray(part.numpy(force=True), np.uint8) for part in (codes, side))
-        return narrow_tensor(Stored(format, size, *arrays), shape, strides, dtype)
+        return showing(Content(Stored(format, size, *arrays), blank(shape, strides, dtype)))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not (stored := self.stored()):
@@ -56,57 +111,60 @@ class NarrowTensor(torch.Tensor):
         arrays = map(torch.from_numpy, (stored.codes, stored.side))
         return NarrowTensor, (tuple(self.shape), self.stride(), self.dtype, stored.format, *arrays)
 
+    def is_whole(self) -> bool:
+        """Whether it shows all of its content, in the content's own shape."""
+        like = self.content.like
+        return bool((self.shape, self.stride()) == (like.shape, like.stride()))
+
     def stored(self) -> Stored | None:
-        """Its codes, until it is written."""
-        values = self._content.values
-        return values if isinstance(values, Stored) else None
+        """Its codes, if it is whole and has not been written."""
+        return self.content.stored() if self.is_whole() else None
+
+    def _within(self, whole: torch.Tensor) -> torch.Tensor:
+        return whole.as_strided(self.shape, self.stride(), self.storage_offset())
 
     def wide(self) -> torch.Tensor:
         """An ordinary tensor of its values."""
-        values = self._content.values
-        if not isinstance(values, Stored):
-            return values
-        with torch.inference_mode(False):
-            flat = values.decode().view(np.complex64 if self.dtype.is_complex else np.float32)
-            decoded = torch.from_numpy(flat).view(self.shape)
-            if decoded.stride() == self.stride():
-                return decoded
-            return decoded.new_empty_strided(self.shape, self.stride()).copy_(decoded)
+        return self._within(self.content.values())
 
-    def _widen(self) -> torch.Tensor:
-        values = self._content.values = self.wide()
-        return values
+    def _editable(self) -> torch.Tensor:
+        return self._within(self.content.editable())
 
-    def _like(self, content: _Content) -> "NarrowTensor":
-        return _showing(content, self.shape, self.stride(), self.dtype)
+    def can_show(self, like: torch.Tensor) -> bool:
+        """Whether a source for `like` would do as the source of this tensor."""
+        return self.is_whole() and (self.shape, self.dtype) == (like.shape, like.dtype)
 
-    def _can_share(self, other: Any) -> bool:
-        return (
-            isinstance(other, NarrowTensor)
-            and (other.shape, other.dtype) == (self.shape, self.dtype)
-            and other.stored() is not None
-        )
+    def _view(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """None for a view that reinterprets the values, such as their conjugates."""
+        views = op(self._within(self.content.like), *args, **kwargs)
+        if any(
+            view.dtype != self.dtype or view.is_conj() or view.is_neg()
+            for view in ([views] if torch.is_tensor(views) else views)
+        ):
+            return None
+        return tree_map_only(torch.Tensor, lambda view: showing(self.content, view), views)
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        first = args[0]
-        if isinstance(first, cls) and first.stored():
-            keeps_shape = op is aten.view.default and tuple(args[1]) == first.shape
-            if keeps_shape or op in (aten.detach.default, aten.alias.default):
-                return first._like(first._content)
-            if op is aten.clone.default and not kwargs:
-                return first._like(dataclasses.replace(first._content))
-            if op is aten.copy_.default and first._can_share(args[1]):
-                first._content.values = args[1]._content.values
+        first, kwargs = args[0], kwargs or {}
+        if isinstance(first, cls):
+            # Under inference_mode, operations that only may give a view, such as to(), come whole.
+            if op.is_view and (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            if op.is_view and (views := first._view(op, args[1:], kwargs)) is not None:
+                return views
+            if op is aten.clone.default and first.stored() and not kwargs:
+                return showing(Content(first.content.copy(), first.content.like))
+            is_copy = op is aten.copy_.default and isinstance(args[1], cls)
+            if is_copy and args[1].stored() and first.can_show(args[1]):
+                first.content.replace(args[1].content.copy())
                 return first
-        aliased = {each.name for each in op._schema.arguments if each.alias_info}
-        names = (each.name for each in op._schema.arguments)
+        aliased = aliased_arguments(op)
 
         def plain(name: str, value: Any) -> Any:
-            return tree_map_only(cls, cls._widen if name in aliased else cls.wide, value)
+            return tree_map_only(cls, cls._editable if aliased[name] else cls.wide, value)
 
-        keywords = {name: plain(name, value) for name, value in (kwargs or {}).items()}
-        return op(*map(plain, names, args), **keywords)
+        return op(*map(plain, aliased, args), **{key: plain(key, kwargs[key]) for key in kwargs})
 
     # PyTorch does not dispatch these.
 
@@ -117,9 +175,7 @@ class NarrowTensor(torch.Tensor):
     @data.setter
     def data(self, values: torch.Tensor) -> None:
         if values.shape != self.shape:
-            raise InvalidError(
-                "narrow state cannot change its shape; put a new tensor in the entry"
-            )
+            raise InvalidError("this state cannot change its shape; put a new tensor in the entry")
         self.copy_(values)
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
@@ -130,41 +186,32 @@ class NarrowTensor(torch.Tensor):
         return memo.setdefault(id(self), self.clone())
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self._widen().numpy(force=force)
+        return self._editable().numpy(force=force)
 
     def new_empty(self, *args: Any, **kwargs: Any) -> Any:
         """An asynchronous checkpoint copies a tensor by giving this the original's attributes."""
         new = torch.empty(0, dtype=self.dtype, device="cpu").new_empty(*args, **kwargs)
         alike = (new.shape, new.dtype, new.device) == (self.shape, self.dtype, self.device)
-        return _showing(_Content(new), new.shape, new.stride(), new.dtype) if alike else new
+        return showing(Content(new, torch.empty_like(new, device="meta"))) if alike else new
 
     def share_memory_(self) -> Any:
-        self._widen().share_memory_()
+        self.content.editable().share_memory_()
         return self
 
     def tolist(self) -> Any:
         return self.wide().tolist()
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
-        kept = f", {stored.format}" if (stored := self.stored()) else ""
+        kept = f", {stored.format}" if (stored := self.content.stored()) else ""
         return f"NarrowTensor({self.wide()!r}{kept})"
 
 
-def _showing(
-    content: _Content, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
-) -> NarrowTensor:
+def showing(content: Content, view: torch.Tensor | None = None) -> NarrowTensor:
+    """All of `content`, or the part that `view` is of its blank."""
     with torch.inference_mode(False):
-        tensor: NarrowTensor = torch.Tensor._make_wrapper_subclass(
-            NarrowTensor, shape, strides, dtype=dtype, device="cpu"
-        )
-    tensor._content = content
+        tensor: NarrowTensor = NarrowTensor.shaped_as(content.like if view is None else view, "cpu")
+    tensor.content = content
     return tensor
-
-
-def narrow_tensor(
-    stored: Stored, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
-) -> NarrowTensor:
-    return _showing(_Content(stored), shape, strides, dtype)
 
 
 def widen(state_dict: Tree) -> Tree:

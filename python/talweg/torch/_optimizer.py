@@ -2,26 +2,29 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch.optim.optimizer import ParamsT
 
+from .._custom import CustomRule, custom_rules
 from .._device import Device, DeviceLike, for_host
 from .._engine import Stats
 from .._errors import InvalidError
-from .._rules import Rule, Value, rules
-from . import _tensors as tensors
-from ._average import hide_average, show_average
+from .._handle import uninterrupted
+from .._rules import Rule, Value
 from ._backward import Backward
+from ._distributed import is_fsdp_shard
 from ._groups import ParamGroups, at_rest
+from ._layout import check_device
 from ._muon import say_how_matrices_were_read
-from ._options import RULE, Translator
-from ._runner import Runner
-from ._sharding import is_fsdp_shard, is_inside_zero
-from ._signatures import arguments_of, help_of, signature_of
-from ._state import State
+from ._options import RULE, Translator, arguments_of, help_of, rules_with, signature_of
+from ._private import SeesOverflows, is_inside_zero
+from ._runner import Runner, Setup
+from ._state import State, steps_of
+from ._step import untraced
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.
 PROGRESS = "talweg"
@@ -62,7 +65,7 @@ def _constructor(cls: type["Optimizer"]) -> Any:
     return __init__
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(SeesOverflows, torch.optim.Optimizer):
     """A torch.optim.Optimizer whose step is one of Talweg's rules.
 
     A subclass takes the arguments of its namesake in torch.optim, and as keywords every option of
@@ -71,22 +74,28 @@ class Optimizer(torch.optim.Optimizer):
     `device` chooses the OpenCL device, and `in_place` overrides whether that works on the tensors'
     own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such as
     CUDA's: they visit the host for each step, and their state stays there. `in_backward` steps and
-    frees each gradient during the backward pass, as soon as it is complete.
+    frees each gradient during the backward pass, as soon as it is complete. `rules` are rules of
+    your own for groups to name. `class Mine(Optimizer, rule=CustomRule(...))` makes a class of one.
     """
 
     rule: ClassVar[Rule]
     presets: ClassVar[Mapping[str, Value]] = {}
     _signature: ClassVar[inspect.Signature]
     _usual: ClassVar[dict[str, Any]]  # the arguments that every group holds, with their defaults
+    _own_rules: ClassVar[tuple[CustomRule, ...]] = ()
     _building = False
     _backward: Backward | None = None
+    state: State
 
-    def __init_subclass__(cls, rule: str | None = None, **presets: Value) -> None:
+    def __init_subclass__(cls, rule: str | CustomRule | None = None, **presets: Value) -> None:
         super().__init_subclass__()
         if rule is None:
             return
-        cls.rule, cls.presets = rules()[rule], presets
-        arguments = arguments_of(cls.rule, getattr(torch.optim, cls.__name__, None))
+        cls._own_rules = () if isinstance(rule, str) else custom_rules(rule)
+        known = rules_with(cls._own_rules)
+        cls.rule, cls.presets = known[rule if isinstance(rule, str) else rule.name], presets
+        namesake = None if cls._own_rules else getattr(torch.optim, cls.__name__, None)
+        arguments = arguments_of(cls.rule, namesake)
         cls._usual = {argument.name: argument.default for argument in arguments}
         cls._signature = signature_of(cls.rule, arguments, presets)
         cls.__doc__ = help_of(cls.rule, cls.__doc__ or f"{cls.rule.help}.")
@@ -101,18 +110,22 @@ class Optimizer(torch.optim.Optimizer):
         in_place: bool | None = None,
         offload: bool = False,
         in_backward: bool = False,
+        rules: CustomRule | Iterable[CustomRule] = (),
         **kwargs: Any,
     ) -> None:
+        if not hasattr(self, "rule"):
+            raise TypeError("Optimizer has no rule; take a class such as AdamW, or subclass it")
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
         defaults = {**self._usual, **given, **self.presets}
         if defaults.get("weight_decay", 0) is None and self._usual.get("weight_decay"):
             raise TypeError("weight_decay cannot be None; give 0 for no decay, or leave it out")
-        placement = _open(device, offload), in_place, offload, in_backward
-        self.__state = State(Runner(self._translator(defaults), *placement))
+        own_rules = (*custom_rules(rules), *self._own_rules)
+        setup = Setup(_open(device, offload), in_place, offload, in_backward, own_rules)
+        self._runner = self._new_runner(defaults, setup)
         # As in PyTorch, a bad argument is refused before the parameters are looked at.
-        self._runner.successor().configure([{key: defaults[key] for key in self._usual}])
-        self._runner.sharded = is_inside_zero()
+        self._runner.check_options({key: defaults[key] for key in self._usual})
+        self._runner.groups.sharded = is_inside_zero()
         self._building = True
         torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours
         del self._building
@@ -123,41 +136,23 @@ class Optimizer(torch.optim.Optimizer):
         self._watch()
 
     def _watch(self) -> None:
-        if self._runner.in_backward:
+        if self._runner.setup.in_backward:
             self._backward = self._backward or Backward(self)
             self._backward.watch()
 
-    def _translator(self, defaults: Mapping[str, Any]) -> Translator:
-        return Translator(self.rule, self.presets, defaults)
+    def _new_runner(self, defaults: Mapping[str, Any], setup: Setup) -> Runner:
+        known = rules_with(setup.rules)
+        return Runner(Translator(known[self.rule.name], self.presets, defaults, known), setup)
 
-    @property
-    def _runner(self) -> Runner:
-        return self.__state.runner
-
-    @property
-    def state(self) -> State:
-        return self.__state
-
-    @state.setter
-    def state(self, state: State | dict[Any, Any]) -> None:
-        """As in PyTorch, the old mapping keeps its state, and the new one is used, not copied."""
-        if isinstance(state, State) and state.runner.translate is self._runner.translate:
-            self.__state = state
-            return
-        runner = self._runner.successor()
-        if isinstance(state, State):
-            state.runner.retire()
-        runner.keeper.entries = state.runner.keeper.entries if isinstance(state, State) else state
-        self.__state = State(runner)
-
+    @untraced
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
             self._runner.translate.complete(param_group, self.defaults)
         super().add_param_group(param_group)
         try:
             for param in param_group["params"]:
-                tensors.check_device(param, "a parameter", self._runner.offload)
-                self._runner.sharded |= is_fsdp_shard(param)
+                check_device(param, "a parameter", self._runner.setup.offload)
+                self._runner.groups.sharded |= is_fsdp_shard(param)
             if not self._building:
                 self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
         except BaseException:
@@ -170,12 +165,17 @@ class Optimizer(torch.optim.Optimizer):
         """Updates every parameter that has a gradient, and returns what `closure` does."""
         with torch.enable_grad():
             loss = closure() if closure else None
+        self._step()
+        return loss
+
+    @untraced
+    def _step(self) -> None:
         with torch.no_grad():
             taken = self._backward and self._backward.finish()
             if not taken and self._unscale():
-                self._runner.step(self.param_groups)
-        return loss
+                self._runner.step(self.param_groups, self.state)
 
+    @untraced
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self._backward:
             self._backward.discard()
@@ -189,9 +189,8 @@ class Optimizer(torch.optim.Optimizer):
             if group.get("zero_grad") and translate.of(group)(group).get("zero_grad")
         ]
 
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
-        """Has GradScaler call `step` after an overflow too, when only that clears the gradients."""
+    def _wants_overflows(self) -> bool:
+        """Only a step can clear the gradients, so it has to be called after an overflow too."""
         return bool(self._clearing_groups())
 
     def _unscale(self) -> bool:
@@ -205,53 +204,54 @@ class Optimizer(torch.optim.Optimizer):
                 grad.mul_(1 / float(scale))
         return True
 
+    @untraced
     def stats(self, group: int = 0) -> Stats:
         """The counts, the group's scheduled rate, the gradient norm and the loss scale."""
-        live = self._runner.configure(at_rest(self.param_groups))
-        return live.engine.stats(live.name(range(len(self.param_groups))[group]))
+        self._runner.configure(at_rest(self.param_groups))
+        return self._runner.engine.stats(self._runner.groups.current[group].name)
 
+    @untraced
     def eval(self) -> None:
         """Puts the average of `ema`, `mean` or a schedule-free rule in the parameters' place.
 
         Without one it does nothing, since training loops call it on any optimizer that has it.
         """
-        with torch.no_grad():
-            show_average(self._runner, self.param_groups)
+        self._runner.show_average(self.param_groups, self.state)
 
+    @untraced
     def train(self) -> None:
         """Undoes `eval` bit for bit, but keeps a tensor that was written since."""
-        with torch.no_grad():
-            hide_average(self._runner, self.param_groups)
+        self._runner.hide_average(self.param_groups, self.state)
 
     def close(self) -> None:
-        """Frees the state on the device now, and not when the optimizer is collected."""
+        """Frees the state now, and not when the optimizer is collected."""
         if self._backward:
             self._backward.close()
+        self.state = defaultdict(dict)
         self._runner.close()
 
     def _marked(self, groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self._runner.translate.of(group).claims.marked(group) for group in groups]
 
+    @untraced
     def state_dict(self) -> dict[str, Any]:
         def complete(_: object, saved: dict[str, Any]) -> None:
+            entries = self._runner.saved(self.state)
+            # PyTorch has numbered the parameters, and left their entries as they are.
+            twins = {id(self.state[key]): entry for key, entry in entries.items()}
+            saved["state"] = {key: twins[id(entry)] for key, entry in saved["state"].items()}
             saved["param_groups"] = self._marked(saved["param_groups"])
-            stats = self._runner.stats()
+            stats = self._runner.engine.stats()
+            counts = [steps_of(entry) for key, entry in entries.items() if torch.is_tensor(key)]
             scales = any(group.get("loss_scale") == "dynamic" for group in self.param_groups)
-            if (
-                scales
-                or stats.skipped
-                or stats.held_back
-                or stats.step > self._runner.keeper.oldest()
-            ):
+            if scales or stats.skipped or stats.held_back or stats.step > max(counts, default=0):
                 saved[PROGRESS] = dataclasses.asdict(stats)
 
-        with (
-            self._runner.keeper.saving(),
-            self.register_state_dict_post_hook(complete, prepend=True),
-        ):
+        with self._runner.engine.handle, self.register_state_dict_post_hook(complete, prepend=True):
             saved: dict[str, Any] = super().state_dict()
         return saved
 
+    @untraced
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         def protect(_: object, loaded: dict[str, Any]) -> dict[str, Any]:
             state = {key: Uncast(entry) for key, entry in loaded["state"].items()}
@@ -261,13 +261,12 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._runner.keeper.saving():
-            state: dict[Any, Any] = {key: Uncast(entry) for key, entry in self.state.items()}
+        state = {key: Uncast(entry) for key, entry in self._runner.saved(self.state).items()}
         return {
             **super().__getstate__(),
             "param_groups": self._marked(self.param_groups),
-            "state": {**state, PROGRESS: dataclasses.asdict(self._runner.stats())},
-            "placement": self._runner.placement(),
+            "state": {**state, PROGRESS: dataclasses.asdict(self._runner.engine.stats())},
+            "placement": tuple(self._runner.setup),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -282,20 +281,23 @@ class Optimizer(torch.optim.Optimizer):
             if (before | group).get(RULE, self.rule.name) == "muon":
                 say_how_matrices_were_read(group, loaded)
         if "placement" in state:
-            runner = Runner(self._translator(state["defaults"]), *state.pop("placement"))
+            self._runner = runner = self._new_runner(
+                state["defaults"], Setup(*state.pop("placement"))
+            )
             for group in groups:
                 runner.translate.of(group).claims.adopt(group, {}, ran_here=True)
         else:
-            runner = self._runner.successor()
+            runner = self._runner
             # Every entry of ours has a count, which those of PyTorch's SGD and Muon lack.
             ran_here = any("step" in entry for key, entry in loaded.items() if torch.is_tensor(key))
             for group, before in zip(groups, self.param_groups, strict=True):
                 runner.translate.of(before | group).claims.adopt(group, before, ran_here)
                 if "state_dtype" in self.defaults:  # the state is converted to what was asked for
                     group["state_dtype"] = before["state_dtype"]
-        runner.load(groups, loaded, progress and Stats(**progress))
-        self.__state = State(runner)
-        torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would fetch every entry
+        was = vars(self).get("param_groups", []), vars(self).get("state", {})
+        with uninterrupted():
+            state["state"] = runner.load(groups, loaded, progress and Stats(**progress), was)
+            torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would replace counts
         if self._backward:
             self._backward.forget()
         self._watch()

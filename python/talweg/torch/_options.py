@@ -1,15 +1,22 @@
-"""Between PyTorch's spelling of options and the rule table's."""
+"""Between PyTorch's spelling of options, as arguments and in groups, and the rule table's."""
 
-import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from inspect import Parameter, Signature, signature
+from types import GenericAlias
 from typing import Any
 
-from .._errors import InvalidError
-from .._rules import Rule, Value, rules
-from ._claims import CLAIMS, Claims, Group
+from torch.optim.optimizer import ParamsT
+
+from .._custom import CustomRule
+from .._device import Device
+from .._errors import InvalidError, warn
+from .._rules import Rule, Value, describe_row, rules
+
+Group = dict[str, Any]
 
 RULE = "rule"  # the key by which a group names its own
+CLAIMS = "talweg"  # the key under which a group lists those of its keys that are options
 
 # What PyTorch gives as a tuple, for the rules that have these options and none of that name.
 TUPLES = {
@@ -26,6 +33,21 @@ PYTORCH_DEFAULTS: dict[str, dict[str, Value]] = {
     "adafactor": {"eps1": 2.0**-23},
     "muon": {"eps": 1e-7},
 }
+# The arguments of the classes that only newer versions of PyTorch have.
+NEWER_CLASSES = {
+    "muon": "lr weight_decay momentum nesterov ns_coefficients eps ns_steps adjust_lr_fn"
+}
+# The keywords of every class that are no options.
+SETUP = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    for name, default, annotation in [
+        ("device", None, str | int | Device | None),
+        ("in_place", None, bool | None),
+        ("offload", False, bool),
+        ("in_backward", False, bool),
+        ("rules", (), CustomRule | Iterable[CustomRule]),
+    ]
+]
 
 
 def tuples_of(rule: Rule) -> dict[str, list[str]]:
@@ -37,12 +59,6 @@ def tuples_of(rule: Rule) -> dict[str, list[str]]:
 
 def keywords_of(rule: Rule) -> Mapping[str, Any]:
     """Every option of the rule with its default, in PyTorch's spelling and the table's order."""
-    return _keywords_of(rule.name)
-
-
-@functools.cache
-def _keywords_of(rule_name: str) -> Mapping[str, Any]:
-    rule = rules()[rule_name]
     spelled = {name: (key, names) for key, names in tuples_of(rule).items() for name in names}
     defaults = {name: option.default for name, option in rule.options.items()}
     defaults |= PYTORCH_DEFAULTS.get(rule.name, {})
@@ -61,30 +77,173 @@ def own_keywords(rule: Rule) -> list[str]:
     return [key for key in keywords_of(rule) if key in rule.own_options or key not in rule.options]
 
 
-def _is_rule(name: object) -> bool:
-    return isinstance(name, str) and name in rules()
+def keys_of(rule: Rule) -> set[str]:
+    """Those under which a group can give the rule's options."""
+    return {*rule.options, *tuples_of(rule)} - {*DTYPE_OPTIONS}
+
+
+def annotation_of(rule: Rule, key: str) -> Any:
+    """Any option can be None, which leaves it at its default."""
+    members = tuples_of(rule).get(key)
+    return (
+        GenericAlias(tuple, (float,) * len(members)) if members else rule.options[key].type
+    ) | None
+
+
+def _parameters(rule: Rule, keys: Iterable[str], kind: Any) -> list[Parameter]:
+    defaults = keywords_of(rule)
+    return [
+        Parameter(key, kind, default=defaults[key], annotation=annotation_of(rule, key))
+        for key in keys
+    ]
+
+
+def arguments_of(rule: Rule, namesake: type | None) -> list[Parameter]:
+    """Those after `params` that every group holds: the namesake's, or some in its manner."""
+    if namesake:
+        return list(signature(namesake).parameters.values())[1:]
+    first = [*NEWER_CLASSES.get(rule.name, "lr").split(), *own_keywords(rule)]
+    last = [key for key in ("weight_decay", "maximize") if key not in first]
+    return [
+        *_parameters(rule, dict.fromkeys(first), Parameter.POSITIONAL_OR_KEYWORD),
+        *_parameters(rule, last, Parameter.KEYWORD_ONLY),
+    ]
+
+
+def signature_of(rule: Rule, arguments: list[Parameter], presets: Collection[str]) -> Signature:
+    """Of `__init__`: the arguments, and then every other option as a keyword."""
+    taken = {argument.name for argument in arguments}.union(presets)
+    further = [key for key in keywords_of(rule) if key not in taken]
+    return Signature(
+        [
+            Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
+            Parameter("params", Parameter.POSITIONAL_OR_KEYWORD, annotation=ParamsT),
+            *arguments,
+            *_parameters(rule, further, Parameter.KEYWORD_ONLY),
+            *SETUP,
+        ],
+        return_annotation=None,
+    )
+
+
+def help_of(rule: Rule, summary: str) -> str:
+    lines = (f"    {option.name}: {option.help}." for option in rule.options.values())
+    return "\n".join([summary, "", "Args:", *lines])
+
+
+def rules_with(custom: Iterable[CustomRule]) -> dict[str, Rule]:
+    return {**rules(), **{rule.name: describe_row(rule._row()) for rule in custom}}
+
+
+def rule_named(name: object, known: Mapping[str, Rule]) -> Rule:
+    if not isinstance(name, str) or name not in known:
+        raise InvalidError(
+            f'a group\'s "{RULE}" cannot be {name!r} (rules: {", ".join(known)}); if the key is '
+            f'your own, add "{CLAIMS}": [] to the group'
+        )
+    return known[name]
+
+
+class Claims:
+    """Which keys of a parameter group are Talweg's options.
+
+    PyTorch lets users keep anything in a group, under names such as "warmup_steps". So a key counts
+    only if it was an argument of the optimizer, or the group lists it under "talweg".
+    """
+
+    def __init__(self, options: Collection[str], arguments: Collection[str]) -> None:
+        self._options, self._arguments = frozenset(options), frozenset(arguments)
+        self._unnamed = self._options - self._arguments
+        self._mentioned: set[str] = set()
+
+    def _listed(self, group: Mapping[str, Any]) -> set[str]:
+        names = group.get(CLAIMS, ())
+        if not isinstance(names, list | tuple) or not self._options.issuperset(names):
+            raise InvalidError(
+                f'a group\'s "{CLAIMS}" cannot be {names!r}; list the keys of the group that are '
+                'Talweg\'s options, as in ["clip_value"]'
+            )
+        return set(names)
+
+    def _users_own(self, group: Mapping[str, Any]) -> frozenset[str]:
+        return self._unnamed.intersection(group) - self._listed(group)
+
+    def options_in(self, group: Mapping[str, Any]) -> Group:
+        own = self._users_own(group)
+        if CLAIMS not in group:
+            for key in sorted(own - self._mentioned):
+                self._mentioned.add(key)
+                warn(
+                    f'the key "{key}" of a parameter group is taken for your own, and has no '
+                    f'effect; add "{CLAIMS}": ["{key}"] to the group to make it Talweg\'s option, '
+                    f'or "{CLAIMS}": [] to confirm that it is yours',
+                    UserWarning,
+                )
+        return {key: group[key] for key in group if key in self._options and key not in own}
+
+    def marked(self, group: Group) -> Group:
+        """The group as it is saved: with the list, unless every option's name in it counts."""
+        own = self._users_own(group)
+        if not own and CLAIMS not in group:
+            return group
+        return {**group, CLAIMS: sorted(self._options.intersection(group) - own)}
+
+    def adopt(self, loaded: Group, before: Mapping[str, Any], ran_here: bool) -> None:
+        """Completes a loaded group from the one that it replaces.
+
+        Without a list, the names in a group that Talweg saved all counted in its run. `ran_here`
+        says that the state looks like that of such a run.
+        """
+        names = self._listed(loaded)
+        if CLAIMS not in loaded:
+            names = set(self._unnamed.intersection(loaded))
+            disputed = names & self._users_own(before)
+            if CLAIMS in before or not ran_here:
+                names -= disputed
+            elif disputed:
+                warn(
+                    f"the loaded {sorted(disputed)} count as Talweg's options, as in a run that "
+                    f'Talweg saved; if they are your own keys, give the group "{CLAIMS}": []',
+                    UserWarning,
+                )
+        names |= self._listed(before)
+        loaded.update({key: value for key, value in before.items() if key not in loaded})
+        if names:
+            loaded[CLAIMS] = sorted(names)
 
 
 class Translator:
     """Reads a rule's options out of parameter groups. Other keys are the user's own business."""
 
     def __init__(
-        self, rule: Rule, presets: Mapping[str, Value], arguments: Collection[str]
+        self,
+        rule: Rule,
+        presets: Mapping[str, Value],
+        arguments: Collection[str],
+        known: Mapping[str, Rule],  # the rules that a group can name
     ) -> None:
-        self.rule, self.presets, self._tuples = rule, presets, tuples_of(rule)
-        self.keys = {*rule.options, *self._tuples} - {*DTYPE_OPTIONS}
-        self.claims = Claims(self.keys, arguments)
+        self.rule, self.presets, self._tuples, self._known = rule, presets, tuples_of(rule), known
+        self.claims = Claims(keys_of(rule), arguments)
+        self._others: dict[str, Translator] = {}
+
+    def _names_a_rule(self, group: Mapping[str, Any]) -> bool:
+        return isinstance(group.get(RULE), str) and group[RULE] in self._known
 
     def of(self, group: Mapping[str, Any]) -> "Translator":
-        """This one, unless the group names a rule."""
-        return translator_for(group[RULE]) if _is_rule(group.get(RULE)) else self
+        """A group that names its rule was written for Talweg, so all options in it count."""
+        if not self._names_a_rule(group):
+            return self
+        if group[RULE] not in self._others:
+            rule = self._known[group[RULE]]
+            self._others[rule.name] = Translator(rule, {}, keys_of(rule), {})
+        return self._others[group[RULE]]
 
     def complete(self, group: Group, defaults: Mapping[str, Any]) -> None:
         """Keeps the defaults that would mean something else from a new group of another rule."""
-        if RULE not in group or (CLAIMS in group and not _is_rule(group[RULE])):
+        if RULE not in group or (CLAIMS in group and not self._names_a_rule(group)):
             return
-        rule = translator_for(group[RULE]).rule
-        if rule is self.rule:
+        rule = rule_named(group[RULE], self._known)
+        if rule.name == self.rule.name:
             return
         # A decay that was chosen as decoupled would be far too strong as an L2 penalty.
         decoupled = "decoupled_weight_decay"
@@ -125,19 +284,3 @@ class Translator:
             value = value.item()
         is_flag = isinstance(value, int) and isinstance(self.rule.options[key].default, bool)
         return bool(value) if is_flag else value
-
-
-@functools.cache
-def _translator_for(name: str) -> Translator:
-    rule = rules()[name]
-    return Translator(rule, {}, {*rule.options, *TUPLES})
-
-
-def translator_for(name: Any) -> Translator:
-    """A group that names its rule was written for Talweg, so every option's name in it counts."""
-    if not _is_rule(name):
-        raise InvalidError(
-            f'a group\'s "{RULE}" cannot be {name!r} (rules: {", ".join(rules())}); if the key is '
-            f'your own, add "{CLAIMS}": [] to the group'
-        )
-    return _translator_for(name)

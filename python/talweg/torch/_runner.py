@@ -1,340 +1,518 @@
-"""Keeps an engine in step with a PyTorch optimizer's groups, which may change at any time."""
+"""Keeps an engine in step with an optimizer's groups and state, which may change at any time."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import torch
 
+from .._custom import CustomRule
 from .._device import Device
-from .._engine import Engine, Stats
+from .._engine import Engine, Lent, Stats
 from .._errors import InvalidError
-from .._rules import spec_text
-from . import _entries as entries
-from . import _tensors as tensors
-from ._batch import Batch, Part, is_direct
-from ._groups import EngineGroups, ParamGroups, Settings, at_rest, settings_of
-from ._keeper import Keeper
-from ._layout import Layout, layout_of
-from ._member import Member
+from .._handle import uninterrupted
+from .._slabs import Slabs
+from . import _layout as layouts
+from ._distributed import ShardedSums, cuts_of
+from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
+from ._layout import Layout
+from ._offload import upload, wait_for
 from ._options import Translator
-from ._overlap import place_of, waves
-from ._plan import Plan
-from ._sharding import ShardedSums, cuts_of, local_of
-from ._spent import SpentGradient
-from ._steering import Steering
+from ._private import Wrapper
+from ._state import (
+    RUN_KEYS,
+    Entry,
+    Member,
+    Progress,
+    Seat,
+    State,
+    Watch,
+    copy_of,
+    is_swapped,
+    new_cells,
+    steps_of,
+)
+from ._step import Batch, Plan, is_direct, is_plain, traits_of_step, waves
 
-Joining = Mapping[torch.Tensor, tuple[Layout, int]]  # with each one's place in its group
 Expected = Callable[[torch.Tensor], bool]  # whether a parameter takes part in the step
+Changes = dict[Member, list[str]]  # the keys whose values the engine has to take
+
+WORTH_COLLECTING = 16 << 20  # bytes that a state_dict would otherwise get a copy of
+
+
+class Setup(NamedTuple):
+    device: Device
+    in_place: bool | None
+    offload: bool = False  # parameters may be on any of PyTorch's devices
+    in_backward: bool = False
+    rules: Sequence[CustomRule] = ()
 
 
 def _has_gradient(param: torch.Tensor) -> bool:
-    return param.grad is not None and not isinstance(param.grad, SpentGradient)
+    return param.grad is not None
+
+
+def _nobody(param: torch.Tensor) -> bool:
+    return False
+
+
+def _entries_in(state: State) -> dict[torch.Tensor, Entry]:
+    pairs = list(state.items())
+    return {key: entry for key, entry in pairs if torch.is_tensor(key) and isinstance(entry, dict)}
+
+
+def _fixed_options(group: EngineGroup, layout: Layout, entry: Entry) -> Options:
+    fixed: Options = {}
+    if layout.sparse_dim is not None and not group.options.get("sparse"):
+        fixed["sparse"] = True
+    # PyTorch's SGD leaves the first gradient of a momentum undamped, at whatever step.
+    is_damped = group.options.get("dampening") and group.options.get("momentum")
+    if is_damped and group.rule.name == "sgd" and entry.get("momentum_buffer") is None:
+        fixed |= {"dampening": 0} if steps_of(entry) else {}
+    return fixed
 
 
 class Runner:
     """A parameter joins the engine at its first gradient, as it gets its state in PyTorch.
 
-    Whatever the engine cannot change in place, such as a dtype, retires it: all state moves into
-    the keeper's entries, from which the next step builds another.
+    It leaves when the engine cannot follow a change, such as a new shape, and joins again with what
+    its entry then holds.
     """
 
-    def __init__(
-        self,
-        translate: Translator,
-        device: Device,
-        in_place: bool | None,
-        offload: bool = False,
-        in_backward: bool = False,
-    ) -> None:
-        self.translate, self.device, self.in_place = translate, device, in_place
-        self.offload = offload  # parameters may be on any of PyTorch's devices
-        self.in_backward = in_backward
-        self.keeper = Keeper()
-        self.kept_stats: Stats | None = None  # for the next engine
-        self.sharded = False  # other ranks step the rest of the model, in tensors of their own
-        self._live: EngineGroups | None = None
-        self._steering: Steering | None = None
+    def __init__(self, translate: Translator, setup: Setup) -> None:
+        self.translate, self.setup = translate, setup
+        self.engine = Engine(setup.device, translate.rule.name, setup.rules)
+        self.groups = EngineGroups(self.engine, translate, setup.in_backward)
+        self._in_place = setup.device.shares_memory if setup.in_place is None else setup.in_place
+        self._slabs, self._cells = Slabs(self.engine), new_cells()
+        self._members: dict[torch.Tensor, Member] = {}  # in the order of the engine's tensors
+        self._watch: Watch | None = None
         self._plan: Plan | None = None
-        self._open: EngineGroups | None = None  # while its step takes one tensor at a time
-        self._undamped: list[Member] = []
+        self._is_open = False  # a step is taking one tensor at a time
+        self._was_sharded = False
         self._dense: set[int] = set()  # the ids of those that have had a dense gradient
-        self._waves: tuple[list[Any], list[list[int]]] = ([], [])
 
-    def placement(self) -> tuple[Device, bool | None, bool, bool]:
-        return self.device, self.in_place, self.offload, self.in_backward
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with uninterrupted(), self.engine.handle, torch.no_grad():
+            yield
 
-    def successor(self) -> "Runner":
-        """One in the same place and at the same point of the run, with no entries."""
-        self.keeper.check_open()
-        runner = Runner(self.translate, *self.placement())
-        runner.sharded, runner.kept_stats = self.sharded, self._stats()
-        return runner
-
-    def load(self, groups: ParamGroups, state: dict[Any, Any], stats: Stats | None) -> None:
-        """Takes a copy of `state`, and raises if it does not fit."""
-        self.keeper.entries = state
-        self.kept_stats = stats or entries.stats_in(self.keeper.param_entries())
-        self.prepare(at_rest(groups))
-        self.keeper.take_loaded()
-
-    def _stats(self) -> Stats | None:
-        return self._live.engine.stats() if self._live else self.kept_stats
-
-    def stats(self) -> Stats:
-        """Needs no valid options, so that a run can be saved whatever its groups hold."""
-        self.keeper.check_open()
-        return self._stats() or Stats(0)
-
-    def _drop_engine(self) -> None:
-        if self._live:
-            self._live.engine.handle.close()
-        self._live = self._open = self._steering = self._plan = None
-        self._undamped, self._waves = [], ([], [])
-
-    def retire(self) -> None:
-        self.keeper.dismiss_all()
-        self.kept_stats = self._stats()
-        self._drop_engine()
-
-    def close(self) -> None:
-        self.keeper.close()
-        self._drop_engine()
-
-    # Options
-
-    def configure(self, groups: ParamGroups) -> EngineGroups:
+    def configure(self, groups: ParamGroups) -> None:
         """Brings the groups' options to the engine, which checks them."""
-        self.keeper.check_open()
-        if self._live and self._steering and self._steering.follow(groups):
-            return self._live
-        self._steering = self._plan = None
-        settings = settings_of(groups, self.translate)
-        self._check_norm(settings)
-        if self.in_backward:
-            settings.check_in_backward()
-        if self._live and not self._live.can_become(settings):
-            self.retire()
-        if self._live is None:
-            engine = Engine(self.device, spec_text(self.translate.rule.name, settings.shared))
-            if self.kept_stats:
-                engine.set_stats(self.kept_stats)
-            self._live = EngineGroups(engine, settings.shared)
-        self._live.update(settings)
-        self._steering = Steering(self._live, groups, self.translate)
-        return self._live
+        with self._changing():
+            if not self.groups.follow(groups):
+                self._plan = None
+                self.groups.update(groups)
 
-    def _check_norm(self, settings: Settings) -> None:
-        if self.sharded and (names := settings.sums_over_all()):
-            raise InvalidError(
-                f"{names[0]} needs all gradients, and this rank's optimizer has only its shard; "
-                "shard the model with fully_shard, or clip and scale outside the optimizer"
-            )
+    def check_options(self, group: Mapping[str, Any]) -> None:
+        """For an optimizer that has no groups yet."""
+        self.configure([group])
+        self._clear({})
 
-    # Parameters
+    # Members
 
-    def _survey(self, groups: ParamGroups, settings: Settings, expected: Expected) -> Joining:
-        """Those with a gradient or state that the engine lacks, or has in another layout."""
-        found = {}
-        for index, (group, setting) in enumerate(zip(groups, settings.groups, strict=True)):
+    def _layout_of(self, param: torch.Tensor, own: EngineGroup, name: str, steps: bool) -> Layout:
+        member, offload = self._members.get(param), self.setup.offload
+        if steps or not member:
+            layouts.check_param(param, name, offload)
+        layouts.check_rule(param, name, own.rule)
+        # A step in the backward pass begins before it has seen the gradients.
+        grad = param.grad if steps and not isinstance(param.grad, Wrapper) else None
+        if grad is not None:
+            layouts.check_grad(param, grad, name, offload)
+            self._dense |= set() if grad.is_sparse else {id(param)}
+        was_dense = self.setup.in_backward or id(param) in self._dense
+        return layouts.layout_of(param, grad, own, member.layout if member else None, was_dense)
+
+    def _survey(
+        self, groups: ParamGroups, state: State, expected: Expected
+    ) -> dict[torch.Tensor, Seat]:
+        """Checks the parameters that have a gradient or state, and says where they belong."""
+        seats = {}
+        for index, (group, own) in enumerate(zip(groups, self.groups.current, strict=True)):
+            names = group.get("param_names", ())
             for place, param in enumerate(group["params"]):
-                member = self.keeper.members.get(param)
-                has_state = self.keeper.entries.get(param) and tensors.has_values(param)
-                if member or has_state or expected(param):
-                    old = member.layout if member else None
-                    # A step in the backward pass begins before it has seen the gradients.
-                    dense = self.in_backward or id(param) in self._dense
-                    layout = layout_of(param, index, setting, old, dense)
-                    if layout != old:
-                        found[param] = layout, place
-        return found
+                entry, steps = state.get(param) or {}, expected(param)
+                if steps or (entry and layouts.has_values(param)):
+                    name = names[place] if place < len(names) else f"{index}.{place}"
+                    member = self._members.get(param)
+                    traits = own, own.options, steps, traits_of_step(param)
+                    is_known = member and member.traits == traits
+                    layout = (
+                        member.layout
+                        if member and is_known
+                        else self._layout_of(param, own, name, steps)
+                    )
+                    seats[param] = Seat(
+                        own, _fixed_options(own, layout, entry), layout, name, traits
+                    )
+        return seats
 
-    def _add(self, live: EngineGroups, param: torch.Tensor, name: str, layout: Layout) -> Member:
-        rule, options = live.settings.groups[layout.group]
-        tensors.check_param(param, name, self.offload)
-        tensors.check_rule(param, name, rule)
-        if _has_gradient(param):
-            tensors.check_grad(param, param.grad, name, self.offload)
-        fixed, entry, undamped_at = layout.formats(), self.keeper.entries.get(param, {}), None
-        if layout.sparse_dim is not None and not options.get("sparse"):
-            fixed["sparse"] = True
-        # PyTorch's SGD leaves the first gradient of a momentum undamped, at whatever step.
-        lacks_momentum = options.get("momentum") and entry.get("momentum_buffer") is None
-        if rule.name == "sgd" and lacks_momentum and entries.steps_of(entry):
-            fixed["dampening"], undamped_at = 0, entries.steps_of(entry)
-        in_place = self.device.shares_memory if self.in_place is None else self.in_place
-        group = live.name(layout.group, **fixed)
-        tensor = live.engine.add_tensor(name, layout.sizes(), group, in_place)
-        return Member(live.engine, tensor, name, rule, layout, undamped_at)
+    def _seat(self, member: Member, seat: Seat, entry: Entry) -> None:
+        member.take(seat, entry)
+        member.is_direct = is_direct(member)
 
-    def _admit(self, live: EngineGroups, groups: ParamGroups, joining: Joining) -> None:
-        members, self._plan = self.keeper.members, None
-        taken = {member.name for member in members.values()}
+    def _sort_out(self, seats: Mapping[torch.Tensor, Seat], state: State, steady: bool) -> Changes:
+        """Dismisses the members that cannot stay as they are, and lists the others' changes."""
+        changes, leaving = {}, []
+        if sum(map(Member.bytes_in_snapshots, self._members.values())) > WORTH_COLLECTING:
+            gc.collect()  # older versions of torch.save leave what they saved in a cycle
+        for param, member in self._members.items():
+            seat, entry = seats.get(param), state.get(param) or {}
+            if not seat or not member.can_take(seat):
+                leaving.append(member)
+                continue
+            is_moved = seat.traits != member.traits
+            if is_moved:
+                self._seat(member, seat, entry)
+            keys = member.changed(entry) if is_moved or not steady else []
+            lost = [key for key in keys if entry.get(key) is None]
+            # A view that someone holds must keep its values, so the state moves away from under it.
+            if 0 < len(lost) < len(member.windows) or member.vacate(keys):
+                leaving.append(member)
+            elif keys:
+                if lost:
+                    member.reset()
+                changes[member] = [key for key in keys if key not in lost]
+        self._dismiss(leaving, state)
+        return changes
+
+    def _dismiss(self, members: Collection[Member], state: State) -> None:
+        for member in members:
+            member.leave(state.get(member.param) or {})
+        if members and self.engine.is_swapped():
+            with self._lend({member: member.packed_weights() for member in members}):
+                self.engine.swap_out_average()
+        self._remove(members)
+
+    def _remove(self, members: Collection[Member]) -> None:
+        if members:
+            self.engine.remove([member.tensor for member in members])
+        for member in members:
+            del self._members[member.param]
+
+    def _admit(self, param: torch.Tensor, seat: Seat, names: set[str]) -> Member:
+        seat = seat._replace(name=unused_name(seat.name, names))
+        names.add(seat.name)
+        variant = seat.group.variant(seat.fixed, self.engine.groups)
+        tensor = self.engine.add_tensor(seat.name, seat.layout.sizes(), variant, self._in_place)
+        member = Member(self._slabs, param, tensor, seat, variant, next(self._cells))
+        self._members[param] = member
+        self.engine.reformat(tensor, seat.layout.formats())
+        return member
+
+    def _write(self, seats: Mapping[torch.Tensor, Seat], state: State, changes: Changes) -> None:
+        """Admits those that are no members, and gives the engine their entries and the changes."""
+        joining, count = (
+            [param for param in seats if param not in self._members],
+            len(self._members),
+        )
+        names = {member.name for member in self._members.values()} if joining else set()
         try:
-            for param, (layout, place) in joining.items():
-                names = groups[layout.group].get("param_names", [])
-                name = names[place] if place < len(names) else f"{layout.group}.{place}"
-                while name in taken:
-                    name += "'"
-                taken.add(name)
-                self.keeper.admit(param, self._add(live, param, name, layout))
-            live.engine.allocate()
+            for param in joining:
+                entry = state.get(param) or {}
+                member = self._admit(param, seats[param], names)
+                self._seat(member, seats[param], entry)
+                changes[member] = member.changed(entry)
+            self.engine.allocate()
+            with self.engine.loan([]) if changes else nullcontext():  # state crosses a bus once
+                for member, keys in changes.items():
+                    if keys:
+                        member.write(state[member.param], keys)
+                self._swap_in_saved(
+                    {member: state[member.param] for member in changes if changes[member]}
+                )
         except BaseException:
-            self.retire()
+            self._remove(list(self._members.values())[count:])
             raise
-        self._undamped = [member for member in members.values() if member.undamped_at is not None]
-        if any(map(cuts_of, members)):
-            live.engine.join_sums(ShardedSums(list(members)))
 
-    def _write(self, live: EngineGroups, new: Joining, recounted: bool) -> None:
-        self.keeper.write(new)
-        # A run is at least as old as its oldest tensor, and goes back when all of them do.
-        stats, oldest = live.engine.stats(), self.keeper.oldest()
-        if recounted or oldest > stats.step:
-            live.engine.set_stats(dataclasses.replace(stats, step=oldest))
+    def _recount(self, before: Mapping[torch.Tensor, int], progress: Progress) -> None:
+        """A run is at least as old as its oldest tensor, and goes back when all of them do."""
+        now = dict(zip(self._members, progress.steps.tolist(), strict=True))
+        went_back = before and all(now.get(param, 0) not in (0, before[param]) for param in before)
+        stats, oldest = self.engine.stats(), max(now.values(), default=0)
+        if went_back or oldest > stats.step:
+            self.engine.set_stats(dataclasses.replace(stats, step=oldest))
 
-    def prepare(
-        self, groups: ParamGroups, only_to_step: bool = False, expected: Expected = _has_gradient
-    ) -> EngineGroups:
-        """Returns an engine that holds the options and all the state."""
-        keeper, before = self.keeper, self._live
-        keeper.fetch_edited_counts()
-        recounted = keeper.all_recounted()
-        if keeper.fetched and keeper.needs_new_engine():
-            self.retire()
-        live = self.configure(groups)
-        if self._plan and not self._plan.fits(groups):
-            self._plan = None
-        if self._plan and only_to_step and not keeper.fetched:
-            return live  # the plan vouches for every parameter that the step touches
-        joining = self._survey(groups, live.settings, expected)
-        if any(param in keeper.members for param in joining):
-            self.retire()
-            live = self.configure(groups)
-            joining = self._survey(groups, live.settings, expected)
-        if joining:
-            self._admit(live, groups, joining)
-        if keeper.fetched or live is not before:
-            self._write(live, joining, recounted)
-        return live
+    def _prepare(
+        self, groups: ParamGroups, state: State, expected: Expected, copies: bool = False
+    ) -> None:
+        """Gives the engine the options and the state. With `copies`, no tensor is taken over."""
+        steady = bool(self._watch and self._watch.holds(state))
+        self._watch = self._plan = None
+        self.groups.update(groups)
+        if self.engine.is_swapped():  # everything else waits for train()
+            return
+        seats = self._survey(groups, state, expected)
+        before = {param: member.fetched_steps() for param, member in self._members.items()}
+        changes = self._sort_out(seats, state, steady)
+        self.groups.remove_unused(member.variant for member in self._members.values())
+        self._write(seats, state, changes)
+        members = list(self._members.values())
+        progress = Progress(self.engine, members)
+        pointed: set[int] | None = None if copies else set()
+        for member in filter(changes.get, changes):
+            member.show(state[member.param], changes[member], pointed)
+        if any(changes.values()):
+            self._recount(before, progress)
+        self._was_sharded |= any(cuts_of(member.param) for member in changes)
+        if self._was_sharded:
+            self.engine.join_sums(ShardedSums(list(self._members)))
+        self._watch = Watch(state, members, progress)
 
     # Stepping
 
-    def _in_waves(self, parts: list[Part]) -> list[list[Part]]:
-        shards = [local_of(part.param) for part in parts]
-        places = [(place_of(shard), shard.stride()) for shard in shards]
-        if places != self._waves[0]:
-            for param, member, _ in parts:
-                tensors.check_param(param, member.name, self.offload)
-            self._waves = places, waves(shards) if shards else []
-        return [[parts[index] for index in wave] for wave in self._waves[1]]
-
-    def _check_gradient(self, group: Mapping[str, Any], param: torch.Tensor, name: str) -> None:
-        tensors.check_grad(param, param.grad, name, self.offload)
-        if group.get("differentiable"):
-            values = [group[key] for key in group if key != "params"]
-            state = list(self.keeper.entries[param].values())
-            tensors.check_no_graph([param, param.grad, values, state], name)
-
-    def _parts(self, groups: ParamGroups, settings: Settings) -> list[Part]:
-        """Those with a gradient, and those that can rest in the plan until they have one again."""
-        parts = []
-        for group, (_, options) in zip(groups, settings.groups, strict=True):
-            for param in filter(self.keeper.members.__contains__, group["params"]):
-                part = Part(param, self.keeper.members[param], bool(options.get("zero_grad")))
-                if param.grad is not None:
-                    self._check_gradient(group, param, part.member.name)
-                    if not param.grad.is_sparse:
-                        self._dense.add(id(param))
-                if param.grad is not None or is_direct(part):
-                    parts.append(part)
-        return parts
-
-    def _new_plan(self, groups: ParamGroups, settings: Settings) -> Plan:
-        parts = self._parts(groups, settings)
-        stepping = [part for part in parts if part.param.grad is not None]
-        turns = self._in_waves(parts) if stepping else []
-        if len(turns) > 1:
-            turns = self._in_waves(stepping)
-        if len(turns) > 1 and settings.spans_the_step():
-            raise InvalidError(
-                f"{turns[1][0].member.name} shares memory with another parameter, so the two "
-                "take a step each, which Talweg's sums over tensors and its schedules cannot "
-                "span; tie them as one Parameter"
-            )
-        return Plan(groups, turns, self.keeper.members.values())
-
     def _check_training(self) -> None:
-        if self.keeper.swapped:
+        if self.engine.is_swapped():
             raise InvalidError("the parameters hold their average; call train() before a step")
 
-    def _settle(self) -> None:
-        self.keeper.settle()
-        if any(member.steps() != member.undamped_at for member in self._undamped):
-            self.retire()
+    def _check_no_graph(self, group: Mapping[str, Any], member: Member, state: State) -> None:
+        if group.get("differentiable") and member.param.grad is not None:
+            values = [group[key] for key in group if key != "params"]
+            entry = list(state.get(member.param, {}).values())
+            layouts.check_no_graph([member.param, member.param.grad, values, entry], member.name)
 
-    def step(self, groups: ParamGroups) -> None:
-        live = self.prepare(groups, only_to_step=True)
+    def _new_plan(self, groups: ParamGroups, state: State) -> Plan:
+        """For those with a gradient, and those that can rest in it until they have one again."""
+        self._prepare(groups, state, _has_gradient)
         self._check_training()
-        plan = self._plan
-        if plan is None:
-            plan = self._new_plan(groups, live.settings)
-            # No plan follows which of a step's inputs want a graph.
-            self._plan = None if any(group.get("differentiable") for group in groups) else plan
-        plan.step(live.engine)
-        try:
-            live.engine.wait()
-        finally:  # the user's filter can turn a warning into an error
-            self._settle()
+        planned = []
+        for group in groups:
+            for member in filter(None, map(self._members.get, group["params"])):
+                self._check_no_graph(group, member, state)
+                if member.is_direct or member.param.grad is not None:
+                    planned.append(member)
+        stepping = [member for member in planned if member.param.grad is not None]
+        turns = waves(planned) if stepping else []
+        if len(turns) > 1:
+            turns = waves(stepping)
+        if len(turns) > 1 and self.groups.span_the_step():
+            raise InvalidError(
+                f"{turns[1][0].name} shares memory with another parameter, so the two take a step "
+                "each, which Talweg's sums over tensors and its schedules cannot span; tie them as "
+                "one Parameter"
+            )
+        plan = Plan(groups, turns, self._members.values())
+        # No plan follows which of a step's inputs want a graph.
+        self._plan = None if any(group.get("differentiable") for group in groups) else plan
+        return plan
+
+    def _show_progress(self, state: State) -> None:
+        if watch := self._watch:
+            watch.progress.fetch()
+            for index, member, steps in watch.incomplete:
+                if watch.progress.steps[index] != steps:
+                    self._watch = None
+                    keys = [key for key in member.keys if key not in member.windows]
+                    member.show(state.setdefault(member.param, {}), keys)
+
+    def step(self, groups: ParamGroups, state: State) -> None:
+        with self.engine.handle, torch.no_grad():
+            plan, watch = self._plan, self._watch
+            if not (watch and self.groups.follow(groups) and watch.holds(state)):
+                plan = None
+            plan = plan if plan and plan.fits(groups) else None
+            is_one_call = plan and plan.is_one_call and watch and not watch.incomplete
+            del watch  # which would keep replaced tensors alive
+            with nullcontext() if is_one_call else uninterrupted():
+                plan = plan or self._new_plan(groups, state)
+                try:
+                    plan.step(self.engine)
+                    self._show_progress(state)
+                except BaseException:  # which may come after the step, as Ctrl-C does
+                    self._show_progress(state)
+                    raise
+            self.engine.wait()
 
     # Stepping one parameter at a time
 
     def is_open_to(self, param: torch.Tensor) -> bool:
-        return self._open is not None and param in self.keeper.members
+        return self._is_open and param in self._members
 
-    def open_step(self, groups: ParamGroups, expected: Expected, again: bool) -> None:
+    def open_step(self, groups: ParamGroups, state: State, expected: Expected, again: bool) -> None:
         """`again` goes on with the last step, since an open one can admit no parameter."""
-        self.close_step()
-        self._plan = None
-        live = self.prepare(groups, expected=expected)
-        self._check_training()
-        members = self.keeper.members
-        parts = [Part(param, member, clears=False) for param, member in members.items()]
-        if len(turns := self._in_waves(parts)) > 1:
-            raise InvalidError(
-                f"{turns[1][0].member.name} shares memory with another parameter, whose step under "
-                "in_backward=True would change it too early; tie them as one Parameter"
-            )
-        if again:
-            for name in live.settings.sums_over_all():
+        with self._changing():
+            self.close_step(state)
+            self._prepare(groups, state, expected)
+            self._check_training()
+            if len(turns := waves(list(self._members.values()))) > 1:
+                raise InvalidError(
+                    f"{turns[1][0].name} shares memory with another parameter, whose step under "
+                    "in_backward=True would change it too early; tie them as one Parameter"
+                )
+            if again and (name := self.groups.sum_over_all()):
                 raise InvalidError(
                     f"{name} needs all gradients from one backward pass under in_backward=True; "
                     "add up the losses, and checkpoint with use_reentrant=False"
                 )
-            self.report()
-            stats = live.engine.stats()
-            live.engine.set_stats(dataclasses.replace(stats, step=stats.step - 1))
-        for member in members.values():
-            member.freeze(False)
-        live.engine.begin_step()
-        self._open = live
+            if again:
+                self.engine.wait()
+                stats = self.engine.stats()
+                self.engine.set_stats(dataclasses.replace(stats, step=stats.step - 1))
+            for member in self._members.values():
+                member.freeze(False)
+            self.engine.begin_step()
+            self._is_open = True
 
-    def step_one(self, group: Mapping[str, Any], param: torch.Tensor) -> None:
-        member = self.keeper.members[param]
-        self._check_gradient(group, param, member.name)
-        tensors.check_foreseen(param, member.layout, member.name)
-        Batch([Part(param, member, clears=False)]).step(member.engine)
+    def step_one(self, group: Mapping[str, Any], state: State, param: torch.Tensor) -> None:
+        member = self._members[param]
+        layouts.check_grad(param, param.grad, member.name, self.setup.offload)
+        layouts.check_foreseen(param, member.layout, member.name)
+        self._check_no_graph(group, member, state)
+        was_direct, member.is_direct = member.is_direct, is_direct(member)
+        batch, member.is_direct = Batch([member]), was_direct
+        with uninterrupted() if batch.staged else nullcontext():
+            batch.step(self.engine)
         torch.autograd.graph.increment_version(param)
 
-    def close_step(self) -> None:
-        live, self._open = self._open, None
-        if live:
-            try:
-                live.engine.end_step()
-            finally:
-                self._settle()
+    def close_step(self, state: State) -> None:
+        if self._is_open:
+            with self._changing():
+                self._is_open = False
+                try:
+                    self.engine.end_step()
+                finally:
+                    self._show_progress(state)
 
-    def report(self) -> None:
-        """Warns of what the steps so far have held back."""
-        if self._live:
-            self._live.engine.wait()
+    # The average
+
+    def _lend(self, weights: Mapping[Member, torch.Tensor]) -> Any:
+        return self.engine.loan([Lent(each.tensor, weights[each].data_ptr()) for each in weights])
+
+    @contextmanager
+    def _lend_params(self) -> Iterator[None]:
+        """In place where the engine can work on them, and else through copies."""
+        members = list(self._members.values())
+        targets = {each: each.layout.view(each.param) for each in members if each.fits_param()}
+        apart = len(waves(list(targets))) == 1
+        in_place = {
+            member: target
+            for member, target in targets.items()
+            if apart and is_plain(target) and target.dtype == member.layout.dtype
+        }
+        copies = {member: member.packed_weights() for member in members if member not in in_place}
+        with self._lend(in_place | copies):
+            yield
+        for member in copies.keys() & targets.keys():
+            upload(copies[member], targets[member])
+        wait_for(self._members)
+        torch.autograd.graph.increment_version(list(self._members))
+
+    def show_average(self, groups: ParamGroups, state: State) -> None:
+        with self._changing():
+            self._prepare(at_rest(groups), state, _nobody)
+            has_average = any(map(Member.has_points, self._members.values()))
+            if has_average and not self.engine.is_swapped():
+                with self._lend_params():
+                    self.engine.swap_in_average()
+
+    def hide_average(self, groups: ParamGroups, state: State) -> None:
+        if not (self.engine.is_swapped() or any(map(is_swapped, _entries_in(state).values()))):
+            return
+        with self._changing():
+            self._prepare(at_rest(groups), state, _nobody)
+            if self.engine.is_swapped():
+                for member in self._members.values():
+                    member.vacate(())
+                with self._lend_params():
+                    self.engine.swap_out_average()
+                    for member in self._members.values():
+                        member.fill_restarted()
+                self._prepare(at_rest(groups), state, _nobody)
+
+    def _swap_in_saved(self, entries: Mapping[Member, Entry]) -> None:
+        """For entries that were saved after eval(). The model shows its average, or will."""
+        swapped = {member: entry for member, entry in entries.items() if is_swapped(entry)}
+        if any(map(Member.has_points, swapped)):
+            weights = {
+                each: each.packed_stash(swapped[each]) if each in swapped else each.packed_weights()
+                for each in self._members.values()
+            }
+            with self._lend(weights):
+                self.engine.swap_in_average()
+            for member, entry in swapped.items():  # the swap may have worked it out again
+                member.write(entry, {"average"} & entry.keys())
+
+    # Saving and loading
+
+    def saved(self, state: State) -> State:
+        """The state as a state_dict has it. Later steps leave that as it is."""
+        with self._changing(), self.engine.loan([]):
+            saved, stats = dict(state), self.engine.stats()
+            scales = self.engine.get("loss_scale", None) == "dynamic"
+            run = {key: getattr(stats, name) for key, name in RUN_KEYS.items() if scales}
+            for param, entry in _entries_in(saved).items():
+                if member := self._members.get(param):
+                    saved[param] = member.saved(entry) | (run if entry else {})
+                    if self._is_open:
+                        member.vacate(())
+                else:
+                    saved[param] = {key: copy_of(value) for key, value in entry.items()}
+            self._watch = self._watch if self._is_open else None
+            return saved
+
+    def _clear(self, state: State) -> None:
+        self._watch = self._plan = None
+        self._dismiss(list(self._members.values()), state)
+        self.groups.update([])
+        self.groups.remove_unused(())
+
+    def _take_loaded(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
+        entries = _entries_in(loaded)
+        state: State = defaultdict(dict, loaded | {key: dict(entries[key]) for key in entries})
+        self._prepare(at_rest(groups), state, _nobody, copies=True)
+        run = next(
+            (entry for entry in entries.values() if None not in map(entry.get, RUN_KEYS)), None
+        )
+        stats = stats or (
+            Stats(**{name: run[key] for key, name in RUN_KEYS.items()}) if run else None
+        )
+        stats = stats or Stats(0, loss_scale=float(self.engine.get("initial_scale", None)))
+        oldest = max((steps_of(entries[param]) for param in self._members), default=0)
+        self.engine.set_stats(dataclasses.replace(stats, step=max(stats.step, oldest)))
+        # Offsets without their weights wait for the next step, since the model may be loaded later.
+        waiting = [
+            member
+            for param, member in self._members.items()
+            if {*member.worked_out()} - {"master", "row_mask"}
+            and not (member.has_stash(entries[param]) or self.engine.is_swapped())
+        ]
+        state.update({member.param: entries[member.param] for member in waiting})
+        self._watch = None
+        self._remove(waiting)
+        for key, entry in state.items():
+            ours = self._members[key].windows if key in self._members else {}
+            state[key] = copy.deepcopy(entry, {id(entry[name]): entry[name] for name in ours})
+        return state
+
+    def load(
+        self,
+        groups: ParamGroups,
+        loaded: State,
+        stats: Stats | None,
+        was: tuple[ParamGroups, State],
+    ) -> State:
+        """Returns the new state, a copy of `loaded`. If that does not fit, goes back to `was`."""
+        with self._changing():
+            stats_before = self.engine.stats()
+            self._clear(was[1])
+            try:
+                return self._take_loaded(groups, loaded, stats)
+            except BaseException:
+                self._clear({})
+                with suppress(InvalidError):  # the next step will say what is wrong with it
+                    self._prepare(at_rest(was[0]), was[1], _nobody)
+                self.engine.set_stats(stats_before)
+                raise
+
+    def close(self) -> None:
+        """Tensors of the state that someone still holds keep their values."""
+        self._watch = self._plan = None
+        for member in self._members.values():
+            member.leave({})
+        self.engine.handle.close()
+        self._members = {}

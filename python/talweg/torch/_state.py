@@ -1,53 +1,528 @@
-"""`optimizer.state`, which behaves as PyTorch's dict although the values live on the device."""
+"""A parameter's entry in `optimizer.state`, whose tensors lie where the kernel updates them.
 
+State never moves while its parameter is a member of the engine, and its memory is never given to
+another. So a tensor that was handed out stays valid for as long as anyone holds it.
+"""
+
+import functools
+import math
+import weakref
 from collections import defaultdict
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
 
-from ._runner import Runner
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _c
+from .._engine import Engine, Lent
+from .._errors import InvalidError
+from .._slabs import Location, Slabs
+from .._stored import Stored
+from ._distributed import local_of, placed_as, with_local
+from ._groups import EngineGroup, Options
+from ._layout import Layout
+from ._narrow import Content, NarrowTensor, blank, showing
+from ._offload import Staging
+from ._private import is_view
+
+Entry = dict[str, Any]
+State = dict[Any, Any]  # entries by parameter, with whatever else the user keeps there
+
+STEP = "step"
+AVERAGE_START = "average_start"  # the count at which the average last started again
+COUNTS = (STEP, AVERAGE_START)
+# The roles that are second copies of the weights.
+POINTS = frozenset({"average", "iterate", "z"})
+# A saved entry with one of those also holds the training weights that it goes with. That lets the
+# model be loaded later, and train() undo eval().
+STASH = "stash"
+STASH_STEP = "stash_step"  # the count at which they were copied
+SWAPPED = "swapped"  # whether the parameter shows its average in their place
+# Under a dynamic loss scale every saved entry repeats these statistics, since torch.distributed
+# keeps nothing of a state_dict but its entries and groups.
+RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
 
 
-class State(MutableMapping[Any, Any]):
-    """An entry is fetched from the device when asked for, and the next step takes it back with
-    whatever was changed in it."""
+def count_of(steps: int) -> torch.Tensor:
+    exact = torch.float32 if steps < 2**24 else torch.float64
+    return torch.tensor(steps, dtype=exact, device="cpu")
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self._keeper = runner, runner.keeper
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._keeper.hand_out(key)
+def steps_of(entry: Mapping[str, Any]) -> int:
+    """PyTorch's SGD and Muon keep no count. Their momentum says that a step was taken."""
+    return int(entry.get(STEP, entry.get("momentum_buffer") is not None))
 
-    def __setitem__(self, key: Any, entry: Any) -> None:
-        self._keeper.replace(key, entry)
 
-    def __delitem__(self, key: Any) -> None:
-        self._keeper.remove(key)
+def is_swapped(entry: Mapping[str, Any]) -> bool:
+    return entry.get(STASH) is not None and bool(entry.get(SWAPPED, True))
 
-    def __contains__(self, key: object) -> bool:
-        return key in self._keeper.entries
 
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self._keeper.hand_out(key) if key in self else default
+def copy_of(value: Any) -> Any:
+    """A tensor in memory of its own, which is narrow only if its values are stored so."""
+    if not torch.is_tensor(value):
+        return value
+    local = local_of(value)
+    if isinstance(local, NarrowTensor) and not local.stored():
+        return with_local(value, local.wide().clone())
+    return value.detach().clone()
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
-        if key not in self:
-            self[key] = default
-        return self[key]
 
-    def pop(self, key: Any, *default: Any) -> Any:
-        return default[0] if default and key not in self else super().pop(key)
+def _memory_of(content: Content) -> object:
+    return content.source.codes if isinstance(content.source, Stored) else content.source
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(list(self._keeper.entries))
 
-    def __len__(self) -> int:
-        return len(self._keeper.entries)
+class Window:
+    """A tensor that was handed out on a role, and the array or function that lies behind it.
 
-    def copy(self) -> defaultdict[Any, Any]:
-        return defaultdict(dict, self)
+    Both are known weakly. The second also lives on in views of the tensor.
+    """
 
-    def __reduce__(self) -> Any:
-        return self.copy().__reduce__()
+    def __init__(self, tensor: torch.Tensor, memory: object) -> None:
+        self._holder = weakref.ref(tensor.content if isinstance(tensor, NarrowTensor) else tensor)
+        self.memory = weakref.ref(memory)
+        self._address = 0 if isinstance(tensor, NarrowTensor) else tensor.data_ptr()
 
-    def __repr__(self) -> str:
-        return repr(self.copy())
+    def is_in_use(self) -> bool:
+        return self.memory() is not None
+
+    def _open_holder(self) -> Any:
+        """None once it is gone, or has been pointed at other memory."""
+        holder = self._holder()
+        if isinstance(holder, Content):
+            return holder if _memory_of(holder) is self.memory() else None
+        return holder if holder is not None and holder.data_ptr() == self._address else None
+
+    def is_shown_by(self, value: Any) -> bool:
+        local = local_of(value)
+        if isinstance(local, NarrowTensor):
+            content = local.content
+            return content is self._open_holder() and content.edited is None and local.is_whole()
+        return local is not None and local is self._open_holder()
+
+    def vacate(self) -> None:
+        """Gives the tensor memory of its own, with the values that it has now."""
+        holder = self._open_holder()
+        if isinstance(holder, Content):
+            holder.replace(holder.copy())
+        elif holder is not None:
+            with torch.inference_mode(False):
+                holder.data = holder.detach().clone()
+
+
+class Cells(NamedTuple):
+    """A member's counts and scalars as float32: as the entry shows them, and as last fetched."""
+
+    block: NDArray[np.float32]  # of many members, so that one assignment serves them all
+    row: int
+
+
+def new_cells() -> Iterator[Cells]:
+    while True:
+        block = np.zeros((2, 512, len(COUNTS) + _c.MAX_SLOTS), np.float32)
+        yield from (Cells(block, row) for row in range(block.shape[1]))
+
+
+class Seat(NamedTuple):
+    """Where and how the engine should have a parameter."""
+
+    group: EngineGroup
+    fixed: Options  # the options in which its variant of the group differs
+    layout: Layout
+    name: str
+    traits: object  # all that the layout was worked out from
+
+
+def _point_at(given: Any, tensor: torch.Tensor) -> bool:
+    """Makes the user's tensor an alias of ours if it can be one, so that it follows the steps."""
+    if isinstance(given, NarrowTensor) and isinstance(tensor, NarrowTensor):
+        if fits := given.can_show(tensor):
+            given.content.replace(tensor.content.source)
+        return fits
+    if type(given) is not torch.Tensor or type(tensor) is not torch.Tensor:
+        return False
+    kind = attrgetter("device", "layout", "dtype", "shape", "requires_grad")
+    if fits := kind(given) == kind(tensor) and not (given.is_inference() or is_view(given)):
+        given.data = tensor
+    return bool(fits)
+
+
+class Member:
+    """A parameter that has state in the engine."""
+
+    def __init__(
+        self, slabs: Slabs, param: torch.Tensor, tensor: int, seat: Seat, variant: str, cells: Cells
+    ) -> None:
+        self._slabs, self._engine, self.param, self.tensor = slabs, slabs.engine, param, tensor
+        self.group, self.layout, self.name = seat.group, seat.layout, seat.name
+        self.variant, self.cells = variant, cells
+        self.traits: object = None
+        self.keys: list[str] = []  # those of its entry that are Talweg's
+        self.windows: dict[str, Window] = {}  # a key gets one once it has a value
+        self.is_direct = self._frozen = False
+        self.param_staging, self.grad_staging = Staging(), Staging()
+        self._locations: dict[str, Location | None] = {}
+        self._snapshots: list[Window] = []  # of the state_dicts since the last step
+        self._weights: torch.Tensor | None = None  # an alias, which outlasts a resize
+
+    def freeze(self, frozen: bool) -> None:
+        if frozen != self._frozen:
+            self._engine.freeze(self.tensor, frozen)
+            self._frozen = frozen
+
+    def has_points(self) -> bool:
+        return not POINTS.isdisjoint(self.keys)
+
+    def fetched_steps(self) -> int:
+        return int(self.cells.block[1, self.cells.row, 0])
+
+    def can_take(self, seat: Seat) -> bool:
+        same_options = seat.group.variants.get(self.variant) == seat.fixed
+        return same_options and seat.layout.holds_state_of(self.layout)
+
+    def take(self, seat: Seat, entry: Entry) -> None:
+        """Follows new dtypes, and options that bring new state."""
+        if seat.layout.dtype != self.layout.dtype and "master" in self.windows:
+            if self.windows["master"].is_shown_by(entry.get("master")):
+                del entry["master"]
+            self.windows.pop("master").vacate()
+        if seat.layout != self.layout:
+            self._engine.reformat(self.tensor, seat.layout.formats())
+        self.layout, self.traits = seat.layout, seat.traits
+        self._blank = torch.empty_like(local_of(self.param), device="meta")
+        if AVERAGE_START in entry and "average" not in self._engine.roles(self.tensor):
+            self._engine.keep_role(self.variant, "average")  # its option was turned off
+        roles = [role for role in self._engine.roles(self.tensor) if role not in ("param", "grad")]
+        self.keys = [STEP, *roles, *[AVERAGE_START] * ("average" in roles)]
+        self._remember_weights()
+
+    # Where each key's values are
+
+    def _column(self, key: str) -> int | None:
+        slot = self.group.rule.scalars.get(key)
+        return COUNTS.index(key) if key in COUNTS else None if slot is None else len(COUNTS) + slot
+
+    def _locate(self, role: str) -> Location | None:
+        self._locations[role] = self._locations.get(role) or self._slabs.locate(self.tensor, role)
+        return self._locations[role]
+
+    def worked_out(self) -> list[str]:
+        """The roles that are not stored as they read, such as a master or an offset."""
+        return [key for key in self.windows if self._locations.get(key, True) is None]
+
+    def _own_shape(self, key: str) -> tuple[int, ...] | None:
+        """None for a role that has a value for each element."""
+        shape = self.layout.shape
+        if self._column(key) is not None:
+            return ()
+        if key not in ("row_var", "col_var", "row_mask"):
+            return None
+        usual = {"row_var": (*shape[:-1], 1), "col_var": (*shape[:-2], 1, *shape[-1:])}.get(key)
+        size = self._engine.size(self.tensor, key)
+        # A rule may find other matrices in a tensor than those in its last two sizes.
+        return usual if usual and math.prod(usual) == size else (size,)
+
+    def _arranged(self, key: str, values: NDArray[Any]) -> torch.Tensor:
+        """A tensor on the fp32 values of a role."""
+        shape, flat = self._own_shape(key), torch.from_numpy(values)
+        if shape is not None:
+            return flat.view(shape).detach()
+        like = self.layout.state()
+        return flat.view(like.dtype).as_strided(like.shape, like.stride()).detach()
+
+    def _remember_weights(self) -> None:
+        self._weights = local_of(self.param).detach() if self.worked_out() else None
+
+    def fits_param(self) -> bool:
+        return bool(local_of(self.param).shape == self.layout.shape and not self.param.is_meta)
+
+    def packed_weights(self) -> torch.Tensor:
+        """A copy for the engine. After a resize, of the weights that the state goes with."""
+        if self.fits_param():
+            return self.layout.pack(self.param)
+        if self._weights is not None:
+            return self.layout.pack(self._weights)
+        return torch.zeros(self.layout.shape, dtype=self.layout.dtype, device="cpu")
+
+    def _work_out(self, role: str) -> torch.Tensor:
+        weights = self.packed_weights()
+        with self._engine.loan([Lent(self.tensor, weights.data_ptr())]):
+            return self._arranged(role, self._engine.read(self.tensor, role))
+
+    def _open(self, key: str) -> tuple[torch.Tensor, object]:
+        """A new tensor on a key's values, and what lies behind it."""
+        if (column := self._column(key)) is not None:
+            cell = self.cells.block[0, self.cells.row, column : column + 1]
+            return self._arranged(key, cell), cell
+        location = self._locate(key)
+        if location and location.format == "f32":
+            values = location.stored().codes.view(np.float32)
+            return self._arranged(key, values), values
+        like = blank(self._blank.shape, self._blank.stride(), self.layout.state().dtype)
+        if (shape := self._own_shape(key)) is not None:
+            like = torch.empty(shape, dtype=torch.float32, device="meta")
+        source = location.stored() if location else functools.partial(self._work_out, key)
+        content = Content(source, like)
+        return showing(content), _memory_of(content)
+
+    def _whole(self, key: str, local: torch.Tensor) -> torch.Tensor:
+        return with_local(self.param, local) if self._own_shape(key) is None else local
+
+    def show(self, entry: Entry, keys: Collection[str], pointed: set[int] | None = None) -> None:
+        """Puts tensors on the engine's values in the entry.
+
+        With `pointed`, the entry's own tensors become those, but for any whose ids it has already.
+        """
+        for key in keys:
+            with torch.inference_mode(False):  # or they could not be edited
+                tensor, memory = self._open(key)
+                whole, given = self._whole(key, tensor), entry.get(key)
+                local = local_of(given)
+                alike = getattr(given, "placements", None) == getattr(whole, "placements", None)
+                if pointed is not None and id(local) not in pointed and alike:
+                    pointed.add(id(local))
+                    whole, tensor = (given, local) if _point_at(local, tensor) else (whole, tensor)
+            entry[key], self.windows[key] = whole, Window(tensor, memory)
+        self._remember_weights()
+        # Copies of the weights from a run that had these roles would grow stale.
+        was_saved = entry.get(STASH_STEP) is not None
+        for role in {"master", "iterate"} - {*self.keys}:
+            if isinstance(entry.get(role), NarrowTensor) or (was_saved and role in POINTS):
+                entry.pop(role, None)
+        # Only a saved entry has values for these, but torch.distributed.checkpoint loads no key
+        # that optimizer.state lacks.
+        if was_saved or self._engine.is_swapped() or self.has_points():
+            entry.update(dict.fromkeys((STASH, STASH_STEP, SWAPPED)))
+        if RUN_KEYS.keys() <= entry.keys() or self._engine.get("loss_scale", None) == "dynamic":
+            entry.update(dict.fromkeys(RUN_KEYS))
+
+    # Taking in what the user has done
+
+    def changed(self, entry: Entry) -> list[str]:
+        """The keys whose values were replaced, removed, or written where the kernel cannot see."""
+        shown, fetched = self.cells.block[:, self.cells.row].view(np.int32).tolist()
+
+        def is_changed(key: str) -> bool:
+            if key not in self.windows:
+                return entry.get(key) is not None
+            column = self._column(key)
+            is_edited = column is not None and shown[column] != fetched[column]
+            return is_edited or not self.windows[key].is_shown_by(entry.get(key))
+
+        keys = list(filter(is_changed, self.keys))
+        # Writing a master starts the offsets from it again.
+        return list(dict.fromkeys(keys + self.worked_out())) if "master" in keys else keys
+
+    def bytes_in_snapshots(self) -> int:
+        return sum(getattr(window.memory(), "nbytes", 0) for window in self._snapshots)
+
+    def vacate(self, keys: Collection[str]) -> list[Window]:
+        """Before the engine writes: snapshots and the tensors of `keys` keep their values."""
+        windows = [*self._snapshots, *(self.windows[key] for key in keys if key in self.windows)]
+        for window in windows:
+            window.vacate()
+        self._snapshots = list(filter(Window.is_in_use, windows))
+        return self._snapshots
+
+    def reset(self) -> None:
+        self._engine.reset(self.tensor)
+        self.windows = {}
+
+    def _given(self, entry: Entry, key: str) -> torch.Tensor:
+        """This rank's part of a value of the entry, on the host."""
+        own_shape = self._own_shape(key)
+        shape = tuple(self.layout.shape) if own_shape is None else own_shape
+        value = local_of(placed_as(self.param, entry[key]))
+        given = torch.as_tensor(value, device="cpu").detach().to_dense()
+        if shape and given.shape != shape:
+            raise InvalidError(
+                f'"{key}" of {self.name} has the shape {tuple(given.shape)}, and needs {shape}'
+            )
+        return given
+
+    def has_stash(self, entry: Entry) -> bool:
+        """A partial load can leave a new optimizer's stash beside the state of another run."""
+        is_current = is_swapped(entry) or entry.get(STASH_STEP) == steps_of(entry)
+        return entry.get(STASH) is not None and is_current
+
+    def packed_stash(self, entry: Entry) -> torch.Tensor:
+        return self.layout.pack(self._given(entry, STASH))
+
+    def _write_role(self, role: str, given: torch.Tensor) -> None:
+        if isinstance(given, NarrowTensor):
+            if (stored := given.stored()) and not self.layout.order:
+                self._engine.write_stored(self.tensor, role, stored)
+                return
+            given = given.wide()
+        if self._own_shape(role) is None:
+            given = self.layout.view(given).to(self.layout.state().dtype)
+        real = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
+        self._engine.write(self.tensor, role, real.float().numpy(force=True))
+
+    def write(self, entry: Entry, keys: Collection[str]) -> None:
+        """Leaves the entry as it is."""
+        for role in self.keys:
+            if role in self.group.rule.slots and entry.get(role) is None and steps_of(entry):
+                raise InvalidError(
+                    f'the state of {self.name} has no "{role}", which {self.group.rule.name} needs'
+                )
+        roles = [key for key in self.keys if key in keys and key not in COUNTS]
+        lent = []
+        if any(self._column(role) is None and not self._locate(role) for role in roles):
+            # A copy, since a master is written through the parameters.
+            has_stash = self.has_points() and self.has_stash(entry)
+            weights = self.packed_stash(entry) if has_stash else self.packed_weights()
+            lent = [Lent(self.tensor, weights.data_ptr())]
+        with self._engine.loan(lent):
+            for role in roles:
+                self._write_role(role, self._given(entry, role))
+        start = self._engine.average_start(self.tensor)
+        if STEP in keys or STEP not in self.windows:
+            self._engine.set_steps(self.tensor, steps_of(entry))
+        if AVERAGE_START in keys:
+            start = int(entry[AVERAGE_START])
+        elif not self.windows and "average" not in keys and self.group.options.get("mean"):
+            start = steps_of(entry)
+        self._engine.set_average_start(self.tensor, min(start, steps_of(entry)))
+
+    def fill_restarted(self) -> None:
+        """An average that starts again is not in its memory until the next step. Puts it there."""
+        for role in self.windows.keys() & self._locations.keys() - {*self.worked_out()}:
+            if not self._slabs.locate(self.tensor, role):
+                self._engine.write(self.tensor, role, self._engine.read(self.tensor, role))
+
+    # Saving and leaving
+
+    def _average_start(self) -> int:
+        """A mean that is turned on late moves the engine's mean_start, which no group holds."""
+        engine, steps = self._engine, self._engine.steps(self.tensor)
+        first = engine.get("mean_start", self.variant) if engine.get("mean", self.variant) else 1
+        return max(engine.average_start(self.tensor), min(steps, int(first) - 1))
+
+    def _snapshot(self, key: str) -> Any:
+        if key in COUNTS:
+            return (
+                count_of(self._engine.steps(self.tensor)) if key == STEP else self._average_start()
+            )
+        tensor, memory = self._open(key)
+        is_strided_alike = (
+            self._own_shape(key) is not None or tensor.stride() == self._blank.stride()
+        )
+        if isinstance(tensor, NarrowTensor) and not tensor.stored():
+            tensor = tensor.wide().detach()
+        elif not is_strided_alike:  # PyTorch's fused steps rely on the parameter's strides
+            tensor = torch.empty_like(self._blank, dtype=tensor.dtype, device="cpu").copy_(tensor)
+        elif self._column(key) is not None:
+            tensor = tensor.clone()
+        else:
+            self._snapshots.append(Window(tensor, memory))
+        return self._whole(key, tensor)
+
+    def _stash(self, entry: Entry) -> Entry:
+        swapped, weights = self._engine.is_swapped(), local_of(self.param).detach()
+        if swapped and self.layout.sparse_dim is None:
+            weights = self._arranged(STASH, self._engine.read(self.tensor, STASH))
+        stash = torch.empty_like(weights, dtype=self.layout.dtype, device="cpu").copy_(weights)
+        return {STASH: self._whole(STASH, stash), STASH_STEP: steps_of(entry), SWAPPED: swapped}
+
+    def saved(self, entry: Entry) -> Entry:
+        """The entry for a state_dict. Its tensors lie on the state until `vacate`."""
+        self._snapshots = list(filter(Window.is_in_use, self._snapshots))
+        ours = self.windows.keys() - {*self.changed(entry)}
+        with torch.inference_mode(False):
+            saved = {
+                key: self._snapshot(key) if key in ours else copy_of(value)
+                for key, value in entry.items()
+                if value is not None or key not in (STASH, STASH_STEP, SWAPPED, *RUN_KEYS)
+            }
+            if entry and (self._engine.is_swapped() or self.has_points()):
+                saved |= self._stash(saved)
+        return saved
+
+    def leave(self, entry: Entry) -> None:
+        """Makes the entry whole without the engine. Only what was worked out is copied."""
+        changed = self.changed(entry)
+        for key in {*COUNTS} & self.windows.keys() - {*changed}:
+            if int(count := self._snapshot(key)) != int(entry[key]):
+                entry[key] = count
+        for role in self.worked_out():
+            self.windows[role].vacate()
+        if self._engine.is_swapped() and entry:
+            entry.update(self._stash(entry))
+
+
+class Progress:
+    """Keeps the members' cells equal to the engine's counts and scalars."""
+
+    def __init__(self, engine: Engine, members: Sequence[Member]) -> None:
+        self._engine = engine
+        self._table = np.zeros(len(members), np.dtype(_c.Progress))
+        self._values = np.zeros((len(members), len(COUNTS) + _c.MAX_SLOTS), np.float32)
+        by_block = defaultdict(list)
+        for index, member in enumerate(members):
+            by_block[id(member.cells.block)].append((index, member.cells.row))
+        self._blocks: list[tuple[Any, ...]] = [
+            (members[pairs[0][0]].cells.block, *np.array(pairs).T) for pairs in by_block.values()
+        ]
+        self.steps: NDArray[np.uint64] = self._table["steps"]
+        self.fetch()
+
+    def fetch(self) -> None:
+        self._engine.progress(self._table)
+        values, table = self._values, self._table
+        values[:, 0], values[:, 1], values[:, 2:] = (
+            self.steps,
+            table[AVERAGE_START],
+            table["scalars"],
+        )
+        for block, indices, rows in self._blocks:
+            block[:, rows] = values[indices]
+
+    def is_unedited(self) -> bool:
+        cells = (block.take(rows, axis=1) for block, _, rows in self._blocks)
+        return all(shown.tobytes() == fetched.tobytes() for shown, fetched in cells)
+
+
+def _are_same(found: Any, expected: Sequence[object]) -> bool:
+    return all(map(is_, found, expected))
+
+
+class Watch:
+    """Tells whether the state is as the engine last saw it, with no bytecode for an entry."""
+
+    def __init__(self, state: State, members: Sequence[Member], progress: Progress) -> None:
+        self.progress = progress
+        self._state, self._size = state, len(state)
+        self._top = [*state, *state.values()]
+        self._keys = list(chain.from_iterable(member.keys for member in members))
+        entries = [state.get(member.param, {}) for member in members]
+        self._entries = [e for e, member in zip(entries, members, strict=True) for _ in member.keys]
+        self._values = list(map(dict.get, self._entries, self._keys))
+        tensors = [local_of(value) for value in self._values if value is not None]
+        self._plain = [each for each in tensors if not isinstance(each, NarrowTensor)]
+        self._addresses = list(map(torch.Tensor.data_ptr, self._plain))
+        self._contents = [each.content for each in tensors if isinstance(each, NarrowTensor)]
+        self._sources = list(chain.from_iterable(map(_SOURCE, self._contents)))
+        # As in PyTorch, a key joins the entry with the first step that gives it a value.
+        self.incomplete = [
+            (index, member, progress.steps[index])
+            for index, member in enumerate(members)
+            if len(member.windows) < len(member.keys)
+        ]
+
+    def holds(self, state: State) -> bool:
+        return (
+            state is self._state
+            and len(state) == self._size
+            and _are_same([*state, *state.values()], self._top)
+            and _are_same(map(dict.get, self._entries, self._keys), self._values)
+            and list(map(torch.Tensor.data_ptr, self._plain)) == self._addresses
+            and _are_same(chain.from_iterable(map(_SOURCE, self._contents)), self._sources)
+            and self.progress.is_unedited()
+        )
+
+
+_SOURCE = attrgetter("source", "edited")

@@ -3,27 +3,17 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-
-def is_inside_zero() -> bool:
-    """ZeroRedundancyOptimizer makes each rank's optimizer, and leaves no mark on what it passes."""
-    module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
-    frame: FrameType | None = sys._getframe(1)  # not this one, which would hold itself
-    while module and frame:
-        if frame.f_globals is vars(module) and "self" in frame.f_locals:
-            return bool(frame.f_locals["self"].world_size > 1)
-        frame = frame.f_back
-    return False
+from ._private import is_flattened_by_fsdp, set_shard, shard_of
 
 
 def is_fsdp_shard(param: torch.Tensor) -> bool:
-    return getattr(param, "_fsdp_flattened", False) and torch.distributed.get_world_size() > 1
+    return is_flattened_by_fsdp(param) and torch.distributed.get_world_size() > 1
 
 
 def is_dtensor(tensor: torch.Tensor) -> bool:
@@ -34,7 +24,7 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, and any other tensor as it is."""
-    return tensor._local_tensor if is_dtensor(tensor) else tensor
+    return shard_of(tensor) if is_dtensor(tensor) else tensor
 
 
 def with_local(tensor: torch.Tensor, local: torch.Tensor) -> torch.Tensor:
@@ -42,7 +32,7 @@ def with_local(tensor: torch.Tensor, local: torch.Tensor) -> torch.Tensor:
     if not is_dtensor(tensor):
         return local
     whole = torch.empty_like(tensor, dtype=local.dtype, device="cpu")
-    whole._local_tensor = local
+    set_shard(whole, local)
     return whole
 
 
@@ -52,7 +42,7 @@ def is_distributed(params: Iterable[torch.Tensor]) -> bool:
     if not (dist.is_available() and dist.is_initialized()):
         return False
     return dist.get_world_size() > 1 or any(
-        is_dtensor(param) or hasattr(param, "_fsdp_flattened") for param in params
+        is_dtensor(param) or is_flattened_by_fsdp(param) for param in params
     )
 
 

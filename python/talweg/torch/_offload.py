@@ -1,12 +1,16 @@
 """Copies between the host and whichever device PyTorch keeps a tensor on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
+from ._private import is_traced
+
 # PyTorch gathers a strided tensor on its device before it copies it. This bounds that memory.
 CHUNK_BYTES = 16 << 20
+# The kinds of device that copy to and from pinned memory while the host goes on.
+ASYNCHRONOUS = {"cuda", "xpu"}
 
 
 def _chunks(tensor: torch.Tensor, host: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
@@ -28,27 +32,33 @@ def _row_chunks(rows: torch.Tensor, host: torch.Tensor) -> tuple[torch.Tensor, .
     return chunks
 
 
-def download(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
-    """Fills `host`, and returns it."""
+def _download(tensor: torch.Tensor, host: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     for source, target in _chunks(tensor.detach(), host):
-        # A tensor of a tracing back end, such as lazy or XLA, has values only once it is moved.
-        target.copy_(source.cpu() if torch._is_functional_tensor(source) else source)
+        # A traced tensor has values only once it is moved.
+        target.copy_(source.cpu() if is_traced(source) else source, non_blocking=non_blocking)
     return host
 
 
 def plain_copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Its values, in order, in new memory of the host."""
-    return download(tensor, torch.empty(tensor.shape, dtype=dtype, device="cpu"))
+    return _download(tensor, torch.empty(tensor.shape, dtype=dtype, device="cpu"))
 
 
 def upload(host: torch.Tensor, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> None:
-    """Writes all of `tensor`, or the distinct `rows`."""
+    """Starts to write all of `tensor`, or the distinct `rows`. See `wait_for`."""
     if rows is None:
         for target, source in _chunks(tensor, host):
-            target.copy_(source)
+            target.copy_(source, non_blocking=tensor.device.type in ASYNCHRONOUS)
     else:
         for chunk in _row_chunks(rows, host):
             tensor[chunk.to(tensor.device)] = host[chunk].to(tensor.device)
+
+
+def wait_for(tensors: Iterable[torch.Tensor]) -> None:
+    """Waits once for each device of these tensors, until its copies have arrived."""
+    for device in {tensor.device for tensor in tensors}:
+        if device.type in ASYNCHRONOUS:
+            torch.accelerator.synchronize(device)
 
 
 class Staging:
@@ -61,25 +71,16 @@ class Staging:
     def __init__(self) -> None:
         self._host: torch.Tensor | None = None
 
-    def _like(self, tensor: torch.Tensor) -> torch.Tensor:
-        host = self._host
+    def fetch(self, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
+        """Starts to copy all of `tensor`, or its `rows` alone. See `wait_for`."""
+        host, pinned = self._host, tensor.device.type in ASYNCHRONOUS
         if host is None or host.shape != tensor.shape or host.dtype != tensor.dtype:
             with torch.inference_mode(False):  # or no step outside that mode could write it
-                host = self._host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-        return host
-
-    def fetch(self, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
-        """With `rows`, the others hold anything."""
-        host = self._like(tensor)
+                host = self._host = torch.empty(
+                    tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=pinned
+                )
         if rows is None:
-            return download(tensor, host)
+            return _download(tensor, host, non_blocking=pinned)
         for chunk in _row_chunks(rows, host):
             host[chunk] = tensor[chunk.to(tensor.device)].cpu()
         return host
-
-
-class Stages:
-    """A parameter's, which take no memory while it is on the host."""
-
-    def __init__(self) -> None:
-        self.param, self.grad = Staging(), Staging()

@@ -1,0 +1,290 @@
+"""A step that was checked once, and is taken again for as long as nothing about it has changed.
+
+Python's share of a steady step is in `Plan.fits`. That goes over all tensors through `map` and
+PyTorch's own guards, so that no bytecode runs for a tensor.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, compress, count, pairwise, repeat
+from operator import attrgetter, is_, itemgetter
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from .._arrays import overlapping_pairs
+from .._engine import Engine, Lent
+from ._distributed import local_of, placed_as
+from ._groups import ParamGroups
+from ._layout import UnsupportedError
+from ._offload import Staging, plain_copy, upload, wait_for
+from ._private import entries_of, guard, is_zero_without_memory, storage_id, traits_of
+from ._state import Member
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# For a gradient without elements. With the address 0, its parameter's count would not advance.
+NOWHERE = 1
+
+_grad_of, _address_of = attrgetter("grad"), torch.Tensor.data_ptr
+
+
+def untraced(function: Function) -> Function:
+    """Keeps torch.compile out. Its stand-ins for tensors have no memory to hand to the library."""
+    return cast(Function, torch.compiler.disable(function))
+
+
+def _place_of(param: torch.Tensor) -> tuple[Hashable, int]:
+    """An address space, and an address in it."""
+    if param.is_cpu or param.is_cuda or param.is_xpu:
+        return param.device, param.data_ptr()
+    # Elsewhere data_ptr() is a handle, or 0. NumPy takes no array at the address 0.
+    return storage_id(param), 1 + param.storage_offset() * param.itemsize
+
+
+def _memory_of(param: torch.Tensor, address: int) -> NDArray[Any]:
+    """An array to compare, never to read. `numpy()` would forbid resizing the storage for good."""
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "typestr": f"|V{param.itemsize}",
+        "shape": tuple(param.shape),
+        "strides": tuple(stride * param.itemsize for stride in param.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface) if param.numel() else [])
+
+
+def _waves_of(members: Sequence[Member]) -> list[list[Member]]:
+    spaces: dict[Hashable, dict[int, NDArray[Any]]] = defaultdict(dict)
+    for index, member in enumerate(members):
+        space, address = _place_of(local_of(member.param))
+        spaces[space][index] = _memory_of(local_of(member.param), address)
+    turns = [0] * len(members)
+    for arrays in spaces.values():
+        indices = list(arrays)
+        for earlier, later in sorted(overlapping_pairs(list(arrays.values()))):
+            turns[indices[later]] = max(turns[indices[later]], turns[indices[earlier]] + 1)
+    return [list(compress(members, map(turn.__eq__, turns))) for turn in range(max(turns) + 1)]
+
+
+def waves(members: Sequence[Member]) -> list[list[Member]]:
+    """Turns in which parameters on the same memory are updated one after another."""
+    if all(member.is_direct for member in members):  # each fills the memory between its ends
+        spans = sorted((member.param.data_ptr(), member.param.nbytes) for member in members)
+        if all(begin + size <= later for (begin, size), (later, _) in pairwise(spans)):
+            return [list(members)]
+    return _waves_of(members)
+
+
+def _lacks_memory(grad: Any) -> bool:
+    is_dense = type(grad) is torch.Tensor and grad.is_cpu and grad.layout is torch.strided
+    return is_dense and not grad.data_ptr()
+
+
+def traits_of_step(param: torch.Tensor) -> tuple[Any, ...]:
+    """All that decides how a step takes a parameter and its gradient."""
+    local, grad = local_of(param), param.grad
+    place = _place_of(local) if local.layout is torch.strided else None
+    return place, traits_of(local), traits_of(grad), _lacks_memory(grad)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the host's memory holds its values in order.
+
+    Autograd can return a gradient that is negated by a flag, or zeros that have no memory.
+    """
+    in_order = tensor.is_cpu and tensor.layout is torch.strided and tensor.is_contiguous()
+    return in_order and not (tensor.is_neg() or tensor.is_conj()) and bool(tensor.data_ptr())
+
+
+def _gradient_or_like(param: torch.Tensor) -> torch.Tensor:
+    """Without a gradient, a tensor such as autograd would give it."""
+    return param.detach() if param.grad is None else param.grad
+
+
+def is_direct(member: Member) -> bool:
+    """Whether two addresses are all that the engine needs of it."""
+    param, layout = member.param, member.layout
+    if local_of(param) is not param or layout.sparse_dim is not None or layout.dtype.is_complex:
+        return False
+    grad = _gradient_or_like(param)
+    return (
+        type(grad) is torch.Tensor
+        and (grad.layout, grad.dtype) == (torch.strided, layout.grad_dtype)
+        and is_plain(layout.view(param))
+        and is_plain(layout.view(grad))
+    )
+
+
+def _plain(
+    tensor: torch.Tensor, staging: Staging, rows: torch.Tensor | None = None
+) -> torch.Tensor:
+    """The tensor itself if it is plain, and else a copy."""
+    if is_plain(tensor):
+        return tensor
+    if tensor.numel() and not (is_zero_without_memory(tensor) or tensor.untyped_storage().nbytes()):
+        raise UnsupportedError("the memory of a parameter or its gradient has been freed")
+    return plain_copy(tensor, tensor.dtype) if tensor.is_cpu else staging.fetch(tensor, rows)
+
+
+def _row_numbers(grad: torch.Tensor) -> torch.Tensor:
+    """With several sparse axes, the rows are numbered through all of them."""
+    indices = entries_of(grad)[0]
+    if len(indices) != 1:
+        sizes = grad.shape[: len(indices)]
+        strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        indices = indices.cpu() * torch.tensor(strides, dtype=torch.int64, device="cpu")[:, None]
+        indices = indices.sum(0, keepdim=True)
+    return indices.to("cpu", torch.int32, memory_format=torch.contiguous_format)
+
+
+class _Staged:
+    """A member that needs work at each step: a copy, a shard, or a list of rows."""
+
+    def __init__(self, member: Member) -> None:
+        layout, param, grad = member.layout, member.param, member.param.grad
+        self._target = layout.view(param)
+        self._travelling = None  # the rows that leave the parameter's device, if not all do
+        rows: tuple[int, ...] = ()
+        if layout.sparse_dim is None:
+            dense = grad if grad.layout is torch.strided else grad.cpu().to_dense()
+            self._grad = _plain(layout.view(placed_as(param, dense)), member.grad_staging)
+        elif grad.is_sparse:
+            self._grad = _plain(entries_of(grad)[1], member.grad_staging)
+            self._rows = numbers = _row_numbers(grad)
+            rows = numbers.data_ptr(), numbers.numel()
+            if not self._target.is_cpu and layout.sparse_dim == 1:
+                inside = (numbers >= 0) & (numbers < len(self._target))  # the step reports others
+                self._travelling = numbers[inside].unique().long()
+        else:
+            raise UnsupportedError(
+                f"the gradient of {member.name} is dense, and its group needs sparse ones, as "
+                "those of Embedding(sparse=True) are; give it to a dense optimizer, such as Adam"
+            )
+        self._to_clear = grad if member.group.options.get("zero_grad") else None
+        self._param = _plain(self._target, member.param_staging, self._travelling)
+        addresses = self._param.data_ptr(), self._grad.data_ptr() or NOWHERE
+        self.lent = Lent(member.tensor, *addresses, *rows)
+
+    def finish(self) -> None:
+        if self._param is not self._target:
+            upload(self._param, self._target, self._travelling)
+        if self._to_clear is not None:
+            self._to_clear.zero_()
+
+
+class Batch:
+    """Serves every step in which the parameters are where they were, and the gradients alike."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.members = members
+        self.direct = [member.param for member in members if member.is_direct]
+        self.staged = [member for member in members if not member.is_direct]
+        self._table = np.zeros((len(members), len(Lent._fields)), np.uintp)
+        tensors, params, self._grads = self._table[: len(self.direct), :3].T
+        tensors[:] = [member.tensor for member in members if member.is_direct]
+        params[:] = list(map(_address_of, self.direct))
+        grads = map(_grad_of, self.direct)
+        self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
+
+    def move_gradients(self, addresses: ArrayLike) -> None:
+        """Those of the direct members. One whose address is 0 sits the step out."""
+        self._grads[:] = addresses
+
+    def step(self, engine: Engine) -> None:
+        if not self.staged:
+            engine.step_host(self._table)
+            return
+        params = [member.param for member in self.staged]
+        staged = list(map(_Staged, self.staged))
+        self._table[len(self.direct) :] = [each.lent for each in staged]
+        wait_for([*params, *map(_grad_of, params)])
+        engine.step_host(self._table)
+        for each in staged:
+            each.finish()
+        wait_for(params)
+
+
+def _params_in(groups: ParamGroups) -> tuple[list[int], list[torch.Tensor]]:
+    lists = list(map(itemgetter("params"), groups))
+    return list(map(len, lists)), list(chain.from_iterable(lists))
+
+
+def _resting(grads: Iterable[torch.Tensor | None]) -> list[int]:
+    return list(compress(count(), map(is_, grads, repeat(None))))
+
+
+class Plan:
+    """In a plan of one wave, direct members may have a gradient in some steps and not in others."""
+
+    def __init__(
+        self, groups: ParamGroups, turns: Sequence[Sequence[Member]], members: Iterable[Member]
+    ) -> None:
+        self._sizes, self._params = _params_in(groups)
+        self._members = list(members)
+        self._batches = [Batch(wave) for wave in turns]
+        self._awake: Batch | None = None  # the engine has frozen every tensor outside it
+
+        self._direct = [param for batch in self._batches for param in batch.direct]
+        self._params_fit = guard(self._direct)
+        self._grads_fit = guard(map(_gradient_or_like, self._direct))
+        self._addresses = list(map(_address_of, self._direct))
+        self._staged = [member.param for batch in self._batches for member in batch.staged]
+        self._staged_traits = list(map(traits_of_step, self._staged))
+        self.is_one_call = len(turns) == 1 and not self._staged
+
+        planned = {*map(id, self._direct), *map(id, self._staged)}
+        self._absent = [param for param in self._params if id(param) not in planned]
+        self._stepping = [param for param in self._params if param.grad is not None]
+
+    def _has_the_same_parameters(self, groups: ParamGroups) -> bool:
+        sizes, params = _params_in(groups)
+        return (
+            sizes == self._sizes
+            and all(map(is_, params, self._params))
+            and all(map(is_, map(_grad_of, self._absent), repeat(None)))
+            and list(map(traits_of_step, self._staged)) == self._staged_traits
+            and self._params_fit(*self._direct)
+            and list(map(_address_of, self._direct)) == self._addresses
+        )
+
+    def fits(self, groups: ParamGroups) -> bool:
+        """Also takes the gradients' addresses, which are free to change."""
+        if not self._has_the_same_parameters(groups):
+            return False
+        grads, resting = list(map(_grad_of, self._direct)), []
+        if not self._grads_fit(*grads):
+            resting = _resting(grads)
+            if len(self._batches) > 1 or len(resting) == len(grads) + len(self._staged):
+                return False  # a wave without a gradient must not count as a step
+            for index in resting:
+                grads[index] = _gradient_or_like(self._direct[index])
+            if not self._grads_fit(*grads):
+                return False
+        addresses = np.fromiter(map(_address_of, grads), np.uintp, len(grads))
+        if not addresses.all():
+            return False
+        addresses[resting] = 0
+        awake = compress(self._direct, addresses) if resting else self._direct
+        self._stepping = [*awake, *self._staged]
+        first = 0
+        for batch in self._batches:
+            batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
+        return True
+
+    def _wake(self, batch: Batch) -> None:
+        stepping = set(batch.members)
+        for member in self._members:
+            member.freeze(member not in stepping)
+        self._awake = batch
+
+    def step(self, engine: Engine) -> None:
+        for batch in self._batches:
+            if batch is not self._awake:
+                self._wake(batch)
+            batch.step(engine)
+        torch.autograd.graph.increment_version(self._stepping)
