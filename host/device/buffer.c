@@ -134,6 +134,13 @@ talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t
     return TALWEG_OK;
 }
 
+void tw_buffer_swap(tw_buffer *a, tw_buffer *b)
+{
+    const tw_buffer buffer = *a;
+    *a = *b;
+    *b = buffer;
+}
+
 talweg_status tw_buffer_share(tw_buffer *out, tw_buffer *buffer)
 {
     if (!buffer->owners) {

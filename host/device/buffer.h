@@ -36,6 +36,7 @@ talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_
                                     const talweg_allocator *allocator);
 /* Replaces a buffer that is too small, without keeping its contents. */
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes);
+void tw_buffer_swap(tw_buffer *a, tw_buffer *b);
 /* Gives the buffer one more owner. It counts once, and goes when the last has released it. */
 talweg_status tw_buffer_share(tw_buffer *out, tw_buffer *buffer);
 /* Whether the device really has this much more memory, which it may also have given to others. */

@@ -11,8 +11,16 @@
 
 enum {
     TW_MAX_DRIVER_PASSES = 4,
-    TW_WORK_BUFFERS = 6,
     TW_WORK_KERNELS = 4
+};
+
+/* The buffers that drivers work in. They hold nothing from one bank's update to the next, so an
+ * optimizer has one set. A pass sees the first two. */
+enum {
+    WORK_SCRATCH,
+    WORK_TILE_SUMS,
+    WORK_OWN, /* the first of the driver's own */
+    TW_WORK_BUFFERS = WORK_OWN + 6
 };
 
 /* The work-groups that a tensor needs in one round of a pass, or 0 once it needs no more. */
@@ -25,10 +33,9 @@ typedef struct {
     tw_round_size *rounds;
 } tw_driver_pass;
 
-/* What a driver works in, besides its bank's scratch. */
+/* What a driver works with. */
 typedef struct {
-    tw_buffer tile_sums;
-    tw_buffer buffers[TW_WORK_BUFFERS];
+    const tw_buffer *buffers; /* the optimizer's */
     tw_kernel kernels[TW_WORK_KERNELS];
     tw_multiplier multiplier;
 } tw_workspace;
@@ -72,8 +79,7 @@ typedef struct {
     int (*compare)(const void *, const void *);
     /* Either each tensor has a part of the scratch, or the windows take turns at all of it. */
     size_t (*scratch_floats)(const talweg_tensor *tensor, tw_profile profile);
-    uint64_t (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS],
-                             const tw_bank *bank); /* returns its bytes */
+    void (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank);
     /* The window of `tiles` that follows `last`, which is all 0 at first. No tiles end them. */
     tw_window (*next_window)(const tw_bank *bank, tw_span tiles, tw_window last);
     /* Works on a window between the passes and the update, with kernels that `compile` makes. */

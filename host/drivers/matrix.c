@@ -8,7 +8,7 @@
 #include "drivers/newton_schulz.h"
 
 enum {
-    WORK_COPY,
+    WORK_COPY = WORK_OWN,
     WORK_ROWS,
     WORK_SQUARES
 };
@@ -89,7 +89,8 @@ static bool balances(const tw_bank *bank)
 static talweg_status transform(const tw_workspace *work, const tw_bank *bank, tw_window window,
                                tw_occasion occasion)
 {
-    const matrix_job job = {work, bank, window, occasion, tw_matrices_in(bank, window)};
+    const matrix_job job = {work, bank, window, occasion,
+                            tw_matrices_in(work->buffers[WORK_SCRATCH].handle, bank, window)};
     const tw_newton_schulz method = {
         &work->multiplier,
         &work->buffers[WORK_SQUARES],
@@ -118,13 +119,13 @@ static talweg_status compile(tw_workspace *work, const tw_bank *bank)
     return tw_multiplier_create(&work->multiplier, bank->device, profile);
 }
 
-static uint64_t size_buffers(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank)
+static void size_buffers(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank)
 {
     const tw_window_size size = tw_largest_window(bank);
     bytes[WORK_ROWS] = size.rows * sizeof(cl_float4);
     for (size_t i = 0; i < TW_SQUARE_BUFFERS; i++)
         bytes[WORK_SQUARES + i] = size.squares * sizeof(float);
-    return bytes[WORK_COPY] = size.elements * sizeof(float);
+    bytes[WORK_SCRATCH] = bytes[WORK_COPY] = size.elements * sizeof(float);
 }
 
 const tw_driver tw_matrix_driver = {

@@ -26,8 +26,8 @@ typedef struct {
 /* The most of each that any window of the bank can have. */
 tw_window_size tw_largest_window(const tw_bank *bank);
 
-/* A window's matrices, as they lie in the bank's scratch, and their rows' entries in row_var. */
-tw_matrices tw_matrices_in(const tw_bank *bank, tw_window window);
+/* A window's matrices, as they lie in the scratch, and their rows' entries in row_var. */
+tw_matrices tw_matrices_in(cl_mem scratch, const tw_bank *bank, tw_window window);
 MatrixLayout tw_row_var_in(const tw_bank *bank, tw_window window);
 
 #endif

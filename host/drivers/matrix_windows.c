@@ -59,7 +59,7 @@ static tw_window_size size_of(const talweg_tensor *tensor, size_t elements)
 }
 
 /* A CPU wants the matrices to stay in its cache. A GPU needs several to fill it, but fewer if it is
- * small, and then has more banks, each with a scratch. */
+ * small. */
 static tw_window_size limits_of(const tw_bank *bank)
 {
     const uint64_t squares = tw_min(1 << 22, bank->device->info.max_allocation / 128);
@@ -193,13 +193,13 @@ tw_window_size tw_largest_window(const tw_bank *bank)
                             tw_min(most.squares, total.squares), tw_min(most.rows, total.rows)};
 }
 
-tw_matrices tw_matrices_in(const tw_bank *bank, tw_window window)
+tw_matrices tw_matrices_in(cl_mem scratch, const tw_bank *bank, tw_window window)
 {
     const talweg_tensor *tensor = bank->tensors[window.tensors.begin];
     const uint32_t sheets = tw_min(window.elements.count, tensor->count) / sheet_size(tensor);
     const uint32_t columns = tw_matrix_columns(tensor);
     return (tw_matrices){
-        bank->scratch.handle,
+        scratch,
         window.tensors.count,
         {sheets, tensor->layout.division.column_parts, tw_matrix_rows(tensor), columns},
         {0, tw_padded_size(tensor, SPACE_STATE), sheet_size(tensor), columns,

@@ -33,6 +33,8 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
     const talweg_status status = plan_new_updaters(&planned, opt);
     if (status == TALWEG_OK) {
         *out = tw_count_bytes(opt->step.updaters, role) + tw_count_bytes(planned, role);
+        if (!role || strcmp(role, "scratch") == 0)
+            *out += tw_scratch_bytes(opt->step.updaters, planned);
         if (!role || strcmp(role, "tables") == 0)
             *out += opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
@@ -48,8 +50,7 @@ talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters)
     TW_TRY(tw_buffer_enlarge(&opt->step.settings_table, opt->device,
                              opt->group_count * sizeof(tw_settings)));
     TW_TRY(tw_buffer_enlarge(&opt->step.partials, opt->device, tiles * sizeof(cl_float4)));
-    /* Some drivers allocate at first use, so only now do we know that the memory is there. */
-    TW_TRY(tw_finish(opt->device));
+    TW_TRY(tw_fit_scratch(&opt->step, updaters));
     TW_TRY(TW_HOOK(opt, commit, opt));
     *tw_end_of(&opt->step.updaters) = updaters;
     return TALWEG_OK;

@@ -45,19 +45,12 @@ static talweg_status rebuild(talweg_optimizer *opt, tw_updater **updaters,
     return tw_attach_updaters(opt, *updaters);
 }
 
-static void swap_buffers(tw_buffer *a, tw_buffer *b)
-{
-    const tw_buffer buffer = *a;
-    *a = *b;
-    *b = buffer;
-}
-
 static void take_viewed_buffers(tw_updater *updater, tw_updater *old)
 {
     for (; updater; updater = updater->next, old = old->next) {
-        swap_buffers(&updater->bank.roles[ROLE_PARAM], &old->bank.roles[ROLE_PARAM]);
-        swap_buffers(&updater->bank.own[ROLE_GRAD], &old->bank.roles[ROLE_GRAD]);
-        swap_buffers(&updater->bank.own[ROLE_ROWS], &old->bank.roles[ROLE_ROWS]);
+        tw_buffer_swap(&updater->bank.roles[ROLE_PARAM], &old->bank.roles[ROLE_PARAM]);
+        tw_buffer_swap(&updater->bank.own[ROLE_GRAD], &old->bank.roles[ROLE_GRAD]);
+        tw_buffer_swap(&updater->bank.own[ROLE_ROWS], &old->bank.roles[ROLE_ROWS]);
     }
 }
 
@@ -70,14 +63,19 @@ talweg_status tw_reshard(talweg_optimizer *opt)
     for (size_t i = 0; i < opt->allocated_count; i++)
         old[i] = *opt->tensors[i];
     tw_updater *updaters = NULL, *old_updaters = opt->step.updaters;
+    tw_scratch old_scratch = opt->step.scratch;
     opt->step.updaters = NULL;
+    opt->step.scratch = (tw_scratch){0};
     const talweg_status status = rebuild(opt, &updaters, old_updaters, old);
     if (status == TALWEG_OK) {
         take_viewed_buffers(updaters, old_updaters);
         tw_updater_destroy(old_updaters);
+        tw_scratch_release(opt->device, &old_scratch);
     } else {
         tw_updater_destroy(updaters);
+        tw_scratch_release(opt->device, &opt->step.scratch);
         opt->step.updaters = old_updaters;
+        opt->step.scratch = old_scratch;
         for (size_t i = 0; i < opt->allocated_count; i++)
             *opt->tensors[i] = old[i];
     }

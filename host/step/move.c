@@ -297,12 +297,11 @@ static bool is_origin(const tw_move *move, const tw_bank *bank)
     return traveller_at(move, bank, 0)->origin != NULL;
 }
 
-/* The most memory that the crossing adds at any time. The old workspaces go before it. */
+/* The most memory that the crossing adds at any time. The scratch is replaced first. */
 static uint64_t peak_growth(const tw_move *move)
 {
-    uint64_t peak = 0, taken = 0, returned = 0;
-    for (const tw_updater *old = move->model.step->updaters; old; old = old->next)
-        returned += is_origin(move, &old->bank) ? tw_workspace_bytes(old) : 0;
+    uint64_t peak = tw_scratch_bytes(move->updaters, NULL), returned = 0;
+    uint64_t taken = tw_scratch_growth(move->model.step, move->updaters);
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         for (tw_updater *updater = move->updaters; updater; updater = updater->next)
             taken += bytes_to_come(&updater->bank, role);
@@ -416,6 +415,7 @@ static talweg_status cross(tw_move *move, unsigned role)
 talweg_status tw_move_finish(tw_move *move, const tw_group *groups)
 {
     move->model.groups = groups;
+    TW_TRY(tw_fit_scratch(move->model.step, NULL));
     for (; move->next_role < ROLE_COUNT; move->next_role++)
         TW_TRY(cross(move, move->next_role));
     return TALWEG_OK;

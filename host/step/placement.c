@@ -87,6 +87,51 @@ static uint64_t role_bytes(tw_updater *updater, unsigned role)
     return bytes;
 }
 
+static void size_scratch(uint64_t *bytes, const tw_updater *updaters)
+{
+    for (; updaters; updaters = updaters->next)
+        tw_updater_needs(bytes, updaters);
+}
+
+uint64_t tw_scratch_bytes(const tw_updater *updaters, const tw_updater *more)
+{
+    uint64_t bytes[TW_WORK_BUFFERS] = {0}, sum = 0;
+    size_scratch(bytes, updaters);
+    size_scratch(bytes, more);
+    for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
+        sum += bytes[i];
+    return sum;
+}
+
+uint64_t tw_scratch_growth(const tw_step *step, const tw_updater *more)
+{
+    return tw_scratch_bytes(step->updaters, more) - tw_scratch_bytes(step->updaters, NULL);
+}
+
+talweg_status tw_fit_scratch(tw_step *step, const tw_updater *more)
+{
+    uint64_t bytes[TW_WORK_BUFFERS] = {0};
+    size_scratch(bytes, step->updaters);
+    size_scratch(bytes, more);
+    tw_buffer *buffers = step->scratch.buffers;
+    tw_scratch larger = {0};
+    talweg_status status = TALWEG_OK;
+    for (size_t i = 0; i < TW_WORK_BUFFERS && status == TALWEG_OK; i++) {
+        if (buffers[i].bytes > bytes[i])
+            tw_buffer_release(step->device, &buffers[i]);
+        if (buffers[i].bytes < bytes[i])
+            status = tw_buffer_create(&larger.buffers[i], step->device, bytes[i]);
+    }
+    /* Some drivers allocate at first use, so only now do we know that the memory is there. */
+    if (status == TALWEG_OK)
+        status = tw_finish(step->device);
+    for (size_t i = 0; i < TW_WORK_BUFFERS && status == TALWEG_OK; i++)
+        if (larger.buffers[i].handle)
+            tw_buffer_swap(&buffers[i], &larger.buffers[i]);
+    tw_scratch_release(step->device, &larger);
+    return status;
+}
+
 uint64_t tw_count_bytes(tw_updater *updaters, const char *name)
 {
     uint64_t bytes = 0;
@@ -98,7 +143,7 @@ uint64_t tw_count_bytes(tw_updater *updaters, const char *name)
                 is_named(name, tw_role_name(updater->rule, role)))
                 bytes += role_bytes(updater, role);
         if (is_named(name, "scratch"))
-            bytes += tw_workspace_bytes(updater);
+            bytes += bank->sorted.bytes;
         if (is_named(name, "tables"))
             bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
     }
@@ -120,6 +165,7 @@ static talweg_status place(tw_updater **link, tw_model model, talweg_tensor *ten
     if (!*link)
         TW_TRY(
             tw_updater_create(link, model.step->device, model.step->profile, rule, tensor->layout));
+    (*link)->work.buffers = model.step->scratch.buffers;
     (*link)->bank.slabs = model.step->slabs.allocator.allocate ? &model.step->slabs : NULL;
     if (tensor->layout.stateless)
         (*link)->idle_passes |= SWAP_PASSES;
@@ -202,7 +248,8 @@ talweg_status tw_check_model_fits(const talweg_device *device, uint64_t bytes)
 
 talweg_status tw_build_updaters(tw_model model, tw_updater *updaters)
 {
-    TW_TRY(tw_check_model_fits(model.step->device, tw_count_bytes(updaters, NULL)));
+    TW_TRY(tw_check_model_fits(model.step->device, tw_count_bytes(updaters, NULL) +
+                                                       tw_scratch_growth(model.step, updaters)));
     for (tw_updater *updater = updaters; updater; updater = updater->next) {
         TW_TRY(tw_updater_allocate(updater));
         TW_TRY(tw_prepare_updater(model.step, updater));

@@ -23,8 +23,16 @@ unsigned tw_role_named(const talweg_rule *rule, const char *name);
 /* The link that ends a list. */
 tw_updater **tw_end_of(tw_updater **updaters);
 size_t tw_count_tiles(const tw_updater *updaters);
-/* `name` is as for talweg_memory. The updaters need only be planned. */
+/* `name` is as for talweg_memory. This leaves out the optimizer's scratch. Here and below, updaters
+ * need only be planned. */
 uint64_t tw_count_bytes(tw_updater *updaters, const char *name);
+
+/* The scratch that serves both lists, and what `more` adds to that of the step's updaters. */
+uint64_t tw_scratch_bytes(const tw_updater *updaters, const tw_updater *more);
+uint64_t tw_scratch_growth(const tw_step *step, const tw_updater *more);
+/* Sizes the scratch for the step's updaters and `more`, and waits for the device. A failure loses
+ * only the buffers that were too large. */
+talweg_status tw_fit_scratch(tw_step *step, const tw_updater *more);
 
 /* Plans updaters for `count` tensors, without touching the device. The caller destroys them. */
 talweg_status tw_plan_updaters(tw_updater **out, tw_model model, talweg_tensor *const *tensors,

@@ -23,6 +23,14 @@ size_t tw_summing_rounds(const talweg_tensor *tensor, tw_profile profile, unsign
                : 0;
 }
 
+static talweg_status resize_scratch(talweg_tensor *tensor, size_t size)
+{
+    tw_bank *bank = tensor->bank;
+    tensor->scratch_size = size;
+    return tw_buffer_enlarge(&bank->sorted, bank->device,
+                             tw_bank_share_scratch(bank) * sizeof(cl_uint2));
+}
+
 /* Scratch is renewed by every step, so growing it moves nothing. It has two lists of entries and
  * then the sums, and each of the two parts is aligned for any vector. */
 talweg_status tw_make_room_for_entries(talweg_tensor *tensor, size_t entries)
@@ -34,13 +42,10 @@ talweg_status tw_make_room_for_entries(talweg_tensor *tensor, size_t entries)
     if (needed <= tensor->scratch_size)
         return TALWEG_OK;
     const size_t before = tensor->scratch_size;
-    tensor->scratch_size = tw_max(needed, 2 * before);
-    talweg_status status = tw_bank_share_scratch(tensor->bank, unit);
-    if (status == TALWEG_NO_MEMORY && tensor->scratch_size > needed) {
-        tensor->scratch_size = needed;
-        status = tw_bank_share_scratch(tensor->bank, unit);
-    }
+    talweg_status status = resize_scratch(tensor, tw_max(needed, 2 * before));
+    if (status == TALWEG_NO_MEMORY && 2 * before > needed)
+        status = resize_scratch(tensor, needed);
     if (status != TALWEG_OK)
-        tensor->scratch_size = before;
+        resize_scratch(tensor, before);
     return status;
 }

@@ -211,6 +211,12 @@ talweg_status tw_step_sync(tw_step *step)
                : TALWEG_OK;
 }
 
+void tw_scratch_release(talweg_device *device, tw_scratch *scratch)
+{
+    for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
+        tw_buffer_release(device, &scratch->buffers[i]);
+}
+
 void tw_step_release(tw_step *step)
 {
     tw_kernel_release(&step->decide);
@@ -219,6 +225,7 @@ void tw_step_release(tw_step *step)
     tw_kernel_release(&step->find_largest);
     tw_kernel_release(&step->add_terms);
     tw_updater_destroy(step->updaters);
+    tw_scratch_release(step->device, &step->scratch);
     tw_buffer_release(step->device, &step->settings_table);
     tw_buffer_release(step->device, &step->ledger);
     tw_buffer_release(step->device, &step->partials);

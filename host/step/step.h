@@ -8,10 +8,15 @@
 
 typedef struct tw_step tw_step;
 
+typedef struct {
+    tw_buffer buffers[TW_WORK_BUFFERS];
+} tw_scratch;
+
 struct tw_step {
     talweg_device *device;
     tw_profile profile;
     tw_updater *updaters;
+    tw_scratch scratch; /* at which the updaters take turns */
     tw_slabs slabs;
     tw_regions regions;
 
@@ -54,6 +59,7 @@ talweg_status tw_step_run(tw_step *step, tw_pass pass);
 talweg_status tw_step_run_on(tw_step *step, tw_pass pass, tw_updater *updater, tw_span tiles);
 /* Leaves factors in the ledger that give the gradient the length `radius`. */
 talweg_status tw_step_aim(tw_step *step, float radius);
+void tw_scratch_release(talweg_device *device, tw_scratch *scratch);
 void tw_step_release(tw_step *step);
 
 #endif

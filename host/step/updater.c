@@ -91,9 +91,6 @@ void tw_updater_destroy(tw_updater *updater)
         tw_multiplier_release(&updater->work.multiplier);
         for (size_t i = 0; i < TW_WORK_KERNELS; i++)
             tw_kernel_release(&updater->work.kernels[i]);
-        tw_buffer_release(updater->bank.device, &updater->work.tile_sums);
-        for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
-            tw_buffer_release(updater->bank.device, &updater->work.buffers[i]);
         tw_bank_release(&updater->bank);
         free(updater->kernels);
         free(updater);
@@ -101,37 +98,21 @@ void tw_updater_destroy(tw_updater *updater)
     }
 }
 
-typedef struct {
-    uint64_t scratch, tile_sums, buffers[TW_WORK_BUFFERS];
-} workspace_sizes;
-
-static workspace_sizes size_workspace(const tw_updater *updater)
+void tw_updater_needs(uint64_t most[TW_WORK_BUFFERS], const tw_updater *updater)
 {
     const tw_driver *driver = updater->driver;
     const tw_bank *bank = &updater->bank;
-    workspace_sizes bytes = {0};
+    uint64_t bytes[TW_WORK_BUFFERS] = {0};
     if (driver->norms)
-        bytes.tile_sums = 2 * bank->tile_count * sizeof(cl_float4);
+        bytes[WORK_TILE_SUMS] = 2 * bank->tile_count * sizeof(cl_float4);
     for (size_t i = 0; driver->scratch_floats && i < bank->tensor_count; i++)
-        bytes.scratch += driver->scratch_floats(bank->tensors[i], bank->profile) * sizeof(float);
+        bytes[WORK_SCRATCH] +=
+            driver->scratch_floats(bank->tensors[i], bank->profile) * sizeof(float);
     if (driver->size_buffers)
-        bytes.scratch = driver->size_buffers(bytes.buffers, bank);
-    return bytes;
-}
-
-static uint64_t taken_by(const tw_buffer *buffer, uint64_t planned)
-{
-    return buffer->handle || planned == 0 ? buffer->bytes : tw_buffer_size(planned);
-}
-
-uint64_t tw_workspace_bytes(const tw_updater *updater)
-{
-    const workspace_sizes planned = size_workspace(updater);
-    uint64_t bytes = taken_by(&updater->bank.scratch, planned.scratch) +
-                     taken_by(&updater->work.tile_sums, planned.tile_sums);
+        driver->size_buffers(bytes, bank);
     for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
-        bytes += taken_by(&updater->work.buffers[i], planned.buffers[i]);
-    return bytes;
+        if (bytes[i] > 0)
+            most[i] = tw_max(most[i], tw_buffer_size(bytes[i]));
 }
 
 /* As many as leave each tensor the work-groups that it needs, or 0 if none needs any. */
@@ -178,15 +159,10 @@ talweg_status tw_updater_allocate(tw_updater *updater)
         return TW_OUT_OF_MEMORY();
     TW_TRY(tw_bank_allocate(bank));
     count_rounds(updater);
-    const workspace_sizes bytes = size_workspace(updater);
-    TW_TRY(tw_buffer_enlarge(&updater->work.tile_sums, bank->device, bytes.tile_sums));
-    for (size_t i = 0; i < TW_WORK_BUFFERS; i++)
-        TW_TRY(tw_buffer_enlarge(&updater->work.buffers[i], bank->device, bytes.buffers[i]));
-    if (bytes.scratch == 0 || !driver->scratch_floats)
-        return tw_buffer_enlarge(&bank->scratch, bank->device, bytes.scratch);
-    for (size_t i = 0; i < bank->tensor_count; i++)
+    for (size_t i = 0; driver->scratch_floats && i < bank->tensor_count; i++)
         bank->tensors[i]->scratch_size = driver->scratch_floats(bank->tensors[i], bank->profile);
-    return tw_bank_share_scratch(bank, sizeof(float));
+    tw_bank_share_scratch(bank);
+    return TALWEG_OK;
 }
 
 talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
@@ -268,8 +244,8 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
         tw_argument_for(shared->ledger),
         tw_argument_for(pass == PASS_MEASURE || updater->driver->conclusion
                             ? shared->partials
-                            : &updater->work.tile_sums),
-        tw_argument_for(&bank->scratch),
+                            : &updater->work.buffers[WORK_TILE_SUMS]),
+        tw_argument_for(bank->layout.sparse ? &bank->sorted : &updater->work.buffers[WORK_SCRATCH]),
     };
     tw_argument *next = arguments + TABLE_ARGUMENTS;
     for (unsigned role = 0; role < ROLE_COUNT; role++)

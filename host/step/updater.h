@@ -44,9 +44,9 @@ talweg_status tw_updater_create(tw_updater **out, talweg_device *device, tw_prof
 /* Destroys the updaters that follow it too. Takes NULL. */
 void tw_updater_destroy(tw_updater *updater);
 
-/* With the bank's scratch. For an updater that is only planned, what they will take. */
-uint64_t tw_workspace_bytes(const tw_updater *updater);
-/* Creates the workspace and the bank's tables. */
+/* Raises `most` to the bytes that it needs of each work buffer. It need only be planned. */
+void tw_updater_needs(uint64_t most[TW_WORK_BUFFERS], const tw_updater *updater);
+/* Creates the bank's tables. */
 talweg_status tw_updater_allocate(tw_updater *updater);
 
 /* Enqueues the tables that have changed. */

@@ -196,18 +196,16 @@ void tw_bank_refresh(talweg_tensor *tensor)
     tensor->bank->unarranged |= tensor->bank->layout.bound != 0;
 }
 
-talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit)
+size_t tw_bank_share_scratch(tw_bank *bank)
 {
     size_t used = 0;
-    for (size_t i = 0; i < bank->tensor_count; i++)
-        used += bank->tensors[i]->scratch_size;
-    TW_TRY(tw_buffer_enlarge(&bank->scratch, bank->device, used * unit));
-    for (size_t i = bank->tensor_count; i-- > 0;) {
+    for (size_t i = 0; i < bank->tensor_count; i++) {
         tw_tensor_row row = bank->rows[i];
-        row.scratch = used -= bank->tensors[i]->scratch_size;
+        row.scratch = used;
         set_row(bank, i, row);
+        used += bank->tensors[i]->scratch_size;
     }
-    return TALWEG_OK;
+    return used;
 }
 
 static bool share_buffers(const tw_bank *bank, size_t a, size_t b)
@@ -371,7 +369,7 @@ void tw_bank_release(tw_bank *bank)
         tw_buffer_release(bank->device, &bank->roles[role]);
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         tw_buffer_release(bank->device, &bank->own[role]);
-    tw_buffer_release(bank->device, &bank->scratch);
+    tw_buffer_release(bank->device, &bank->sorted);
     tw_buffer_release(bank->device, &bank->tiles);
     tw_buffer_release(bank->device, &bank->table);
     tw_buffer_release(bank->device, &bank->progress[0]);

@@ -37,9 +37,9 @@ typedef struct tw_bank {
     /* The kernels of a partitioned bank see a gradient and a mask that were combined over all
      * processes, the gradient in fp32 and for their spans alone. This process's own are here. */
     tw_buffer own[BINDABLE_ROLES];
-    tw_buffer tiles; /* each tile's tensor */
-    tw_buffer table; /* each tensor's row */
-    tw_buffer scratch;
+    tw_buffer tiles;  /* each tile's tensor */
+    tw_buffer table;  /* each tensor's row */
+    tw_buffer sorted; /* a sparse bank's scratch, which lasts from the start of a step to its end */
     tw_buffer progress[2];
     unsigned current; /* the progress that the next step reads */
 
@@ -84,8 +84,8 @@ static inline size_t tw_most_batches(const tw_bank *bank)
 talweg_status tw_bank_allocate(tw_bank *bank);
 /* Creates the buffers that `roles` still lack. Those that exist stay where they are. */
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles);
-/* Gives each tensor its scratch_size units of scratch, whose contents are lost. */
-talweg_status tw_bank_share_scratch(tw_bank *bank, size_t unit);
+/* Gives each tensor its scratch_size units of the scratch, and returns their sum. */
+size_t tw_bank_share_scratch(tw_bank *bank);
 /* Releases the state that no tensor has any more, and that none has given a view of. */
 void tw_bank_trim(tw_bank *bank);
 /* Takes a bank in any state. Its tensors are left unallocated. */

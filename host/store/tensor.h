@@ -62,7 +62,7 @@ struct talweg_tensor {
     uint32_t index;       /* in the bank */
     size_t offsets[SPACE_COUNT];
     uint32_t viewed;     /* the roles that the caller may hold a view of, and that cannot move */
-    size_t scratch_size; /* what it needs of its bank's scratch */
+    size_t scratch_size; /* what it needs of the scratch */
 };
 
 talweg_status tw_check_name(const char *kind, const char *name);

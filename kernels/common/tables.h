@@ -49,7 +49,7 @@ enum {
 
 typedef struct {
     uint64_t offsets[SPACE_COUNT]; /* in elements */
-    uint64_t scratch;              /* where its part of the bank's scratch begins */
+    uint64_t scratch;              /* where its part of the scratch begins */
     uint32_t first, count;         /* the tensor's elements that this process updates */
     uint32_t row_count, row_length;
     uint32_t matrix_rows, matrix_columns; /* of each matrix in it */

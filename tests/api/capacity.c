@@ -15,13 +15,6 @@ static void limit_memory(void)
     unsetenv("TALWEG_DEVICE");
 }
 
-static uint64_t memory_of(talweg_optimizer *opt, const char *role)
-{
-    uint64_t bytes;
-    OK(talweg_memory(&bytes, opt, role));
-    return bytes;
-}
-
 START_TEST(a_model_larger_than_one_buffer_has_one_norm_and_one_step)
 {
     const size_t count = FLOATS_IN_A_BUFFER / 2 + 1;

@@ -25,13 +25,6 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
     return buffer;
 }
 
-static uint64_t predicted(talweg_optimizer *opt, const char *role)
-{
-    uint64_t bytes;
-    OK(talweg_memory(&bytes, opt, role));
-    return bytes;
-}
-
 static const struct {
     const char *spec;
     double bytes_a_parameter;
@@ -54,16 +47,16 @@ START_TEST(a_model_takes_the_bytes_that_were_predicted_for_each_role)
         parameters += (double)sizes[i];
     }
     talweg_tensor *tensor = talweg_tensor_at(opt, 0);
-    uint64_t by_role[16], sum = predicted(opt, "tables");
+    uint64_t by_role[16], sum = memory_of(opt, "tables");
     size_t roles = 0;
     for (; talweg_role_at(tensor, roles); roles++)
-        sum += by_role[roles] = predicted(opt, talweg_role_at(tensor, roles));
-    ck_assert_uint_eq(predicted(opt, NULL), sum);
+        sum += by_role[roles] = memory_of(opt, talweg_role_at(tensor, roles));
+    ck_assert_uint_eq(memory_of(opt, NULL), sum);
     ck_assert_uint_lt(bytes_created, 1024);
 
     OK(talweg_allocate(opt));
     ck_assert_uint_eq(bytes_created, sum);
-    ck_assert_uint_eq(predicted(opt, NULL), sum);
+    ck_assert_uint_eq(memory_of(opt, NULL), sum);
     for (size_t i = 0; i < roles; i++) {
         talweg_view view;
         OK(talweg_get_view(&view, tensor, talweg_role_at(tensor, i)));
@@ -82,14 +75,14 @@ START_TEST(the_prediction_covers_several_banks_and_roles_added_later)
     add_vector(opt, "a", 50001, NULL);
     add_vector(opt, "b", 3, "narrow");
     add_vector(opt, "c", 0, "narrow");
-    const uint64_t total = predicted(opt, NULL);
+    const uint64_t total = memory_of(opt, NULL);
     OK(talweg_allocate(opt));
     ck_assert_uint_eq(bytes_created, total);
 
     OK(talweg_set(opt, "default", "ema", 0.9));
-    ck_assert_uint_ge(predicted(opt, "average"), 4 * 50001);
-    ck_assert_uint_eq(bytes_created, total + predicted(opt, "average"));
-    ck_assert_uint_eq(bytes_created, predicted(opt, NULL));
+    ck_assert_uint_ge(memory_of(opt, "average"), 4 * 50001);
+    ck_assert_uint_eq(bytes_created, total + memory_of(opt, "average"));
+    ck_assert_uint_eq(bytes_created, memory_of(opt, NULL));
     uint64_t unused;
     REFUSED(talweg_memory(&unused, opt, "exp_average"), TALWEG_INVALID, "exp_average");
     talweg_optimizer_destroy(opt);

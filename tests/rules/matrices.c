@@ -156,6 +156,71 @@ START_TEST(matrices_stay_as_they_were_laid_out)
 }
 END_TEST
 
+enum {
+    LAYERS = 48,
+    WIDTH = 512
+};
+
+/* Each call puts its tensor in a bank of its own. */
+START_TEST(matrices_that_come_one_at_a_time_take_no_more_scratch_than_together)
+{
+    talweg_optimizer *together = new_optimizer("muon"), *opt = new_optimizer("muon");
+    const bool thaws = _i == 1, resizes = _i == 2;
+    for (size_t i = 0; i < LAYERS; i++) {
+        add(together, 2, (size_t[]){WIDTH, WIDTH});
+        OK(talweg_freeze(add(opt, 2, (size_t[]){resizes ? 1 : WIDTH, WIDTH}), thaws));
+        if (!thaws && !resizes)
+            OK(talweg_allocate(opt));
+    }
+    OK(talweg_allocate(opt));
+    for (size_t i = 0; i < LAYERS; i++) {
+        talweg_tensor *tensor = talweg_tensor_at(opt, i);
+        OK(resizes ? talweg_select_rows(&tensor, 1, (int32_t[WIDTH]){0}, WIDTH, NULL)
+                   : talweg_freeze(tensor, false));
+        ck_assert_uint_le(memory_of(opt, "scratch"), memory_of(together, "scratch"));
+    }
+    /* As the manual has it: 8 bytes an element, 16 times the side squared, and a little. */
+    ck_assert_uint_eq(memory_of(opt, "scratch") / (WIDTH * WIDTH), 8 + 16);
+    OK(talweg_optimizer_destroy(together));
+    OK(talweg_optimizer_destroy(opt));
+}
+END_TEST
+
+/* The scratch comes to each rule with what the others have left there. */
+START_TEST(rules_that_share_the_scratch_step_as_they_do_alone)
+{
+    static const char *const rules[] = {"adafactor", "normuon", "lamb", "muon"};
+    talweg_optimizer *opt = new_optimizer("sgd");
+    single alone[COUNT(rules)];
+    for (size_t i = 0; i < COUNT(rules); i++) {
+        const size_t shape[] = {70 - 9 * i, 37 + i};
+        talweg_tensor *tensor;
+        OK(talweg_add_group(opt, rules[i], rules[i]));
+        OK(talweg_add_tensor(&tensor, opt, rules[i], 2, shape, rules[i]));
+        OK(talweg_allocate(opt));
+        alone[i].opt = new_optimizer(rules[i]);
+        alone[i].w = add(alone[i].opt, 2, shape);
+        OK(talweg_allocate(alone[i].opt));
+    }
+    for (uint64_t seed = 1, step = 0; step < 3; step++) {
+        for (size_t i = 0; i < COUNT(rules); i++) {
+            float *grad = random_floats(&seed, role_size(alone[i].w, "grad"));
+            write_role(talweg_tensor_at(opt, i), "grad", grad);
+            step_with(alone[i], grad);
+            free(grad);
+        }
+        OK(talweg_step(opt));
+    }
+    for (size_t i = 0; i < COUNT(rules); i++) {
+        float *expected = read_role(alone[i].w, "param");
+        ASSERT_ROLE(talweg_tensor_at(opt, i), "param", expected, 0);
+        free(expected);
+        OK(talweg_optimizer_destroy(alone[i].opt));
+    }
+    OK(talweg_optimizer_destroy(opt));
+}
+END_TEST
+
 static single new_stack(const char *spec)
 {
     single model = {new_optimizer(spec)};
@@ -189,6 +254,9 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, a_long_stack_goes_through_the_scratch_in_parts);
     tcase_add_loop_test(tests, gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer,
                         0, 2);
+    tcase_add_loop_test(tests, matrices_that_come_one_at_a_time_take_no_more_scratch_than_together,
+                        0, 3);
+    tcase_add_test(tests, rules_that_share_the_scratch_step_as_they_do_alone);
     tcase_add_test(tests, a_shape_that_leaves_its_matrices_in_doubt_is_refused);
     tcase_add_test(tests, a_run_resumes_with_its_own_matrices_and_no_others);
     tcase_add_test(tests, matrices_stay_as_they_were_laid_out);

@@ -214,13 +214,6 @@ START_TEST(muon_and_adamw_share_one_norm)
 }
 END_TEST
 
-static uint64_t memory_of(talweg_optimizer *opt, const char *role)
-{
-    uint64_t bytes;
-    OK(talweg_memory(&bytes, opt, role));
-    return bytes;
-}
-
 START_TEST(adafactor_keeps_a_row_and_a_column_for_a_matrix)
 {
     talweg_optimizer *opt = new_optimizer("adafactor");

@@ -93,6 +93,13 @@ uint64_t steps_of(talweg_tensor *tensor)
     return steps;
 }
 
+uint64_t memory_of(talweg_optimizer *opt, const char *role)
+{
+    uint64_t bytes;
+    OK(talweg_memory(&bytes, opt, role));
+    return bytes;
+}
+
 talweg_stats stats_of(talweg_optimizer *opt)
 {
     talweg_stats stats;

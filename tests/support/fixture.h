@@ -34,6 +34,7 @@ float *read_role(talweg_tensor *tensor, const char *role);
 float read_first(talweg_tensor *tensor, const char *role);
 uint64_t steps_of(talweg_tensor *tensor);
 talweg_stats stats_of(talweg_optimizer *opt);
+uint64_t memory_of(talweg_optimizer *opt, const char *role);
 
 /* Near is |actual - expected| <= tolerance, which a NaN never is. */
 #define ASSERT_NEAR(actual, expected, count, tolerance)                                            \

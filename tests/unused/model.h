@@ -12,13 +12,6 @@ enum {
     FLOAT_ROLE = ELEMENTS * sizeof(float)
 };
 
-static inline uint64_t memory_of(talweg_optimizer *opt, const char *role)
-{
-    uint64_t count;
-    OK(talweg_memory(&count, opt, role));
-    return count;
-}
-
 static inline void assert_same_role(talweg_optimizer *actual, talweg_optimizer *expected,
                                     const char *name, const char *role)
 {
