@@ -94,9 +94,11 @@ static talweg_status open_in_slab(tw_buffer *buffer, const talweg_device *device
                             buffer->slab);
 }
 
+/* PoCL would otherwise allocate at the first use, where it aborts if the host has no room. */
 static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device)
 {
-    TW_TRY(tw_create_memory(&buffer->handle, device, 0, buffer->bytes, NULL));
+    const cl_mem_flags flags = device->info.type & CL_DEVICE_TYPE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
+    TW_TRY(tw_create_memory(&buffer->handle, device, flags, buffer->bytes, NULL));
     TW_TRY(advise_pages(device, *buffer));
     return clear(device, *buffer);
 }

@@ -20,7 +20,7 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
     cl_mem (*create)(cl_context, cl_mem_flags, size_t, void *, cl_int *);
     *(void **)&create = dlsym(RTLD_NEXT, "clCreateBuffer");
     cl_mem buffer = create(context, flags, size, host_ptr, errcode_ret);
-    if (!(flags & CL_MEM_ALLOC_HOST_PTR)) /* pinned memory is the host's */
+    if (flags != CL_MEM_ALLOC_HOST_PTR) /* pinned memory is the host's */
         bytes_created += size_of(buffer);
     return buffer;
 }

@@ -1,5 +1,6 @@
 """talweg.Optimizer keeps no state that nothing uses."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +123,28 @@ def test_large_state_on_a_cpu_asks_for_huge_pages(run_script):
         """
     before, after = map(int, run_script(script))
     assert after - before >= 2 * 4 * 2**24
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_state_past_the_limit_of_the_address_space_is_refused(run_script):
+    """There is room for one of AdamW's two moments. The refusal gives that back."""
+    printed = run_script("""
+        import resource
+        from pathlib import Path
+
+        import numpy as np
+        import talweg
+
+        small, large = np.zeros(4, np.float32), np.ones(1 << 26, np.float32)
+        opt = talweg.Optimizer("adamw lr=0.5", small, device="cpu")
+        opt.step(np.ones(4, np.float32))
+        taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (taken + large.nbytes * 3 // 2, -1))
+        try:
+            talweg.Optimizer("adamw", large, device="cpu")
+        except talweg.NoMemoryError:
+            print("refused")
+        opt.step(np.ones(4, np.float32))
+        print(round(small[0], 2), np.ones_like(large).min(), large.min(), large.max())
+    """)
+    assert printed == ["refused", "-1.0", "1.0", "1.0", "1.0"]
