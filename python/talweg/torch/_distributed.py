@@ -24,7 +24,7 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, and any other tensor as it is."""
-    return shard_of(tensor) if is_dtensor(tensor) else tensor
+    return shard_of(tensor) if type(tensor) is not torch.Tensor and is_dtensor(tensor) else tensor
 
 
 def with_local(tensor: torch.Tensor, local: torch.Tensor) -> torch.Tensor:

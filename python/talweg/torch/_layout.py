@@ -44,12 +44,6 @@ class Layout(NamedTuple):
         """Whether the two differ at most in their formats."""
         return self[2:] == other[2:] and self.dtype.is_complex == other.dtype.is_complex
 
-    def state(self) -> torch.Tensor:
-        """The shape, strides and dtype of state that has a value for each element."""
-        dtype = torch.complex64 if self.dtype.is_complex else torch.float32
-        order = self.order or tuple(range(len(self.shape)))
-        return torch.empty_permuted(self.shape, order, dtype=dtype, device="meta")
-
     def view(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor of the parameter's shape, with its elements in the engine's order."""
         local = local_of(tensor)

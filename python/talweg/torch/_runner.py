@@ -93,7 +93,7 @@ class Runner:
         self._watch: Watch | None = None
         self._plan: Plan | None = None
         self._is_open = False  # a step is taking one tensor at a time
-        self._was_sharded = False
+        self._was_sharded = self._has_snapshots = False
         self._dense: set[int] = set()  # the ids of those that have had a dense gradient
 
     @contextmanager
@@ -156,11 +156,17 @@ class Runner:
         member.take(seat, entry)
         member.is_direct = is_direct(member)
 
+    def _vacate_snapshots(self) -> bool:
+        """Gives state_dicts memory of their own. False if views of them are still on the state."""
+        members = self._members.values() if self._has_snapshots else ()
+        if sum(map(Member.bytes_in_snapshots, members)) > WORTH_COLLECTING:
+            gc.collect()  # older versions of torch.save leave what they saved in a cycle
+        self._has_snapshots = sum(bool(member.vacate(())) for member in members) > 0
+        return not self._has_snapshots
+
     def _sort_out(self, seats: Mapping[torch.Tensor, Seat], state: State, steady: bool) -> Changes:
         """Dismisses the members that cannot stay as they are, and lists the others' changes."""
         changes, leaving = {}, []
-        if sum(map(Member.bytes_in_snapshots, self._members.values())) > WORTH_COLLECTING:
-            gc.collect()  # older versions of torch.save leave what they saved in a cycle
         for param, member in self._members.items():
             seat, entry = seats.get(param), state.get(param) or {}
             if not seat or not member.can_take(seat):
@@ -193,6 +199,7 @@ class Runner:
         if members:
             self.engine.remove([member.tensor for member in members])
         for member in members:
+            member.tensor = 0  # which the library refuses, should anything still ask for it
             del self._members[member.param]
 
     def _admit(self, param: torch.Tensor, seat: Seat, names: set[str]) -> Member:
@@ -249,6 +256,7 @@ class Runner:
             return
         seats = self._survey(groups, state, expected)
         before = {param: member.fetched_steps() for param, member in self._members.items()}
+        self._vacate_snapshots()
         changes = self._sort_out(seats, state, steady)
         self.groups.remove_unused(member.variant for member in self._members.values())
         self._write(seats, state, changes)
@@ -302,22 +310,29 @@ class Runner:
         return plan
 
     def _show_progress(self, state: State) -> None:
-        if watch := self._watch:
-            watch.progress.fetch()
-            for index, member, steps in watch.incomplete:
-                if watch.progress.steps[index] != steps:
-                    self._watch = None
-                    keys = [key for key in member.keys if key not in member.windows]
-                    member.show(state.setdefault(member.param, {}), keys)
+        """Brings the counts up to date, and gives entries the keys that a first step has filled."""
+        if not (watch := self._watch):
+            return
+        watch.progress.fetch()
+        if stepped := watch.completed():
+            is_steady, self._watch = watch.holds(state), None
+            for member in stepped:
+                keys = [key for key in member.keys if key not in member.windows]
+                member.show(state.setdefault(member.param, {}), keys)
+            if is_steady and not any("dampening" in member.fixed for member in stepped):
+                self._watch = Watch(state, list(self._members.values()), watch.progress)
+
+    def _steady_plan(self, groups: ParamGroups, state: State) -> Plan | None:
+        plan, watch = self._plan, self._watch
+        is_steady = plan and watch and self.groups.follow(groups) and watch.holds(state)
+        return (
+            plan if plan and is_steady and plan.fits(groups) and self._vacate_snapshots() else None
+        )
 
     def step(self, groups: ParamGroups, state: State) -> None:
         with self.engine.handle, torch.no_grad():
-            plan, watch = self._plan, self._watch
-            if not (watch and self.groups.follow(groups) and watch.holds(state)):
-                plan = None
-            plan = plan if plan and plan.fits(groups) else None
-            is_one_call = plan and plan.is_one_call and watch and not watch.incomplete
-            del watch  # which would keep replaced tensors alive
+            plan = self._steady_plan(groups, state)
+            is_one_call = plan and plan.is_one_call and self._watch and not self._watch.incomplete
             with nullcontext() if is_one_call else uninterrupted():
                 plan = plan or self._new_plan(groups, state)
                 try:
@@ -416,8 +431,7 @@ class Runner:
         with self._changing():
             self._prepare(at_rest(groups), state, _nobody)
             if self.engine.is_swapped():
-                for member in self._members.values():
-                    member.vacate(())
+                self._vacate_snapshots()
                 with self._lend_params():
                     self.engine.swap_out_average()
                     for member in self._members.values():
@@ -448,11 +462,11 @@ class Runner:
             for param, entry in _entries_in(saved).items():
                 if member := self._members.get(param):
                     saved[param] = member.saved(entry) | (run if entry else {})
-                    if self._is_open:
-                        member.vacate(())
                 else:
                     saved[param] = {key: copy_of(value) for key, value in entry.items()}
-            self._watch = self._watch if self._is_open else None
+            self._has_snapshots = True
+            if self._is_open:
+                self._vacate_snapshots()
             return saved
 
     def _clear(self, state: State) -> None:

@@ -25,7 +25,7 @@ from .._stored import Stored
 from ._distributed import local_of, placed_as, with_local
 from ._groups import EngineGroup, Options
 from ._layout import Layout
-from ._narrow import Content, NarrowTensor, blank, showing
+from ._narrow import Content, NarrowTensor, showing
 from ._offload import Staging
 from ._private import is_view
 
@@ -35,6 +35,7 @@ State = dict[Any, Any]  # entries by parameter, with whatever else the user keep
 STEP = "step"
 AVERAGE_START = "average_start"  # the count at which the average last started again
 COUNTS = (STEP, AVERAGE_START)
+EXACT_COUNTS = 2**24  # float32 holds those below
 # The roles that are second copies of the weights.
 POINTS = frozenset({"average", "iterate", "z"})
 # A saved entry with one of those also holds the training weights that it goes with. That lets the
@@ -45,11 +46,6 @@ SWAPPED = "swapped"  # whether the parameter shows its average in their place
 # Under a dynamic loss scale every saved entry repeats these statistics, since torch.distributed
 # keeps nothing of a state_dict but its entries and groups.
 RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
-
-
-def count_of(steps: int) -> torch.Tensor:
-    exact = torch.float32 if steps < 2**24 else torch.float64
-    return torch.tensor(steps, dtype=exact, device="cpu")
 
 
 def steps_of(entry: Mapping[str, Any]) -> int:
@@ -84,6 +80,7 @@ class Window:
     def __init__(self, tensor: torch.Tensor, memory: object) -> None:
         self._holder = weakref.ref(tensor.content if isinstance(tensor, NarrowTensor) else tensor)
         self.memory = weakref.ref(memory)
+        self.is_worked_out = callable(memory)
         self._address = 0 if isinstance(tensor, NarrowTensor) else tensor.data_ptr()
 
     def is_in_use(self) -> bool:
@@ -158,13 +155,13 @@ class Member:
     ) -> None:
         self._slabs, self._engine, self.param, self.tensor = slabs, slabs.engine, param, tensor
         self.group, self.layout, self.name = seat.group, seat.layout, seat.name
-        self.variant, self.cells = variant, cells
+        self.variant, self.fixed, self.cells = variant, seat.fixed, cells
         self.traits: object = None
         self.keys: list[str] = []  # those of its entry that are Talweg's
         self.windows: dict[str, Window] = {}  # a key gets one once it has a value
         self.is_direct = self._frozen = False
         self.param_staging, self.grad_staging = Staging(), Staging()
-        self._locations: dict[str, Location | None] = {}
+        self._locations: dict[str, Location] = {}
         self._snapshots: list[Window] = []  # of the state_dicts since the last step
         self._weights: torch.Tensor | None = None  # an alias, which outlasts a resize
 
@@ -180,7 +177,7 @@ class Member:
         return int(self.cells.block[1, self.cells.row, 0])
 
     def can_take(self, seat: Seat) -> bool:
-        same_options = seat.group.variants.get(self.variant) == seat.fixed
+        same_options = self.variant in seat.group.variants and self.fixed == seat.fixed
         return same_options and seat.layout.holds_state_of(self.layout)
 
     def take(self, seat: Seat, entry: Entry) -> None:
@@ -192,7 +189,9 @@ class Member:
         if seat.layout != self.layout:
             self._engine.reformat(self.tensor, seat.layout.formats())
         self.layout, self.traits = seat.layout, seat.traits
-        self._blank = torch.empty_like(local_of(self.param), device="meta")
+        dtype = torch.complex64 if self.param.is_complex() else torch.float32
+        self._like = torch.empty_like(local_of(self.param), dtype=dtype, device="meta")
+        self._has_strides_of_param = self.layout.view(self._like).is_contiguous()
         if AVERAGE_START in entry and "average" not in self._engine.roles(self.tensor):
             self._engine.keep_role(self.variant, "average")  # its option was turned off
         roles = [role for role in self._engine.roles(self.tensor) if role not in ("param", "grad")]
@@ -206,12 +205,13 @@ class Member:
         return COUNTS.index(key) if key in COUNTS else None if slot is None else len(COUNTS) + slot
 
     def _locate(self, role: str) -> Location | None:
-        self._locations[role] = self._locations.get(role) or self._slabs.locate(self.tensor, role)
-        return self._locations[role]
+        if role not in self._locations and (location := self._slabs.locate(self.tensor, role)):
+            self._locations[role] = location
+        return self._locations.get(role)
 
     def worked_out(self) -> list[str]:
         """The roles that are not stored as they read, such as a master or an offset."""
-        return [key for key in self.windows if self._locations.get(key, True) is None]
+        return [key for key, window in self.windows.items() if window.is_worked_out]
 
     def _own_shape(self, key: str) -> tuple[int, ...] | None:
         """None for a role that has a value for each element."""
@@ -225,13 +225,18 @@ class Member:
         # A rule may find other matrices in a tensor than those in its last two sizes.
         return usual if usual and math.prod(usual) == size else (size,)
 
-    def _arranged(self, key: str, values: NDArray[Any]) -> torch.Tensor:
-        """A tensor on the fp32 values of a role."""
-        shape, flat = self._own_shape(key), torch.from_numpy(values)
-        if shape is not None:
-            return flat.view(shape).detach()
-        like = self.layout.state()
-        return flat.view(like.dtype).as_strided(like.shape, like.stride()).detach()
+    def _arranged(self, key: str, values: NDArray[Any]) -> NDArray[Any]:
+        """The fp32 values of a key in their shape, on the same memory."""
+        if (shape := self._own_shape(key)) is not None:
+            return values.view(np.float32).reshape(shape)
+        like, dtype = self._like, np.complex64 if self._like.is_complex() else np.float32
+        strides = [stride * like.itemsize for stride in like.stride()]
+        return np.ndarray(
+            like.shape, dtype, values, 0, strides if self._has_strides_of_param else None
+        )
+
+    def _read(self, role: str) -> torch.Tensor:
+        return torch.from_numpy(self._arranged(role, self._engine.read(self.tensor, role)))
 
     def _remember_weights(self) -> None:
         self._weights = local_of(self.param).detach() if self.worked_out() else None
@@ -250,20 +255,20 @@ class Member:
     def _work_out(self, role: str) -> torch.Tensor:
         weights = self.packed_weights()
         with self._engine.loan([Lent(self.tensor, weights.data_ptr())]):
-            return self._arranged(role, self._engine.read(self.tensor, role))
+            return self._read(role)
 
     def _open(self, key: str) -> tuple[torch.Tensor, object]:
         """A new tensor on a key's values, and what lies behind it."""
         if (column := self._column(key)) is not None:
-            cell = self.cells.block[0, self.cells.row, column : column + 1]
-            return self._arranged(key, cell), cell
+            cell = self.cells.block[0, self.cells.row, column, ...]
+            return torch.from_numpy(cell), cell
         location = self._locate(key)
         if location and location.format == "f32":
-            values = location.stored().codes.view(np.float32)
-            return self._arranged(key, values), values
-        like = blank(self._blank.shape, self._blank.stride(), self.layout.state().dtype)
-        if (shape := self._own_shape(key)) is not None:
-            like = torch.empty(shape, dtype=torch.float32, device="meta")
+            values = self._arranged(key, location.stored().codes)
+            return torch.from_numpy(values), values
+        like = (
+            self._like if (shape := self._own_shape(key)) is None else self._like.new_empty(shape)
+        )
         source = location.stored() if location else functools.partial(self._work_out, key)
         content = Content(source, like)
         return showing(content), _memory_of(content)
@@ -358,7 +363,7 @@ class Member:
                 return
             given = given.wide()
         if self._own_shape(role) is None:
-            given = self.layout.view(given).to(self.layout.state().dtype)
+            given = self.layout.view(given).to(self._like.dtype)
         real = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
         self._engine.write(self.tensor, role, real.float().numpy(force=True))
 
@@ -390,7 +395,7 @@ class Member:
 
     def fill_restarted(self) -> None:
         """An average that starts again is not in its memory until the next step. Puts it there."""
-        for role in self.windows.keys() & self._locations.keys() - {*self.worked_out()}:
+        for role in self._locations:
             if not self._slabs.locate(self.tensor, role):
                 self._engine.write(self.tensor, role, self._engine.read(self.tensor, role))
 
@@ -403,28 +408,26 @@ class Member:
         return max(engine.average_start(self.tensor), min(steps, int(first) - 1))
 
     def _snapshot(self, key: str) -> Any:
-        if key in COUNTS:
-            return (
-                count_of(self._engine.steps(self.tensor)) if key == STEP else self._average_start()
-            )
+        if key == AVERAGE_START:
+            return self._average_start()
+        if key == STEP and self.fetched_steps() >= EXACT_COUNTS:
+            return torch.tensor(self._engine.steps(self.tensor), dtype=torch.float64, device="cpu")
         tensor, memory = self._open(key)
-        is_strided_alike = (
-            self._own_shape(key) is not None or tensor.stride() == self._blank.stride()
-        )
-        if isinstance(tensor, NarrowTensor) and not tensor.stored():
-            tensor = tensor.wide().detach()
-        elif not is_strided_alike:  # PyTorch's fused steps rely on the parameter's strides
-            tensor = torch.empty_like(self._blank, dtype=tensor.dtype, device="cpu").copy_(tensor)
+        if isinstance(tensor, NarrowTensor):
+            if not tensor.stored():
+                return self._whole(key, tensor.wide().detach())
         elif self._column(key) is not None:
-            tensor = tensor.clone()
-        else:
-            self._snapshots.append(Window(tensor, memory))
+            return tensor.clone()
+        elif not self._has_strides_of_param and self._own_shape(key) is None:
+            # PyTorch's fused steps rely on the parameter's strides.
+            return self._whole(key, torch.empty_like(self._like, device="cpu").copy_(tensor))
+        self._snapshots.append(Window(tensor, memory))
         return self._whole(key, tensor)
 
     def _stash(self, entry: Entry) -> Entry:
         swapped, weights = self._engine.is_swapped(), local_of(self.param).detach()
         if swapped and self.layout.sparse_dim is None:
-            weights = self._arranged(STASH, self._engine.read(self.tensor, STASH))
+            weights = self._read(STASH)
         stash = torch.empty_like(weights, dtype=self.layout.dtype, device="cpu").copy_(weights)
         return {STASH: self._whole(STASH, stash), STASH_STEP: steps_of(entry), SWAPPED: swapped}
 
@@ -444,8 +447,7 @@ class Member:
 
     def leave(self, entry: Entry) -> None:
         """Makes the entry whole without the engine. Only what was worked out is copied."""
-        changed = self.changed(entry)
-        for key in {*COUNTS} & self.windows.keys() - {*changed}:
+        for key in {*COUNTS} & self.windows.keys() - {*self.changed(entry)}:
             if int(count := self._snapshot(key)) != int(entry[key]):
                 entry[key] = count
         for role in self.worked_out():
@@ -512,6 +514,11 @@ class Watch:
             for index, member in enumerate(members)
             if len(member.windows) < len(member.keys)
         ]
+
+    def completed(self) -> list[Member]:
+        """The members that lack keys, and have stepped since this was made."""
+        steps = self.progress.steps
+        return [member for index, member, before in self.incomplete if steps[index] != before]
 
     def holds(self, state: State) -> bool:
         return (
