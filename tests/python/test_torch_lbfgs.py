@@ -51,14 +51,28 @@ class Fit:
         return self
 
 
+class Climb(Fit):
+    """Maximizes the negated loss."""
+
+    def __init__(self, kind, **options):
+        super().__init__(kind, maximize=True, **options)
+
+    def closure(self):
+        loss = super().closure()
+        for param in self.params[:2]:
+            param.grad.neg_()
+        return -loss
+
+
 def both(**options):
     return Fit(LBFGS, **options), Fit(torch.optim.LBFGS, **options)
 
 
 def test_it_is_its_namesake_with_the_same_arguments():
     ours, theirs = (inspect.signature(kind).parameters for kind in (LBFGS, torch.optim.LBFGS))
-    assert [(p.name, p.default) for p in ours.values()][:-1] == [
-        (p.name, p.default) for p in theirs.values()
+    assert list(ours.keys())[-2:] == ["maximize", "device"]
+    assert [(p.name, p.kind, p.default) for p in ours.values()][: len(theirs)] == [
+        (p.name, p.kind, p.default) for p in theirs.values()
     ]
     assert isinstance(Fit(LBFGS).optimizer, torch.optim.LBFGS)
 
@@ -160,6 +174,82 @@ def test_a_state_dict_passes_to_and_from_pytorch():
     theirs.run(2)
     assert_close(from_theirs.run(2).params, theirs.params)
     assert_close(from_ours.run(2).params, theirs.params)
+
+
+@searches
+@pytest.mark.parametrize(
+    ("group", "argument"), [({}, True), ({"maximize": True}, False), ({"maximize": False}, True)]
+)
+def test_maximize_finds_the_top_and_a_group_overrides_it(search, group, argument):
+    sign = -1 if group.get("maximize", argument) else 1
+    x = torch.zeros((), requires_grad=True)
+    optimizer = LBFGS([{"params": [x], **group}], line_search_fn=search, maximize=argument)
+
+    def closure():
+        optimizer.zero_grad()
+        (value := sign * (x - 3) ** 2).backward()
+        return value
+
+    assert optimizer.step(closure).item() == sign * 9
+    assert_close(x, torch.tensor(3.0))
+
+
+@searches
+def test_maximize_retraces_the_descent_and_leaves_the_gradients_alone(search):
+    up, down = (kind(LBFGS, line_search_fn=search, max_iter=3).run(3) for kind in (Climb, Fit))
+    assert_close(up.params, down.params, rtol=0, atol=0)
+    assert_close(up.params[0].grad, -down.params[0].grad, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="PyTorch's LBFGS has no maximize")
+def test_a_state_dict_with_maximize_passes_to_and_from_pytorch():
+    ours, theirs = (Climb(kind, max_iter=3).run(2) for kind in (LBFGS, torch.optim.LBFGS))
+    from_theirs, from_ours = Climb(LBFGS).resume(theirs), Climb(torch.optim.LBFGS).resume(ours)
+    theirs.run(2)
+    assert_close(from_theirs.run(2).params, theirs.params)
+    assert_close(from_ours.run(2).params, theirs.params)
+
+
+def test_a_state_dict_from_before_maximize_goes_on_down():
+    old = Fit(LBFGS, max_iter=3).run()
+    del old.optimizer.param_groups[0]["maximize"]
+    resumed = Fit(LBFGS).resume(old).run()
+    assert_close(resumed.params, Fit(torch.optim.LBFGS, max_iter=3).run(2).params)
+
+
+def test_without_parameters_a_step_only_calls_the_closure():
+    assert LBFGS([{"params": []}]).step(torch.is_grad_enabled) is True
+
+
+@searches
+def test_torch_compile_takes_the_model_and_leaves_the_optimizer_alone(search):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    def train(compile):
+        x = torch.linspace(-1, 2, 5, requires_grad=True)
+        optimizer = LBFGS([x], line_search_fn=search, max_iter=2)
+        model = compile(lambda x: torch.sum(torch.cosh(x)))
+
+        def closure():
+            optimizer.zero_grad()
+            (loss := model(x)).backward()
+            return loss
+
+        @compile
+        def step():
+            optimizer.step(closure)
+            return optimizer.state_dict()
+
+        return x, [step()["state"][0]["old_dirs"] for _ in range(2)]
+
+    torch.compiler.reset()
+    compiled = train(torch.compile(backend=backend))
+    assert_close(compiled, train(lambda function: function), rtol=0, atol=0)
+    assert graphs == [[torch.cosh, torch.sum]]
 
 
 def test_clearing_the_state_forgets_the_history():

@@ -1,6 +1,7 @@
 """torch.optim.LBFGS on the library's solver, which keeps the history and runs the line search."""
 
 import contextlib
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -74,7 +75,7 @@ class _OutOfEvaluationsError(Exception):
 
 
 class _Step:
-    """One call of `step`. `loss` and `gradient` are those of the last evaluation."""
+    """One call of `step`. `loss` and `gradient` are the last ones, negated under `maximize`."""
 
     def __init__(
         self,
@@ -92,6 +93,9 @@ class _Step:
         with torch.enable_grad():
             loss = self.closure()
         self.loss, self.gradient = float(loss), self.unknowns.gradient()
+        if self.group["maximize"]:
+            self.loss *= -1
+            self.gradient *= -1
         self.evaluations += 1
         self.state["func_evals"] += 1
         return loss
@@ -206,8 +210,10 @@ class LBFGS(torch.optim.LBFGS):
         history_size: int = 100,
         line_search_fn: str | None = None,
         *,
+        maximize: bool = False,
         device: DeviceLike = None,
     ) -> None:
+        inherited = "maximize" in inspect.signature(super().__init__).parameters  # from 2.14 on
         super().__init__(
             params,
             lr,
@@ -217,11 +223,15 @@ class LBFGS(torch.optim.LBFGS):
             tolerance_change,
             history_size,
             line_search_fn,
+            **({"maximize": maximize} if inherited else {}),
         )
+        self.defaults["maximize"] = maximize
+        self.param_groups[0].setdefault("maximize", maximize)
         self._device = device
         self._solver: Solver | None = None
         self._shape = (False, 0)  # the solver's: whether it is fp64, and its room for pairs
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Loss]) -> Loss:
         """Takes up to `max_iter` iterations, and returns the first loss that `closure` gave."""
@@ -230,6 +240,9 @@ class LBFGS(torch.optim.LBFGS):
         group = self.param_groups[0]
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise RuntimeError("only 'strong_wolfe' is supported as line_search_fn, or None")
+        if not group["params"]:
+            with torch.enable_grad():
+                return closure()
         if not self.state[self._first].get("n_iter"):  # clearing the state forgets the history
             self._solver = None
             self.state[self._first].setdefault("func_evals", 0)
@@ -301,6 +314,7 @@ class LBFGS(torch.optim.LBFGS):
         finally:
             self.state = live
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self) -> dict[str, Any]:
         with self._history_in_state():
             saved: dict[str, Any] = super().state_dict()
@@ -313,4 +327,6 @@ class LBFGS(torch.optim.LBFGS):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """load_state_dict ends here too. The next step gives the history to a new solver."""
         super().__setstate__(state)
+        for group in self.param_groups:
+            group.setdefault("maximize", False)
         self._solver, self._shape = None, (False, 0)
