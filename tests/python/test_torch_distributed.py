@@ -95,7 +95,7 @@ def test_an_asynchronous_checkpoint_holds_narrow_state_as_it_was(tmp_path):
     train(model, opt := talweg.torch.AdamW(model.parameters(), state_dtype="q4"), [0])
     opt.state[model[0].bias]["exp_avg"].mul_(2)
     saved = get_state_dict(model, opt)[1]
-    saving = dcp.async_save(saved, checkpoint_id=tmp_path, no_dist=True)
+    saving = dcp.async_save(saved, checkpoint_id=tmp_path)
     train(model, opt, [1])
     saving.result()
     loaded = get_state_dict(model, opt)[1]

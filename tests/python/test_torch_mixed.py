@@ -55,8 +55,9 @@ def test_what_another_rules_group_starts_from():
         return copy.deepcopy(kind(groups, lr=0.5, **options)).param_groups[0]
 
     muon = group(talweg.torch.Adam, "muon", eps=0.1, weight_decay=0.2)
-    expected = {"lr": 1e-3, "eps": 1e-7, "weight_decay": 0.2, "decoupled_weight_decay": True}
-    assert muon.items() >= expected.items()
+    assert muon.items() >= {"lr": 1e-3, "eps": 1e-7, "weight_decay": 0.2}.items()
+    # PyTorch 2.6's Adam has no such key, which leaves Muon its default.
+    assert muon.get("decoupled_weight_decay", True)
     assert group(talweg.torch.AdamW, "sgd")["decoupled_weight_decay"]
     assert group(talweg.torch.AdEMAMix, "adam")["betas"] == (0.9, 0.999)
     assert not group(talweg.torch.SparseAdam, "adamw")["sparse"]

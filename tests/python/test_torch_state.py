@@ -21,6 +21,7 @@ def test_the_state_dict_is_pytorchs():
         train(model, opt := kind(model.named_parameters()), range(3))
         saved.append(through_a_file(opt.state_dict()))
     assert saved[0].keys() == saved[1].keys()
+    saved[1]["param_groups"][0].setdefault("decoupled_weight_decay", True)  # 2.6 has no such key
     assert saved[0]["param_groups"] == saved[1]["param_groups"]
     torch.testing.assert_close(saved[0]["state"], saved[1]["state"])
 
@@ -117,6 +118,7 @@ def test_narrow_state_takes_new_data_and_edits_to_an_alias():
     assert moving == [True, False, True, False]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch's AdamW cannot couple its decay")
 def test_adamw_couples_its_decay_for_a_group_but_not_for_a_load():
     def scenario(model, kind):
         group = {"params": model.parameters(), "decoupled_weight_decay": False}
