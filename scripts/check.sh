@@ -96,6 +96,16 @@ check_discrete() {
     LD_PRELOAD=libOpenCL.so.1 run_tests build --timeout 600 --tests-regex '^python$'
 }
 
+# The quick tests of talweg.torch under the oldest PyTorch. The subshell keeps it from other checks.
+check_pytorch() (
+    use_torch "${oldest_torch[@]}"
+    need_python oldest-torch-venv
+    configure build
+    build build --target talweg
+    TALWEG_LIBRARY=$PWD/build/lib/libtalweg.so \
+        build/oldest-torch-venv/bin/python -m pytest tests/python/test_torch_*.py
+)
+
 check_install() {
     need mmdebstrap
     ((EUID == 0)) || need uidmap
@@ -116,8 +126,8 @@ check_aarch64() {
     scripts/systems/aarch64.sh
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete install windows macos
-    aarch64)
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete pytorch install
+    windows macos aarch64)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2

@@ -2,6 +2,10 @@
 # What ./run and the scripts beside this one share. Their own talk goes to stderr, which leaves
 # stdout to the program that they start.
 
+# The ends of the range of PyTorch that is tested, each with its Python.
+# shellcheck disable=SC2034
+oldest_torch=(2.6.0 3.12) newest_torch=(2.14.1 3.13)
+
 say() {
     echo "run: $*" >&2
 }
@@ -46,13 +50,29 @@ need_venv() {
     echo "$stamp" >"$venv/stamp"
 }
 
-# Makes build/venv: the tools of the Python tests and lint, on top of what TALWEG_PYTHON, or else
-# python3, has installed. That is where PyTorch comes from, if anywhere.
+# need_python [NAME [REQUIREMENTS]] makes build/NAME, by default build/venv with the tools of the
+# tests and lint. It lies on top of what TALWEG_PYTHON, or else python3, has installed. That is
+# where PyTorch comes from, if anywhere.
+# shellcheck disable=SC2120
 need_python() {
     local root site
     root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
     site=$("${TALWEG_PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-    need_venv "$root/build/venv" "$root/python/requirements-dev.txt" "$site"
+    need_venv "$root/build/${1:-venv}" "$root/${2:-python/requirements-dev.txt}" "$site"
+}
+
+# use_torch VERSION PYTHON_VERSION installs that PyTorch under build/, and makes its interpreter
+# TALWEG_PYTHON. It is conda-forge's build for the CPU: PyPI's would bring gigabytes of CUDA.
+use_torch() {
+    local prefix
+    prefix=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")/build/torch-$1-python-$2
+    if [[ ! -f $prefix/stamp ]]; then
+        say "installing PyTorch $1 into $prefix, with micromamba"
+        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
+            "pytorch-cpu=$1" "python=$2" >&2
+        touch "$prefix/stamp"
+    fi
+    export TALWEG_PYTHON=$prefix/bin/python
 }
 
 # configure FOLDER [CMAKE_ARGS]. A folder that was set up by hand keeps its generator. A missing
