@@ -43,10 +43,17 @@ static bool find(idx_file *file, const char *folder, const char *split)
                 split, file->content, file->rank, folder);
 }
 
-static bool explain_short_read(idx_file *file)
+/* Ask after every read: zlib 1.3.2 forgets a truncated stream at the next one. */
+static int last_error(idx_file *file)
 {
     int code;
     gzerror(file->stream, &code);
+    return code;
+}
+
+static bool explain_short_read(idx_file *file)
+{
+    const int code = last_error(file);
     if (code == Z_ERRNO)
         return FAIL("%s: %s", file->path, strerror(errno));
     return FAIL("%s is %s" FETCH_AGAIN, file->path,
@@ -55,7 +62,8 @@ static bool explain_short_read(idx_file *file)
 
 static bool read_bytes(idx_file *file, void *out, size_t size)
 {
-    return gzfread(out, 1, size, file->stream) == size || explain_short_read(file);
+    return (gzfread(out, 1, size, file->stream) == size && last_error(file) == Z_OK) ||
+           explain_short_read(file);
 }
 
 static bool read_number(idx_file *file, size_t *out)
@@ -99,9 +107,7 @@ static bool read_items(idx_file *file, uint8_t **out)
     TRY(read_bytes(file, *out, file->count * file->item_size));
     /* Reading to the end also makes zlib compare its checksum. */
     const bool has_more = gzgetc(file->stream) != -1;
-    int code;
-    gzerror(file->stream, &code);
-    if (code != Z_OK)
+    if (last_error(file) != Z_OK)
         return explain_short_read(file);
     return !has_more || FAIL("%s is corrupted: it holds more than the %zu %s that its header "
                              "declares" FETCH_AGAIN,
