@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The slower checks: all of them, those named as arguments, or "vendors PATTERN".
+# The slower checks: those of CI, those named as arguments, or "vendors PATTERN".
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
@@ -114,6 +114,13 @@ check_install() {
     tests/install/new_root.sh "$wheel"
 }
 
+# Too long for CI, so this runs only when it is named.
+check_large() {
+    configure build
+    build build
+    run_tests build --build-config large --label-regex '^large$'
+}
+
 check_windows() {
     scripts/systems/windows.sh
 }
@@ -135,7 +142,7 @@ if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
 fi
 for part in "${@:-${parts[@]}}"; do
     if [[ $(type -t "check_$part") != function ]]; then
-        say "there is no check \"$part\" (checks: ${parts[*]})"
+        say "there is no check \"$part\" (checks: ${parts[*]} large)"
         exit 2
     fi
     say "$part"

@@ -7,7 +7,9 @@ endif()
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
   list(TRANSFORM suites REPLACE "/CMakeLists.txt$" "")
-  list(FILTER suites EXCLUDE REGEX "/(reference|windows)$")
+  list(FILTER suites EXCLUDE REGEX "/(reference|suite|windows)$")
+  list(APPEND suites suite)
+  include(drivers.cmake)
 elseif(MINGW)
   set(suites checkpoint rules windows)
   # Check declares its messages for a printf from before C99.
@@ -22,24 +24,23 @@ talweg_needs("the tests" Talweg::Check)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 if(WIN32)
-  list(FILTER support EXCLUDE REGEX "/manual\\.c$")
+  list(FILTER support EXCLUDE REGEX "/(list|manual)\\.c$")
 endif()
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_support PUBLIC Talweg::talweg Talweg::Check m ${CMAKE_DL_LIBS})
+target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
+                                               VENDORS="${vendors}")
+target_link_libraries(test_support PUBLIC Talweg::talweg Talweg::Check Threads::Threads m
+                                          ${CMAKE_DL_LIBS})
 if(TARGET Talweg::CLBlast)
   target_compile_definitions(test_support PRIVATE WITH_CLBLAST)
 endif()
 
-# Compiling kernels takes most of the tests' time. ./run test leaves those with the label "slow" to
-# ./run check, and runs only these in the GPU's profile too.
-set(quick_twins formats-q4 interop sparse step-gradient)
-
-# talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE [SLOW]]) builds test-NAME, and runs it
-# in both launch profiles, or with ONCE in the device's own.
+# talweg_test(NAME SOURCES file... [LIBRARIES lib...] [ONCE [SLOW]] [LARGE]) builds test-NAME, and
+# runs it in both launch profiles, or with ONCE in the device's own. ./run test leaves a SLOW one to
+# ./run check. With LARGE, ./run check large runs the cases that have that tag.
 function(talweg_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "ONCE;SLOW" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "ONCE;SLOW;LARGE" "" "SOURCES;LIBRARIES")
   set(outside ${test_LIBRARIES})
   list(FILTER outside INCLUDE REGEX ::)
   talweg_can_build(possible test-${name} ${outside})
@@ -50,6 +51,10 @@ function(talweg_test name)
   set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                 ${PROJECT_BINARY_DIR}/tests/bin)
   target_link_libraries(test-${name} PRIVATE test_support ${test_LIBRARIES})
+  if(test_LARGE)
+    add_test(NAME ${name}.large COMMAND test-${name} CONFIGURATIONS large)
+    set_tests_properties(${name}.large PROPERTIES LABELS large ENVIRONMENT CK_INCLUDE_TAGS=large)
+  endif()
   if(test_ONCE)
     add_test(NAME ${name} COMMAND test-${name})
     if(test_SLOW)
@@ -61,9 +66,7 @@ function(talweg_test name)
     add_test(NAME ${name}.${profile} COMMAND test-${name})
     set_tests_properties(${name}.${profile} PROPERTIES ENVIRONMENT TALWEG_PROFILE=${profile})
   endforeach()
-  if(NOT name IN_LIST quick_twins)
-    set_tests_properties(${name}.gpu PROPERTIES LABELS slow)
-  endif()
+  set_property(GLOBAL APPEND PROPERTY talweg_twins ${name})
 endfunction()
 
 # ./run test makes this environment. The builds of lint and the sanitizers need none.

@@ -1,4 +1,6 @@
 /* Models at and past the device's limits: 1 GiB in all, and 256 MiB in one buffer. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "parts.h"
@@ -8,9 +10,25 @@ enum {
     FLOATS_IN_A_BUFFER = 64 * MIB
 };
 
+static bool is_limited;
+
+/* One buffer may take a quarter of the memory up to PoCL 5, as on NVIDIA, but all of it in 7. */
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t param_value_size,
+                       void *param_value, size_t *param_value_size_ret)
+{
+    cl_int (*get)(cl_device_id, cl_device_info, size_t, void *, size_t *);
+    *(void **)&get = dlsym(RTLD_NEXT, "clGetDeviceInfo");
+    const cl_int code =
+        get(device, param_name, param_value_size, param_value, param_value_size_ret);
+    if (is_limited && param_value && param_name == CL_DEVICE_MAX_MEM_ALLOC_SIZE)
+        *(cl_ulong *)param_value = FLOATS_IN_A_BUFFER * sizeof(float);
+    return code;
+}
+
 static void limit_memory(void)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
+    is_limited = true;
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, 1);
     setenv("POCL_MEMORY_LIMIT", "1", 1);
     unsetenv("TALWEG_DEVICE");
 }

@@ -90,7 +90,7 @@ START_TEST(the_check_passes_every_rule_on_a_sound_device)
 
 START_TEST(a_container_without_nvidia_icd_is_told_what_to_do)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", true);
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, true);
     setenv("LD_PRELOAD", UNLISTED_CARD, true);
     setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
     HOLDS(run_bench(0, "--with fp32 adamw"), "> /etc/OpenCL/vendors/nvidia.icd");

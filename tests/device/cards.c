@@ -39,7 +39,7 @@ static void in_folder(const char *script)
 
 static void set_up(void)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, 1);
     unsetenv("TALWEG_DEVICE");
     ck_assert_ptr_nonnull(mkdtemp(strcpy(root, "/tmp/talweg-cards-XXXXXX")));
     in_folder("mkdir -p dev/dri sys/class/drm/renderD128/device sys/class/drm/renderD129/device");
@@ -93,7 +93,7 @@ END_TEST
 
 START_TEST(a_card_that_a_platform_shows_needs_no_advice)
 {
-    setenv("OCL_ICD_VENDORS", MOCK_VENDORS, 1);
+    setenv("OCL_ICD_VENDORS", POCL_AND_MOCK, 1);
     in_folder("touch dev/nvidiactl");
     ck_assert_str_eq(advice(), "");
     in_folder(RENDER_NODE(128, 0x8086));

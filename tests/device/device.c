@@ -1,4 +1,6 @@
 /* Choosing a device, and tuning it. PoCL stands in for a machine with CPUs alone. */
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <threads.h>
 
@@ -6,10 +8,22 @@
 
 static void see_only_pocl(void)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, 1);
     setenv("POCL_DEVICES", "basic pthread", 1);
     unsetenv("TALWEG_DEVICE");
     unsetenv("TALWEG_PROFILE");
+}
+
+/* What the driver calls a device: PoCL's "basic" and "pthread" became "cpu-minimal" and "cpu". */
+static const char *name_of(size_t index)
+{
+    static char names[2][256];
+    cl_platform_id platform;
+    cl_device_id ids[COUNT(names)];
+    CL_OK(clGetPlatformIDs(1, &platform, NULL));
+    CL_OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, COUNT(ids), ids, NULL));
+    CL_OK(clGetDeviceInfo(ids[index], CL_DEVICE_NAME, sizeof *names, names[index], NULL));
+    return names[index];
 }
 
 static void assert_opens(const char *selector, const char *part_of_name)
@@ -27,7 +41,9 @@ START_TEST(an_unknown_selector_lists_the_devices)
     REFUSED(talweg_device_open(&device, "no such card"), TALWEG_NO_DEVICE,
             talweg_device_name(test_device()));
     ck_assert_ptr_null(device);
-    REFUSED(talweg_device_open(&device, "2"), TALWEG_NO_DEVICE, "choose from: 0: basic");
+    char list[600];
+    snprintf(list, sizeof list, "choose from: 0: %s (cpu), 1: %s (cpu)", name_of(0), name_of(1));
+    REFUSED(talweg_device_open(&device, "2"), TALWEG_NO_DEVICE, list);
 }
 END_TEST
 
@@ -43,10 +59,15 @@ END_TEST
 
 START_TEST(a_selector_is_a_kind_an_index_or_part_of_a_name)
 {
-    assert_opens("0", "basic");
-    assert_opens(" 1\r\n", "pthread");
-    assert_opens("PThread", "pthread");
-    assert_opens("basic", "basic");
+    ck_assert_str_ne(name_of(0), name_of(1));
+    assert_opens("0", name_of(0));
+    assert_opens(" 1\r\n", name_of(1));
+    for (size_t i = 0; i < 2; i++) {
+        char part[12] = "";
+        for (size_t j = 0; j + 1 < sizeof part; j++)
+            part[j] = (char)toupper(name_of(i)[j + 1]);
+        assert_opens(part, name_of(i));
+    }
     assert_opens("CPU", "");
     assert_opens("portable computing", "");
 }
@@ -64,8 +85,8 @@ END_TEST
 START_TEST(the_environment_chooses_only_when_the_caller_does_not)
 {
     setenv("TALWEG_DEVICE", "1", 1);
-    assert_opens(NULL, "pthread");
-    assert_opens("0", "basic");
+    assert_opens(NULL, name_of(1));
+    assert_opens("0", name_of(0));
     setenv("TALWEG_DEVICE", "", 1);
     assert_opens(NULL, "");
 }
@@ -79,8 +100,8 @@ START_TEST(devices_are_listed_in_the_order_of_their_indices)
     char text[512];
     OK(talweg_device_describe(text, sizeof text, 1));
     ck_assert_ptr_nonnull(strstr(text, "(cpu, "));
-    OK(talweg_device_describe(text, sizeof "pthread", 1));
-    ck_assert_str_eq(text, "pthread");
+    OK(talweg_device_describe(text, strlen(name_of(1)) + 1, 1));
+    ck_assert_str_eq(text, name_of(1));
     REFUSED(talweg_device_describe(text, sizeof text, 2), TALWEG_NO_DEVICE, "the last is 1");
 }
 END_TEST
@@ -129,7 +150,7 @@ END_TEST
 /* Puts the mock's GPU beside PoCL's CPUs. */
 static void see_gpu_that(const char *behaviour)
 {
-    setenv("OCL_ICD_VENDORS", MOCK_VENDORS, 1);
+    setenv("OCL_ICD_VENDORS", POCL_AND_MOCK, 1);
     setenv("MOCK_GPU", behaviour, 1);
 }
 
@@ -167,7 +188,7 @@ END_TEST
 
 START_TEST(host_arrays_take_a_card_if_there_is_nothing_else)
 {
-    setenv("OCL_ICD_VENDORS", MOCK_VENDORS "/mock.icd", 1);
+    setenv("OCL_ICD_VENDORS", MOCK_ALONE, 1);
     talweg_device *device;
     REFUSED(talweg_device_open(&device, "host"), TALWEG_DEVICE_ERROR, "clCreateContext");
 }
@@ -195,7 +216,7 @@ END_TEST
 START_TEST(a_broken_gpu_on_its_own_is_named)
 {
     see_gpu_that(broken_gpus[_i].behaviour);
-    setenv("OCL_ICD_VENDORS", MOCK_VENDORS "/mock.icd", 1);
+    setenv("OCL_ICD_VENDORS", MOCK_ALONE, 1);
     talweg_device *device;
     ck_assert_int_ne(talweg_device_open(&device, NULL), TALWEG_OK);
     ck_assert_ptr_nonnull(strstr(talweg_last_error(), broken_gpus[_i].words));

@@ -5,3 +5,4 @@ target_compile_definitions(discrete_card PRIVATE CARD_PATH="$<TARGET_FILE:discre
 target_link_libraries(discrete_card PRIVATE Threads::Threads)
 
 talweg_test(discrete SOURCES mistakes.c promises.c ONCE LIBRARIES discrete_card)
+set_tests_properties(discrete PROPERTIES DISABLED ${loader_lacks_layers})

@@ -19,7 +19,8 @@ talweg_test(faults SOURCES faults.c optimizer_scenarios.c solver_scenarios.c ONC
 target_link_options(test-faults PRIVATE -fsanitize=leak)
 set(suppressions ${PROJECT_SOURCE_DIR}/scripts/lsan.supp)
 set_tests_properties(faults PROPERTIES LABELS check ENVIRONMENT
-                     "OCL_ICD_VENDORS=pocl.icd;LSAN_OPTIONS=suppressions='${suppressions}':print_suppressions=0:intercept_tls_get_addr=0")
+                     "OCL_ICD_VENDORS=${vendors}pocl/;LSAN_OPTIONS=suppressions='${suppressions}':print_suppressions=0:intercept_tls_get_addr=0")
+set_tests_properties(calls peaks faults PROPERTIES DISABLED ${loader_lacks_layers})
 
 add_test(NAME faults.coverage COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/coverage.sh
                                       $<TARGET_FILE:talweg>)

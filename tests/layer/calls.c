@@ -293,7 +293,7 @@ static void assert_chooses(const char *selector, cl_device_id expected, const ch
 
 START_TEST(a_card_is_chosen_before_a_built_in_gpu_and_that_before_a_cpu)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, 1);
     setenv("POCL_DEVICES", "basic basic basic", 1);
     unsetenv("TALWEG_DEVICE");
     unsetenv("TALWEG_PROFILE");

@@ -28,7 +28,7 @@ def test_host_arrays_pass_over_a_card_unless_it_is_named(kind, run_script, monke
         pytest.skip("needs PoCL and the mock GPU")
     if kind == "torch":
         pytest.importorskip("torch")
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.setenv("OCL_ICD_VENDORS", f"{vendors}/")
     monkeypatch.setenv("MOCK_GPU", "has fp64")
     monkeypatch.delenv("TALWEG_DEVICE", raising=False)
     monkeypatch.delenv("OPENCL_LAYERS", raising=False)

@@ -108,7 +108,7 @@ def test_export_takes_an_infinite_buffer_and_raises_for_an_infinite_weight(tmp_p
 def test_large_state_on_a_cpu_asks_for_huge_pages(run_script):
     device = talweg.Device()
     has_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
-    if not (has_pages and device.shares_memory and "pthread" in device.name):
+    if not (has_pages and device.name.startswith(("pthread-", "cpu-"))):
         pytest.skip("needs PoCL, and Linux's transparent huge pages")
     script = r"""
         import re, numpy as np, talweg

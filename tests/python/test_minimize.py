@@ -177,7 +177,7 @@ def test_fp64_passes_over_a_better_device_that_lacks_it(run_script, monkeypatch)
     vendors = Path(os.environ["TALWEG_LIBRARY"]).parents[1] / "tests/vendors"
     if not (vendors / "pocl.icd").exists():
         pytest.skip("needs PoCL, and the mock GPU of tests/device")
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.setenv("OCL_ICD_VENDORS", f"{vendors}/")
     monkeypatch.delenv("TALWEG_DEVICE", raising=False)
     script = """
         import talweg

@@ -1,4 +1,4 @@
-talweg_test(rules SOURCES rules.c recipes.c agreement.c cases.c textbook.c theory.c whole.c)
+talweg_test(rules SOURCES rules.c recipes.c agreement.c cases.c textbook.c theory.c whole.c LARGE)
 
 talweg_test(rules-tuning SOURCES tuning.c recipes.c ONCE SLOW)
 # It needs the kernels that those two compile.

@@ -204,9 +204,9 @@ void add_case_tests(Suite *suite)
     tcase_add_test(small, nag_keeps_the_parameters_ahead_of_the_iterate);
     tcase_add_test(small, empty_tensors_leave_the_others_alone);
     tcase_add_test(small, a_step_count_passes_the_integers_of_fp32);
+    tcase_add_test(small, decay_can_turn_cautious_in_the_middle_of_a_run);
     tcase_add_test(add_case(suite, "sizes", NULL), sizes_around_every_width_are_updated_exactly);
     TCase *large = add_case(suite, "billions", "large");
     tcase_set_timeout(large, 1800);
-    tcase_add_test(large, decay_can_turn_cautious_in_the_middle_of_a_run);
     tcase_add_test(large, a_model_can_pass_two_billion_elements);
 }

@@ -22,17 +22,18 @@ set(program $<TARGET_FILE:mpi-test-shard>)
 add_job(2 COMMAND job.sh 2 ${program} ENVIRONMENT "CK_EXCLUDE_TAGS=large stage slow")
 add_job(3.gpu COMMAND job.sh 3 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic)
 add_job(1 COMMAND job.sh 1 ${program} ENVIRONMENT CK_INCLUDE_TAGS=basic)
-if(EXISTS /etc/OpenCL/vendors/pocl.icd)
-  add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=stage CK_RUN_CASE=devices
-          TALWEG_DEVICE=portable "POCL_DEVICES=pthread pthread")
+if(EXISTS ${TALWEG_POCL_ICD})
+  set(on_pocl OCL_ICD_VENDORS=${vendors}pocl/ TALWEG_DEVICE=portable)
+  add_job(devices COMMAND job.sh 3 ${program} ENVIRONMENT ${on_pocl} CK_INCLUDE_TAGS=stage
+          CK_RUN_CASE=devices "POCL_DEVICES=pthread pthread")
+  # The second rank has a card with its own memory, so it alone gathers through a staging buffer.
+  add_job(card COMMAND job.sh 1 ${program} : -np 1 env OPENCL_LAYERS=$<TARGET_FILE:discrete_card>
+                       ${program} ENVIRONMENT ${on_pocl} CK_RUN_CASE=step TALWEG_PROFILE=cpu)
+  set_tests_properties(shard.card PROPERTIES DEPENDS shard.1 DISABLED ${loader_lacks_layers})
 endif()
-# The second rank has a card with its own memory, so it alone gathers through a staging buffer.
-add_job(card COMMAND job.sh 1 ${program} : -np 1 env OPENCL_LAYERS=$<TARGET_FILE:discrete_card>
-                     ${program} ENVIRONMENT CK_RUN_CASE=step TALWEG_PROFILE=cpu)
 add_job(resume COMMAND resume.sh ${program})
 # Every rank of a job would compile the kernels that these leave in the cache.
-set_tests_properties(shard.2 shard.3.gpu shard.card shard.resume
-                     PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
+set_tests_properties(shard.2 shard.3.gpu shard.resume PROPERTIES DEPENDS "shard.1;step-gradient.gpu")
 
 add_job(3 COMMAND job.sh 3 ${program} LABEL check)
 add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCLUDE_TAGS=basic
@@ -40,6 +41,7 @@ add_job(5.gpu COMMAND job.sh 5 ${program} ENVIRONMENT TALWEG_PROFILE=gpu CK_INCL
 add_job(sweep COMMAND job.sh 3 ${program} ENVIRONMENT CK_INCLUDE_TAGS=large LABEL check)
 add_job(faults COMMAND job.sh 2 $<TARGET_FILE:mpi-test-faults> ENVIRONMENT TALWEG_PROFILE=gpu
         LABEL check)
+set_tests_properties(shard.faults PROPERTIES DISABLED ${loader_lacks_layers})
 
 talweg_needs(test-shard-train talweg-train)
 talweg_test(shard-train SOURCES train.c LIBRARIES train_fixture ONCE SLOW)

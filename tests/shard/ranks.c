@@ -57,14 +57,18 @@ TCase *add_case(Suite *suite, const char *name, const char *tags)
 
 int main(int argc, char **argv)
 {
+    if (!getenv("CK_INCLUDE_TAGS"))
+        setenv("CK_EXCLUDE_TAGS", "large stage", 0);
+    if (argc > 1 && strcmp(argv[1], "--list") == 0) {
+        rank_count = 2; /* some tests are added only for several ranks */
+        return list_tests();
+    }
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &my_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &rank_count);
     if (rank_count > MAX_RANKS)
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     setenv("POCL_SIGFPE_HANDLER", "0", 0);
-    if (!getenv("CK_INCLUDE_TAGS"))
-        setenv("CK_EXCLUDE_TAGS", "large stage", 0);
     Suite *suite = suite_create(argv[0]);
     add_tests(suite);
     runner = srunner_create(suite);

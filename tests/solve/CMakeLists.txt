@@ -11,7 +11,7 @@ add_library(solve_host STATIC host.c)
 target_link_libraries(solve_host PUBLIC test_support)
 
 # The launch profile shows only in the vector passes, so the other tests run in one.
-talweg_test(solve-passes SOURCES passes.c LIBRARIES solve_host)
+talweg_test(solve-passes SOURCES passes.c LIBRARIES solve_host LARGE)
 talweg_test(solve-traffic SOURCES traffic.c LIBRARIES solve_host ${CMAKE_DL_LIBS})
 target_compile_definitions(test-solve-traffic PRIVATE _GNU_SOURCE)
 foreach(name api cases examine theory)
@@ -21,7 +21,7 @@ talweg_test(solve-dense SOURCES dense.c LIBRARIES solve_host Talweg::CLBlast)
 talweg_test(solve-scipy SOURCES scipy.c LIBRARIES solve_host solve_problems ONCE)
 
 talweg_needs(test-solve-logistic talweg-logistic)
-talweg_test(solve-logistic SOURCES logistic.c ONCE)
+talweg_test(solve-logistic SOURCES logistic.c ONCE LARGE)
 target_compile_definitions(test-solve-logistic PRIVATE
                            TALWEG_LOGISTIC="$<TARGET_FILE:talweg-logistic>")
 add_dependencies(test-solve-logistic talweg-logistic)

@@ -1,7 +1,7 @@
 foreach(name averages gradient resting schedules statistics)
   talweg_test(step-${name} SOURCES ${name}.c)
 endforeach()
-talweg_test(step-combinations SOURCES combinations.c draw.c reference.c)
+talweg_test(step-combinations SOURCES combinations.c draw.c reference.c LARGE)
 talweg_test(step-options SOURCES options.c ONCE)
 talweg_test(step-rounds SOURCES rounds.c ONCE SLOW)
 talweg_test(step-health SOURCES health.c)

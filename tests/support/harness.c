@@ -1,5 +1,6 @@
 #include "support/harness.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 #ifndef _WIN32
@@ -54,19 +55,29 @@ static void set_by_default(const char *variable, const char *value)
 static void link_pocl_once(void)
 {
 #ifndef _WIN32
-    if (!getenv("LD_PRELOAD"))
-        dlopen("libpocl.so.2", RTLD_NOW);
+    FILE *icd = getenv("LD_PRELOAD") ? NULL : fopen(POCL_ALONE "pocl.icd", "r");
+    if (!icd)
+        return;
+    char library[4096];
+    if (fscanf(icd, "%4095[^\n]", library) == 1)
+        dlopen(library, RTLD_NOW);
+    fclose(icd);
 #endif
 }
 
 int main(int argc, char **argv)
 {
-    (void)argc;
     /* PoCL would otherwise swallow the host's integer divisions by zero. */
     set_by_default("POCL_SIGFPE_HANDLER", "0");
-    const bool has_pocl = access("/etc/OpenCL/vendors/pocl.icd", R_OK) == 0;
+    const bool has_pocl = access(POCL_ALONE "pocl.icd", R_OK) == 0;
     if (!getenv("CK_INCLUDE_TAGS"))
         set_by_default("CK_EXCLUDE_TAGS", has_pocl ? "large" : "large pocl");
+#ifdef _WIN32
+    (void)argc;
+#else
+    if (argc > 1 && strcmp(argv[1], "--list") == 0)
+        return list_tests();
+#endif
     link_pocl_once();
     Suite *suite = suite_create(argv[0]);
     add_tests(suite);

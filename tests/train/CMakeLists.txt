@@ -11,9 +11,9 @@ talweg_test(train-model SOURCES model.c LIBRARIES train_fixture ONCE)
 talweg_test(train-command SOURCES command.c LIBRARIES train_fixture ONCE)
 target_compile_definitions(test-train-command PRIVATE UNLISTED_CARD="$<TARGET_FILE:unlisted_card>")
 add_dependencies(test-train-command unlisted_card)
-talweg_test(train-resume SOURCES resume.c LIBRARIES train_fixture ONCE SLOW)
-talweg_test(train-backward SOURCES backward.c LIBRARIES train_fixture ONCE SLOW)
-talweg_test(train-accuracy SOURCES accuracy.c LIBRARIES train_fixture ONCE)
+talweg_test(train-resume SOURCES resume.c LIBRARIES train_fixture ONCE SLOW LARGE)
+talweg_test(train-backward SOURCES backward.c LIBRARIES train_fixture ONCE SLOW LARGE)
+talweg_test(train-accuracy SOURCES accuracy.c LIBRARIES train_fixture ONCE LARGE)
 # The first product compiles for seconds, and the others then find it in the kernel cache.
 set_tests_properties(train-model train-command train-resume train-backward train-accuracy
                      PROPERTIES DEPENDS clblast)

@@ -35,7 +35,7 @@ END_TEST
 
 START_TEST(a_container_without_nvidia_icd_is_told_what_to_do)
 {
-    setenv("OCL_ICD_VENDORS", "pocl.icd", true);
+    setenv("OCL_ICD_VENDORS", POCL_ALONE, true);
     setenv("LD_PRELOAD", UNLISTED_CARD, true);
     setenv("ASAN_OPTIONS", "verify_asan_link_order=0", true);
     train_says(0, SMALL "--epochs 1", "> /etc/OpenCL/vendors/nvidia.icd");
