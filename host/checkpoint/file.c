@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/array.h"
-#include "checkpoint/defaults.h"
 #include "checkpoint/index.h"
+#include "checkpoint/migrate.h"
 
 talweg_status tw_add_name(tw_names *names, const char *name)
 {
@@ -48,7 +48,7 @@ static talweg_status read_format(talweg_checkpoint *file)
                        "the checkpoint is of format %.20s, and Talweg %s reads up to format %d; "
                        "use a newer Talweg",
                        format, talweg_version(), TW_CHECKPOINT_FORMAT);
-    file->format = TW_CHECKPOINT_FORMAT;
+    file->format = strtoul(format, NULL, 10);
     return TALWEG_OK;
 }
 
@@ -57,13 +57,14 @@ static talweg_status verify_header(talweg_checkpoint *file)
     const tw_safetensors *contents = &file->contents;
     const char *checksums = text_in(contents->metadata, TW_CHECKSUMS_KEY);
     const char *second = checksums ? strchr(checksums, ' ') : NULL;
-    tw_preamble found = tw_preamble_of(0, 0);
+    tw_preamble found = tw_preamble_of(file->format, 0, 0);
     if (second && contents->header_size >= found.length) {
         uint64_t checksum;
         file->data_checksum = strtoull(second, NULL, 16);
         TW_TRY(tw_checksum_of(&checksum, contents, found.length, contents->header_size));
         TW_TRY(tw_read_file(contents, 0, found.text, found.length));
-        if (strcmp(found.text, tw_preamble_of(checksum, file->data_checksum).text) == 0)
+        const tw_preamble expected = tw_preamble_of(file->format, checksum, file->data_checksum);
+        if (strcmp(found.text, expected.text) == 0)
             return TALWEG_OK;
     }
     return TW_DAMAGED("its header does not match its checksum (a program that rewrites a "
@@ -133,8 +134,8 @@ static talweg_status read_records(talweg_checkpoint *file)
     for (size_t i = 0; i < file->tensors.count; i++)
         if (!tw_find_weights(file, file->tensors.at[i]))
             return TW_DAMAGED("tensor \"%s\" has no weights", file->tensors.at[i]);
-    for (size_t i = 0; i < file->groups.count; i++)
-        TW_TRY(tw_update_group_record(tw_find_record(file, "group", file->groups.at[i])));
+    for (size_t i = 0; file->format == 1 && i < file->groups.count; i++)
+        TW_TRY(tw_migrate_group_record(tw_find_record(file, "group", file->groups.at[i])));
     for (size_t i = 0; i < file->entries.count; i++)
         if (!find_entry(file, file->entries.at[i]))
             return TW_DAMAGED("entry \"%s\" has no data", file->entries.at[i]);
@@ -282,8 +283,7 @@ const char *talweg_checkpoint_tensor_group(const talweg_checkpoint *file, const 
 
 const char *talweg_checkpoint_spec(const talweg_checkpoint *file, const char *group)
 {
-    return file ? text_in(tw_find_record(file, "group", group ? group : "default"), TW_TODAYS_SPEC)
-                : NULL;
+    return file ? text_in(tw_find_record(file, "group", group ? group : "default"), "spec") : NULL;
 }
 
 talweg_status talweg_checkpoint_entry_size(size_t *out, const talweg_checkpoint *file,

@@ -52,13 +52,12 @@ tw_checksum_text tw_format_checksum(uint64_t checksum)
     return out;
 }
 
-tw_preamble tw_preamble_of(uint64_t header_checksum, uint64_t data_checksum)
+tw_preamble tw_preamble_of(unsigned format, uint64_t header_checksum, uint64_t data_checksum)
 {
     tw_preamble out;
-    out.length = snprintf(out.text, sizeof out.text,
-                          "{\"__metadata__\":{\"" TW_FORMAT_KEY "\":\"%d\",\"" TW_CHECKSUMS_KEY
-                          "\":\"%s %s\"",
-                          TW_CHECKPOINT_FORMAT, tw_format_checksum(header_checksum).text,
-                          tw_format_checksum(data_checksum).text);
+    out.length = snprintf(
+        out.text, sizeof out.text,
+        "{\"__metadata__\":{\"" TW_FORMAT_KEY "\":\"%u\",\"" TW_CHECKSUMS_KEY "\":\"%s %s\"",
+        format, tw_format_checksum(header_checksum).text, tw_format_checksum(data_checksum).text);
     return out;
 }

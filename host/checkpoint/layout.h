@@ -1,4 +1,4 @@
-/* The keys, types and checksums of format 1, which docs/checkpoints.md lays down. Files outlive
+/* The keys, types and checksums of a checkpoint, which docs/checkpoints.md lays down. Files outlive
  * releases, so none of these may change its meaning. */
 #ifndef TW_CHECKPOINT_LAYOUT_H
 #define TW_CHECKPOINT_LAYOUT_H
@@ -8,7 +8,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors is little-endian");
 
 enum {
-    TW_CHECKPOINT_FORMAT = 1,
+    TW_CHECKPOINT_FORMAT = 2,
     TW_CHUNK = 1 << 18 /* elements between the file and the device at a time */
 };
 
@@ -51,6 +51,6 @@ typedef struct {
     size_t length;
 } tw_preamble;
 
-tw_preamble tw_preamble_of(uint64_t header_checksum, uint64_t data_checksum);
+tw_preamble tw_preamble_of(unsigned format, uint64_t header_checksum, uint64_t data_checksum);
 
 #endif

@@ -1,7 +1,5 @@
 #include "checkpoint/merge.h"
 
-#include "checkpoint/defaults.h"
-
 /* A program may have to say how its tensors are stored, and where their matrices are. */
 static bool is_bare(const tw_group *group)
 {
@@ -13,35 +11,33 @@ static bool is_bare(const tw_group *group)
     return true;
 }
 
-/* The values that an option which the caller left out may have had in the saved run's setup. */
+/* What an option that the caller left out may have been in the saved run's setup, besides that
+ * run's default. */
 typedef struct {
     bool any;
-    tw_spec defaults;    /* the file's, which an older release may have had */
-    tw_spec handed_down; /* by a "default" that takes all of the file's; else the same again */
-} unspoken;
+    tw_spec handed_down; /* by a "default" that takes all of the file's; else the defaults */
+} omitted_values;
 
-static talweg_status find_unspoken(unspoken *out, const tw_merger *group, const tw_merger *parent)
+static omitted_values find_omitted(const tw_merger *group, const tw_merger *parent)
 {
-    const talweg_rule *rule = group->live->rule;
-    TW_TRY(tw_saved_defaults(&out->defaults, rule));
-    out->handed_down = out->defaults;
-    out->any = is_bare(parent->live) && is_bare(group->live);
-    if (!is_bare(parent->live))
-        return TALWEG_OK;
+    omitted_values out = {is_bare(parent->live) && is_bare(group->live),
+                          tw_defaults_of(&group->saved)};
     tw_group at_start = parent->saved;
     at_start.spec = at_start.setup[SETUP_ALLOCATED];
-    return tw_inherit(&out->handed_down, rule, &at_start);
+    if (is_bare(parent->live))
+        tw_inherit(&out.handed_down, group->live->rule, &at_start);
+    return out;
 }
 
 /* A program sets options up both before talweg_allocate and after, and may load in between. */
-static bool is_set_up_alike(const tw_merger *group, const unspoken *left_out, size_t option)
+static bool is_set_up_alike(const tw_merger *group, const omitted_values *left_out, size_t option)
 {
     const tw_spec *setup = &group->live->setup[SETUP_STARTED];
     for (unsigned moment = 0; moment < SETUP_COUNT; moment++) {
         const double saved = group->saved.setup[moment].values[option];
         if (saved == setup->values[option])
             return true;
-        if (!setup->given[option] && (left_out->any || saved == left_out->defaults.values[option] ||
+        if (!setup->given[option] && (left_out->any || saved == group->saved.defaults[option] ||
                                       saved == left_out->handed_down.values[option]))
             return true;
     }
@@ -67,14 +63,14 @@ static void take_option(tw_group *draft, const tw_group *saved, size_t option)
     spec->given[option] =
         saved->spec.given[option] || (kept && draft->setup[SETUP_STARTED].given[option]);
     spec->values[option] = saved->spec.values[option];
+    draft->defaults[option] = saved->defaults[option];
     for (unsigned moment = 0; moment < SETUP_COUNT; moment++)
         draft->setup[moment].values[option] = saved->setup[moment].values[option];
 }
 
-static talweg_status take_options(tw_group *draft, tw_merger *group, const tw_merger *parent)
+static void take_options(tw_group *draft, tw_merger *group, const tw_merger *parent)
 {
-    unspoken left_out;
-    TW_TRY(find_unspoken(&left_out, group, parent));
+    const omitted_values left_out = find_omitted(group, parent);
     group->resumes = true;
     for (size_t option = 0; option < draft->spec.count; option++) {
         if (draft->spec.options[option]->flags & TALWEG_STORAGE)
@@ -85,13 +81,12 @@ static talweg_status take_options(tw_group *draft, tw_merger *group, const tw_me
             take_option(draft, &group->saved, option);
         group->resumes &= draft->spec.values[option] == group->saved.spec.values[option];
     }
-    return TALWEG_OK;
 }
 
 talweg_status tw_merge_group(tw_group *draft, tw_merger *group, const tw_merger *parent)
 {
     if (group->saved.rule)
-        TW_TRY(take_options(draft, group, parent));
+        take_options(draft, group, parent);
 
     /* Compared with itself, it quietly drops the details of a schedule that was replaced. */
     const tw_spec merged = draft->spec;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "checkpoint/defaults.h"
 #include "checkpoint/safetensors.h"
 
 /* Every value is text: JSON has no NaN, and many of its readers round integers past 2^53. */
@@ -109,32 +108,13 @@ talweg_status tw_read_run_record(tw_run *out, const json_t *record)
     return TALWEG_OK;
 }
 
-/* The text stands alone, and also overrides what `parent` would hand down to a new group. */
-static talweg_status print_spec(tw_text *out, const talweg_rule *rule, const tw_spec *spec,
-                                const tw_spec *parent)
-{
-    tw_spec defaults;
-    TW_TRY(tw_saved_defaults(&defaults, rule));
-    tw_print(out, "%s", rule->name);
-    const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
-    for (size_t i = 0; i < end; i++) {
-        const int above = parent ? tw_spec_index(parent, spec->options[i]->name) : -1;
-        if (spec->given[i] || spec->values[i] != defaults.values[i] ||
-            (above >= 0 && spec->values[i] != parent->values[above]))
-            tw_spec_print_option(out, spec, i);
-    }
-    return TALWEG_OK;
-}
-
-static bool add_spec(json_t *record, const char *key, const tw_group *group, const tw_spec *spec,
-                     const tw_spec *parent)
+static bool add_spec(json_t *record, const char *key, const tw_group *group, const tw_group *parent)
 {
     tw_text text = {0};
-    const talweg_status status = print_spec(&text, group->rule, spec, parent);
+    tw_print_spec(&text, group, parent);
     if (tw_text_finish(&text) != TALWEG_OK)
         return false;
-    const bool added =
-        status == TALWEG_OK && json_object_set_new(record, key, json_string(text.data)) == 0;
+    const bool added = json_object_set_new(record, key, json_string(text.data)) == 0;
     free(text.data);
     return added;
 }
@@ -146,12 +126,18 @@ static const char *const setup_keys[SETUP_COUNT] = {
 
 json_t *tw_group_record(const talweg_optimizer *opt, const tw_group *group)
 {
-    const tw_group *parent = group == opt->groups ? NULL : opt->groups;
+    tw_group shown = *group, first = opt->groups[0];
+    const tw_group *parent = group == opt->groups ? NULL : &first;
     json_t *record = json_object();
-    bool whole = add_spec(record, "spec", group, &group->spec, parent ? &parent->spec : NULL);
-    for (unsigned moment = 0; moment < SETUP_COUNT; moment++)
-        whole &= add_spec(record, setup_keys[moment], group, &group->setup[moment],
-                          parent ? &parent->setup[moment] : NULL);
+    bool whole = add_spec(record, "spec", &shown, parent);
+    for (unsigned moment = 0; moment < SETUP_COUNT; moment++) {
+        shown.spec = shown.setup[moment];
+        first.spec = first.setup[moment];
+        whole &= add_spec(record, setup_keys[moment], &shown, parent);
+    }
+    shown.spec = tw_defaults_of(group);
+    memset(shown.spec.given, true, sizeof shown.spec.given);
+    whole &= add_spec(record, "defaults", &shown, parent);
     if (whole)
         return record;
     json_decref(record);
@@ -178,17 +164,30 @@ talweg_status tw_check_rule(const json_t *group_record, const talweg_rule *rule)
     return read_options(&options, group_record, "spec", rule);
 }
 
-static talweg_status read_group(tw_group *out, const json_t *record, const talweg_rule *rule)
+/* Over the group's defaults. */
+static talweg_status read_spec(tw_spec *out, const tw_group *group, const json_t *record,
+                               const char *key)
 {
     const char *options;
-    TW_TRY(read_options(&options, record, "spec", rule));
-    TW_TRY(tw_group_init(out, rule, NULL, options));
-    TW_TRY(tw_parse_saved_spec(&out->spec, rule, options));
-    for (unsigned moment = 0; moment < SETUP_COUNT; moment++) {
-        TW_TRY(read_options(&options, record, setup_keys[moment], rule));
-        TW_TRY(tw_parse_saved_spec(&out->setup[moment], rule, options));
-    }
-    return TALWEG_OK;
+    TW_TRY(read_options(&options, record, key, group->rule));
+    *out = tw_defaults_of(group);
+    return tw_spec_parse(out, options);
+}
+
+static talweg_status read_group(tw_group *out, const json_t *record, const talweg_rule *rule)
+{
+    TW_TRY(tw_group_init(out, rule, NULL, ""));
+    const tw_spec today = out->spec;
+    tw_spec defaults;
+    TW_TRY(read_spec(&defaults, out, record, "defaults"));
+    memcpy(out->defaults, defaults.values, sizeof out->defaults);
+    for (unsigned moment = 0; moment < SETUP_COUNT; moment++)
+        TW_TRY(read_spec(&out->setup[moment], out, record, setup_keys[moment]));
+    TW_TRY(read_spec(&out->spec, out, record, "spec"));
+    /* A spec that recreates the group must name what was only a default then. */
+    for (size_t i = 0; i < today.count; i++)
+        out->spec.given[i] |= out->spec.values[i] != today.values[i];
+    return tw_group_validate(out, &defaults);
 }
 
 talweg_status tw_read_group_record(tw_group *out, const json_t *record, const talweg_rule *rule)

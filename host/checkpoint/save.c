@@ -146,15 +146,18 @@ static talweg_status visit_arrays(tw_writer *job, visitor *visit)
     return TALWEG_OK;
 }
 
-static talweg_status put_start(tw_writer *job, uint64_t header_size, tw_preamble preamble)
+static talweg_status put_start(tw_writer *job, uint64_t header_size, uint64_t header_checksum,
+                               uint64_t data_checksum)
 {
+    const tw_preamble preamble =
+        tw_preamble_of(TW_CHECKPOINT_FORMAT, header_checksum, data_checksum);
     TW_TRY(tw_put_header_size(job, header_size));
     return tw_put(job, preamble.text, preamble.length);
 }
 
 static talweg_status fill(tw_writer *job)
 {
-    TW_TRY(put_start(job, 0, tw_preamble_of(0, 0)));
+    TW_TRY(put_start(job, 0, 0, 0));
 
     XXH3_64bits_reset(job->checksum);
     uint64_t header_size;
@@ -165,8 +168,7 @@ static talweg_status fill(tw_writer *job)
 
     XXH3_64bits_reset(job->checksum);
     TW_TRY(visit_arrays(job, put_data));
-    return put_start(job, header_size,
-                     tw_preamble_of(header_checksum, XXH3_64bits_digest(job->checksum)));
+    return put_start(job, header_size, header_checksum, XXH3_64bits_digest(job->checksum));
 }
 
 static talweg_status check_entry(json_t *seen, const talweg_entry *entry)

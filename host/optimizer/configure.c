@@ -142,8 +142,7 @@ static talweg_status parse_options(tw_group *draft, const char *text)
 {
     const char *options;
     const tw_word name = tw_spec_name(text, &options);
-    tw_spec defaults;
-    TW_TRY(tw_rule_spec(&defaults, draft->rule));
+    const tw_spec defaults = tw_defaults_of(draft);
     if (tw_word_is(name, draft->rule->name))
         return tw_spec_change(&draft->spec, options, &defaults);
     if (tw_rule_named(NULL, name))
@@ -310,21 +309,6 @@ talweg_status talweg_get(double *out, talweg_optimizer *opt, const char *group, 
     return TALWEG_OK;
 }
 
-/* Given to talweg_add_group, the text must override whatever "default" would hand down. */
-static talweg_status print_spec(tw_text *out, const tw_group *group, const tw_group *parent)
-{
-    const tw_spec *spec = &group->spec;
-    tw_spec inherited = *spec;
-    if (parent)
-        TW_TRY(tw_inherit(&inherited, group->rule, parent));
-    tw_print(out, "%s", group->rule->name);
-    const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
-    for (size_t i = 0; i < end; i++)
-        if (spec->given[i] || spec->values[i] != inherited.values[i])
-            tw_spec_print_option(out, spec, i);
-    return TALWEG_OK;
-}
-
 talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt, const char *group)
 {
     TW_REQUIRE(out);
@@ -332,10 +316,9 @@ talweg_status talweg_get_spec(const char **out, talweg_optimizer *opt, const cha
     size_t index;
     TW_TRY(tw_find_group(&index, opt, group));
     tw_text text = {0};
-    const talweg_status status =
-        print_spec(&text, &opt->groups[index], index ? &opt->groups[0] : NULL);
+    tw_print_spec(&text, &opt->groups[index], index ? &opt->groups[0] : NULL);
     TW_TRY(tw_text_finish(&text));
     free(opt->spec_text);
     *out = opt->spec_text = text.data;
-    return status;
+    return TALWEG_OK;
 }

@@ -32,14 +32,12 @@ static void inherit_common_options(tw_spec *spec, const tw_spec *parent)
     tw_copy_globals(spec, parent);
 }
 
-talweg_status tw_inherit(tw_spec *out, const talweg_rule *rule, const tw_group *parent)
+void tw_inherit(tw_spec *spec, const talweg_rule *rule, const tw_group *parent)
 {
-    TW_TRY(tw_rule_spec(out, rule));
     if (parent && parent->rule == rule)
-        *out = parent->spec;
+        *spec = parent->spec;
     else if (parent)
-        inherit_common_options(out, &parent->spec);
-    return TALWEG_OK;
+        inherit_common_options(spec, &parent->spec);
 }
 
 talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before)
@@ -73,8 +71,11 @@ talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_gro
                             const char *options)
 {
     tw_spec inherited;
-    TW_TRY(tw_inherit(&inherited, rule, parent));
-    *out = (tw_group){.rule = rule, .spec = inherited};
+    TW_TRY(tw_rule_spec(&inherited, rule));
+    *out = (tw_group){.rule = rule};
+    memcpy(out->defaults, inherited.values, sizeof out->defaults);
+    tw_inherit(&inherited, rule, parent);
+    out->spec = inherited;
     TW_TRY(tw_spec_parse(&out->spec, options));
     if (parent) {
         TW_TRY(tw_check_globals_kept(&out->spec, &inherited));
@@ -83,6 +84,27 @@ talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_gro
     TW_TRY(tw_group_validate(out, &inherited));
     out->setup[SETUP_ALLOCATED] = out->setup[SETUP_STARTED] = out->spec;
     return TALWEG_OK;
+}
+
+tw_spec tw_defaults_of(const tw_group *group)
+{
+    tw_spec spec = group->spec;
+    memcpy(spec.values, group->defaults, sizeof spec.values);
+    memset(spec.given, 0, sizeof spec.given);
+    return spec;
+}
+
+void tw_print_spec(tw_text *out, const tw_group *group, const tw_group *parent)
+{
+    const tw_spec *spec = &group->spec;
+    tw_spec inherited = tw_defaults_of(group);
+    tw_inherit(&inherited, group->rule, parent);
+    tw_print(out, "%s", group->rule->name);
+    const size_t end = parent ? tw_common_index(spec, FIRST_GLOBAL_OPTION) : spec->count;
+    for (size_t i = 0; i < end; i++)
+        if (spec->given[i] || spec->values[i] != group->defaults[i] ||
+            spec->values[i] != inherited.values[i])
+            tw_spec_print_option(out, spec, i);
 }
 
 static talweg_status check_fits_fp32(const tw_spec *spec)

@@ -24,17 +24,22 @@ typedef struct {
     const talweg_rule *rule;
     tw_spec spec;
     tw_spec setup[SETUP_COUNT];
-    uint32_t roles; /* every role that its options have ever asked for */
-    uint32_t kept;  /* those of them that stay even while it has no tensors */
+    double defaults[TW_MAX_OPTIONS]; /* those of the release that began its run */
+    uint32_t roles;                  /* every role that its options have ever asked for */
+    uint32_t kept;                   /* those of them that stay even while it has no tensors */
     bool has_tensors;
     bool end_reported; /* of its schedule, at a rate of 0 */
 } tw_group;
 
-/* What a group's options start as. `parent` is the group "default", or NULL for that group. */
-talweg_status tw_inherit(tw_spec *out, const talweg_rule *rule, const tw_group *parent);
+/* Turns the defaults of `rule` into what a group's options start as. `parent` is the group
+ * "default", or NULL for that group. */
+void tw_inherit(tw_spec *spec, const talweg_rule *rule, const tw_group *parent);
 /* Leaves the name NULL. */
 talweg_status tw_group_init(tw_group *out, const talweg_rule *rule, const tw_group *parent,
                             const char *options);
+tw_spec tw_defaults_of(const tw_group *group);
+/* A spec that stands alone, and that overrides what `parent` would hand down to a new group. */
+void tw_print_spec(tw_text *out, const tw_group *group, const tw_group *parent);
 
 /* Checks a group whose spec was just changed from `before`, and works out its roles. */
 talweg_status tw_group_validate(tw_group *group, const tw_spec *before);

@@ -268,6 +268,36 @@ START_TEST(options_that_clash_with_the_files_are_refused)
 }
 END_TEST
 
+static void register_descent(double default_share)
+{
+    const talweg_rule rule = {
+        "descent",
+        .source = "vec rule_update(vec w, vec g, State *s, Options o) { return w - o.share * g; }",
+        .options = (const talweg_option[]){{"share", TALWEG_NUMBER, default_share}, {0}},
+    };
+    OK(talweg_register_rule(test_device(), &rule));
+}
+
+/* The second time, the file was saved under the new default. */
+START_TEST(a_run_keeps_the_default_that_it_began_with)
+{
+    register_descent(0.5);
+    save_run("descent lr=1", "");
+    register_descent(0.125);
+    for (int steps = 3; steps <= 4; steps++) {
+        const single run = resume("descent lr=1");
+        const char *spec;
+        OK(talweg_get_spec(&spec, run.opt, NULL));
+        ck_assert_str_eq(spec, "descent share=0.5 lr=1");
+        OK(talweg_configure(run.opt, NULL, "share=default"));
+        step_with(run, FLOATS(1));
+        ASSERT_ROLE_IS(run.w, "param", -0.5 * steps, 0);
+        OK(talweg_save(run.opt, RUN));
+        talweg_optimizer_destroy(run.opt);
+    }
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *tests = add_folder_case(suite, "options", "");
@@ -275,6 +305,7 @@ void add_tests(Suite *suite)
                         COUNT(cases));
     tcase_add_loop_test(tests, what_a_new_program_leaves_out_is_not_the_files, 0, 2);
     tcase_add_loop_test(tests, a_group_leaves_to_the_file_what_its_optimizer_does, 0, 3);
+    tcase_add_test(tests, a_run_keeps_the_default_that_it_began_with);
     tcase_add_test(tests, a_load_lists_what_it_changed);
     tcase_add_test(tests, a_later_stage_trains_what_the_first_left_frozen);
     tcase_add_test(tests, a_new_setup_is_the_one_that_the_next_resumption_compares_with);

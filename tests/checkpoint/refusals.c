@@ -74,7 +74,7 @@ END_TEST
 static const struct {
     const char *old, *replacement, *words;
 } forgeries[] = {
-    {"format\":\"1", "format\":\"2", "format 2, and Talweg"},
+    {"format\":\"1", "format\":\"3", "format 3, and Talweg"},
     {"format\":\"1", "format\":\"100000000000000000000000", "use a newer Talweg"},
     {"format\":\"1", "format\":\"one", "format has no number"},
     {"\"n\":{\"dtype\":\"F32\",\"shape\":[4,2]", "\"n\":{\"dtype\":\"F32\",\"shape\":[2,4]",

@@ -6,7 +6,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-static const char opening[] = "{\"__metadata__\":{\"talweg/format\":\"1\",\"talweg/checksums\":\"";
+/* The format's number stands in place of the '?'. */
+static const char opening[] = "{\"__metadata__\":{\"talweg/format\":\"?\",\"talweg/checksums\":\"";
 
 enum {
     DIGITS = 33,
@@ -28,8 +29,11 @@ void reseal(char *file, size_t size)
     for (length = end.position; length < size && header[length] == ' ';)
         length++;
     memcpy(file, &length, sizeof length);
-    if (length < PREAMBLE || memcmp(header, opening, sizeof opening - 1) != 0)
+    if (length < PREAMBLE)
         return;
+    for (size_t i = 0; opening[i]; i++)
+        if (header[i] != opening[i] && opening[i] != '?')
+            return;
     char digits[DIGITS + 1];
     snprintf(digits, sizeof digits, "%016" PRIx64 " %016" PRIx64,
              XXH3_64bits(header + PREAMBLE, length - PREAMBLE),
