@@ -315,10 +315,10 @@ talweg_status talweg_reset_tensor(talweg_tensor *tensor)
     tw_progress progress = {0};
     TW_TRY(tw_initialise_scalars(&progress, tw_model_of(opt), tensor));
     const uint32_t state = tensor->layout.roles & ~(ROLE_BIT(ROLE_MASTER + 1) - 1);
+    TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor), state)); /* which needs memory */
     for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (state & ROLE_BIT(role))
+        if (state & ROLE_BIT(role) && tw_initial_value(tw_group_of(tensor), role) == 0)
             TW_TRY(tw_clear_role(tensor, role));
-    TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor), state));
     return write_progress(tensor, &progress);
 }
 

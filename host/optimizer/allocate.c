@@ -8,9 +8,7 @@ static talweg_status plan_new_updaters(tw_updater **out, talweg_optimizer *opt)
 {
     *out = NULL;
     TW_TRY(TW_HOOK(opt, partition, opt));
-    const size_t count = opt->tensor_count - opt->allocated_count;
-    return tw_plan_updaters(out, tw_model_of(opt),
-                            count ? &opt->tensors[opt->allocated_count] : NULL, count);
+    return tw_plan_newcomers(out, tw_model_of(opt), opt->tensor_count);
 }
 
 static talweg_status check_role_name(const talweg_optimizer *opt, const char *name)
@@ -38,7 +36,7 @@ talweg_status talweg_memory(uint64_t *out, talweg_optimizer *opt, const char *ro
         if (!role || strcmp(role, "tables") == 0)
             *out += opt->step.ledger.bytes + tw_buffer_size(opt->group_count * sizeof(tw_settings));
     }
-    tw_updater_destroy(planned);
+    tw_drop_newcomers(tw_model_of(opt), planned);
     return status;
 }
 
@@ -79,7 +77,7 @@ talweg_status talweg_allocate(talweg_optimizer *opt)
         opt->allocated_count = opt->tensor_count;
         return TALWEG_OK;
     }
-    tw_updater_destroy(updaters);
+    tw_drop_newcomers(tw_model_of(opt), updaters);
     return tw_end(opt, status);
 }
 

@@ -13,6 +13,7 @@ static const talweg_rule no_rule = {
 };
 
 enum {
+    MOST_SPARE = 1 << 22, /* elements, which take long enough that one more launch does not show */
     SWAP_PASSES =
         1 << PASS_SWAP_IN | 1 << PASS_FIND_REWRITTEN | 1 << PASS_ASCEND | 1 << PASS_RESTORE
 };
@@ -67,7 +68,7 @@ size_t tw_count_tiles(const tw_updater *updaters)
 {
     size_t count = 0;
     for (; updaters; updaters = updaters->next)
-        count += updaters->bank.tile_count;
+        count += updaters->bank.tile_count + updaters->bank.spare_tiles;
     return count;
 }
 
@@ -145,22 +146,29 @@ uint64_t tw_count_bytes(tw_updater *updaters, const char *name)
         if (is_named(name, "scratch"))
             bytes += bank->sorted.bytes;
         if (is_named(name, "tables"))
-            bytes += tw_bank_table_bytes(bank) + bank->tile_count * sizeof(cl_float4);
+            bytes += tw_bank_table_bytes(bank) +
+                     (bank->tile_count + bank->spare_tiles) * sizeof(cl_float4);
     }
     return bytes;
 }
 
-/* Rules that differ only in their defaults, such as adam and adamw, are one kernel. */
-static bool same_kernel(const talweg_rule *a, const talweg_rule *b)
+static const talweg_rule *rule_for(tw_model model, const talweg_tensor *tensor)
 {
-    return a->source == b->source && a->options == b->options && a->slots == b->slots;
+    return tensor->layout.stateless ? &no_rule : model.groups[tensor->group].rule;
+}
+
+/* Rules that differ only in their defaults, such as adam and adamw, are one kernel. */
+static bool accepts(const tw_updater *updater, tw_model model, const talweg_tensor *tensor)
+{
+    const talweg_rule *a = updater->rule, *b = rule_for(model, tensor);
+    return a->source == b->source && a->options == b->options && a->slots == b->slots &&
+           tw_bank_accepts(&updater->bank, tensor);
 }
 
 static talweg_status place(tw_updater **link, tw_model model, talweg_tensor *tensor)
 {
-    const talweg_rule *rule =
-        tensor->layout.stateless ? &no_rule : model.groups[tensor->group].rule;
-    while (*link && !(same_kernel((*link)->rule, rule) && tw_bank_accepts(&(*link)->bank, tensor)))
+    const talweg_rule *rule = rule_for(model, tensor);
+    while (*link && !accepts(*link, model, tensor))
         link = &(*link)->next;
     if (!*link)
         TW_TRY(
@@ -179,6 +187,49 @@ talweg_status tw_plan_updaters(tw_updater **out, tw_model model, talweg_tensor *
     for (size_t i = 0; i < count; i++)
         TW_TRY(place(out, model, tensors[i]));
     return TALWEG_OK;
+}
+
+/* From the third bank of a kind on, more tensors are likely to come. It gets room for three times
+ * as many as the other banks have, at the size of its own, and more rows in case they are smaller.
+ */
+static void reserve(tw_bank *bank, tw_model model)
+{
+    size_t banks = 0, tensors = 0, elements[SPACE_COUNT];
+    for (const tw_updater *other = model.step->updaters; other; other = other->next)
+        if (accepts(other, model, bank->tensors[0])) {
+            banks++;
+            tensors += other->bank.tensor_count;
+        }
+    const size_t most = tw_min(MOST_SPARE, bank->device->info.max_allocation / sizeof(float) / 2);
+    size_t times = banks < 2 ? 0 : 3 * tensors / bank->tensor_count;
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        times = tw_min(times, most / tw_max(bank->capacity[space], 1));
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        elements[space] = times * bank->capacity[space];
+    tw_bank_reserve(bank, 4 * times * bank->tensor_count, elements);
+}
+
+talweg_status tw_plan_newcomers(tw_updater **out, tw_model model, size_t end)
+{
+    *out = NULL;
+    for (size_t id = model.tensor_count; id < end; id++) {
+        talweg_tensor *tensor = model.tensors[id];
+        tw_updater *host = model.step->updaters;
+        while (host && !(tw_bank_has_room(&host->bank, tensor) && accepts(host, model, tensor)))
+            host = host->next;
+        TW_TRY(host ? tw_bank_add(&host->bank, tensor) : place(out, model, tensor));
+    }
+    for (tw_updater *updater = *out; updater; updater = updater->next)
+        reserve(&updater->bank, model);
+    return TALWEG_OK;
+}
+
+void tw_drop_newcomers(tw_model model, tw_updater *planned)
+{
+    for (tw_updater *updater = model.step->updaters; updater; updater = updater->next)
+        while (updater->bank.tensors[updater->bank.tensor_count - 1]->id >= model.tensor_count)
+            tw_bank_withdraw(&updater->bank);
+    tw_updater_destroy(planned);
 }
 
 talweg_status tw_prepare_updater(tw_step *step, tw_updater *updater)
@@ -217,23 +268,38 @@ talweg_status tw_initialise_scalars(tw_progress *progress, tw_model model,
     return TALWEG_OK;
 }
 
-static talweg_status initialise(const tw_bank *bank, tw_model model)
+static talweg_status initialise(const tw_bank *bank, size_t first, tw_model model)
 {
-    tw_progress *progress = calloc(bank->tensor_count, sizeof *progress);
+    const size_t count = bank->tensor_count - first;
+    tw_progress *progress = calloc(count, sizeof *progress);
     if (!progress)
         return TW_OUT_OF_MEMORY();
     talweg_status status = TALWEG_OK;
-    for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++) {
-        const talweg_tensor *tensor = bank->tensors[i];
+    for (size_t i = 0; i < count && status == TALWEG_OK; i++) {
+        const talweg_tensor *tensor = bank->tensors[first + i];
         status = tw_initialise_scalars(&progress[i], model, tensor);
         if (status == TALWEG_OK)
             status =
                 tw_initialise_roles(tensor, &model.groups[tensor->group], tensor->layout.roles);
     }
     if (status == TALWEG_OK)
-        status = tw_write_progress(bank, 0, bank->tensor_count, progress);
+        status = tw_write_progress(bank, first, count, progress);
     free(progress);
     return status;
+}
+
+static talweg_status admit_newcomers(tw_model model, tw_updater *updaters)
+{
+    for (tw_updater *updater = updaters; updater; updater = updater->next) {
+        const size_t first = tw_first_newcomer(&updater->bank);
+        if (first == updater->bank.tensor_count)
+            continue;
+        TW_TRY(tw_updater_allocate(updater));
+        TW_TRY(first ? tw_step_compile(model.step, updater)
+                     : tw_prepare_updater(model.step, updater));
+        TW_TRY(initialise(&updater->bank, first, model));
+    }
+    return TALWEG_OK;
 }
 
 talweg_status tw_check_model_fits(const talweg_device *device, uint64_t bytes)
@@ -250,10 +316,6 @@ talweg_status tw_build_updaters(tw_model model, tw_updater *updaters)
 {
     TW_TRY(tw_check_model_fits(model.step->device, tw_count_bytes(updaters, NULL) +
                                                        tw_scratch_growth(model.step, updaters)));
-    for (tw_updater *updater = updaters; updater; updater = updater->next) {
-        TW_TRY(tw_updater_allocate(updater));
-        TW_TRY(tw_prepare_updater(model.step, updater));
-        TW_TRY(initialise(&updater->bank, model));
-    }
-    return TALWEG_OK;
+    TW_TRY(admit_newcomers(model, model.step->updaters));
+    return admit_newcomers(model, updaters);
 }

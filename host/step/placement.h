@@ -22,6 +22,7 @@ unsigned tw_role_named(const talweg_rule *rule, const char *name);
 
 /* The link that ends a list. */
 tw_updater **tw_end_of(tw_updater **updaters);
+/* With those that there is room for. */
 size_t tw_count_tiles(const tw_updater *updaters);
 /* `name` is as for talweg_memory. This leaves out the optimizer's scratch. Here and below, updaters
  * need only be planned. */
@@ -37,9 +38,13 @@ talweg_status tw_fit_scratch(tw_step *step, const tw_updater *more);
 /* Plans updaters for `count` tensors, without touching the device. The caller destroys them. */
 talweg_status tw_plan_updaters(tw_updater **out, tw_model model, talweg_tensor *const *tensors,
                                size_t count);
+/* The same for the tensors after the allocated ones, up to the id `end`, but those that fit go into
+ * the spare room of the step's banks. Unless they get allocated, tw_drop_newcomers must follow. */
+talweg_status tw_plan_newcomers(tw_updater **out, tw_model model, size_t end);
+void tw_drop_newcomers(tw_model model, tw_updater *planned);
 /* Refuses `bytes` more than the device has left, and says how a model can take less. */
 talweg_status tw_check_model_fits(const talweg_device *device, uint64_t bytes);
-/* Allocates planned updaters, and gives their roles their initial values. */
+/* Allocates planned updaters and newcomers, and gives their roles their initial values. */
 talweg_status tw_build_updaters(tw_model model, tw_updater *updaters);
 /* Gives an updater the buffers and kernels that its tensors' roles and the options call for. */
 talweg_status tw_prepare_updater(tw_step *step, tw_updater *updater);

@@ -78,7 +78,8 @@ talweg_status tw_updater_create(tw_updater **out, talweg_device *device, tw_prof
 
 void tw_updater_forget_kernels(tw_updater *updater)
 {
-    for (size_t batch = 0; updater->kernels && batch < tw_most_batches(&updater->bank); batch++)
+    const size_t batches = tw_most_batches(&updater->bank, tw_most_rows(&updater->bank));
+    for (size_t batch = 0; updater->kernels && batch < batches; batch++)
         for (size_t pass = 0; pass < PASS_COUNT; pass++)
             tw_kernel_release(&updater->kernels[batch][pass]);
 }
@@ -152,29 +153,33 @@ talweg_status tw_updater_allocate(tw_updater *updater)
 {
     const tw_driver *driver = updater->driver;
     tw_bank *bank = &updater->bank;
-    if (driver->compare)
+    if (driver->compare && !updater->kernels)
         qsort(bank->tensors, bank->tensor_count, sizeof(talweg_tensor *), driver->compare);
-    updater->kernels = calloc(tw_most_batches(bank), sizeof *updater->kernels);
+    if (!updater->kernels)
+        updater->kernels =
+            calloc(tw_most_batches(bank, tw_most_rows(bank)), sizeof *updater->kernels);
     if (!updater->kernels)
         return TW_OUT_OF_MEMORY();
     TW_TRY(tw_bank_allocate(bank));
     count_rounds(updater);
     for (size_t i = 0; driver->scratch_floats && i < bank->tensor_count; i++)
         bank->tensors[i]->scratch_size = driver->scratch_floats(bank->tensors[i], bank->profile);
-    tw_bank_share_scratch(bank);
+    if (driver->scratch_floats)
+        tw_bank_share_scratch(bank);
     return TALWEG_OK;
 }
 
 talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
 {
-    if (updater->kernels[0][pass].handle || updater->idle_passes >> pass & 1)
+    const tw_bank *bank = &updater->bank;
+    const size_t batches = tw_most_batches(bank, bank->tensor_count);
+    if (updater->kernels[batches - 1][pass].handle || updater->idle_passes >> pass & 1)
         return TALWEG_OK;
     const pass_plan plan = plan_pass(updater, pass);
     if (!plan.kernel || !plan.file) {
         updater->idle_passes |= 1U << pass;
         return TALWEG_OK;
     }
-    const tw_bank *bank = &updater->bank;
     tw_structure structure = {bank->device, bank->profile, bank->layout,
                               tw_bank_shared_roles(bank) & plan.roles,
                               plan.roles == ALL_ROLES ? updater->rule : NULL};
@@ -186,8 +191,7 @@ talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (!(plan.roles & ROLE_BIT(role)))
             structure.layout.formats[role] = FORMAT_F32;
-    /* The first batch comes last, since its kernel stands for all. */
-    for (size_t batch = tw_most_batches(bank); batch-- > 0;)
+    for (size_t batch = 0; batch < batches; batch++)
         if (!updater->kernels[batch][pass].handle)
             TW_TRY(tw_compile_pass(&updater->kernels[batch][pass], &structure, plan.file,
                                    plan.kernel));

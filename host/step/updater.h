@@ -46,7 +46,7 @@ void tw_updater_destroy(tw_updater *updater);
 
 /* Raises `most` to the bytes that it needs of each work buffer. It need only be planned. */
 void tw_updater_needs(uint64_t most[TW_WORK_BUFFERS], const tw_updater *updater);
-/* Creates the bank's tables. */
+/* As tw_bank_allocate. */
 talweg_status tw_updater_allocate(tw_updater *updater);
 
 /* Enqueues the tables that have changed. */

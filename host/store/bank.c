@@ -70,10 +70,47 @@ talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor)
     TW_TRY(check_fits(&bank->device->info, tensor));
     TW_TRY(TW_MAKE_ROOM(bank->tensors, bank->tensor_count));
     bank->tensors[bank->tensor_count++] = tensor;
-    for (unsigned space = 0; space < SPACE_COUNT; space++)
-        bank->capacity[space] += tw_padded_size(tensor, space);
     bank->tile_count += tile_count(bank, tensor);
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        if (bank->spare_rows)
+            bank->spare[space] -= tw_padded_size(tensor, space);
+        else
+            bank->capacity[space] += tw_padded_size(tensor, space);
+    if (bank->spare_rows) {
+        bank->spare_tiles -= tile_count(bank, tensor);
+        bank->spare_rows--;
+    }
     return TALWEG_OK;
+}
+
+void tw_bank_withdraw(tw_bank *bank)
+{
+    talweg_tensor *tensor = bank->tensors[--bank->tensor_count];
+    bank->tile_count -= tile_count(bank, tensor);
+    bank->spare_tiles += tile_count(bank, tensor);
+    bank->spare_rows++;
+    /* A place that it was given may hold its initial values, and stays a gap. */
+    for (unsigned space = 0; !tensor->bank && space < SPACE_COUNT; space++)
+        bank->spare[space] += tw_padded_size(tensor, space);
+    tensor->bank = NULL;
+}
+
+void tw_bank_reserve(tw_bank *bank, size_t rows, const size_t elements[SPACE_COUNT])
+{
+    for (unsigned space = 0; rows > 0 && space < SPACE_COUNT; space++)
+        bank->capacity[space] += bank->spare[space] = elements[space];
+    bank->spare_rows = rows;
+    bank->spare_tiles = rows + bank->spare[ROLE_PARAM] / tw_tile_size(bank->profile);
+}
+
+bool tw_bank_has_room(const tw_bank *bank, const talweg_tensor *tensor)
+{
+    const tw_layout *like = &bank->tensors[0]->layout;
+    for (unsigned space = 0; space < SPACE_COUNT; space++)
+        if (tw_padded_size(tensor, space) > bank->spare[space])
+            return false;
+    return bank->spare_rows > 0 && tensor->layout.roles == like->roles &&
+           tensor->layout.cautious == like->cautious;
 }
 
 void tw_bank_inherit(tw_bank *bank, const tw_bank *from, unsigned space)
@@ -141,14 +178,14 @@ uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role)
 /* A sparse bank's tiles change with its gradients, so its kernels search the table instead. */
 static size_t listed_tiles(const tw_bank *bank)
 {
-    return bank->layout.sparse ? 0 : bank->tile_count;
+    return bank->layout.sparse ? 0 : bank->tile_count + bank->spare_tiles;
 }
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
     return tw_buffer_size(listed_tiles(bank) * sizeof(uint32_t)) +
-           tw_buffer_size(bank->tensor_count * sizeof(tw_tensor_row)) +
-           2 * tw_buffer_size(bank->tensor_count * sizeof(tw_progress));
+           tw_buffer_size(tw_most_rows(bank) * sizeof(tw_tensor_row)) +
+           2 * tw_buffer_size(tw_most_rows(bank) * sizeof(tw_progress));
 }
 
 tw_buffer *tw_bank_buffer(tw_bank *bank, unsigned role)
@@ -267,18 +304,27 @@ talweg_status tw_bank_send_rows(tw_bank *bank)
     return TALWEG_OK;
 }
 
-static void lay_out(tw_bank *bank)
+size_t tw_first_newcomer(const tw_bank *bank)
 {
-    size_t offsets[SPACE_COUNT] = {0};
-    for (uint32_t index = 0; index < bank->tensor_count; index++) {
+    size_t first = bank->tensor_count;
+    while (first > 0 && bank->tensors[first - 1]->bank != bank)
+        first--;
+    return first;
+}
+
+/* Backwards, from where the spare room begins. */
+static void lay_out(tw_bank *bank, uint32_t first)
+{
+    size_t taken[SPACE_COUNT] = {0}, tiles = bank->tile_count;
+    for (uint32_t index = bank->tensor_count; index-- > first;) {
         talweg_tensor *tensor = bank->tensors[index];
+        for (unsigned space = 0; space < SPACE_COUNT; space++) {
+            taken[space] += tw_padded_size(tensor, space);
+            if (first > 0 || !(bank->inherited >> space & 1))
+                tensor->offsets[space] = bank->capacity[space] - bank->spare[space] - taken[space];
+        }
         tensor->bank = bank;
         tensor->index = index;
-        for (unsigned space = 0; space < SPACE_COUNT; space++) {
-            if (!(bank->inherited >> space & 1))
-                tensor->offsets[space] = offsets[space];
-            offsets[space] += tw_padded_size(tensor, space);
-        }
         bank->rows[index] = (tw_tensor_row){
             .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
             .offsets[SPACE_ROW_VAR] = tensor->offsets[SPACE_ROW_VAR],
@@ -289,6 +335,8 @@ static void lay_out(tw_bank *bank)
             .row_length = tw_row_length(tensor),
             .matrix_rows = tw_matrix_rows(tensor),
             .matrix_columns = tw_matrix_columns(tensor),
+            .first_tile = tiles -= tile_count(bank, tensor),
+            .tile_count = tile_count(bank, tensor),
             .id = tensor->serial,
             .name_key = XXH32(tensor->name, strlen(tensor->name), 0),
         };
@@ -296,37 +344,43 @@ static void lay_out(tw_bank *bank)
     }
 }
 
-static talweg_status list_tiles(tw_bank *bank)
+static talweg_status list_tiles(tw_bank *bank, uint32_t index)
 {
-    const size_t count = listed_tiles(bank), bytes = count * sizeof(uint32_t);
-    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, bytes));
-    uint32_t *tiles = malloc(bytes + 1);
+    const uint32_t first = bank->rows[index].first_tile;
+    const size_t count = bank->layout.sparse ? 0 : bank->tile_count - first;
+    uint32_t *tiles = malloc(count * sizeof *tiles + 1);
     if (!tiles)
         return TW_OUT_OF_MEMORY();
-    for (uint32_t tile = 0, index = 0; tile < count; tile++) {
-        index += tile == bank->rows[index].first_tile + bank->rows[index].tile_count;
-        tiles[tile] = index;
+    for (uint32_t i = 0; i < count; i++) {
+        index += first + i == bank->rows[index].first_tile + bank->rows[index].tile_count;
+        tiles[i] = index;
     }
-    const talweg_status status = tw_write_bytes(bank->device, bank->tiles.handle, 0, tiles, bytes);
+    const talweg_status status = tw_write_bytes(
+        bank->device, bank->tiles.handle, first * sizeof *tiles, tiles, count * sizeof *tiles);
     free(tiles);
     return status;
 }
 
+static talweg_status create_tables(tw_bank *bank)
+{
+    const size_t rows = tw_most_rows(bank);
+    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, listed_tiles(bank) * sizeof(uint32_t)));
+    TW_TRY(tw_buffer_create(&bank->table, bank->device, rows * sizeof(tw_tensor_row)));
+    for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
+        TW_TRY(tw_buffer_create(&bank->progress[copy], bank->device, rows * sizeof(tw_progress)));
+    bank->rows = calloc(rows, sizeof *bank->rows);
+    bank->batches = calloc(tw_most_batches(bank, rows), sizeof *bank->batches);
+    return bank->rows && bank->batches ? TALWEG_OK : TW_OUT_OF_MEMORY();
+}
+
 talweg_status tw_bank_allocate(tw_bank *bank)
 {
-    TW_TRY(
-        tw_buffer_create(&bank->table, bank->device, bank->tensor_count * sizeof(tw_tensor_row)));
-    for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
-        TW_TRY(tw_buffer_create(&bank->progress[copy], bank->device,
-                                bank->tensor_count * sizeof(tw_progress)));
-
-    bank->rows = calloc(bank->tensor_count, sizeof *bank->rows);
-    bank->batches = calloc(tw_most_batches(bank), sizeof *bank->batches);
-    if (!bank->rows || !bank->batches)
-        return TW_OUT_OF_MEMORY();
-    lay_out(bank);
-    arrange(bank);
-    return list_tiles(bank);
+    const uint32_t first = tw_first_newcomer(bank);
+    if (first == 0)
+        TW_TRY(create_tables(bank));
+    lay_out(bank, first);
+    bank->unarranged = true;
+    return list_tiles(bank, first);
 }
 
 static talweg_status provide(tw_buffer *buffer, const tw_bank *bank, unsigned role, uint64_t bytes)

@@ -29,6 +29,8 @@ typedef struct tw_bank {
     size_t tensor_count;
     size_t capacity[SPACE_COUNT]; /* elements, with padding */
     size_t tile_count;
+    /* Room that no tensor has ever lain in, at the end of each space and table. */
+    size_t spare[SPACE_COUNT], spare_rows, spare_tiles;
     /* Banks that come of one bank may go on sharing the buffers of a space, and then its id. */
     uint64_t space_ids[SPACE_COUNT];
     uint32_t inherited; /* a bit for each space in which its tensors have kept their places */
@@ -62,6 +64,12 @@ void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_l
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor);
 /* Refuses, by name, a tensor that no allocation can hold. */
 talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
+/* Undoes the last tw_bank_add to spare room. */
+void tw_bank_withdraw(tw_bank *bank);
+/* Once all its tensors are added: room for `rows` more, with these `elements` in all. */
+void tw_bank_reserve(tw_bank *bank, size_t rows, const size_t elements[SPACE_COUNT]);
+/* Whether a tensor that it accepts fits the room, and needs no other buffers or kernels. */
+bool tw_bank_has_room(const tw_bank *bank, const talweg_tensor *tensor);
 
 /* Once all its tensors are added: they keep the places that they have in this space of `from`. */
 void tw_bank_inherit(tw_bank *bank, const tw_bank *from, unsigned space);
@@ -74,13 +82,20 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank);
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
 uint64_t tw_bank_table_bytes(const tw_bank *bank);
 
-/* However its tensors are bound. */
-static inline size_t tw_most_batches(const tw_bank *bank)
+static inline size_t tw_most_rows(const tw_bank *bank)
 {
-    return bank->layout.bound ? tw_divide_up(bank->tensor_count, BINDINGS_PER_LAUNCH) : 1;
+    return bank->tensor_count + bank->spare_rows;
 }
 
-/* Creates the tables, and tells the tensors where they live. */
+/* For this many tensors, however they are bound. */
+static inline size_t tw_most_batches(const tw_bank *bank, size_t rows)
+{
+    return bank->layout.bound ? tw_divide_up(rows, BINDINGS_PER_LAUNCH) : 1;
+}
+
+/* The index of the first tensor that has not been told where it lives. */
+size_t tw_first_newcomer(const tw_bank *bank);
+/* Creates the tables unless it has them, and tells the newcomers where they live. */
 talweg_status tw_bank_allocate(tw_bank *bank);
 /* Creates the buffers that `roles` still lack. Those that exist stay where they are. */
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles);

@@ -114,12 +114,12 @@ TALWEG_API talweg_status talweg_keep_role(talweg_optimizer *opt, const char *gro
 
 /* Takes tensors out of their optimizer, allocated or not, and frees their memory. Their handles and
  * views end, and their names can be used again. The other tensors keep their order and their views.
- */
+ * Fails with TALWEG_INVALID during a loan, a swap, an ascent or a step, as talweg_reformat does. */
 TALWEG_API talweg_status talweg_remove_tensors(talweg_tensor *const *tensors, size_t count);
 /* Refuses "default", and a group that has tensors. */
 TALWEG_API talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name);
 /* Sets the tensor's state and step count back to what talweg_allocate made them, in place. Its
- * parameters stay, with their master, and need not be bound. */
+ * parameters stay, with their master, and need not be bound. If the driver fails, call it again. */
 TALWEG_API talweg_status talweg_reset_tensor(talweg_tensor *tensor);
 /* Gives one tensor other dtypes than its group's: "param_dtype=bf16 grad_dtype=f32", or either. Its
  * state stays where it is, bit for bit. Of a role whose dtype changes, values in Talweg's buffers

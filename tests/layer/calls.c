@@ -86,6 +86,28 @@ static long on_gpu(long launches)
     return strncmp(talweg_device_tuning(test_device()), "gpu", 3) == 0 ? launches : 0;
 }
 
+START_TEST(tensors_that_come_one_at_a_time_fill_spare_room)
+{
+    talweg_optimizer *opt = new_optimizer("adamw");
+    long banks = 0;
+    for (size_t i = 0; i < TENSORS; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%zu", i);
+        add_vector(opt, name, 100, NULL);
+        layer_take_counts();
+        OK(talweg_allocate(opt));
+        const layer_counts calls = layer_take_counts();
+        banks += calls.allocations > 0;
+        if (calls.allocations == 0) /* its tiles and its progress */
+            ck_assert(calls.writes == 2 && calls.launches + calls.compiles + calls.copies == 0);
+    }
+    ck_assert_int_eq(banks, 7); /* of 1, 1, 7, 28, 112, 448 and the rest */
+    start(opt);
+    assert_steady(opt, banks);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 START_TEST(a_norm_makes_it_two_launches_a_bank_and_one_more)
 {
     talweg_optimizer *opt = new_model("adam clip_norm=1 loss_scale=dynamic", "", _i ? "sgd" : "");
@@ -335,6 +357,7 @@ void add_tests(Suite *suite)
     tcase_add_checked_fixture(calls, layer_install, NULL);
     tcase_add_test(calls,
                    a_step_over_a_thousand_tensors_in_fifty_groups_is_one_launch_and_nothing_else);
+    tcase_add_test(calls, tensors_that_come_one_at_a_time_fill_spare_room);
     tcase_add_loop_test(calls, a_norm_makes_it_two_launches_a_bank_and_one_more, 0, 2);
     tcase_add_loop_test(calls, norms_and_factors_cost_the_same_launches_for_any_number_of_tensors,
                         0, 3);

@@ -1,10 +1,13 @@
+#include <stdlib.h>
+
 #include <talweg/host.h>
 #include <talweg/shard.h>
 
 #include "layer/scenario.h"
 
 enum {
-    SIZE = 4
+    SIZE = 4,
+    PAGE = 4096
 };
 
 static const size_t shape[] = {2, 2};
@@ -166,6 +169,95 @@ static void thaw_and_free(scene *s)
     CALL(talweg_read(w, "param", s->results + SIZE, SIZE));
 }
 
+/* The third has spare room, which the fourth goes into. */
+static void join_late(scene *s)
+{
+    talweg_tensor *w;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    for (char name[] = "a"; *name <= 'd'; ++*name) {
+        CALL(talweg_add_tensor(&w, s->opt, name, 2, shape, NULL));
+        CALL(talweg_allocate(s->opt));
+    }
+    CALL(talweg_write(w, "grad", values, SIZE));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_read(w, "sum", s->results, SIZE));
+}
+
+static void remove_and_reset(scene *s)
+{
+    talweg_tensor *w, *other;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_add_group(s->opt, "other", NULL));
+    CALL(talweg_add_tensor(&other, s->opt, "other", 2, shape, "other"));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_write(w, "momentum_buffer", values, SIZE));
+    MOVE(talweg_remove_tensors(&other, 1));
+    CALL(talweg_remove_group(s->opt, "other"));
+    CALL(talweg_keep_role(s->opt, NULL, "average"));
+    CALL(talweg_configure(s->opt, NULL, "momentum=default"));
+    CALL(talweg_read(w, "momentum_buffer", s->results, SIZE));
+    CALL(talweg_reset_tensor(w));
+    CALL(talweg_read(w, "momentum_buffer", s->results + SIZE, SIZE));
+}
+
+/* The second joins the bank that the first has left for. */
+static void reformat(scene *s)
+{
+    talweg_tensor *both[2];
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    for (size_t i = 0; i < COUNT(both); i++)
+        CALL(talweg_add_tensor(&both[i], s->opt, i ? "b" : "a", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    for (size_t i = 0; i < COUNT(both); i++) {
+        CALL(talweg_write(both[i], "param", values, SIZE));
+        MOVE(talweg_reformat(both[i], "param_dtype=bf16"));
+    }
+    for (size_t i = 0; i < COUNT(both); i++)
+        CALL(talweg_read(both[i], "master", s->results + i * SIZE, SIZE));
+}
+
+/* This file's calloc can be made to fail too. The block's address lies just before the slab. */
+static void *allocate_slab(size_t bytes, void *user)
+{
+    (void)user;
+    char *block = calloc(1, bytes + 2 * PAGE);
+    char **slab = block ? (char **)(block + 2 * PAGE - (uintptr_t)block % PAGE) : NULL;
+    if (slab)
+        slab[-1] = block;
+    return slab;
+}
+
+static void release_slab(void *slab, void *user)
+{
+    (void)user;
+    free(((char **)slab)[-1]);
+}
+
+static void own_the_state(scene *s)
+{
+    talweg_tensor *w, *other;
+    talweg_stored stored;
+    talweg_progress progress;
+    void *slab;
+    CALL(talweg_optimizer_create(&s->opt, s->device, s->spec));
+    CALL(talweg_set_allocator(s->opt, &(talweg_allocator){allocate_slab, release_slab}));
+    CALL(talweg_add_tensor(&other, s->opt, "other", 2, shape, NULL));
+    CALL(talweg_add_tensor(&w, s->opt, "w", 2, shape, NULL));
+    CALL(talweg_allocate(s->opt));
+    CALL(talweg_write(w, "momentum_buffer", values, SIZE));
+    MOVE(talweg_remove_tensors(&other, 1));
+    CALL(talweg_locate(&stored, &slab, w, "momentum_buffer"));
+    memcpy(s->results, stored.codes, sizeof values);
+    CALL(talweg_step_begin(s->opt));
+    if (!succeeded(talweg_step_tensor(w), "talweg_step_tensor", true) ||
+        !succeeded(talweg_step_end(s->opt), "talweg_step_end", true))
+        return;
+    CALL(talweg_get_progress(&progress, s->opt, 1));
+    memcpy(s->results + SIZE, stored.codes, sizeof values);
+    s->results[2 * SIZE] = (float)progress.steps;
+}
+
 static void save(scene *s)
 {
     talweg_tensor *w;
@@ -221,6 +313,10 @@ const scenario optimizer_scenarios[] = {
     {"sparse", step_rows, "sgd lr=0.5"},
     {"selecting", select_rows, "sgd lr=0.5 ema=0.5"},
     {"thawing", thaw_and_free, "adagrad initial_accumulator_value=2 ema=0.5"},
+    {"joining", join_late, "adagrad initial_accumulator_value=2"},
+    {"removing", remove_and_reset, "sgd momentum=0.5"},
+    {"reformatting", reformat, "sgd"},
+    {"owning", own_the_state, "sgd momentum=0.5"},
     {"saving", save, "sgd lr=0.5 ema=0.5"},
     {"loading", load, "sgd lr=0.5", save},
     {"lending", lend_memory, "sgd lr=0.5 clip_norm=1"},

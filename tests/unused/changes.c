@@ -11,6 +11,7 @@ static const char *const specs[] = {
     "adagrad lr=0.1 initial_accumulator_value=2",
     "sgd lr=0.1 momentum=0.5 lookahead=1 mean=true",
     "adafactor lr=0.1",
+    "lamb lr=0.1",
     "muon lr=0.1",
     "schedule_free_adamw lr=0.1",
 };
@@ -135,6 +136,59 @@ START_TEST(a_run_goes_on_after_every_tensor_was_replaced)
     ck_assert_uint_eq(role_size(a, "average"), 3);
     ck_assert_uint_eq(steps_of(a), 1);
     ck_assert_uint_eq(stats_of(opt).step, 4);
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+/* The third tensor brings spare room, which outlasts a removal, whether or not the rest may move.
+ */
+START_TEST(late_tensors_go_on_as_if_they_had_come_together)
+{
+    const char *spec = specs[_i / 2], *late = "cdefghijklm";
+    talweg_optimizer *opt = new_model(spec, "a"), *twin = new_model(spec, "abcefghijklm");
+    add_table(opt, "b", SIDE, SIDE, NULL);
+    OK(talweg_allocate(opt));
+    for (const char *name = late; *name; name++) {
+        talweg_tensor *tensor = add_table(opt, (char[]){*name, 0}, SIDE, SIDE, NULL);
+        const uint64_t foreseen = memory_of(opt, NULL);
+        OK(talweg_allocate(opt));
+        ck_assert_uint_eq(memory_of(opt, NULL), foreseen);
+        if (_i % 2)
+            view_of(tensor, "param");
+        if (*name == 'e')
+            remove_named(opt, "d");
+    }
+    /* Banks for 1, 1, 7 and 25 tensors. The removed one leaves a gap only beside a view. */
+    const uint64_t size = memory_of(twin, "param") / 12;
+    ck_assert_uint_eq(memory_of(opt, "param"), (1 + 1 + 6 + _i % 2 + 25) * size);
+    scramble(opt, "param", 0);
+    scramble(twin, "param", 0);
+    run(opt, 1, 2);
+    run(twin, 1, 2);
+    assert_same_run(opt, twin);
+    OK(talweg_release_views(opt));
+    ck_assert_uint_eq(memory_of(opt, "param"), memory_of(twin, "param"));
+    run(opt, 3, 3);
+    run(twin, 3, 3);
+    assert_same_run(opt, twin);
+    talweg_optimizer_destroy(opt);
+    talweg_optimizer_destroy(twin);
+}
+END_TEST
+
+/* A buffer has no state, but many tiles all the same. */
+START_TEST(large_buffers_can_come_one_at_a_time)
+{
+    talweg_optimizer *opt = new_optimizer("sgd");
+    for (char name[] = "a"; *name <= 'h'; ++*name) {
+        talweg_tensor *buffer;
+        OK(talweg_add_buffer(&buffer, opt, name, 1, (size_t[]){1 << 19}, NULL));
+        OK(talweg_allocate(opt));
+        fill_role(buffer, "param", *name);
+    }
+    OK(talweg_step(opt));
+    for (char name[] = "a"; *name <= 'h'; ++*name)
+        ASSERT_ROLE_IS(tensor_named(opt, name), "param", *name, 0);
     talweg_optimizer_destroy(opt);
 }
 END_TEST
@@ -404,6 +458,8 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(all, the_others_go_on_as_if_the_removed_had_never_been, 0, COUNT(specs));
     tcase_add_test(all, a_view_keeps_its_place_and_the_gap_beside_it_is_never_written);
     tcase_add_test(all, a_run_goes_on_after_every_tensor_was_replaced);
+    tcase_add_loop_test(all, late_tensors_go_on_as_if_they_had_come_together, 0, 2 * COUNT(specs));
+    tcase_add_test(all, large_buffers_can_come_one_at_a_time);
     tcase_add_test(all, a_report_names_the_right_tensor_after_a_removal);
     tcase_add_test(all, a_refused_removal_changes_nothing);
     tcase_add_test(all, later_groups_keep_their_options_when_one_is_removed);
