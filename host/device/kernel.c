@@ -106,10 +106,17 @@ static talweg_status get_program(cl_program *out, talweg_device *device, tw_sour
 talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, tw_source source,
                                const char *name, size_t group_size)
 {
-    cl_program program;
-    TW_TRY(get_program(&program, device, source));
+    tw_kernel like = {.group_size = group_size};
+    TW_TRY(get_program(&like.program, device, source));
+    return tw_kernel_create_like(out, device, &like, name);
+}
+
+talweg_status tw_kernel_create_like(tw_kernel *out, talweg_device *device, const tw_kernel *like,
+                                    const char *name)
+{
     cl_int code;
-    tw_kernel kernel = {clCreateKernel(program, name, &code), group_size};
+    tw_kernel kernel = {clCreateKernel(like->program, name, &code), like->group_size,
+                        like->program};
     TW_TRY(tw_cl_status(code, "clCreateKernel"));
 
     size_t limit;

@@ -9,7 +9,8 @@
 typedef struct {
     cl_kernel handle;
     size_t group_size;
-    uint64_t *serials; /* of the arguments that it has */
+    cl_program program; /* the device's */
+    uint64_t *serials;  /* of the arguments that it has */
 } tw_kernel;
 
 typedef struct {
@@ -34,6 +35,9 @@ static inline tw_argument tw_buffer_argument(const cl_mem *handle, uint64_t seri
  * group size is halved until the kernel can run with it, so kernels ask get_local_size. */
 talweg_status tw_kernel_create(tw_kernel *out, talweg_device *device, tw_source source,
                                const char *name, size_t group_size);
+/* From the same program, which saves assembling its text. */
+talweg_status tw_kernel_create_like(tw_kernel *out, talweg_device *device, const tw_kernel *like,
+                                    const char *name);
 /* Takes a zeroed kernel too, and leaves it zeroed. */
 void tw_kernel_release(tw_kernel *kernel);
 

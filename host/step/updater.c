@@ -191,10 +191,13 @@ talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (!(plan.roles & ROLE_BIT(role)))
             structure.layout.formats[role] = FORMAT_F32;
-    for (size_t batch = 0; batch < batches; batch++)
+    tw_kernel *first = &updater->kernels[0][pass];
+    if (!first->handle)
+        TW_TRY(tw_compile_pass(first, &structure, plan.file, plan.kernel));
+    for (size_t batch = 1; batch < batches; batch++)
         if (!updater->kernels[batch][pass].handle)
-            TW_TRY(tw_compile_pass(&updater->kernels[batch][pass], &structure, plan.file,
-                                   plan.kernel));
+            TW_TRY(tw_kernel_create_like(&updater->kernels[batch][pass], bank->device, first,
+                                         plan.kernel));
     return TALWEG_OK;
 }
 
