@@ -25,6 +25,7 @@ extern bool training;
 
 #elif defined(PAGE_host_memory)
 extern float my_weights[], my_gradient[];
+extern void *allocate(size_t bytes, void *user), release(void *slab, void *user), *user;
 
 #elif defined(PAGE_opencl)
 extern cl_command_queue other_queue;
