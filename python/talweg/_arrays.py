@@ -60,7 +60,9 @@ def device_for(array: Array, device: DeviceLike) -> Device:
 
 
 def view_of(array: Array, what: str) -> Any:
-    """The talweg_view of a PyOpenCL array."""
+    """The talweg_view of a PyOpenCL array or a DeviceArray."""
+    if isinstance(array, DeviceArray):
+        return _c.View(array.buffer, array.offset)
     if not array.flags.c_contiguous or array.offset % array.dtype.itemsize:
         raise InvalidError(f"{what} is not C-contiguous and aligned, so it cannot be used in place")
     if array.size == 0:

@@ -74,8 +74,8 @@ class OnDevice:
         if rows and rows[0].dtype != "int32":
             raise InvalidError(f"the indices of {what} are {rows[0].dtype}; give int32")
         if rows:
-            views = (_c.View(part.buffer, part.offset) for part in (rows[0], values))
-            self.engine.set_rows(parameter.tensor, next(views), next(views), rows[0].size)
+            indices = view_of(rows[0], what)
+            self.engine.set_rows(parameter.tensor, indices, view_of(values, what), rows[0].size)
         elif found != self._gradients.get(parameter):  # a new binding costs a transfer
             self.engine.bind(parameter.tensor, "grad", values.buffer, values.offset)
         self._gradients[parameter] = found

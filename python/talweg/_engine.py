@@ -1,4 +1,4 @@
-"""One C optimizer, with a method for each call. Both front ends drive it."""
+"""One C optimizer, with a method for each call. The front ends drive it."""
 
 import ctypes
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _c
+from ._arrays import Array, view_of
 from ._c import encode, lib
 from ._custom import CustomRule
 from ._device import Device
@@ -153,6 +154,14 @@ class Engine:
         with self.handle as opt:
             lib.talweg_keep_role(opt, encode(group), encode(role))
 
+    def free_role(self, group: str | None, role: str) -> None:
+        with self.handle as opt:
+            lib.talweg_free_role(opt, encode(group), encode(role))
+
+    def memory(self, role: str | None) -> int:
+        with self.handle as opt:
+            return int(_c.output(_c.count, lib.talweg_memory, opt, encode(role)))
+
     # Options
 
     def configure(self, group: str | None, options: str) -> None:
@@ -168,9 +177,6 @@ class Engine:
     def spec(self, group: str | None) -> str:
         with self.handle as opt:
             return str(_c.output(_c.text, lib.talweg_get_spec, opt, encode(group)).decode())
-
-    def options(self, group: str) -> dict[str, Value]:
-        return {key: self.get(key, group) for key in self.describe(group).options}
 
     def rule(self, group: str | None) -> str:
         return self.spec(group).split()[0]
@@ -259,10 +265,15 @@ class Engine:
         with self.handle as opt:
             lib.talweg_ascend(opt, radius)
 
-    def select_rows(self, tensors: Sequence[Tensor], rows: NDArray[np.int32]) -> None:
+    def select_rows(self, tensors: Sequence[Tensor], rows: Array) -> None:
+        """`rows` are int32, on the host or on the device."""
         table = (_c.pointer * len(tensors))(*tensors)
         with self.handle:
-            lib.talweg_select_rows(table, len(table), rows.ctypes.data, rows.size, None)
+            if isinstance(rows, np.ndarray):
+                lib.talweg_select_rows(table, len(table), rows.ctypes.data, rows.size, None)
+            else:
+                view = view_of(rows, "rows")
+                lib.talweg_select_rows_on_device(table, len(table), view, rows.size, None)
 
     def set_rows(self, tensor: Tensor, indices: object, values: object, count: int) -> None:
         with self.handle:
@@ -275,10 +286,6 @@ class Engine:
     def freeze(self, tensor: Tensor, frozen: bool) -> None:
         with self.handle:
             lib.talweg_freeze(tensor, frozen)
-
-    def is_frozen(self, tensor: Tensor) -> bool:
-        with self.handle:
-            return bool(lib.talweg_is_frozen(tensor))
 
     def sit_out(self, tensor: Tensor) -> None:
         with self.handle:
@@ -306,10 +313,6 @@ class Engine:
         """Fills in a talweg_progress for each tensor, in the order in which they were added."""
         with self.handle as opt:
             lib.talweg_get_progress(out.ctypes.data, opt, len(out))
-
-    def group_of(self, tensor: Tensor) -> str:
-        with self.handle:
-            return os.fsdecode(lib.talweg_tensor_group(tensor))
 
     def roles(self, tensor: Tensor) -> list[str]:
         with self.handle:

@@ -9,7 +9,6 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _memory as memory
 from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
 from ._custom import CustomRule, custom_rules
@@ -296,6 +295,8 @@ class Optimizer:
             chosen = {self._find(name): array for name, array in arrays.items()}
             on_device = isinstance(rows, DeviceArray) or is_on_device(rows)
             numbers: Array = rows if on_device else np.empty(0, np.int32)
+            if str(numbers.dtype) != "int32" or len(numbers.shape) != 1:
+                raise InvalidError("rows on the device must be a vector of int32")
             for parameter, array in chosen.items():
                 shape, dtype = parameter.layout
                 if not on_device:
@@ -308,8 +309,9 @@ class Optimizer:
                 if isinstance(array, DeviceArray):
                     self._check_buffer(array)
             self._engine.allocate()
-            select = memory.select_rows_on_device if on_device else Engine.select_rows
-            select(self._engine, [parameter.tensor for parameter in chosen], numbers)
+            if is_on_device(numbers):
+                numbers.finish()  # another queue may be writing them; the selection waits anyway
+            self._engine.select_rows([parameter.tensor for parameter in chosen], numbers)
             for parameter, array in chosen.items():
                 self._placement.detach(parameter)
                 parameter.array, parameter.layout = array, (array.shape, array.dtype)
@@ -395,11 +397,11 @@ class Optimizer:
     def free_role(self, role: str, group: str | None = None) -> None:
         """Discards state whose option is off, such as "average", in one group or in all."""
         with self._reach(self._all()):
-            memory.free_role(self._engine, group, role)
+            self._engine.free_role(group, role)
 
     def memory(self, role: str | None = None) -> int:
         """The bytes that the optimizer itself takes on the device, for one role or for all."""
-        return memory.count_bytes(self._engine, role)
+        return self._engine.memory(role)
 
     # Files
 
