@@ -29,3 +29,15 @@ void tw_append_error(const char *format, ...)
     vsnprintf(message + length, sizeof message - length, format, arguments);
     va_end(arguments);
 }
+
+talweg_status tw_about(talweg_status status, const char *format, ...)
+{
+    if (status == TALWEG_OK)
+        return status;
+    char subject[TW_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(subject, sizeof subject, format, arguments);
+    va_end(arguments);
+    return TW_FAIL(status, "%s: %s", subject, message);
+}

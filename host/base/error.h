@@ -24,6 +24,8 @@ enum {
 void tw_set_error(const char *format, ...) TW_PRINTF(1);
 /* Continues the message, for lists. */
 void tw_append_error(const char *format, ...) TW_PRINTF(1);
+/* Returns `status`. If it is a failure, the message gets this subject and a colon in front. */
+talweg_status tw_about(talweg_status status, const char *format, ...) TW_PRINTF(2);
 
 /* A macro, so that the static analyser sees which status comes back. */
 #define TW_FAIL(status, ...) (tw_set_error(__VA_ARGS__), (status))

@@ -204,9 +204,7 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
 
 talweg_status tw_about_tensor(const talweg_tensor *tensor, talweg_status status)
 {
-    if (status == TALWEG_OK)
-        return status;
-    return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());
+    return tw_about(status, "tensor \"%s\"", tensor->name);
 }
 
 talweg_status tw_partly_loaded(talweg_status status)

@@ -88,11 +88,8 @@ static talweg_status amend_draft(loader *job, const talweg_tensor *tensor)
 static talweg_status draft_groups(loader *job)
 {
     const talweg_optimizer *opt = job->opt;
-    for (size_t i = 0; i < opt->group_count; i++) {
-        const talweg_status status = draft_group(job, i);
-        if (status != TALWEG_OK)
-            return TW_FAIL(status, "group \"%s\": %s", opt->groups[i].name, talweg_last_error());
-    }
+    for (size_t i = 0; i < opt->group_count; i++)
+        TW_TRY(tw_about(draft_group(job, i), "group \"%s\"", opt->groups[i].name));
     for (size_t i = 0; i < opt->tensor_count; i++)
         TW_TRY(tw_about_tensor(opt->tensors[i], amend_draft(job, opt->tensors[i])));
     return TALWEG_OK;

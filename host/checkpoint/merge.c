@@ -93,8 +93,7 @@ talweg_status tw_merge_group(tw_group *draft, tw_merger *group, const tw_merger 
     draft->roles = draft->kept = 0;
     if (tw_group_validate(draft, &merged) == TALWEG_OK)
         return TALWEG_OK;
-    return TW_FAIL(TALWEG_BAD_FILE, "its options here do not go with the file's: %s",
-                   talweg_last_error());
+    return tw_about(TALWEG_BAD_FILE, "its options here do not go with the file's");
 }
 
 bool tw_continues_loss_scale(const tw_spec *merged, const tw_spec *saved)

@@ -195,8 +195,7 @@ talweg_status tw_read_group_record(tw_group *out, const json_t *record, const ta
     const talweg_status status = read_group(out, record, rule);
     if (status != TALWEG_INVALID)
         return status;
-    return TW_FAIL(TALWEG_BAD_FILE, "its options may be from a newer Talweg: %s",
-                   talweg_last_error());
+    return tw_about(TALWEG_BAD_FILE, "its options may be from a newer Talweg");
 }
 
 uint32_t tw_listed_roles(const talweg_tensor *tensor)

@@ -56,7 +56,7 @@ talweg_status tw_parse_object(json_t **out, const char *text, size_t length, con
 /* Puts the file's name before a failure's message. */
 static inline talweg_status tw_about_file(const char *path, talweg_status status)
 {
-    return status == TALWEG_OK ? status : TW_FAIL(status, "%s: %s", path, talweg_last_error());
+    return tw_about(status, "%s", path);
 }
 
 #define TW_DAMAGED(...) TW_FAIL(TALWEG_BAD_FILE, "the file is damaged: " __VA_ARGS__)

@@ -73,9 +73,7 @@ talweg_status tw_profile_choose(talweg_device *device)
 {
     device->profile = device->info.type & CL_DEVICE_TYPE_GPU ? gpu_profile : cpu_profile;
     const char *forced = getenv("TALWEG_PROFILE");
-    const talweg_status status = talweg_device_tune(device, forced ? forced : "");
-    return status == TALWEG_OK ? status
-                               : TW_FAIL(status, "TALWEG_PROFILE: %s", talweg_last_error());
+    return tw_about(talweg_device_tune(device, forced ? forced : ""), "TALWEG_PROFILE");
 }
 
 tw_profile_macros tw_macros_of(tw_profile profile)

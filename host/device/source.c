@@ -74,9 +74,8 @@ static talweg_status dump(const char *folder, const char *file, char *text)
     tw_print(&path, "%s/%.*s-%016" PRIx64 ".cl", folder, (int)strcspn(name, "."), name,
              XXH3_64bits(text, strlen(text)));
     TW_TRY(tw_text_finish(&path));
-    const talweg_status status = tw_replace_file(path.data, write_text, text);
-    if (status != TALWEG_OK)
-        tw_set_error("TALWEG_DUMP_PROGRAMS: %s: %s", path.data, talweg_last_error());
+    const talweg_status status = tw_about(tw_replace_file(path.data, write_text, text),
+                                          "TALWEG_DUMP_PROGRAMS: %s", path.data);
     free(path.data);
     return status;
 }

@@ -31,8 +31,7 @@ talweg_status talweg_bind(talweg_tensor *tensor, const char *role, cl_mem buffer
                           tw_space_size(tensor, index),
                           tw_element_size(tensor->layout.formats[index]), index == ROLE_PARAM);
     if (status != TALWEG_OK)
-        return TW_FAIL(status, "tensor \"%s\", role \"%s\": %s", tensor->name, role,
-                       talweg_last_error());
+        return tw_about(status, "tensor \"%s\", role \"%s\"", tensor->name, role);
     tw_tensor_rebind(tensor, index, binding);
     if (index == ROLE_PARAM && buffer)
         tensor->weights_source = WEIGHTS_GIVEN;
@@ -54,16 +53,14 @@ static talweg_status take_rows(talweg_tensor *tensor, talweg_view indices, talwe
 {
     const talweg_device *device = tensor->owner->device;
     tw_binding rows, grad;
-    talweg_status status = tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false);
-    if (status != TALWEG_OK)
-        return TW_FAIL(status, "indices: %s", talweg_last_error());
-    status = tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
-                               tw_element_size(tensor->layout.formats[ROLE_GRAD]), false);
-    if (status != TALWEG_OK) {
-        tw_binding_release(&rows);
-        return TW_FAIL(status, "gradients: %s", talweg_last_error());
-    }
-    status = tw_make_room_for_entries(tensor, count);
+    TW_TRY(tw_about(tw_binding_create(&rows, device, indices, count, sizeof(cl_int), false),
+                    "indices"));
+    talweg_status status =
+        tw_binding_create(&grad, device, gradients, count * tw_row_length(tensor),
+                          tw_element_size(tensor->layout.formats[ROLE_GRAD]), false);
+    status = tw_about(status, "gradients");
+    if (status == TALWEG_OK)
+        status = tw_make_room_for_entries(tensor, count);
     if (status != TALWEG_OK) {
         tw_binding_release(&rows);
         tw_binding_release(&grad);
@@ -88,9 +85,7 @@ talweg_status talweg_set_rows(talweg_tensor *tensor, talweg_view indices, talweg
                        tensor->name);
     TW_TRY(tw_check_allocated(tensor));
     TW_TRY(tw_check_entries(tensor, count));
-    const talweg_status status = take_rows(tensor, indices, gradients, count);
-    if (status != TALWEG_OK)
-        return TW_FAIL(status, "tensor \"%s\": %s", tensor->name, talweg_last_error());
+    TW_TRY(tw_about(take_rows(tensor, indices, gradients, count), "tensor \"%s\"", tensor->name));
     tensor->owner->bindings_unchecked = tensor->owner->overlap_unchecked = true;
     tw_bank_refresh(tensor);
     return TALWEG_OK;

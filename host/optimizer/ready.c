@@ -7,8 +7,7 @@ static talweg_status finish_move(talweg_optimizer *opt, talweg_status taken)
     const talweg_status status = tw_return_slabs(
         &opt->step, taken == TALWEG_OK ? tw_move_finish(opt->move, opt->groups) : taken);
     if (status != TALWEG_OK)
-        return TW_FAIL(status, "the tensors are still moving to their new buffers: %s",
-                       talweg_last_error());
+        return tw_about(status, "the tensors are still moving to their new buffers");
     tw_move_destroy(opt->move);
     opt->move = NULL;
     return TALWEG_OK;

@@ -86,10 +86,8 @@ static talweg_status stage_rows(tw_buffer *out, size_t *new_count, const request
     if (job->rows) {
         TW_TRY(tw_buffer_create(out, device, bytes));
     } else {
-        const talweg_status status =
-            copy_foreign(out, device, job->device_rows, job->row_count, sizeof *numbered);
-        if (status != TALWEG_OK)
-            return TW_FAIL(status, "rows: %s", talweg_last_error());
+        const talweg_view rows = job->device_rows;
+        TW_TRY(tw_about(copy_foreign(out, device, rows, job->row_count, sizeof *numbered), "rows"));
         TW_TRY(tw_read_bytes(device, out->handle, 0, numbered, bytes));
     }
     TW_TRY(number_rows(numbered, new_count, job, job->rows ? job->rows : numbered));
@@ -140,9 +138,7 @@ static talweg_status stage_values(tw_traveller *traveller, const request *job, s
     const talweg_status status = copy_foreign(&traveller->staged[ROLE_PARAM], tensor->owner->device,
                                               job->device_values[index], count,
                                               tw_element_size(tensor->layout.formats[ROLE_PARAM]));
-    return status == TALWEG_OK ? TALWEG_OK
-                               : TW_FAIL(status, "the new values of tensor \"%s\": %s",
-                                         tensor->name, talweg_last_error());
+    return tw_about(status, "the new values of tensor \"%s\"", tensor->name);
 }
 
 /* The caller's buffers have the old size, so the tensor waits for new ones. */

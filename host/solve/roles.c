@@ -160,8 +160,7 @@ talweg_status talweg_solver_copy(talweg_solver *solver, const char *role, talweg
     TW_TRY(find_writable_role(&row, solver, role));
     const talweg_status fit =
         tw_check_foreign(NULL, space->device, source, space->size, space->element_bytes, false);
-    if (fit != TALWEG_OK)
-        return TW_FAIL(fit, "%s: \"%s\": %s", solver->spec.owner, row->name, talweg_last_error());
+    TW_TRY(tw_about(fit, "%s: \"%s\"", solver->spec.owner, row->name));
     cl_mem buffer;
     TW_TRY(find_buffer(&buffer, solver, row));
     if (buffer != source.buffer)
