@@ -45,15 +45,6 @@ static talweg_status find_format(unsigned *out, const talweg_stored *stored)
     return TALWEG_OK;
 }
 
-static talweg_status check_count(const talweg_tensor *tensor, found_role found,
-                                 const talweg_stored *stored)
-{
-    if (stored->count == found.count)
-        return TALWEG_OK;
-    return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": \"%s\" has %zu values, but the count is %zu",
-                   tensor->name, tw_name_of_role(tensor, found.role), found.count, stored->count);
-}
-
 talweg_status talweg_describe_stored(talweg_stored *out, const talweg_tensor *tensor,
                                      const char *role)
 {
@@ -82,7 +73,7 @@ static talweg_status check_read(const talweg_tensor *tensor, found_role found,
 {
     unsigned format;
     TW_TRY(find_format(&format, stored));
-    TW_TRY(check_count(tensor, found, stored));
+    TW_TRY(tw_check_count(tensor, found.role, stored->count));
     if (format != found.format)
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\": \"%s\" is stored in %s, not %s; ask talweg_describe_stored",
@@ -172,7 +163,7 @@ talweg_status talweg_write_stored(talweg_tensor *tensor, const char *role,
     unsigned format;
     TW_TRY(find_role(&found, tensor, role));
     TW_TRY(find_format(&format, stored));
-    TW_TRY(check_count(tensor, found, stored));
+    TW_TRY(tw_check_count(tensor, found.role, stored->count));
     TW_TRY(tw_provide_role(tensor, found.role));
     TW_TRY(find_role(&found, tensor, role));
     if (format != found.format || format == FORMAT_F32)

@@ -6,16 +6,6 @@
 #include "device/kernel.h"
 #include "device/pinning.h"
 
-static talweg_status create_device(talweg_device **out, const tw_device_info *info)
-{
-    talweg_device *device = calloc(1, sizeof *device);
-    if (!device)
-        return TW_OUT_OF_MEMORY();
-    *device = (talweg_device){.info = *info, .references = 1, .lock = TW_UNLOCKED};
-    *out = device;
-    return TALWEG_OK;
-}
-
 static talweg_status create_queue(talweg_device *device)
 {
     cl_int code;
@@ -42,8 +32,10 @@ static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)
 static talweg_status open_device(talweg_device **out, const tw_device_info *info,
                                  cl_command_queue queue)
 {
-    talweg_device *device;
-    TW_TRY(create_device(&device, info));
+    talweg_device *device = calloc(1, sizeof *device);
+    if (!device)
+        return TW_OUT_OF_MEMORY();
+    *device = (talweg_device){.info = *info, .references = 1, .lock = TW_UNLOCKED};
     talweg_status status = tw_profile_choose(device);
     if (status == TALWEG_OK)
         status = queue ? adopt_queue(device, queue) : create_queue(device);

@@ -35,7 +35,7 @@ const char *talweg_role_at(const talweg_tensor *tensor, size_t index)
     const talweg_tensor shown = talweg_is_frozen(tensor) ? *tensor : with_state(tensor);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (offers(&shown, role) && index-- == 0)
-            return tw_role_name(rule_of(tensor), role);
+            return tw_name_of_role(tensor, role);
     return NULL;
 }
 
@@ -101,14 +101,13 @@ talweg_status tw_provide_role(const talweg_tensor *tensor, unsigned role)
     return lacks(tensor, role) ? tw_give_state(tensor->owner, is_same, tensor) : TALWEG_OK;
 }
 
-static talweg_status check_count(const talweg_tensor *tensor, unsigned role, size_t count)
+talweg_status tw_check_count(const talweg_tensor *tensor, unsigned role, size_t count)
 {
     if (count == role_size(tensor, role))
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
                    "tensor \"%s\": \"%s\" has %zu values, but the count is %zu; pass all of them",
-                   tensor->name, tw_role_name(rule_of(tensor), role), role_size(tensor, role),
-                   count);
+                   tensor->name, tw_name_of_role(tensor, role), role_size(tensor, role), count);
 }
 
 static talweg_status read_progress(tw_progress *out, const talweg_tensor *tensor)
@@ -160,7 +159,7 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
     if (count > 0 && !values)
         return TW_FAIL(TALWEG_INVALID, "talweg_read: values is NULL");
     TW_TRY(check_reachable(tensor, index));
-    TW_TRY(check_count(tensor, index, count));
+    TW_TRY(tw_check_count(tensor, index, count));
     if (lacks(tensor, index))
         return read_initial(tensor, index, values, count);
     tw_progress progress;
@@ -227,17 +226,15 @@ talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, cons
     const unsigned format = tensor->layout.formats[role == ROLE_MASTER ? ROLE_PARAM : role];
     for (size_t i = 0; i < count && tw_is_nonnegative(rule_of(tensor), role); i++)
         if (values[i] < 0)
-            return TW_FAIL(TALWEG_INVALID,
-                           "tensor \"%s\": element %zu is %s, but \"%s\" cannot be negative",
-                           tensor->name, i, tw_format_number(values[i]).text,
-                           tw_role_name(rule_of(tensor), role));
+            return TW_FAIL(
+                TALWEG_INVALID, "tensor \"%s\": element %zu is %s, but \"%s\" cannot be negative",
+                tensor->name, i, tw_format_number(values[i]).text, tw_name_of_role(tensor, role));
     const size_t first = tw_find_unstorable(format, values, count);
     if (first == count || role == ROLE_GRAD) /* an overflowing gradient is for the step to judge */
         return TALWEG_OK;
-    return TW_FAIL(TALWEG_INVALID,
-                   "tensor \"%s\": element %zu is %s, which the format of \"%s\" cannot hold",
-                   tensor->name, first, tw_format_number(values[first]).text,
-                   tw_role_name(rule_of(tensor), role));
+    return TW_FAIL(
+        TALWEG_INVALID, "tensor \"%s\": element %zu is %s, which the format of \"%s\" cannot hold",
+        tensor->name, first, tw_format_number(values[first]).text, tw_name_of_role(tensor, role));
 }
 
 static talweg_status write_role(talweg_tensor *tensor, unsigned role, const float *values,
@@ -247,7 +244,7 @@ static talweg_status write_role(talweg_tensor *tensor, unsigned role, const floa
     if (count > 0 && !values && counts)
         return TW_FAIL(TALWEG_INVALID, "talweg_write: values is NULL");
     TW_TRY(check_reachable(tensor, role));
-    TW_TRY(check_count(tensor, role, count));
+    TW_TRY(tw_check_count(tensor, role, count));
     const talweg_tensor whole = with_state(tensor);
     if (counts)
         TW_TRY(tw_check_storable(&whole, role, values, count));

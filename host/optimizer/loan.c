@@ -161,12 +161,7 @@ static bool needs_copy(const lent_array *part)
 static talweg_status wrap(lent_array *part)
 {
     const talweg_device *device = part->tensor->owner->device;
-    if (part->bytes > device->info.max_allocation)
-        return TW_FAIL(TALWEG_NO_MEMORY,
-                       "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows %s; "
-                       "split it into several",
-                       part->tensor->name, tw_format_bytes(part->bytes).text, device->info.name,
-                       tw_format_bytes(device->info.max_allocation).text);
+    TW_TRY(tw_check_buffer_size(&device->info, part->tensor, part->bytes));
     const cl_mem_flags source = needs_copy(part) ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR;
     return tw_create_memory(&part->view.buffer, device, source, part->bytes, part->data);
 }

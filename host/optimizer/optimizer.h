@@ -218,6 +218,7 @@ talweg_status tw_check_entries(const talweg_tensor *tensor, size_t count);
 talweg_status tw_find_role(unsigned *out, const talweg_tensor *tensor, const char *name);
 /* Gives a tensor that has no state its state, if the role is a part of that. */
 talweg_status tw_provide_role(const talweg_tensor *tensor, unsigned role);
+talweg_status tw_check_count(const talweg_tensor *tensor, unsigned role, size_t count);
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count);
 

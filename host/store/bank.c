@@ -49,25 +49,26 @@ bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
     return true;
 }
 
-static talweg_status check_fits(const tw_device_info *device, const talweg_tensor *tensor)
+talweg_status tw_check_buffer_size(const tw_device_info *device, const talweg_tensor *tensor,
+                                   uint64_t bytes)
 {
-    for (unsigned role = 0; role < ROLE_COUNT; role++) {
-        const uint64_t bytes =
-            tw_format_size(tensor->layout.formats[role], tw_padded_size(tensor, SPACE_OF(role)));
-        if (tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role) &&
-            bytes > device->max_allocation)
-            return TW_FAIL(TALWEG_NO_MEMORY,
-                           "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows "
-                           "%s; split it into several",
-                           tensor->name, tw_format_bytes(bytes).text, device->name,
-                           tw_format_bytes(device->max_allocation).text);
-    }
-    return TALWEG_OK;
+    if (bytes <= device->max_allocation)
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_NO_MEMORY,
+                   "tensor \"%s\" is too large: it needs a buffer of %s, and %s allows %s; "
+                   "split it into several",
+                   tensor->name, tw_format_bytes(bytes).text, device->name,
+                   tw_format_bytes(device->max_allocation).text);
 }
 
 talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor)
 {
-    TW_TRY(check_fits(&bank->device->info, tensor));
+    for (unsigned role = 0; role < ROLE_COUNT; role++) {
+        const size_t size = tw_padded_size(tensor, SPACE_OF(role));
+        if (tensor->layout.roles & ~tensor->layout.bound & ROLE_BIT(role))
+            TW_TRY(tw_check_buffer_size(&bank->device->info, tensor,
+                                        tw_format_size(tensor->layout.formats[role], size)));
+    }
     TW_TRY(TW_MAKE_ROOM(bank->tensors, bank->tensor_count));
     bank->tensors[bank->tensor_count++] = tensor;
     bank->tile_count += tile_count(bank, tensor);

@@ -62,7 +62,9 @@ static inline bool tw_host_has_slabs(const tw_bank *bank)
 /* An empty bank for tensors with this layout. */
 void tw_bank_init(tw_bank *bank, talweg_device *device, tw_profile profile, tw_layout layout);
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor);
-/* Refuses, by name, a tensor that no allocation can hold. */
+/* Both refuse, by name, a tensor that no allocation can hold. */
+talweg_status tw_check_buffer_size(const tw_device_info *device, const talweg_tensor *tensor,
+                                   uint64_t bytes);
 talweg_status tw_bank_add(tw_bank *bank, talweg_tensor *tensor);
 /* Undoes the last tw_bank_add to spare room. */
 void tw_bank_withdraw(tw_bank *bank);
