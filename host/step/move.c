@@ -190,7 +190,7 @@ static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg
     }
     tw_updater **party = tw_end_of(&move->updaters);
     TW_TRY(tw_plan_updaters(party, move->model, list, count));
-    if (*party && !chosen && move->kind != MOVE_ALL)
+    if (*party && from && !chosen && move->kind != MOVE_ALL)
         tw_bank_reserve(&(*party)->bank, from->bank->spare_rows, from->bank->spare);
     for (unsigned space = 0; from && space < SPACE_COUNT; space++)
         if (move->converted ||
