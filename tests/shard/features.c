@@ -262,13 +262,17 @@ START_TEST(parameters_filled_through_views_become_those_of_rank_0)
 }
 END_TEST
 
+/* A rank's share of the small ones may be empty, so the ranks fill their spare room differently. */
 START_TEST(more_tensors_can_be_allocated_later)
 {
     twins pair = new_twins("adamw", NULL);
-    take_steps(&pair, 1);
-    FOR_BOTH (pair) {
-        add_vector(opt, "later", 70001, NULL);
-        OK(talweg_allocate(opt));
+    static const size_t sizes[] = {70001, 20, 40, 5, 33, 4000, 1};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        take_steps(&pair, 1);
+        FOR_BOTH (pair) {
+            add_vector(opt, (char[]){(char)('a' + i), 0}, sizes[i], NULL);
+            OK(talweg_allocate(opt));
+        }
     }
     take_steps(&pair, 2);
     ASSERT_TWINS(pair, 0);
