@@ -140,6 +140,32 @@ START_TEST(so_are_ragged_edges_at_the_end_of_a_buffer)
 }
 END_TEST
 
+static cl_ulong local_bytes_of(cl_kernel kernel)
+{
+    cl_ulong bytes;
+    CL_OK(clGetKernelWorkGroupInfo(kernel, test_device()->info.id, CL_KERNEL_LOCAL_MEM_SIZE,
+                                   sizeof bytes, &bytes, NULL));
+    return bytes;
+}
+
+/* PoCL 5 says that every kernel takes none. */
+static bool driver_counts_local_memory(void)
+{
+    const char *source = "kernel void probe(global int *at) {"
+                         "    local int table[64];"
+                         "    table[at[0]] = at[1];"
+                         "    barrier(CLK_LOCAL_MEM_FENCE);"
+                         "    at[2] = table[at[3]];"
+                         "}";
+    cl_program program = clCreateProgramWithSource(test_device()->context, 1, &source, NULL, NULL);
+    CL_OK(clBuildProgram(program, 1, &test_device()->info.id, "", NULL, NULL));
+    cl_kernel kernel = clCreateKernel(program, "probe", NULL);
+    const bool counts = local_bytes_of(kernel) > 0;
+    CL_OK(clReleaseKernel(kernel));
+    CL_OK(clReleaseProgram(program));
+    return counts;
+}
+
 /* NVIDIA's driver reports 48 KiB, adds 4 bytes to what a kernel declares, and refuses the excess.
  * OpenCL 1.2 promises 32 KiB. */
 START_TEST(the_kernel_leaves_the_driver_room_in_local_memory)
@@ -149,10 +175,8 @@ START_TEST(the_kernel_leaves_the_driver_room_in_local_memory)
     if (device->info.local_memory > pretended)
         device->info.local_memory = pretended;
     tw_multiplier multiplier = new_multiplier();
-    cl_ulong taken;
-    CL_OK(clGetKernelWorkGroupInfo(multiplier.kernel.handle, device->info.id,
-                                   CL_KERNEL_LOCAL_MEM_SIZE, sizeof taken, &taken, NULL));
-    ck_assert_uint_gt(taken, 0);
+    const cl_ulong taken = local_bytes_of(multiplier.kernel.handle);
+    ck_assert(taken > 0 || !driver_counts_local_memory());
     ck_assert_uint_le(taken + 4, device->info.local_memory);
     check_shape(&multiplier, 7, 1543, 70, 2 * _i);
     tw_multiplier_release(&multiplier);
