@@ -114,6 +114,10 @@ check_install() {
     tests/install/new_root.sh "$wheel"
 }
 
+check_versions() {
+    scripts/versions.sh
+}
+
 # Too long for CI, so this runs only when it is named.
 check_large() {
     configure build
@@ -134,7 +138,7 @@ check_aarch64() {
 }
 
 parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete pytorch install
-    windows macos aarch64)
+    windows macos aarch64 versions)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
     pattern=$2
