@@ -1,6 +1,9 @@
 /* Matrix products on a GPU. A work-group of ITEMS by ITEMS stages slabs of a and b in local memory,
  * and each work-item keeps 8 by 8 sums in registers. Those are four squares of 4 by 4, half a tile
- * apart, so that neighbouring work-items read neighbouring vectors. */
+ * apart, so that neighbouring work-items read neighbouring vectors.
+ *
+ * The next slab is loaded into registers before the current one is multiplied, which hides the
+ * memory's latency. It then goes to a second place in local memory, so a slab needs one barrier. */
 #pragma once
 
 #include "product/tile.cl"
@@ -8,23 +11,68 @@
 #pragma OPENCL FP_CONTRACT ON
 
 #define TILE_SIDE (ITEMS * GPU_ITEM_SIDE)
-#define SLAB_DEPTH 16
+#define SLAB_DEPTH 8
 #define SLAB_VECTORS (TILE_SIDE / 4 + 1) /* the spare one spreads a column over the banks */
+#define QUADS (SLAB_DEPTH * TILE_SIDE / 4 / (ITEMS * ITEMS)) /* of a slab, for each work-item */
 
 typedef local float4 Slab[SLAB_DEPTH][SLAB_VECTORS];
 
-/* Copies element (i, k) of `from`, which is `length` by `depth`, to slab[k][i], and pads with 0.
- * Neighbouring work-items take elements that are neighbours in `from`. */
-INLINE void stage(Slab slab, global const float *from, uint i_step, uint k_step, uint length,
-                  uint depth)
+/* The tile's rows of a, or its columns of b. Element (i, k) goes to slab[k][i]. */
+typedef struct {
+    global const float *buffer;
+    uint start, i_step, k_step; /* one of the steps is 1 */
+    uint length, depth;
+} Operand;
+
+/* Four elements that are neighbours in memory, from (i, k) of a slab on. */
+typedef struct {
+    uint i, k;
+} Quad;
+
+/* Neighbouring work-items take neighbouring quads. */
+INLINE Quad nth_quad(Operand from, uint n)
 {
-    /* Wholly unrolled, its addresses would crowd the sums out of Intel's registers. */
-#pragma unroll 4
-    for (uint n = 0; n < SLAB_DEPTH * TILE_SIDE; n += ITEMS * ITEMS) {
-        const uint element = n + get_local_id(0);
-        const uint i = k_step == 1 ? element / SLAB_DEPTH : element % TILE_SIDE;
-        const uint k = k_step == 1 ? element % SLAB_DEPTH : element / TILE_SIDE;
-        ((local float *)slab[k])[i] = i < length && k < depth ? from[i * i_step + k * k_step] : 0;
+    const uint index = n * ITEMS * ITEMS + get_local_id(0);
+    if (from.k_step == 1)
+        return (Quad){index / (SLAB_DEPTH / 4), index % (SLAB_DEPTH / 4) * 4};
+    return (Quad){index % (TILE_SIDE / 4) * 4, index / (TILE_SIDE / 4)};
+}
+
+/* From the slab that begins at depth `first`. What lies outside the matrix is 0. */
+INLINE float4 load_quad(Operand from, Quad quad, uint first)
+{
+    const uint k = first + quad.k;
+    if (quad.i >= from.length || k >= from.depth)
+        return 0;
+    const uint count = from.k_step == 1 ? from.depth - k : from.length - quad.i;
+    const uint offset = from.start + quad.i * from.i_step + k * from.k_step;
+    global const float *at = from.buffer + offset;
+    if (count >= 4 && offset % 4 == 0)
+        return *(global const float4 *)at;
+    return (float4)(at[0], count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, count > 3 ? at[3] : 0);
+}
+
+INLINE void load_slab(float4 quads[QUADS], Operand from, uint first)
+{
+#pragma unroll
+    for (uint n = 0; n < QUADS; n++)
+        quads[n] = load_quad(from, nth_quad(from, n), first);
+}
+
+INLINE void store_slab(Slab slab, Operand from, const float4 quads[QUADS])
+{
+#pragma unroll
+    for (uint n = 0; n < QUADS; n++) {
+        const Quad quad = nth_quad(from, n);
+        local float *to = (local float *)slab + quad.k * 4 * SLAB_VECTORS + quad.i;
+        if (from.k_step == 1) {
+            to[0] = quads[n].s0;
+            to[4 * SLAB_VECTORS] = quads[n].s1;
+            to[8 * SLAB_VECTORS] = quads[n].s2;
+            to[12 * SLAB_VECTORS] = quads[n].s3;
+        } else {
+            *(local float4 *)to = quads[n];
+        }
     }
 }
 
@@ -77,36 +125,44 @@ INLINE void store_square(global float *out, const Product *p, global const float
 
 kernel void multiply(PRODUCT_ARGUMENTS)
 {
-    Slab a_slab, b_slab;
+    Slab a_slabs[2], b_slabs[2];
     const Tile tile = find_tile(&p, TILE_SIDE, TILE_SIDE);
     if (p.symmetric && tile.row > tile.column)
         return;
-    a += tw_start_of_matrix(p.batch, p.a, tile.matrix) + tile.row * p.a.row_step;
-    b += tw_start_of_matrix(p.batch, p.b, tile.matrix) + tile.column * p.b.column_step;
+    const uint rows = p.batch.rows - tile.row, columns = p.batch.columns - tile.column;
+    const uint a_start = tw_start_of_matrix(p.batch, p.a, tile.matrix) + tile.row * p.a.row_step;
+    const uint b_start =
+        tw_start_of_matrix(p.batch, p.b, tile.matrix) + tile.column * p.b.column_step;
+    const Operand from_a = {a, a_start, p.a.row_step, p.a.column_step, rows, p.depth};
+    const Operand from_b = {b, b_start, p.b.column_step, p.b.row_step, columns, p.depth};
     c += tw_start_of_matrix(p.batch, p.c, tile.matrix);
     out += tw_start_of_matrix(p.batch, p.out, tile.matrix);
 
     const uint y = get_local_id(0) / ITEMS, x = get_local_id(0) % ITEMS;
-    const uint rows = p.batch.rows - tile.row, columns = p.batch.columns - tile.column;
     const bool has_work = 4 * y < rows && 4 * x < columns;
     Square upper_left = {(float4)0}, upper_right = {(float4)0}, lower_left = {(float4)0},
            lower_right = {(float4)0};
 
+    float4 next_a[QUADS], next_b[QUADS];
+    load_slab(next_a, from_a, 0);
+    load_slab(next_b, from_b, 0);
     for (uint first = 0; first < p.depth; first += SLAB_DEPTH) {
-        const uint depth = p.depth - first;
-        stage(a_slab, a + first * p.a.column_step, p.a.row_step, p.a.column_step, rows, depth);
-        stage(b_slab, b + first * p.b.row_step, p.b.column_step, p.b.row_step, columns, depth);
+        const uint place = first / SLAB_DEPTH % 2;
+        store_slab(a_slabs[place], from_a, next_a);
+        store_slab(b_slabs[place], from_b, next_b);
         barrier(CLK_LOCAL_MEM_FENCE);
+        load_slab(next_a, from_a, first + SLAB_DEPTH);
+        load_slab(next_b, from_b, first + SLAB_DEPTH);
         if (has_work)
+#pragma unroll
             for (uint k = 0; k < SLAB_DEPTH; k++) {
-                const float4 upper = a_slab[k][y], lower = a_slab[k][ITEMS + y];
-                const float4 left = b_slab[k][x], right = b_slab[k][ITEMS + x];
+                const float4 upper = a_slabs[place][k][y], lower = a_slabs[place][k][ITEMS + y];
+                const float4 left = b_slabs[place][k][x], right = b_slabs[place][k][ITEMS + x];
                 add_outer_product(&upper_left, upper, left);
                 add_outer_product(&upper_right, upper, right);
                 add_outer_product(&lower_left, lower, left);
                 add_outer_product(&lower_right, lower, right);
             }
-        barrier(CLK_LOCAL_MEM_FENCE);
     }
 
     const uint row = tile.row + 4 * y, column = tile.column + 4 * x;
