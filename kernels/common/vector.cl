@@ -142,10 +142,10 @@ INLINE vec tw_confine(vec x, float low, float high)
             return *(global const WIDE(type) *)at;                                                 \
         if (!GPU && lanes == WIDTH)                                                                \
             return *(global const tw_unaligned_##type *)at;                                        \
-        tw_lanes_of_##type part;                                                                   \
+        tw_lanes_of_uint part; /* NVIDIA's compiler would keep narrower lanes in memory */         \
         for (uint lane = 0; lane < WIDTH; lane++)                                                  \
             part.lane[lane] = lane < lanes ? ((global const tw_element_##type *)at)[lane] : 0;     \
-        return part.whole;                                                                         \
+        return WIDE(convert_##type)(part.whole);                                                   \
     }                                                                                              \
                                                                                                    \
     INLINE void tw_store_##type(global type *at, bool unaligned, uint lanes, WIDE(type) x)         \

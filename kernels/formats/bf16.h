@@ -40,6 +40,19 @@ INLINE svec tw_high_half(uvec bits)
     typedef ushort halves __attribute__((ext_vector_type(32)));
     return __builtin_astype(bits, halves).odd;
 }
+#elif defined __NV_CL_C_VERSION && WIDTH == 4
+/* NVIDIA holds two bf16s in a register, which a shift and a mask take apart. */
+INLINE vec tw_from_bf16(svec bits)
+{
+    const uint2 pairs = as_uint2(bits);
+    return as_vec((uvec)(pairs.x << 16, pairs.x & 0xFFFF0000, pairs.y << 16, pairs.y & 0xFFFF0000));
+}
+
+INLINE svec tw_high_half(uvec bits)
+{
+    return as_ushort4(
+        (uint2)(bits.x >> 16 | (bits.y & 0xFFFF0000), bits.z >> 16 | (bits.w & 0xFFFF0000)));
+}
 #else
 INLINE vec tw_from_bf16(svec bits)
 {

@@ -62,26 +62,8 @@ INLINE ushort tw_largest_lane(ushort16 x)
 
 INLINE void tw_store_codes(tw_address at, ushort16 codes)
 {
-#if !GPU
     if (at.bits == 8)
         *(global uchar16 *)tw_codes_at(at) = convert_uchar16(codes);
     else
         *(global uchar8 *)tw_codes_at(at) = convert_uchar8(as_uint8(codes) | as_uint8(codes) >> 12);
-#else
-    /* A compiler for NVIDIA moves at most four lanes at once, and sees through a mere cast. */
-    const union {
-        ushort16 whole;
-        ushort lane[FORMAT_BLOCK];
-    } all = {codes};
-#define FOUR_FROM(k)                                                                               \
-    (all.lane[k] | (uint)all.lane[(k) + 1] << at.bits | (uint)all.lane[(k) + 2] << 2 * at.bits |   \
-     (uint)all.lane[(k) + 3] << 3 * at.bits)
-    if (at.bits == 8)
-        *(global uint4 *)tw_codes_at(at) =
-            (uint4)(FOUR_FROM(0), FOUR_FROM(4), FOUR_FROM(8), FOUR_FROM(12));
-    else
-        *(global uint2 *)tw_codes_at(at) =
-            (uint2)(FOUR_FROM(0) | FOUR_FROM(4) << 16, FOUR_FROM(8) | FOUR_FROM(12) << 16);
-#undef FOUR_FROM
-#endif
 }

@@ -60,21 +60,73 @@ INLINE vec tw_quantised_load(tw_address at)
     }
 
 DEFINE_CUT_OF()
+
+#if GPU
+/* The code that a level takes if it is at or below the base. */
+INLINE int tw_least_code(tw_address at, int level, int cut)
+{
+    if (ROUNDS_BELOW_RANGE(at))
+        return clamp(level - cut, 0, 1);
+    return at.nonnegative ? min(level, 1) : 0;
+}
+
+/* The signs of two drafts, as the top bits of two codes. The product moves the first sign up. */
+INLINE uint tw_signs_of(tw_address at, uint pair)
+{
+    return (pair & 0x80008000) * (1 + (1 << (16 - at.bits))) >> (32 - 2 * at.bits);
+}
+
+/* The same codes as DEFINE_CODES_OF gives, in whole words: 16-bit lanes cost a GPU more. */
+INLINE void tw_code_block(tw_address at, ushort16 drafts)
+{
+    const union {
+        ushort16 whole;
+        uint pairs[FORMAT_BLOCK / 2];
+    } block = {drafts};
+    int levels[FORMAT_BLOCK], largest = TOP_CODE(at);
+#pragma unroll
+    for (uint k = 0; k < FORMAT_BLOCK; k++) {
+        levels[k] = block.pairs[k / 2] << (k % 2 ? 1 : 17) >> (17 + LEVEL_SHIFT(at));
+        largest = max(largest, levels[k]);
+    }
+    const int base = largest - TOP_CODE(at), cut = tw_cut_of(at.key, base);
+
+    uint fours[FORMAT_BLOCK / 4] = {0};
+#pragma unroll
+    for (uint k = 0; k < FORMAT_BLOCK; k++)
+        fours[k / 4] += max(levels[k] - base, tw_least_code(at, levels[k], cut)) << k % 4 * at.bits;
+    if (!at.nonnegative)
+#pragma unroll
+        for (uint k = 0; k < FORMAT_BLOCK; k += 2)
+            fours[k / 4] |= tw_signs_of(at, block.pairs[k / 2]) << k % 4 * at.bits;
+
+    if (at.bits == 8)
+        *(global uint4 *)tw_codes_at(at) = (uint4)(fours[0], fours[1], fours[2], fours[3]);
+    else
+        *(global uint2 *)tw_codes_at(at) =
+            (uint2)(fours[0] | fours[1] << 16, fours[2] | fours[3] << 16);
+    *tw_side_of(at) = base;
+}
+#else
 DEFINE_CODES_OF(ushort16)
+
+INLINE void tw_code_block(tw_address at, ushort16 drafts)
+{
+    const uint largest = tw_largest_lane((drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
+    const ushort base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
+    tw_store_codes(at, tw_codes_of_ushort16(at, drafts, base, cut));
+    *tw_side_of(at) = base;
+}
+#endif
 
 INLINE void tw_quantised_store(tw_address at, vec x, uvec noise)
 {
     const svec part = tw_high_half(as_uvec(x) + (noise >> (32 - DROPPED_BITS(at))));
     ushort16 drafts;
-    if (at.is_staged) {
+    if (at.is_staged)
         *at.stage = part;
-    } else if (tw_gather_block(&drafts, at, part)) {
-        const uint largest =
-            tw_largest_lane((drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
-        const ushort base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
-        tw_store_codes(at, tw_codes_of_ushort16(at, drafts, base, cut));
-        *tw_side_of(at) = base;
-    }
+    else if (tw_gather_block(&drafts, at, part))
+        tw_code_block(at, drafts);
 }
 #else
 static inline uint32_t tw_nearest_level(tw_coded format, float value)
