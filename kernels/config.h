@@ -29,6 +29,7 @@
     X(float, eps_root, values[9]) X(int, amsgrad, 0) X(int, bias_correction, values[15])        \
     X(int, eps_hat, values[18])
 /* clang-format on */
+#define EACH_UNUSED_OPTION(X) X(amsgrad) /* 0 in every group */
 #define EACH_SLOT(X) X(exp_avg, 9, 0) X(exp_avg_sq, 10, 0) X(max_exp_avg_sq, 11, 0)
 #define EACH_SCALAR(X)
 #define UNPROVEN_SIGNS 0x0 /* slots that a user's rule must keep at 0 or above */

@@ -55,6 +55,10 @@ static void define_options(tw_text *out, const talweg_rule *rule, uint32_t roles
             tw_print(out, " X(float, one_minus_%s, values[%zu]) X(float, log_%s, values[%zu])",
                      option->name, 3 * i + 1, option->name, 3 * i + 2);
     }
+    tw_print(out, "\n#define EACH_UNUSED_OPTION(X)");
+    for (size_t i = 0; rule->options && rule->options[i].name; i++)
+        if (is_unused(rule, rule->options[i].name, roles))
+            tw_print(out, " X(%s)", rule->options[i].name);
     tw_print(out, "\n");
 }
 

@@ -1,7 +1,8 @@
 #include "store/layout.h"
 
 enum {
-    LOCAL_BYTES = 32768, /* the least that OpenCL allows */
+    /* For drafts. OpenCL promises 32 KiB, and the plan and a driver's sums take the rest. */
+    LOCAL_BYTES = 24576,
     DRAFT_BYTES = 2,
     SPARSE_TILES = 4 /* to a dense one, since a sparse gradient is short */
 };

@@ -22,21 +22,32 @@ INLINE uint tw_random_key(uint seed, ulong step, uint name_key)
  * them multiplies it, for each role, by an odd number of its own. */
 typedef struct {
     uint hash;
-    uint first; /* the vector's place among those 16 */
-    uint key;   /* what their hash was made from */
+    uint first;                    /* the vector's place among those 16 */
+    uint key;                      /* what their hash was made from */
+    local const uvec *multipliers; /* those odd numbers, where work-items share them */
 } tw_noise;
 
-INLINE tw_noise tw_noise_at(uint key, uint element)
+#define MULTIPLIER_VECTORS (16 * ROLE_COUNT / WIDTH)
+
+INLINE uvec tw_multipliers_from(uint first)
+{
+    const uvec spread = (first + 1 + as_uvec(LANES)) * GOLDEN;
+    return spread ^ spread >> 15 | 1;
+}
+
+INLINE tw_noise tw_noise_at(uint key, uint element, local const uvec *multipliers)
 {
     const uint spread = (element / 16 + key) * 0x7FEB352DU;
-    return (tw_noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH, element / 16 + key};
+    return (tw_noise){spread ^ spread >> 16, element % 16 / WIDTH * WIDTH, element / 16 + key,
+                      multipliers};
 }
 
 /* Only the high bits are good. */
 INLINE uvec tw_random_bits(tw_noise noise, uint role)
 {
-    const uvec spread = (16 * role + 1 + noise.first + as_uvec(LANES)) * GOLDEN;
-    return noise.hash * (spread ^ spread >> 15 | 1);
+    const uint first = 16 * role + noise.first;
+    return noise.hash *
+           (GROUP_SIZE > 1 ? noise.multipliers[first / WIDTH] : tw_multipliers_from(first));
 }
 
 /* In [0, 1). */

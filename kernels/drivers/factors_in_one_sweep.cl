@@ -45,7 +45,7 @@ kernel void tw_finish_factors(BANK_ARGUMENTS)
     const tw_factors f = tw_factors_of(&tile);
     if (!tw_takes_step(&tile, ledger, launch) || tw_part(&tile) >= f.matrices * f.across)
         return;
-    const tw_plan plan = PLAN_OF(tile);
+    OPEN_PLAN(true)
     FOR_EACH_JOB (job, &tile, f.matrices * f.across)
         tw_update_columns(&plan, &f, job / f.across, job % f.across * WIDTH, f.bands);
 }

@@ -43,10 +43,11 @@ kernel void tw_sum_factors(BANK_ARGUMENTS)
                end_strip = tw_first_job(&tile, strips, 1);
     const uint first_stack = tw_first_job(&tile, stacks, 0),
                end_stack = tw_first_job(&tile, stacks, 1);
-    if (!tw_takes_step(&tile, ledger, launch) ||
-        (first_strip == end_strip && first_stack == end_stack))
+    const bool has_work = tw_takes_step(&tile, ledger, launch) &&
+                          (first_strip < end_strip || first_stack < end_stack);
+    OPEN_PLAN(has_work)
+    if (!has_work)
         return;
-    const tw_plan plan = PLAN_OF(tile);
     FOR_EACH_OF (strip, first_strip, end_strip)
         tw_sum_strip(&tile, &plan, &f, strip);
     FOR_EACH_OF (stack, first_stack, end_stack)
@@ -85,9 +86,9 @@ INLINE void tw_fold(const tw_tile *tile, tw_parts of, uint fold)
 kernel void tw_finish_factors(BANK_ARGUMENTS)
 {
     OPEN_TENSOR()
+    OPEN_PLAN(true)
     if (!tw_takes_step(&tile, ledger, launch))
         return;
-    const tw_plan plan = PLAN_OF(tile);
     const tw_factors f = tw_factors_of(&tile);
     const uint round = launch.round, strips = f.strips, all_rows = f.matrices * f.rows;
     const uint band_folds = tw_folds(f.bands), last_bands = tw_parts_after(f.bands, band_folds);

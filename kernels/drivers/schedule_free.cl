@@ -34,9 +34,9 @@ INLINE tw_values tw_advance_schedule_free(const tw_tile *tile, const tw_plan *pl
 kernel void tw_refresh_average(BANK_ARGUMENTS)
 {
     OPEN_TILE()
+    OPEN_PLAN(true)
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    const tw_plan plan = PLAN_OF(tile);
     const float2 weights = rule_mix(plan.options);
     FOR_EACH_VECTOR (i, &tile) {
         const tw_values now = tw_load_values(&tile, &plan, i);

@@ -4,7 +4,7 @@
 
 typedef struct {
     float size;
-    bool adapts;
+    int adapts;
 } Step;
 
 /* coth(x) - 1 / x, for x up to 1/2. */

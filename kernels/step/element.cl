@@ -25,7 +25,9 @@ INLINE vec tw_decay_cautiously(const tw_plan *plan, vec before, vec after, vec g
     return grows ? after : fma(-plan->cautious_decay, before, after);
 }
 
-INLINE tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values old, vec g)
+/* Were AMD's compiler to optimise the rule before inlining it, the options could stay in memory. */
+INLINE FLATTENED tw_values tw_advance(const tw_tile *tile, const tw_plan *plan, tw_values old,
+                                      vec g)
 {
     tw_values next = old;
     const vec decayed = fma(-plan->decoupled_decay, old.iterate, old.iterate);
@@ -50,11 +52,16 @@ INLINE ivec tw_has_wrong_sign(uint role, vec x)
     return UNPROVEN_SIGNS & ROLE_BIT(role) ? x < 0 : (ivec)0;
 }
 
+/* So that the square of a weight near the limit of f16 is infinite. */
+INLINE vec tw_magnify_f16(vec weights)
+{
+    return FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? weights * 0x1p49F : weights;
+}
+
 /* A quick test that raises a false alarm only for huge values: one sum of squares, which is finite
  * if all of them are far from their formats' limits. */
 INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
 {
-    const float headroom = FORMAT_OF(ROLE_PARAM) == FORMAT_F16 ? 0x1p49F : 1;
     vec alarm = g * g;
 #define SCREEN_SLOT(name, role, is_copy)                                                           \
     if (tw_has(tile, role))                                                                        \
@@ -62,12 +69,12 @@ INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
                                                          : tw_add_square(alarm, next.state.name);
     EACH_SLOT(SCREEN_SLOT)
     /* The weights are the last to be ready. */
-    alarm = tw_add_square(alarm, next.param * headroom);
+    alarm = tw_add_square(alarm, tw_magnify_f16(next.param));
     if (tw_has(tile, ROLE_ITERATE))
-        alarm = tw_add_square(alarm, next.iterate * headroom);
+        alarm = tw_add_square(alarm, tw_magnify_f16(next.iterate));
     if (STEPS_AVERAGE(tile))
         alarm = tw_add_square(alarm, next.average);
-    return !tw_any_lane(~(alarm < INFINITY));
+    return GPU ? tw_sum_lanes(alarm) < INFINITY : !tw_any_lane(~(alarm < INFINITY));
 }
 
 INLINE ivec tw_role_fits(uint role, vec x, vec param)
@@ -132,7 +139,7 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
 /* Once all of its vectors have been updated. */
 INLINE void tw_complete_block(const tw_tile *tile, const tw_plan *plan, uint i)
 {
-    const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + i);
+    const tw_noise noise = tw_noise_of(tile, plan, i);
 #define COMPLETE_SLOT(name, role, is_copy)                                                         \
     if (IS_DRAFTED(role) && tw_has(tile, role)) {                                                  \
         tw_address at = tw_target_of(tile, role, i, noise);                                        \

@@ -33,6 +33,7 @@ typedef struct {
     float threshold, lower_bound, upper_bound;
     float lookahead, last_lead_rate, lead_rate, average_share;
     uint conditions, constrains; /* each spares the usual step several rare options at once */
+    local const struct tw_shared_plan *shared;
 } tw_plan;
 
 INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *settings, float lr,
@@ -101,7 +102,7 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
                             global const tw_progress *progress, global const tw_ledger *ledger,
                             tw_launch launch)
 {
-    tw_plan plan;
+    tw_plan plan = {{0}}; /* all of it may be copied to local memory */
     plan.initialised = progress->initialised;
     const ulong t = plan.steps = progress->steps + 1;
     plan.random_key = tw_random_key(settings->seed, t, tile->tensor.name_key);
@@ -177,44 +178,3 @@ INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw
     to->lead_rate = plan->lead_rate;
     tw_store_scalars(to, plan);
 }
-
-/* AMD's GPUs have registers that a wavefront shares, but work out floats in each work-item's own.
- */
-INLINE void tw_share_words(void *value, uint bytes)
-{
-#ifdef __AMDGCN__
-    typedef uint __attribute__((may_alias)) word;
-#pragma unroll
-    for (uint i = 0; i < bytes / sizeof(word); i++)
-        ((word *)value)[i] = __builtin_amdgcn_readfirstlane(((word *)value)[i]);
-#endif
-}
-
-/* Passes the tensor's progress on, and plans its step if it takes one. */
-INLINE bool tw_begin_step(tw_plan *plan, const tw_tile *tile, global const tw_settings *settings,
-                          global const tw_progress *before, global tw_progress *after,
-                          global const tw_ledger *ledger, tw_launch launch)
-{
-    if (tw_leads_tensor(tile))
-        tw_copy_progress(&after[tile->index], &before[tile->index]);
-    if (!tw_takes_step(tile, ledger, launch))
-        return false;
-    *plan = tw_make_plan(tile, settings, &before[tile->index], ledger, launch);
-    tw_adapt_rate(plan, tile, settings);
-    tw_share_words(plan, sizeof *plan);
-    if (tw_leads_tensor(tile))
-        tw_record_step(&after[tile->index], tile, plan);
-    return true;
-}
-
-#define PLAN_OF(tile)                                                                              \
-    tw_make_plan(&(tile), &groups[(tile).tensor.group], &before[(tile).index], ledger, launch)
-
-/* Declares `tile` and `plan` in a pass ahead of the update, which leaves the progress alone. Such a
- * pass does not return early, which PoCL miscompiles before a barrier; its tile is empty instead.
- */
-#define OPEN_PLANNED_TILE()                                                                        \
-    OPEN_TILE()                                                                                    \
-    tw_plan plan = PLAN_OF(tile);                                                                  \
-    if (!tw_takes_step(&tile, ledger, launch))                                                     \
-        tile.end = tile.begin;

@@ -36,8 +36,10 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     OPEN_TILE()
     OPEN_DRAFTS(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
+    local tw_shared_plan shared;
     tw_plan plan;
-    const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
+    const bool steps =
+        tw_begin_step(&plan, &shared, &tile, settings, before, after, ledger, launch);
     if (steps)
         tw_report_held(ledger, &tile, tw_update_rows(&tile, &plan, settings->zero_grad));
     else if (settings->zero_grad)

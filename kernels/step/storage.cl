@@ -26,6 +26,11 @@ INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)
 {
     tw_address at = {tile->roles[role], tw_place(tile, role, i), tile->state_capacity,
                      tw_lanes_at(tile, i), tw_is_unaligned(tile, role)};
+    /* Added ahead of the loop, a buffer and its 64-bit offset take two registers and not four. */
+    if (GPU && IS_BOUND(role)) {
+        at.buffer += tw_code_bytes(tw_traits_of(FORMAT_OF(role)).bits, tw_place(tile, role, 0));
+        at.element = i;
+    }
     if (IS_DRAFTED(role))
         at.draft = tile->drafts + popcount(DRAFTED_ROLES & (ROLE_BIT(role) - 1)) * TILE_SIZE +
                    (i - tile->first_drafted);

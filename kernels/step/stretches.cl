@@ -39,7 +39,7 @@ INLINE void tw_update_stretches(tw_tile *tile, const tw_plan *plan, bool zero_gr
                 tw_store_nearest(&staged, ROLE_GRAD, i, 0);
             tw_update_vector(&staged, plan, i, gradient, tally);
         }
-        const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + first);
+        const tw_noise noise = tw_noise_of(tile, plan, first);
 #define CODE_SLOT(name, role, is_copy)                                                             \
     if (IS_STAGED(tile, role))                                                                     \
         tw_code_stretch(tw_with_traits(FORMAT_OF(role), tw_target_of(tile, role, first, noise)),   \

@@ -56,8 +56,10 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     OPEN_DRAFTS(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     const bool zero_grad = settings->zero_grad;
+    local tw_shared_plan shared;
     tw_plan plan;
-    const bool steps = tw_begin_step(&plan, &tile, settings, before, after, ledger, launch);
+    const bool steps =
+        tw_begin_step(&plan, &shared, &tile, settings, before, after, ledger, launch);
     tw_tally tally = {0};
     if (steps)
         tw_update_tile(&tile, &plan, zero_grad, &tally);

@@ -1,7 +1,7 @@
 /* One vector's values on their way to the rule and back. */
 #pragma once
 
-#include "step/plan.cl"
+#include "step/shared_plan.cl"
 
 /* A schedule-free step leaves its average to be worked out on request. */
 #define STEPS_AVERAGE(tile) (tw_has(tile, ROLE_AVERAGE) && !DERIVES_AVERAGE)
@@ -55,7 +55,7 @@ INLINE tw_values tw_load_values(const tw_tile *tile, const tw_plan *plan, uint i
     old.state.name = tw_has(tile, role) ? tw_load(tile, role, i) : 0;
     EACH_SLOT(LOAD_SLOT)
     old.state.tw_preconditioned = 0;
-    old.state.tw_dither = tw_dither_at(tw_noise_at(plan->random_key, tile->tensor.first + i));
+    old.state.tw_dither = tw_dither_at(tw_noise_of(tile, plan, i));
     if (tw_has(tile, ROLE_ITERATE) && plan->initialised & ROLE_BIT(ROLE_ITERATE))
         old.iterate += plan->last_lead_rate != 0 ? tw_lead_of(old, plan->last_lead_rate)
                                                  : tw_load(tile, ROLE_ITERATE, i);
@@ -71,7 +71,7 @@ INLINE tw_values tw_load_values(const tw_tile *tile, const tw_plan *plan, uint i
 
 INLINE void tw_store_values(const tw_tile *tile, const tw_plan *plan, uint i, tw_values next)
 {
-    const tw_noise noise = tw_noise_at(plan->random_key, tile->tensor.first + i);
+    const tw_noise noise = tw_noise_of(tile, plan, i);
     tw_store_param(tile, i, next.param, noise);
     const vec param = tw_param_as_stored(tile, next.param, noise);
     if (tw_has(tile, ROLE_ITERATE) && plan->lead_rate != 0)
@@ -91,16 +91,19 @@ INLINE vec tw_condition_gradient(const tw_plan *plan, vec g, vec w)
 {
     if (USUALLY(!plan->conditions))
         return g;
-    g = tw_confine(g * plan->factors[0] * plan->factors[1], -plan->clip_value, plan->clip_value);
-    return g + plan->coupled_decay * w;
+    const float clip_value = RARE_FIELD(plan, clip_value);
+    g = tw_confine(g * RARE_FIELD(plan, factors[0]) * RARE_FIELD(plan, factors[1]), -clip_value,
+                   clip_value);
+    return g + RARE_FIELD(plan, coupled_decay) * w;
 }
 
 INLINE vec tw_constrain(const tw_plan *plan, vec w)
 {
     if (USUALLY(!plan->constrains))
         return w;
-    w -= tw_confine(w, -plan->threshold, plan->threshold);
-    return tw_confine(w, plan->lower_bound, plan->upper_bound);
+    const float threshold = RARE_FIELD(plan, threshold);
+    w -= tw_confine(w, -threshold, threshold);
+    return tw_confine(w, RARE_FIELD(plan, lower_bound), RARE_FIELD(plan, upper_bound));
 }
 
 /* For sums over a tensor: an element that the guard will hold back must not spoil the others. */

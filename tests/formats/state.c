@@ -161,12 +161,33 @@ START_TEST(a_negative_value_never_enters_a_nonnegative_slot)
 }
 END_TEST
 
+/* The drafts of a GPU's whole tile would take 32 KiB, which is all the local memory of Oclgrind. */
+START_TEST(four_quantised_slots_leave_room_for_the_plan)
+{
+    const talweg_rule rule = {
+        .name = "four",
+        .source = "vec rule_update(vec w, vec g, State *s, Options o) {\n"
+                  "    s->a = s->b = s->c = s->d = g;\n"
+                  "    return w;\n"
+                  "}",
+        .slots = (const talweg_slot[]){{"a"}, {"b"}, {"c"}, {"d"}, {0}},
+    };
+    OK(talweg_device_tune(test_device(), "gpu"));
+    OK(talweg_register_rule(test_device(), &rule));
+    const single model = new_single("four state_dtype=q8", NULL, 3);
+    step_with(model, FLOATS(1, -2, 0.5F));
+    ASSERT_ROLE(model.w, "d", FLOATS(1, -2, 0.5F), 0);
+    talweg_optimizer_destroy(model.opt);
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *small = add_case(suite, "small", "small");
     tcase_add_loop_test(small, a_small_moment_beside_a_large_one_moves_as_far, 0, COUNT(specs));
     tcase_add_loop_test(small, state_that_would_overflow_its_format_is_held_back, 0, COUNT(specs));
     tcase_add_test(small, the_host_and_the_device_read_q8_alike);
+    tcase_add_test(small, four_quantised_slots_leave_room_for_the_plan);
 
     tcase_add_loop_test(add_case(suite, "signs", ""),
                         a_negative_value_never_enters_a_nonnegative_slot, 0, 4);
