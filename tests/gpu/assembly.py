@@ -10,7 +10,6 @@ class Block:
 
     widths: list[int] = field(default_factory=list)  # of its global accesses, in bytes
     successors: list["Block"] = field(default_factory=list)
-    opcodes: list[str] = field(default_factory=list)
 
 
 class Ptx:
@@ -54,7 +53,6 @@ def blocks_of(body, syntax):
             blocks[-2].successors.append(blocks[-1])
 
     for line in map(str.strip, body.splitlines()):
-        blocks[-1].opcodes += re.findall(r"^(?:@\S+\s+)?([a-z]\w*)[.\s]", line)
         if found := syntax.label.match(line):
             begin_block(True)
             labelled[found[1]] = blocks[-1]
@@ -72,12 +70,6 @@ def blocks_of(body, syntax):
 
 def kernels_of(text, syntax):
     return {name: blocks_of(body, syntax) for name, body in syntax.kernel.findall(text)}
-
-
-def share_of_multiply_adds(blocks):
-    """Among the instructions of the block of PTX that has the most of them."""
-    opcodes = max((block.opcodes for block in blocks), key=lambda opcodes: opcodes.count("fma"))
-    return opcodes.count("fma") / len(opcodes)
 
 
 def widths_in_loops(blocks):

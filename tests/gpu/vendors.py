@@ -1,8 +1,8 @@
 """vendors.py FOLDER [PATTERN] compiles the programs in FOLDER with each GPU vendor's compiler, and
 prints what their kernels take. PATTERN picks among names like "29-q8 nvidia-470".
 
-Every program must compile, keep to LIMITS, and move four elements at a time in its loops. The
-matrix product must spend its inner loop on arithmetic.
+Every program must compile, keep to LIMITS, and move four elements at a time in its loops. On
+NVIDIA, AdamW must keep to INSTRUCTIONS, and the matrix product must spend a slab on arithmetic.
 """
 
 import hashlib
@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import compilers
-from assembly import Block, Ptx, kernels_of, share_of_multiply_adds, widths_in_loops
+import sass
+from assembly import Block, Ptx, kernels_of, widths_in_loops
 from compilers import TARGETS, VENDORS, Usage
+from instructions import instructions_per_element, share_of_multiply_adds
 
 
 @dataclass
@@ -29,12 +31,21 @@ class Limit:
 
 # The update of any rule that needs no whole tensor.
 ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon|normuon)\S+ {}\S+ tw_update_bank$"
+# AdamW in every format, and with bound buffers. It shares the program of plain Adam.
+ADAMW = r"^\d+-(adam|(bound|bf16|f16|q8|q4)(-(?!random)\S+)?) nvidia\S+ tw_update_bank$"
 
 LIMITS = [
     Limit("no spills", "", lambda usage: usage.spilled == 0),
     Limit("96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda usage: usage.registers <= 96),
+    # With more, a multiprocessor holds one work-group fewer.
+    Limit("80 registers", ADAMW, lambda usage: usage.registers <= 80),
+    Limit("128 registers", r"muon nvidia\S+ multiply$", lambda usage: usage.registers <= 128),
     Limit("SIMD16", ELEMENTWISE.format("intel"), lambda usage: usage.simd >= 16),
 ]
+
+# For an element of AdamW's update, by program.
+INSTRUCTIONS = {"adam": 56, "bf16": 72, "q8": 104, "q4": 104, "bf16-q8": 104, "bf16-q4": 104}
+MULTIPLY_ADDS = 0.82  # of the instructions for a slab of Muon's product
 
 # In bytes: a base for 16 codes, four codes, and in q4 all 16.
 QUANTISED_WIDTHS = {"q8": {2, 4}, "q4": {2, 8}}
@@ -76,6 +87,10 @@ class Job:
     def __str__(self) -> str:
         return f"{self.source.stem} {self.target}"
 
+    @property
+    def variant(self) -> str:
+        return self.source.stem.partition("-")[2]
+
     def output(self) -> Path:
         """Named after all that goes into it, so that no program is compiled twice."""
         inputs = [self.source, Path(compilers.__file__), *sorted(VENDORS.glob("*/stamp"))]
@@ -109,13 +124,24 @@ class Job:
         if compiler.syntax:
             blocks = kernels_of(output, compiler.syntax)
             for kernel in sorted({usage.kernel for usage in usages} - NOT_STREAMING):
-                if fault := access_fault(blocks[kernel], self.source.stem.partition("-")[2]):
+                if fault := access_fault(blocks[kernel], self.variant):
                     yield f"{kernel}: {fault} in {self.output()}"
-            if compiler.syntax is Ptx and "multiply" in blocks:
-                share = share_of_multiply_adds(blocks["multiply"])
-                print(f"{self}: multiply-adds are {share:.0%} of the product's inner loop")
-                if share < 0.7:
-                    yield "multiply misses: 70% multiply-adds"
+        if compiler.syntax is Ptx:
+            yield from self.count_instructions(sass.kernels_of(output))
+
+    def count_instructions(self, kernels: dict[str, list[sass.Instruction]]) -> Iterator[str]:
+        source = self.source.read_text()
+        if limit := INSTRUCTIONS.get(self.variant):
+            has_blocks = self.variant[-2:] in QUANTISED_WIDTHS
+            count = instructions_per_element(kernels["tw_update_bank"], source, has_blocks)
+            print(f"{self}: {count:.1f} instructions an element")
+            if count > limit:
+                yield f"tw_update_bank misses: {limit} instructions an element"
+        if "multiply" in kernels:
+            share = share_of_multiply_adds(kernels["multiply"], source)
+            print(f"{self}: multiply-adds are {share:.1%} of a slab")
+            if share < MULTIPLY_ADDS:
+                yield f"multiply misses: {MULTIPLY_ADDS:.0%} multiply-adds"
 
 
 def main(folder: str, pattern: str = "") -> bool:
