@@ -12,14 +12,15 @@
 
 #define DEBIAN_FOLDER "/usr/share/datasets/fashion-mnist"
 #define FETCH_AGAIN "; download or unpack it again"
+#define NO_OTHER_FORMAT "Only IDX files of grey images are supported, and no CSV"
 
 enum {
-    IDX_BYTES = 0x800, /* an IDX file of unsigned bytes starts with this, plus its rank */
+    IDX_BYTES = 0x08, /* an IDX file starts with 0, 0, the type of its elements, and its rank */
     MAX_BYTES = INT_MAX
 };
 
 typedef struct {
-    const char *content;
+    const char *content, *needed_shape;
     unsigned rank;
     char path[PATH_MAX];
     gzFile stream; /* zlib reads plain files too */
@@ -39,7 +40,7 @@ static bool find(idx_file *file, const char *folder, const char *split)
         }
     return FAIL("no %s-%s-idx%u-ubyte or its .gz in %s; install the package "
                 "dataset-fashion-mnist, or name a folder of MNIST-format files with --data or "
-                "FASHION_MNIST",
+                "FASHION_MNIST. " NO_OTHER_FORMAT,
                 split, file->content, file->rank, folder);
 }
 
@@ -74,14 +75,28 @@ static bool read_number(idx_file *file, size_t *out)
     return true;
 }
 
+static bool read_magic(idx_file *file)
+{
+    static const char *const types[UINT8_MAX + 1] = {
+        [IDX_BYTES] = "unsigned bytes", [0x09] = "signed bytes", [0x0B] = "16-bit integers",
+        [0x0C] = "32-bit integers",     [0x0D] = "floats",       [0x0E] = "doubles"};
+    uint8_t magic[4];
+    TRY(read_bytes(file, magic, sizeof magic));
+    const unsigned type = magic[2], rank = magic[3];
+    if (magic[0] == '<')
+        return FAIL("%s is a web page" FETCH_AGAIN, file->path);
+    if (magic[0] || magic[1] || !types[type])
+        return FAIL("%s is not an IDX file; convert it. " NO_OTHER_FORMAT, file->path);
+    if (type != IDX_BYTES)
+        return FAIL("%s holds %s, which are not supported; convert them to unsigned bytes",
+                    file->path, types[type]);
+    return rank == file->rank || FAIL("%s has the rank %u, which is not supported; %s", file->path,
+                                      rank, file->needed_shape);
+}
+
 static bool read_header(idx_file *file)
 {
-    size_t magic;
-    TRY(read_number(file, &magic));
-    if (magic != IDX_BYTES + file->rank)
-        return FAIL("%s does not hold MNIST-format %s: it starts with 0x%08zx, not "
-                    "0x%08x" FETCH_AGAIN,
-                    file->path, file->content, magic, IDX_BYTES + file->rank);
+    TRY(read_magic(file));
     size_t bytes = 1;
     for (unsigned axis = 0; axis < file->rank; axis++) {
         size_t length;
@@ -127,8 +142,9 @@ static bool load_file(uint8_t **out, idx_file *file, const char *folder, const c
 
 static bool load_split(mnist_split *out, const char *folder, const char *split)
 {
-    idx_file images = {.content = "images", .rank = 3};
-    idx_file labels = {.content = "labels", .rank = 1};
+    idx_file images = {"images", "images need the rank 3, so convert colour to grey", .rank = 3};
+    idx_file labels = {"labels", "labels need the rank 1, with one class for each image",
+                       .rank = 1};
     TRY(load_file(&out->images, &images, folder, split));
     TRY(load_file(&out->labels, &labels, folder, split));
     out->count = images.count;

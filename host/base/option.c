@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/error.h"
 
@@ -10,31 +9,6 @@ typedef struct {
     double low, high;
     bool has_low, has_high; /* whether the ends themselves belong */
 } interval;
-
-tw_word tw_word_of(const char *text)
-{
-    return (tw_word){text, (int)strnlen(text, INT32_MAX)};
-}
-
-static int lower(char letter)
-{
-    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-}
-
-static bool same_word(tw_word a, tw_word b)
-{
-    if (a.length != b.length)
-        return false;
-    for (int i = 0; i < a.length; i++)
-        if (lower(a.start[i]) != lower(b.start[i]))
-            return false;
-    return true;
-}
-
-bool tw_word_is(tw_word word, const char *name)
-{
-    return same_word(word, tw_word_of(name));
-}
 
 static bool parse_interval(interval *out, const char *range)
 {
@@ -72,13 +46,7 @@ static bool takes_numbers(const talweg_option *option)
 static tw_word word_at(const talweg_option *option, int index)
 {
     const char *at = option->kind == TALWEG_BOOLEAN ? "false true" : option->words;
-    tw_word word = {at ? at : "", 0};
-    for (int i = 0; i <= index; i++) {
-        word.start += word.length;
-        word.start += strspn(word.start, " ");
-        word.length = (int)strcspn(word.start, " ");
-    }
-    return word;
+    return tw_word_at(at ? at : "", index);
 }
 
 /* A limit is off when it is infinite. */
@@ -130,20 +98,29 @@ talweg_status tw_option_check(const talweg_option *option, const char *owner, do
     return refuse(option, owner, tw_word_of(number.text));
 }
 
+static bool find_word(double *out, const talweg_option *option, tw_word text,
+                      bool matches(tw_word, tw_word))
+{
+    for (int i = 0; word_at(option, i).length; i++)
+        if (matches(word_at(option, i), text)) {
+            *out = value_of_word(option, i);
+            return true;
+        }
+    return false;
+}
+
 talweg_status tw_option_parse(double *out, const talweg_option *option, const char *owner,
                               tw_word text)
 {
-    for (int i = 0; word_at(option, i).length; i++)
-        if (same_word(text, word_at(option, i))) {
-            *out = value_of_word(option, i);
-            return TALWEG_OK;
-        }
+    if (find_word(out, option, text, tw_same_word))
+        return TALWEG_OK;
     const char *end;
     const double value = tw_parse_number(text.start, &end);
-    if (!takes_number(option, value) || end != text.start + text.length)
-        return refuse(option, owner, text);
-    *out = value;
-    return TALWEG_OK;
+    if (takes_number(option, value) && end == text.start + text.length) {
+        *out = value;
+        return TALWEG_OK;
+    }
+    return find_word(out, option, text, tw_means) ? TALWEG_OK : refuse(option, owner, text);
 }
 
 tw_number_text tw_option_format(const talweg_option *option, double value)

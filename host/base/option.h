@@ -5,16 +5,7 @@
 #include <talweg/talweg.h>
 
 #include "base/number.h"
-
-/* A stretch of someone else's text. */
-typedef struct {
-    const char *start;
-    int length;
-} tw_word;
-
-tw_word tw_word_of(const char *text);
-/* Ignores the case of ASCII letters, whatever the locale. */
-bool tw_word_is(tw_word word, const char *name);
+#include "base/word.h"
 
 /* Whether `range` is NULL or an interval such as "[0, 1)". */
 bool tw_is_range(const char *range);

@@ -79,6 +79,10 @@ talweg_status tw_spec_find(size_t *out, const tw_spec *spec, tw_word key)
         *out = (size_t)index;
         return TALWEG_OK;
     }
+    for (size_t i = 0; i < spec->count; i++)
+        if (tw_means(tw_word_of(spec->options[i]->name), key))
+            return TW_FAIL(TALWEG_INVALID, "%s: use %s in place of \"%.*s\"", spec->owner,
+                           spec->options[i]->name, key.length, key.start);
     tw_set_error("%s: unknown option \"%.*s\" (options:", spec->owner, key.length, key.start);
     for (size_t i = 0; i < spec->count; i++)
         tw_append_error(" %s%s", spec->options[i]->name, i + 1 < spec->count ? "," : ")");
@@ -118,8 +122,12 @@ static talweg_status parse_option(tw_spec *spec, const tw_spec *defaults, bool *
                        spec->owner, option->name);
     seen[index] = spec->given[index] = true;
     const talweg_status status = tw_option_parse(&spec->values[index], option, spec->owner, value);
-    if (status == TALWEG_OK || !defaults || !tw_word_is(value, "default"))
+    if (status == TALWEG_OK || !defaults)
         return status;
+    if (!tw_word_is(value, "default")) {
+        tw_append_error(", or \"default\" to unset it");
+        return status;
+    }
     spec->values[index] = defaults->values[index];
     spec->given[index] = false;
     return TALWEG_OK;

@@ -27,7 +27,7 @@ void tw_spec_add(tw_spec *spec, const talweg_option *options);
 
 /* The index of an option, or -1. */
 int tw_spec_index(const tw_spec *spec, const char *key);
-/* The same, refusing an unknown key with the list of known ones. */
+/* The same, refusing an unknown key with its synonym, or else with the list of known keys. */
 talweg_status tw_spec_find(size_t *out, const tw_spec *spec, tw_word key);
 
 /* These change nothing if they fail. With `defaults`, the value "default" unsets an option. */

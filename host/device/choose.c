@@ -181,7 +181,7 @@ static bool matches(const tw_device_info *device, size_t index, const char *sele
     const tw_word word = tw_word_of(selector);
     if (device->flaw)
         return false;
-    if (tw_word_is(word, "fp64"))
+    if (tw_means(word, tw_word_of("fp64")))
         return device->fp64;
     if (tw_word_is(word, "gpu"))
         return device->type & CL_DEVICE_TYPE_GPU;

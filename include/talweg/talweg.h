@@ -348,6 +348,9 @@ TALWEG_API unsigned talweg_rule_flags(const talweg_rule *rule);
 TALWEG_API bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index);
 /* Whether an option holds for the whole optimizer, as clip_norm does, and not for a group. */
 TALWEG_API bool talweg_option_is_global(const char *key);
+/* Whether two values or option names mean the same, as "f32" and "float32" do, or "lr" and
+ * "learning_rate". Case is ignored. False if either is NULL. */
+TALWEG_API bool talweg_are_synonyms(const char *a, const char *b);
 
 #ifdef __cplusplus
 }

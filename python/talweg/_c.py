@@ -216,6 +216,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_needs_all_gradients": [text, pointer],
     "talweg_option_at": [ct.c_bool, pointer, pointer, size],
     "talweg_option_is_global": [ct.c_bool, text],
+    "talweg_are_synonyms": [ct.c_bool, text, text],
     "talweg_solver_destroy": [None, pointer],
     "talweg_solver_pair_count": [size, pointer],
     "talweg_method_at": [ct.POINTER(Method), size],

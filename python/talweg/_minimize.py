@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from ._arrays import Array, device_for, is_on_device
 from ._device import Device, DeviceLike
 from ._errors import InvalidError, NoDeviceError, warn
 from ._objective import Function, Objective, set_curvature, take_differences
-from ._rules import method_options, spec_text
+from ._rules import method_options, spec_text, synonym_among
 from ._solver import NotFiniteError, Solver
 
 SCIPY_METHODS = {"lbfgsb": "lbfgs", "trustncg": "newton-cg", "trustexact": "newton"}
@@ -76,7 +77,9 @@ def _spec(method: str, rest: str, start: Array, options: Mapping[str, Any]) -> s
     known = method_options().get(method)
     unknown = [key for key in ours if known and ours[key][0] not in known]
     if unknown:
-        warn(f"{method} ignores the options {', '.join(unknown)}", RuntimeWarning)
+        names = {key: synonym_among(key, known or ()) for key in unknown}
+        advice = "".join(f'use {name} in place of "{key}"; ' for key, name in names.items() if name)
+        warn(f"{advice}{method} ignores the options {', '.join(unknown)}", RuntimeWarning)
     given = dict(option for key, option in ours.items() if key not in unknown)
     if "dtype" not in rest.lower():
         given.setdefault("dtype", "fp32" if start.dtype == np.float32 else "fp64")
@@ -86,7 +89,7 @@ def _spec(method: str, rest: str, start: Array, options: Mapping[str, Any]) -> s
 def choose_device(start: Array, device: DeviceLike, spec: str) -> Device:
     """Where the user has named no device, the best that has the precision."""
     named = device is not None or is_on_device(start) or os.environ.get("TALWEG_DEVICE", "").strip()
-    if named or "fp64" not in spec.lower():
+    if named or not synonym_among("fp64", re.split(r"[\s,=]+", spec)):
         return device_for(start, device)
     try:
         return device_for(start, "host fp64")

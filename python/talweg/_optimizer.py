@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,7 @@ from ._placement import Gradients, OnHost, Parameter, Rows, row_numbers
 from ._rules import Value, spec_text
 
 Arrays: TypeAlias = Array | Iterable[Array] | Mapping[str, Array]
-Names: TypeAlias = str | int | Iterable[str | int] | None
+Names: TypeAlias = str | int | Iterable[str | int]
 
 
 def _is_one(arrays: Arrays) -> bool:
@@ -43,10 +43,16 @@ def _format_of(name: str, array: Array) -> str:
     return FORMATS[str(array.dtype)]
 
 
-def _listed(names: Names) -> list[str]:
-    if isinstance(names, str | int):
-        return [str(names)]
-    return [] if names is None else [str(name) for name in names]
+def _name(name: object) -> str:
+    if not isinstance(name, str | int | np.integer):
+        given = "None" if name is None else "the array" if _is_one(name) else repr(name)
+        raise TypeError(f"give an array's name or index, as `params` lists them, and not {given}")
+    return str(name)
+
+
+def _listed(names: Any) -> list[str]:
+    is_one = isinstance(names, str) or is_on_device(names) or not isinstance(names, Iterable)
+    return list(map(_name, [names] if is_one else names))
 
 
 def _gives_grad_dtype(spec: str) -> bool:
@@ -71,8 +77,8 @@ class Optimizer:
         device: DeviceLike = None,
         in_place: bool | None = None,
         rules: CustomRule | Sequence[CustomRule] = (),
-        frozen: Names = (),
-        **options: Value,
+        frozen: Names | None = (),
+        **options: object,
     ) -> None:
         spec, arrays = spec_text(spec, options), _by_name(params)
         first = next(iter(arrays.values()), None)
@@ -96,7 +102,13 @@ class Optimizer:
         self._engine.allocate()
 
     def add_group(
-        self, name: str, params: Arrays, spec: str = "", *, frozen: Names = (), **options: Value
+        self,
+        name: str,
+        params: Arrays,
+        spec: str = "",
+        *,
+        frozen: Names | None = (),
+        **options: object,
     ) -> None:
         """Adds arrays with options of their own. `spec` may begin with another rule."""
         with self._engine.handle, ExitStack() as undo:
@@ -117,7 +129,7 @@ class Optimizer:
             self._add("default", None, _by_name(buffers), ())
 
     def _add(
-        self, group: str, spec: str | None, arrays: Mapping[str, Array], frozen: Names
+        self, group: str, spec: str | None, arrays: Mapping[str, Array], frozen: Names | None
     ) -> None:
         """Adds all or none, to a new group with this `spec`, or else as buffers.
 
@@ -128,7 +140,7 @@ class Optimizer:
             raise InvalidError(f'there is a tensor "{name}" already; each needs its own name')
         self._placement.check(arrays)
         formats = [_format_of(name, array) for name, array in arrays.items()]
-        for name in (resting := set(_listed(frozen))) - arrays.keys():
+        for name in (resting := set(_listed(() if frozen is None else frozen))) - arrays.keys():
             raise InvalidError(f'"{name}" is to be frozen, but is not among the arrays')
         given = self._grad_dtype_given or _gives_grad_dtype(spec or "")
         keys = ["param_dtype"] if given else ["param_dtype", "grad_dtype"]
@@ -187,7 +199,7 @@ class Optimizer:
         return list(self._engine.groups)
 
     def _find(self, name: str | int) -> Parameter:
-        if str(name) not in self._parameters:
+        if _name(name) not in self._parameters:
             raise InvalidError(f'there is no tensor "{name}"')
         return self._parameters[str(name)]
 
@@ -257,7 +269,7 @@ class Optimizer:
             if len(listed) != len(names):
                 raise InvalidError(f"there are {len(listed)} gradients for {len(names)} arrays")
             grads = dict(zip(names, listed, strict=True))
-        given = {self._find(name): grad for name, grad in grads.items() if grad is not None}
+        given = {self._find(str(name)): grad for name, grad in grads.items() if grad is not None}
         for parameter in given:
             if parameter.is_buffer:
                 raise InvalidError(f'"{parameter.name}" is a buffer, and takes no gradient')
@@ -359,7 +371,7 @@ class Optimizer:
 
     # Options
 
-    def set(self, group: str | None = None, **options: Value) -> None:
+    def set(self, group: str | None = None, **options: object) -> None:
         """Changes options between steps, in one group or in all."""
         self._engine.configure(group, spec_text("", options))
 

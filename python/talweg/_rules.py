@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
@@ -148,13 +148,21 @@ def describe_row(row: Any) -> Rule:
     return _describe(row.name.decode(), row, listed)
 
 
+def synonym_among(word: str, names: Iterable[str]) -> str | None:
+    """The first of `names` that means what `word` does, as "lr" does for "learning_rate"."""
+    typed = word.encode(errors="replace")
+    return next((name for name in names if lib.talweg_are_synonyms(typed, name.encode())), None)
+
+
 def _word(key: str, value: Any) -> str:
+    """None and the dtypes of any library go by their names, which the C library knows."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     try:
         word = value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
     except (TypeError, ValueError):
-        word = ""
+        name = value.__name__ if isinstance(value, type) else str(value)
+        word = name if re.fullmatch(r"[\w.]+", name) else ""
     if not re.fullmatch(r"\s*[^\s,=]+\s*", word):
         raise InvalidError(f"{key} cannot be {value!r}; give one number, boolean or word")
     return word

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <talweg/solve.h>
+
 #include "parts.h"
 
 #define CLEAN "adamw amsgrad=true lr=0.0003 weight_decay=0.1"
@@ -28,6 +30,28 @@ START_TEST(case_commas_and_spaces_make_no_difference)
     };
     for (size_t i = 0; i < COUNT(typed); i++)
         assert_reads_as(typed[i], CLEAN);
+}
+END_TEST
+
+START_TEST(other_libraries_words_read_as_ours)
+{
+    assert_reads_as(
+        "sgd param_dtype=bfloat16 grad_dtype=FP16 state_dtype=torch.bfloat16 master=off",
+        "sgd param_dtype=bf16 grad_dtype=f16 state_dtype=bf16 master=none");
+    assert_reads_as("sgd ema=None param_dtype=fp32 grad_dtype=float32",
+                    "sgd ema=off param_dtype=f32 grad_dtype=f32");
+    ck_assert(talweg_are_synonyms("Half", "f16") && talweg_are_synonyms("mine", "MINE"));
+    ck_assert(!talweg_are_synonyms("bf16", "f16") && !talweg_are_synonyms(NULL, "f16"));
+}
+END_TEST
+
+START_TEST(a_solver_knows_the_same_synonyms)
+{
+    talweg_solver *solver;
+    REFUSED(talweg_solver_create(&solver, test_device(), "lbfgs lower_bound=0", 2), TALWEG_INVALID,
+            "lbfgs: use lower in");
+    OK(talweg_solver_create(&solver, test_device(), "lbfgs dtype=f32", 2));
+    talweg_solver_destroy(solver);
 }
 END_TEST
 
@@ -59,7 +83,16 @@ START_TEST(a_bad_spec_is_refused_with_its_cause_and_remedy)
         {"lr=0.1", "a spec begins with a rule"},
         {"adamw(lr=0.1)", "as in \"adamw lr=3e-4\""},
         {"adma", "unknown rule \"adma\" (rules: sgd,"},
-        {"adam beta_1=0.9", "adam: unknown option \"beta_1\" (options: beta1, beta2,"},
+        {"adam bta1=0.9", "adam: unknown option \"bta1\" (options: beta1, beta2,"},
+        {"adam learning_rate=0.1", "adam: use lr in place of \"learning_rate\""},
+        {"adam WD=0.1", "adam: use weight_decay in"},
+        {"adam warmup=10", "adam: use warmup_steps in"},
+        {"adam max_grad_norm=1", "adam: use clip_norm in"},
+        {"adam lower=0", "adam: use lower_bound in"},
+        {"prodigy decouple=true", "prodigy: use decoupled_weight_decay in"},
+        {"prodigy use_bias_correction=true", "prodigy: use bias_correction in"},
+        {"sgd beta_1=0.9", "sgd: unknown option \"beta_1\""},
+        {"adam state_dtype=float16", "give f32 or bf16 or q8 or q4"},
         {"adam betas=(0.9, 0.999)", "unknown option \"betas\""},
         {"adam %s%n=1", "unknown option \"%s%n\""},
         {"adam lr=0.1 LR=0.2", "lr is given twice"},
@@ -143,6 +176,8 @@ void add_spec_tests(Suite *suite)
 {
     TCase *specs = add_case(suite, "specs", "");
     tcase_add_test(specs, case_commas_and_spaces_make_no_difference);
+    tcase_add_test(specs, other_libraries_words_read_as_ours);
+    tcase_add_test(specs, a_solver_knows_the_same_synonyms);
 #ifdef HAS_COMMA_LOCALE
     tcase_add_test(specs, a_locale_with_a_decimal_comma_makes_no_difference);
 #endif

@@ -349,9 +349,9 @@ W = floats(1, 2, 3)
 @pytest.mark.parametrize(
     ("spec", "params", "options", "words"),
     [
-        ("adamw beta_1=0.5", W, {}, 'unknown option "beta_1"'),
+        ("adamw beta_1=0.5", W, {}, 'use beta1 in place of "beta_1"'),
         ("sgd", W, {"lr": -1}, "lr cannot be"),
-        ("sgd", W, {"lr": None}, "lr cannot be None"),
+        ("sgd", W, {"lr": None}, 'lr cannot be "None"'),
         ("sgd", W, {"schedule": "constant lr=5"}, "give one number"),
         ("sgd\0 lr=5", W, {}, "NUL"),
         ("sgd", W.astype(np.float64), {}, "convert it to float32"),

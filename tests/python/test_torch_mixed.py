@@ -148,3 +148,22 @@ def test_the_usual_split_leaves_muon_the_hidden_matrices():
         hidden_names(model, betas=(0.9, 0.99))
     with pytest.raises(talweg.InvalidError, match="no hidden matrix"):
         hidden_names(model.last)
+
+
+def test_a_dtype_is_a_value_and_none_drops_the_master():
+    def run(**options):
+        weight = nn.Parameter(torch.ones(4, 8, dtype=torch.bfloat16))
+        opt = talweg.torch.AdamW([weight], lr=0.1, **options)
+        for step in range(3):
+            weight.grad = torch.arange(32.0).reshape(4, 8).bfloat16() - step
+            opt.step()
+        return weight.tolist(), sorted(opt.state[weight]), opt.state[weight]["exp_avg"].tolist()
+
+    spelled = run(state_dtype=torch.bfloat16, master=None)
+    assert spelled == run(state_dtype="bf16", master="none")
+    assert "master" not in spelled[1]
+
+
+def test_another_librarys_keyword_is_refused_with_the_name_to_use():
+    with pytest.raises(TypeError, match=r'^use clip_norm in place of "max_grad_norm"'):
+        talweg.torch.AdamW(new_model().parameters(), max_grad_norm=1)

@@ -128,7 +128,7 @@ static const struct {
     {2, "--resume", "--resume needs --checkpoint"},
     {2, "--speed 3", "--speed"},
     {2, "--optimizer adam lr=0.1", "a spec goes in quotes"},
-    {1, "--optimizer 'adam beta_1=0.9'", "unknown option \"beta_1\""},
+    {1, "--optimizer 'adam beta_1=0.9'", "use beta1 in place of \"beta_1\""},
     {1, "--optimizer ''", "rule"},
     {1, "--bias-optimizer adamm", "adamm"},
     {1, "--device 'no such card'", "no such card"},

@@ -90,7 +90,21 @@ END_TEST
 START_TEST(a_web_page_in_a_files_place_is_refused)
 {
     overwrite(IMAGES, 0, "<!DOCTYPE html>");
-    train_says(1, "", IMAGES " does not hold MNIST-format images");
+    train_says(1, "", IMAGES " is a web page; download");
+}
+END_TEST
+
+START_TEST(a_valid_file_of_another_kind_is_called_unsupported)
+{
+    overwrite(IMAGES, 3, "\x04");
+    train_says(1, "", "has the rank 4, which is not supported; images need the rank 3, so convert");
+    overwrite(IMAGES, 2, "\x0D\x03");
+    train_says(1, "", "holds floats, which are not supported; convert them to unsigned bytes");
+    overwrite(IMAGES, 0, "label,pixel1,pixel2\n");
+    train_says(1, "", "is not an IDX file; convert it. Only IDX files");
+    ck_assert_int_eq(rename(IMAGES, "train.csv"), 0);
+    train_says(1, "", "are supported, and no CSV");
+    train_says(1, "--data train.csv", "are supported, and no CSV");
 }
 END_TEST
 
@@ -127,6 +141,7 @@ void add_tests(Suite *suite)
     tcase_add_test(files, a_wrong_checksum_is_corruption);
     tcase_add_test(files, bytes_past_the_last_image_are_corruption);
     tcase_add_test(files, a_web_page_in_a_files_place_is_refused);
+    tcase_add_test(files, a_valid_file_of_another_kind_is_called_unsupported);
     tcase_add_test(files, a_header_past_the_limit_is_refused_unread);
     tcase_add_test(files, files_from_different_data_sets_are_refused);
     tcase_add_test(files, a_folder_without_data_names_the_package);

@@ -52,7 +52,7 @@ class Optimizer(optim.Optimizer):
 
     # Groups
 
-    def add_group(self, name: str, params: Params, spec: str = "", **options: Value) -> None:
+    def add_group(self, name: str, params: Params, spec: str = "", **options: object) -> None:
         """Adds tensors with options of their own. `spec` may begin with another rule."""
         self._add(name, self._new(params), spec, options)
 
@@ -256,7 +256,7 @@ class Optimizer(optim.Optimizer):
             self._core.set("default", lr=rate)
             self._lr_seen = rate
 
-    def set(self, group: str | None = None, **options: Value) -> None:
+    def set(self, group: str | None = None, **options: object) -> None:
         """Changes options between steps, in one group or in all. A TinyJit follows."""
         self._core.set(group, **options)
         if "lr" in options and group in (None, "default"):

@@ -77,7 +77,7 @@ class EngineGroup:
 
     def ignores_order(self) -> bool:
         """Whether the elements' order changes no bit. Blocks and random rounding go by it."""
-        state, master = self.options.get("state_dtype", "f32"), self.options.get("master")
+        state, master = (self._engine.get(key, self.name) for key in ("state_dtype", "master"))
         return self.rule.ignores_order and state == "f32" and master != "none"
 
     def can_become(self, reading: Reading) -> bool:

@@ -20,7 +20,15 @@ from ._distributed import is_fsdp_shard
 from ._groups import ParamGroups, at_rest
 from ._layout import check_device
 from ._muon import say_how_matrices_were_read
-from ._options import RULE, Translator, arguments_of, help_of, rules_with, signature_of
+from ._options import (
+    RULE,
+    Translator,
+    arguments_of,
+    check_keywords,
+    help_of,
+    rules_with,
+    signature_of,
+)
 from ._private import SeesOverflows, is_inside_zero
 from ._runner import Runner, Setup
 from ._state import State, steps_of
@@ -115,6 +123,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
     ) -> None:
         if not hasattr(self, "rule"):
             raise TypeError("Optimizer has no rule; take a class such as AdamW, or subclass it")
+        check_keywords(kwargs, self._signature.parameters)
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
         defaults = {**self._usual, **given, **self.presets}

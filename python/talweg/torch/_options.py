@@ -11,7 +11,7 @@ from torch.optim.optimizer import ParamsT
 from .._custom import CustomRule
 from .._device import Device
 from .._errors import InvalidError, warn
-from .._rules import Rule, Value, describe_row, rules
+from .._rules import Rule, Value, describe_row, rules, synonym_among
 
 Group = dict[str, Any]
 
@@ -33,6 +33,8 @@ PYTORCH_DEFAULTS: dict[str, dict[str, Value]] = {
     "adafactor": {"eps1": 2.0**-23},
     "muon": {"eps": 1e-7},
 }
+# None leaves any other option at its default, as PyTorch's own arguments have it.
+NONE_MEANS = {"master": "none", "clip_exp": "off"}
 # The arguments of the classes that only newer versions of PyTorch have.
 NEWER_CLASSES = {
     "muon": "lr weight_decay momentum nesterov ns_coefficients eps ns_steps adjust_lr_fn"
@@ -83,7 +85,7 @@ def keys_of(rule: Rule) -> set[str]:
 
 
 def annotation_of(rule: Rule, key: str) -> Any:
-    """Any option can be None, which leaves it at its default."""
+    """Any option can be None: see NONE_MEANS."""
     members = tuples_of(rule).get(key)
     return (
         GenericAlias(tuple, (float,) * len(members)) if members else rule.options[key].type
@@ -124,6 +126,13 @@ def signature_of(rule: Rule, arguments: list[Parameter], presets: Collection[str
         ],
         return_annotation=None,
     )
+
+
+def check_keywords(keywords: Iterable[str], known: Collection[str]) -> None:
+    """Refuses another library's name for an argument with the name to use."""
+    for key in keywords:
+        if key not in known and (name := synonym_among(key, known)):
+            raise TypeError(f'use {name} in place of "{key}"')
 
 
 def help_of(rule: Rule, summary: str) -> str:
@@ -276,7 +285,9 @@ class Translator:
 
     def _plain(self, key: str, value: Any) -> Any:
         """A value that later changes to a tensor, such as a scheduler's, leave alone."""
-        if hasattr(value, "item"):
+        if value is None:
+            return NONE_MEANS.get(key)
+        if hasattr(value, "item") and not isinstance(value, type):
             if math.prod(value.shape) != 1:
                 raise InvalidError(
                     f"{key} cannot have the shape {tuple(value.shape)}; give one number"
