@@ -18,7 +18,7 @@ from typing import Any, Literal, get_args, get_origin
 import torch
 
 from talweg.torch import Optimizer, _classes
-from talweg.torch._options import SETUP, annotation_of, keywords_of, own_keywords
+from talweg.torch._options import BORROWED_KEYWORDS, SETUP, annotation_of, keywords_of, own_keywords
 
 STUB = Path(__file__).parents[1] / "python/talweg/torch/_classes.pyi"
 HEADING = """# Written by scripts/torch_stub.py.
@@ -72,6 +72,7 @@ def declaration(kind: type[Optimizer], argument: Parameter) -> str:
 def stub_of(name: str) -> Iterator[str]:
     kind = getattr(_classes, name)
     named = {*kind._usual, *NAMED, *own_keywords(kind.rule)}
+    named |= BORROWED_KEYWORDS.get(kind.rule.name, {}).keys()
     arguments = [each for each in kind._signature.parameters.values() if each.name in named]
     first = [declaration(kind, each) for each in arguments if each.kind != each.KEYWORD_ONLY]
     rest = [declaration(kind, each) for each in arguments if each.kind == each.KEYWORD_ONLY]

@@ -563,6 +563,10 @@ class Prodigy(Optimizer):
         weight_decay: _Number | None = 0.0,
         maximize: bool | None = False,
         decoupled_weight_decay: bool | None = True,
+        decouple: bool = True,
+        use_bias_correction: bool = False,
+        fsdp_in_use: bool = False,
+        slice_p: int = 1,
         **options: Unpack[_Options],
     ) -> None: ...
 

@@ -1,20 +1,21 @@
 """An engine's groups, kept equal to a PyTorch optimizer's."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from math import isfinite
 from typing import Any
 
 from .._engine import Engine, Setter
 from .._errors import InvalidError
 from .._rules import Value, spec_text
-from ._options import CLAIMS, RULE, Translator
+from ._options import CLAIMS, RULE, Group, Translator
 
 ParamGroups = Sequence[Mapping[str, Any]]
 Options = dict[str, Value]
 
 # No options, but they change what the other keys mean.
 STRUCTURE = (RULE, CLAIMS, "differentiable")
+SCHEDULED_LR = "scheduled_lr"
 _UNSEEN, _MUTABLE = object(), object()
 
 
@@ -71,6 +72,11 @@ class EngineGroup:
         self._engine, self.name, self.rule = engine, name, reading.rule
         self.reading, self.options = reading, reading.own
         self.variants: dict[str, Options] = {name: {}}  # what each differs in, by its name
+
+    def has_schedule(self) -> bool:
+        """A schedule-free rule counts, since schedulefree's classes always report their rate."""
+        varies = self.options.get("schedule", "constant") != "constant"
+        return bool(varies or self.options.get("warmup_steps") or "lr_max" in self.rule.scalars)
 
     def can_skip_rows(self) -> bool:
         return self._engine.can_skip_rows(self.name)
@@ -154,6 +160,8 @@ class EngineGroups:
         self.sharded = False  # other ranks step the rest of the model, in tensors of their own
         self._shared: Options = {}  # the options of the whole optimizer
         self._is_valid = False
+        self._scheduled: list[int] = []  # the groups that report their rate
+        self._prodigies: list[int] = []  # and those that report d
 
     def follow(self, groups: ParamGroups) -> bool:
         """Hands changed numbers to the engine. False if the groups need an `update`."""
@@ -186,7 +194,26 @@ class EngineGroups:
                 name = unused_name(f"{index}", self._engine.groups)
                 self.current[index : index + 1] = [EngineGroup(self._engine, name, reading)]
         self._check()
+        # A group whose schedule is turned off goes on reporting, or it would show a stale rate.
+        reporting = {i for i in self._scheduled if i < len(groups) and SCHEDULED_LR in groups[i]}
+        self._scheduled = [
+            i for i, own in enumerate(self.current) if own.has_schedule() or i in reporting
+        ]
+        self._prodigies = [i for i, own in enumerate(self.current) if own.rule.name == "prodigy"]
         self._is_valid = True
+
+    def report(self, groups: Sequence[Group], state: Mapping[Any, Any]) -> None:
+        """Puts in the groups what trainers log from them. `follow` takes it for the user's keys."""
+        if not (self._scheduled or self._prodigies):
+            return
+        if not self._is_valid or len(groups) != len(self.current):  # after a skipped step
+            return
+        for index in self._scheduled:
+            groups[index][SCHEDULED_LR] = self._engine.stats(self.current[index].name).lr
+        params = chain.from_iterable(groups[index]["params"] for index in self._prodigies)
+        d = next((entry["d"] for entry in filter(None, map(state.get, params)) if "d" in entry), 0)
+        for index in self._prodigies:
+            groups[index]["d"] = float(d or self._engine.get("d0", self.current[index].name))
 
     def _share(self, readings: Sequence[Reading]) -> None:
         shared = {key: value for reading in readings for key, value in reading.shared.items()}

@@ -17,6 +17,7 @@ from .._handle import uninterrupted
 from .._rules import Rule, Value
 from ._backward import Backward
 from ._distributed import is_fsdp_shard
+from ._foreign import convert, leave_average, respell, resting_at_average
 from ._groups import ParamGroups, at_rest
 from ._layout import check_device
 from ._muon import say_how_matrices_were_read
@@ -126,6 +127,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         check_keywords(kwargs, self._signature.parameters)
         given = self._signature.bind(self, params, *args, **kwargs).arguments
         del given["self"], given["params"]
+        respell(self.rule, given, self._usual)
         defaults = {**self._usual, **given, **self.presets}
         if defaults.get("weight_decay", 0) is None and self._usual.get("weight_decay"):
             raise TypeError("weight_decay cannot be None; give 0 for no decay, or leave it out")
@@ -143,6 +145,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
             raise InvalidError("nesterov=True needs a momentum above 0")
         self._runner.configure(self.param_groups)
         self._watch()
+        self._report()
 
     def _watch(self) -> None:
         if self._runner.setup.in_backward:
@@ -169,6 +172,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
             raise
         if not self._building:
             self._watch()
+            self._report()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, and returns what `closure` does."""
@@ -177,12 +181,16 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         self._step()
         return loss
 
+    def _report(self) -> None:
+        self._runner.groups.report(self.param_groups, self.state)
+
     @untraced
     def _step(self) -> None:
         with torch.no_grad():
             taken = self._backward and self._backward.finish()
             if not taken and self._unscale():
                 self._runner.step(self.param_groups, self.state)
+        self._report()
 
     @untraced
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -225,12 +233,14 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
         Without one it does nothing, since training loops call it on any optimizer that has it.
         """
-        self._runner.show_average(self.param_groups, self.state)
+        if not resting_at_average(self.param_groups, self.state):
+            self._runner.show_average(self.param_groups, self.state)
 
     @untraced
     def train(self) -> None:
         """Undoes `eval` bit for bit, but keeps a tensor that was written since."""
         self._runner.hide_average(self.param_groups, self.state)
+        leave_average(self.param_groups, self.state, self._runner.translate)
 
     def close(self) -> None:
         """Frees the state now, and not when the optimizer is collected."""
@@ -284,6 +294,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         wrapped, groups = dict(state.pop("state")), state["param_groups"]
         progress = wrapped.pop(PROGRESS)
         loaded = {key: value.entry for key, value in wrapped.items()}
+        if "placement" not in state:
+            convert(groups, loaded, self.param_groups, self._runner.translate, self._usual)
         for group, before in zip(groups, vars(self).get("param_groups", groups), strict=True):
             if RULE not in before | group:  # as PyTorch's AdamW stays AdamW with the state of Adam
                 group.update(self.presets)
@@ -310,3 +322,4 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         if self._backward:
             self._backward.forget()
         self._watch()
+        self._report()

@@ -39,6 +39,10 @@ NONE_MEANS = {"master": "none", "clip_exp": "off"}
 NEWER_CLASSES = {
     "muon": "lr weight_decay momentum nesterov ns_coefficients eps ns_steps adjust_lr_fn"
 }
+# The keywords that the best-known class for a rule has and the rule lacks. See _foreign.respell.
+BORROWED_KEYWORDS: dict[str, dict[str, Value]] = {
+    "prodigy": {"decouple": True, "use_bias_correction": False, "fsdp_in_use": False, "slice_p": 1}
+}
 # The keywords of every class that are no options.
 SETUP = [
     Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -122,6 +126,10 @@ def signature_of(rule: Rule, arguments: list[Parameter], presets: Collection[str
             Parameter("params", Parameter.POSITIONAL_OR_KEYWORD, annotation=ParamsT),
             *arguments,
             *_parameters(rule, further, Parameter.KEYWORD_ONLY),
+            *(
+                Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=type(default))
+                for key, default in BORROWED_KEYWORDS.get(rule.name, {}).items()
+            ),
             *SETUP,
         ],
         return_annotation=None,

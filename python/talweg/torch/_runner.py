@@ -24,6 +24,7 @@ from ._offload import upload, wait_for
 from ._options import Translator
 from ._private import Wrapper
 from ._state import (
+    AT_AVERAGE,
     RUN_KEYS,
     Entry,
     Member,
@@ -42,6 +43,7 @@ Expected = Callable[[torch.Tensor], bool]  # whether a parameter takes part in t
 Changes = dict[Member, list[str]]  # the keys whose values the engine has to take
 
 WORTH_COLLECTING = 16 << 20  # bytes that a state_dict would otherwise get a copy of
+NOT_TRAINING = "the parameters hold their average; call train() before a step"
 
 
 class Setup(NamedTuple):
@@ -137,6 +139,8 @@ class Runner:
             names = group.get("param_names", ())
             for place, param in enumerate(group["params"]):
                 entry, steps = state.get(param) or {}, expected(param)
+                if steps and AT_AVERAGE in entry:
+                    raise InvalidError(NOT_TRAINING)
                 if steps or (entry and layouts.has_values(param)):
                     name = names[place] if place < len(names) else f"{index}.{place}"
                     member = self._members.get(param)
@@ -276,7 +280,7 @@ class Runner:
 
     def _check_training(self) -> None:
         if self.engine.is_swapped():
-            raise InvalidError("the parameters hold their average; call train() before a step")
+            raise InvalidError(NOT_TRAINING)
 
     def _check_no_graph(self, group: Mapping[str, Any], member: Member, state: State) -> None:
         if group.get("differentiable") and member.param.grad is not None:

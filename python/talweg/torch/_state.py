@@ -43,6 +43,8 @@ POINTS = frozenset({"average", "iterate", "z"})
 STASH = "stash"
 STASH_STEP = "stash_step"  # the count at which they were copied
 SWAPPED = "swapped"  # whether the parameter shows its average in their place
+# The parameter holds a schedule-free average and there is no stash, as schedulefree saves it.
+AT_AVERAGE = "at_average"
 # Under a dynamic loss scale every saved entry repeats these statistics, since torch.distributed
 # keeps nothing of a state_dict but its entries and groups.
 RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
