@@ -411,6 +411,16 @@ def test_a_group_shows_the_rate_of_its_last_step_if_it_has_a_schedule():
     assert opt.param_groups[0]["scheduled_lr"] == pytest.approx(0.1)
 
 
+def test_groups_with_one_schedule_show_rates_of_their_own():
+    model = new_model()
+    changes = [{"lr": 0.0}, {"lr": 0.1}, {"lr": 0.2, "weight_decay": 0}, {"warmup_steps": 10}]
+    groups = [{"params": p, **own} for p, own in zip(model.parameters(), changes, strict=True)]
+    opt = talweg.torch.AdamW(groups, lr=0.1, warmup_steps=4)
+    train(model, opt, range(2))
+    rates = [group["scheduled_lr"] for group in opt.param_groups]
+    assert rates == pytest.approx([0, 0.05, 0.1, 0.02])
+
+
 def test_reporting_makes_no_step_plan_again(monkeypatch):
     model = new_model()
     opt = talweg.torch.Prodigy(two_groups(model), warmup_steps=20)

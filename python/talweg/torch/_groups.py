@@ -12,6 +12,7 @@ from ._options import CLAIMS, RULE, Group, Translator
 
 ParamGroups = Sequence[Mapping[str, Any]]
 Options = dict[str, Value]
+Factors = dict[tuple[tuple[str, Value], ...], float]  # shares of the rate, by a group's options
 
 # No options, but they change what the other keys mean.
 STRUCTURE = (RULE, CLAIMS, "differentiable")
@@ -77,6 +78,15 @@ class EngineGroup:
         """A schedule-free rule counts, since schedulefree's classes always report their rate."""
         varies = self.options.get("schedule", "constant") != "constant"
         return bool(varies or self.options.get("warmup_steps") or "lr_max" in self.rule.scalars)
+
+    def scheduled_lr(self, factors: Factors) -> float:
+        """Asking waits for the device, so groups with one schedule share an answer in `factors`."""
+        if not (lr := float(self.options.get("lr", self.rule.options["lr"].default))):
+            return 0.0
+        schedule = tuple({**self.options, "lr": 1, "weight_decay": 0}.items())
+        if schedule not in factors:
+            factors[schedule] = self._engine.stats(self.name).lr / lr
+        return factors[schedule] * lr
 
     def can_skip_rows(self) -> bool:
         return self._engine.can_skip_rows(self.name)
@@ -208,8 +218,9 @@ class EngineGroups:
             return
         if not self._is_valid or len(groups) != len(self.current):  # after a skipped step
             return
+        factors: Factors = {}
         for index in self._scheduled:
-            groups[index][SCHEDULED_LR] = self._engine.stats(self.current[index].name).lr
+            groups[index][SCHEDULED_LR] = self.current[index].scheduled_lr(factors)
         params = chain.from_iterable(groups[index]["params"] for index in self._prodigies)
         d = next((entry["d"] for entry in filter(None, map(state.get, params)) if "d" in entry), 0)
         for index in self._prodigies:
