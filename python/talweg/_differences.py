@@ -1,9 +1,8 @@
 """Gradients by finite differences, with a step for each unknown that fits its scale."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,14 @@ from ._arrays import Array
 
 RATIO = 8  # between one step and the next that is tried
 MAX_TRIALS = 24
+# What a function may be computed in, whatever the dtype of its argument.
+NARROW_DTYPES = (np.float32, np.float16)
+AGREEMENT = 0.05  # within this relative error, two steps have measured the same slope
+
+
+def _accuracy(epsilon: float) -> float:
+    """The relative error that counts as small, where values round by `epsilon`."""
+    return float(epsilon ** (1 / 3))
 
 
 class Parabola(NamedTuple):
@@ -20,6 +27,7 @@ class Parabola(NamedTuple):
     slope: float
     bend: float  # how much the slope changes over one step
     noise: float  # how far the rounding of the values may have moved either
+    epsilon: float  # the relative rounding that `noise` assumes
 
     @property
     def signal(self) -> float:
@@ -48,6 +56,10 @@ class Trial(NamedTuple):
         signal = self.parabola.signal
         return self.error / signal if 0 < signal < math.inf and self.error >= 0 else math.inf
 
+    @property
+    def is_measured(self) -> bool:
+        return self.relative_error < math.sqrt(_accuracy(self.parabola.epsilon))
+
 
 class Axis:
     """The function along one unknown, within its bounds."""
@@ -59,15 +71,16 @@ class Axis:
         self.below, self.above = room
         self.at = float(x.flat[index])
         self.epsilon = float(np.finfo(x.dtype).eps)
-        self.accuracy: float = self.epsilon ** (1 / 3)
+        self.accuracy = _accuracy(self.epsilon)
         self.longest = max(room) / 4
-        self.calls = 0
+        self.values: dict[float, float] = {}  # by their move, one for each call of `fun`
 
     def _value_after(self, move: float) -> float:
-        neighbour = self.x.copy()
-        neighbour.flat[self.index] += move
-        self.calls += 1
-        return self.fun(neighbour)
+        if move not in self.values:
+            neighbour = self.x.copy()
+            neighbour.flat[self.index] += move
+            self.values[move] = self.fun(neighbour)
+        return self.values[move]
 
     def _stencils(self, step: float) -> Iterator[tuple[float, float]]:
         """The best first. Many domains end at 0, so that is crossed only where all else fails."""
@@ -77,26 +90,61 @@ class Axis:
             if (self.above if move > 0 else self.below) > 2 * step:
                 yield move, 2 * move
 
-    def fit(self, step: float) -> Parabola:
-        step, value_after = min(step, self.longest), functools.cache(self._value_after)
+    def fit(self, step: float, epsilon: float) -> Parabola:
+        step = min(step, self.longest)
         for stencil in self._stencils(step):
             moves = [float(self.x.flat[self.index] + move) - self.at for move in stencil]
             if len({0, *moves}) < 3:
-                return Parabola(step, 0, 0, math.inf)  # rounding swallows the step
-            if all(math.isfinite(value_after(move)) for move in stencil):
-                return self._through(step, moves, list(map(value_after, stencil)))
-        return Parabola(step, math.nan, math.nan, math.nan)
+                return Parabola(step, 0, 0, math.inf, epsilon)  # rounding swallows the step
+            if all(math.isfinite(self._value_after(move)) for move in stencil):
+                return self._through(step, moves, list(map(self._value_after, stencil)), epsilon)
+        return Parabola(step, math.nan, math.nan, math.nan, epsilon)
 
-    def _through(self, step: float, moves: list[float], values: list[float]) -> Parabola:
+    def _through(
+        self, step: float, moves: list[float], values: list[float], epsilon: float
+    ) -> Parabola:
         first, second = ((v - self.value) / move for v, move in zip(values, moves, strict=True))
         half_curvature = (second - first) / (moves[1] - moves[0])
-        noise = self.epsilon * max(map(abs, [self.value, *values])) / step
-        return Parabola(step, first - half_curvature * moves[0], 2 * half_curvature * step, noise)
+        noise = epsilon * max(map(abs, [self.value, *values])) / step
+        slope, bend = first - half_curvature * moves[0], 2 * half_curvature * step
+        return Parabola(step, slope, bend, noise, epsilon)
 
     def choose(self) -> Trial:
-        """Begins with the step that suits an unknown near 1, and goes on until two agree."""
-        parabola = self.fit(self.accuracy * max(1, abs(self.at)))
-        shorter = self.fit(parabola.step / RATIO)
+        """Where no step measures the slope, the function may round more than `x` does.
+
+        The steps for a narrower dtype are longer, and could reach past a kink. So they count only
+        if two of them agree, or if the values show that the function has that dtype.
+        """
+        best = self._search(self.epsilon)
+        for dtype in NARROW_DTYPES:
+            epsilon = float(np.finfo(dtype).eps)
+            if epsilon <= self.epsilon or best.is_measured:
+                continue
+            if {*self.values.values()} <= {self.value}:
+                # Nothing shows a slope. Should one appear later, the longer step will see it.
+                parabola = self.fit(self._first_step(epsilon), epsilon)
+                if parabola.signal == 0:
+                    return Trial(parabola, 0)
+            trial = self._search(epsilon)
+            if trial.relative_error < best.relative_error and (
+                trial.relative_error <= AGREEMENT or self._has_only_values_of(dtype)
+            ):
+                best = trial
+        return best
+
+    def _has_only_values_of(self, dtype: type[np.floating[Any]]) -> bool:
+        values = np.array([self.value, *self.values.values()])
+        with np.errstate(over="ignore"):
+            return np.array_equal(values.astype(dtype), values, equal_nan=True)
+
+    def _first_step(self, epsilon: float) -> float:
+        """The one that suits an unknown near 1."""
+        return _accuracy(epsilon) * max(1, abs(self.at))
+
+    def _search(self, epsilon: float) -> Trial:
+        """Tries steps until two agree."""
+        parabola = self.fit(self._first_step(epsilon), epsilon)
+        shorter = self.fit(parabola.step / RATIO, epsilon)
         first = Trial(parabola, _gap(parabola, shorter))
         if first.gap <= 4 * shorter.noise < math.inf:
             return self._lengthen(first)
@@ -104,11 +152,11 @@ class Axis:
 
     def _lengthen(self, best: Trial) -> Trial:
         """Rounding hides the slope. Where no step shows one, the first stands."""
-        last = best
+        last, epsilon = best, best.parabola.epsilon
         for _ in range(MAX_TRIALS):
-            if last.relative_error <= self.accuracy or last.parabola.step >= self.longest:
+            if last.relative_error <= _accuracy(epsilon) or last.parabola.step >= self.longest:
                 break
-            parabola = self.fit(last.parabola.step * RATIO)
+            parabola = self.fit(last.parabola.step * RATIO, epsilon)
             trial = Trial(parabola, abs(parabola.slope - last.parabola.slope))
             if not trial.error < RATIO * last.parabola.noise:
                 break
@@ -121,11 +169,11 @@ class Axis:
         for _ in range(MAX_TRIALS):
             if best.relative_error <= self.accuracy or parabola.signal == 0:
                 break
-            shorter = self.fit(parabola.step / RATIO)
+            shorter = self.fit(parabola.step / RATIO, parabola.epsilon)
             trial = Trial(parabola, _gap(parabola, shorter))
             if trial.relative_error < best.relative_error:
                 best = trial
-            elif best.relative_error < math.sqrt(self.accuracy):
+            elif best.is_measured:
                 break  # the function has more noise than rounding explains
             parabola = shorter
         return best
@@ -157,18 +205,20 @@ class Task(NamedTuple):
         axis, chosen = self.axis, self.chosen
         if axis.longest == 0:
             return Slope(0, None, 0)
-        if self.given_step and (parabola := axis.fit(self.given_step)).noise != math.inf:
-            return Slope(parabola.slope, None, axis.calls)
-        if not chosen or not axis.still_suits(chosen, parabola := axis.fit(chosen.parabola.step)):
+        if self.given_step and (parabola := axis.fit(self.given_step, axis.epsilon)).signal != 0:
+            return Slope(parabola.slope, None, len(axis.values))
+        if chosen:
+            parabola = axis.fit(chosen.parabola.step, chosen.parabola.epsilon)
+        if not chosen or not axis.still_suits(chosen, parabola):
             chosen = axis.choose()
             parabola = chosen.parabola
-        return Slope(parabola.slope, chosen, axis.calls)
+        return Slope(parabola.slope, chosen, len(axis.values))
 
 
 class Differences:
     """Costs two calls of `fun` for each unknown, and more while its curvature changes.
 
-    A `step`, or else a `relative_step`, is used as it is, unless rounding swallows it. Each is one
+    A `step`, or else a `relative_step`, is used as it is, unless it changes no value. Each is one
     number, or one for each unknown. `workers` is like `map`.
     """
 

@@ -135,6 +135,46 @@ def test_differences_keep_to_the_side_on_which_the_function_is_defined(fun, star
     assert_allclose(result.x, minimum, rtol=1e-4)
 
 
+def bowl(x, height, dtype=np.float32):
+    return float(np.sum((x.astype(dtype) - dtype([2, -3])) ** 2) + dtype(height))
+
+
+@pytest.mark.parametrize("options", [{}, {"eps": 1e-8}])
+@pytest.mark.parametrize(
+    ("fun", "spacing"),
+    [
+        (lambda x: bowl(x, 1000), 2**-14),
+        (lambda x: bowl(x, 1e5), 2**-7),
+        (lambda x: bowl(x, 1000) / 10, 2**-14),
+        (lambda x: bowl(x, 1000) - 1000, 2**-14),
+        (lambda x: bowl(x, 10, np.float16), 2**-7),
+        (lambda x: bowl(x, 1e12, np.float64) - 1e12, 2**-13),
+    ],
+)
+def test_differences_see_through_a_function_that_rounds_more_than_x(fun, spacing, options):
+    """The bowl's own rounding hides a point that is less than one spacing above its bottom."""
+    result = talweg.minimize(fun, [1.0, 1.0], options=options)
+    assert bowl(result.x, 0, np.float64) <= spacing
+
+
+def test_a_slope_that_rounding_hides_at_any_short_step_is_no_success():
+    result = talweg.minimize(bowl, [1.0, 1.0], args=1e8)
+    assert not result.success or bowl(result.x, 0) < 1
+
+
+def test_an_unknown_that_matters_only_later_is_measured_then():
+    def fun(x):
+        return np.float32((x[0] - 1) ** 2 + (x[0] * (x[1] - 2)) ** 2 + 1000)
+
+    assert_allclose(talweg.minimize(fun, [0.0, 1.0]).x, [1, 2], atol=0.02)
+
+
+@pytest.mark.parametrize("start", [0.3, 0.95, 0.999])
+def test_a_plateau_beside_a_slope_is_a_minimum(start):
+    result = talweg.minimize(lambda x: max(0, abs(x[0]) - 1) ** 2 + 1, start)
+    assert result.success and result.x == start
+
+
 def test_bounds_that_bind_nothing_suit_any_method():
     assert talweg.minimize(rosen, START, (), "CG", rosen_der, bounds=[(None, np.inf)] * 4).success
 
