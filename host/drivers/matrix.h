@@ -8,7 +8,8 @@
 enum {
     MATRICES_AUTO,
     MATRICES_FLATTEN,
-    MATRICES_STACK
+    MATRICES_STACK,
+    MATRICES_ANY
 };
 
 tw_layout tw_divide_into_matrices(tw_layout layout, const tw_spec *spec, size_t rank);

@@ -27,7 +27,7 @@ static talweg_status check_parts(const talweg_tensor *tensor, size_t size, uint3
 
 talweg_status tw_check_matrices(const talweg_tensor *tensor, const tw_spec *spec)
 {
-    if (tensor->rank < 2)
+    if (tensor->rank < 2 && option(spec, "matrices") != MATRICES_ANY)
         return TW_FAIL(TALWEG_INVALID,
                        "tensor \"%s\" has rank %zu, and %s is for matrices; put it in a group "
                        "with another rule, such as adamw",

@@ -29,8 +29,8 @@
     {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"}, \
     {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape", \
      "original match_rms_adamw none"}, \
-    {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of rank 3 or more is", \
-     "auto flatten stack", TALWEG_DIVIDES_TENSORS}, \
+    {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of another rank than 2 is", \
+     "auto flatten stack any", TALWEG_DIVIDES_TENSORS}, \
     {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows", \
      .flags = TALWEG_DIVIDES_TENSORS}, \
     {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns", \

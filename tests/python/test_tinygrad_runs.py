@@ -61,6 +61,36 @@ def test_the_average_can_be_evaluated_and_exported(tmp_path):
     assert {name: a.tolist() for name, a in exported.items()} == {"w": [2, 2], "seen": [9, 9]}
 
 
+def test_lazy_results_of_the_average_are_those_of_the_average():
+    w, total = put([4, 4]), put([10])
+    opt = ours.SGD([w], lr=1, mean=True)
+    for _ in range(3):
+        descend(opt, w.sum)
+    earlier = (w * w).sum()
+    with opt.averaged():
+        doubled, copied, view = w * 2, w.clone(), w[:1]
+        total += w.sum()
+    assert (doubled.tolist(), copied.tolist(), total.tolist()) == ([4, 4], [2, 2], [14])
+    assert w.tolist() == [1, 1] and view.tolist() == [1]
+    assert earlier.gradient(w)[0].tolist() == [2, 2]
+
+
+def test_a_group_without_a_rate_of_its_own_follows_lr():
+    tensors = first, plain, own, later = [put([0]) for _ in range(4)]
+    opt = ours.SGD([first], lr=0.1)
+    opt.add_group("plain", [plain], weight_decay=0)
+    opt.add_group("own", [own], "lr=0.1")
+    opt.add_group("later", [later])
+    opt.set("later", lr=0.2)
+    for rate in 0.1, put([0.01]), 0.001:
+        opt.lr = rate
+        descend(opt, lambda: sum(tensors).sum())
+    assert_allclose([t.item() for t in tensors], [-0.111, -0.111, -0.3, -0.6], rtol=1e-6)
+    opt.remove(plain)
+    opt.lr = 1
+    assert opt.get("lr") == 1
+
+
 def test_a_checkpoint_resumes_weights_buffers_and_state_under_a_recorded_jit(tmp_path):
     def start():
         w, running = put([1, 2]), Tensor.zeros(2).is_param_(False)

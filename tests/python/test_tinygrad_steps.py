@@ -70,6 +70,18 @@ def test_a_rule_follows_tinygrads_under_a_scheduler_that_assigns_to_lr(name, opt
     assert_allclose(train(ours), train(nn.optim), rtol=0, atol=1e-5)
 
 
+@slow
+def test_muon_steps_a_bias_as_tinygrads_does():
+    def train(module):
+        w, bias = put(MATRIX), put([1, -2, 0.5])
+        opt = module.Muon([w, bias], 0.1, ns_steps=3)
+        for _ in range(3):
+            descend(opt, lambda: (w + bias - 1).square().sum())
+        return np.vstack([w.numpy(), bias.numpy()])
+
+    assert_allclose(train(ours), train(nn.optim), rtol=0, atol=1e-5)
+
+
 def test_each_replay_takes_one_step_with_the_options_of_the_moment():
     w = put([0, 0])
     opt = ours.SGD([w], lr=1)

@@ -10,6 +10,7 @@ from tinygrad.device import Buffer, BufferSpec
 from tinygrad.dtype import strong_dtype
 from tinygrad.engine.realize import capturing
 from tinygrad.runtime.autogen import opencl
+from tinygrad.tensor import all_tensors
 from tinygrad.uop.ops import Ops, UOp
 
 from .._arrays import DeviceArray
@@ -76,6 +77,26 @@ def give_own_buffers(tensors: Mapping[str, Tensor], device: str) -> None:
 def realize(tensors: Iterable[Tensor]) -> None:
     if listed := list(tensors):
         Tensor.realize(*listed)
+
+
+def _alive() -> list[Tensor]:
+    return [tensor for reference in list(all_tensors) if (tensor := reference()) is not None]
+
+
+def snapshot() -> set[tuple[int, UOp]]:
+    """Every tensor's id, and what it stands for now."""
+    return {(id(tensor), tensor.uop) for tensor in _alive()}
+
+
+def computed_since(before: set[tuple[int, UOp]], sources: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors that were made or assigned after a snapshot, and have yet to read `sources`."""
+    memory = {storage(source.uop) for source in sources}
+    return [
+        tensor
+        for tensor in _alive()
+        if (id(tensor), tensor.uop) not in before and tensor.uop.base not in memory
+        if not memory.isdisjoint(tensor.uop.toposort())
+    ]
 
 
 def array_of(uop: UOp, shape: tuple[int, ...]) -> DeviceArray:

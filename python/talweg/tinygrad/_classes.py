@@ -61,7 +61,7 @@ class LARS(Optimizer):
 
 
 class Muon(Optimizer):
-    """Orthogonal momentum, for matrices."""
+    """Orthogonal momentum. As in tinygrad, a bias counts as a matrix too."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Muon(Optimizer):
         own: dict[str, Any] = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
         own["nesterov"] = nesterov
         own |= dict(zip(("ns_a", "ns_b", "ns_c"), ns_coefficients, strict=True), ns_steps=ns_steps)
-        own |= {"adjust_lr_fn": "none", "matrices": "flatten"}
+        own |= {"adjust_lr_fn": "none", "matrices": "any"}
         super().__init__(params, "muon", device=device, **own | options)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeAlias
@@ -17,7 +18,7 @@ from tinygrad.tensor import all_tensors
 from .. import _optimizer as core
 from .._engine import Path, Stats, Unmatched
 from .._errors import InvalidError
-from .._rules import Value
+from .._rules import Value, spec_text
 from . import _buffers as buffers
 from ._calls import Callee
 
@@ -41,6 +42,7 @@ class Optimizer(optim.Optimizer):
         self._core: core.Optimizer
         self._added = 0  # tensors so far, with those that were removed
         self._lr_seen: float | None = None  # until `lr` is asked for
+        self._at_lr = {"default"}  # the groups that have no rate but `lr`
         self._loss_scale: UOp | None = None
         self._callee = Callee(self._launch)
         named = self._new(params)
@@ -53,8 +55,15 @@ class Optimizer(optim.Optimizer):
     # Groups
 
     def add_group(self, name: str, params: Params, spec: str = "", **options: object) -> None:
-        """Adds tensors with options of their own. `spec` may begin with another rule."""
+        """Adds tensors with options of their own. `spec` may begin with another rule.
+
+        Without a rate or a rule of its own, the group follows `lr`.
+        """
+        self._take_lr()
         self._add(name, self._new(params), spec, options)
+        rules = {self._core.spec(group).split()[0] for group in ("default", name)}
+        if len(rules) == 1 and not re.search(r"\blr\s*=", spec_text(spec, options), re.IGNORECASE):
+            self._at_lr.add(name)
 
     def _new(self, params: Params) -> dict[str, Tensor]:
         """A tied weight goes by its first name, and one without a name by its place."""
@@ -121,6 +130,7 @@ class Optimizer(optim.Optimizer):
         """Takes tensors out, and frees their state. A later group ends with its last one."""
         ids, names = self._find(params)
         self._core.remove(names)
+        self._at_lr.intersection_update(self._core.groups)
         self._tensors = {name: t for name, t in self._tensors.items() if name not in names}
         self._places = {place: name for place, name in self._places.items() if name not in names}
         self.params = [tensor for tensor in self.params if id(tensor) not in ids]
@@ -229,7 +239,7 @@ class Optimizer(optim.Optimizer):
 
     @property
     def lr(self) -> Tensor:
-        """The rate of the group "default", for schedulers that assign to it.
+        """The rate of "default" and of the groups that follow it, for schedulers to assign to.
 
         Once it has been asked for, each step reads it back, and so waits for the device.
         """
@@ -253,14 +263,21 @@ class Optimizer(optim.Optimizer):
 
     def _take_lr(self) -> None:
         if self._lr_seen is not None and (rate := self._lr.item()) != self._lr_seen:
-            self._core.set("default", lr=rate)
+            for group in self._at_lr:
+                self._core.set(group, lr=rate)
             self._lr_seen = rate
 
     def set(self, group: str | None = None, **options: object) -> None:
         """Changes options between steps, in one group or in all. A TinyJit follows."""
         self._core.set(group, **options)
-        if "lr" in options and group in (None, "default"):
+        if "lr" not in options:
+            return
+        if group is None or group == "default":
+            for follower in self._at_lr:
+                self._core.set(follower, lr=options["lr"])
             self._show_lr()
+        else:
+            self._at_lr.discard(group)
 
     def get(self, key: str, group: str = "default") -> Value:
         """An option's value, as a boolean, a number or a word."""
@@ -283,9 +300,11 @@ class Optimizer(optim.Optimizer):
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """The parameters hold their average inside the block. Realize its results there too."""
+        """The parameters hold their average in the block, which realizes its lazy results."""
         with self._current().averaged():
+            before = buffers.snapshot()
             yield
+            buffers.realize(buffers.computed_since(before, self._tensors.values()))
 
     def read(self, name: str | int, role: str) -> NDArray[np.float32]:
         """A copy of a parameter's state, such as "exp_avg"."""
