@@ -105,7 +105,7 @@ static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, un
         if (strcmp(slot->name, tw_role_name(rule, role)) == 0)
             return TW_FAIL(TALWEG_INVALID, "%s: the slot name \"%s\" is taken", rule->name,
                            slot->name);
-    if ((unsigned)slot->kind > TALWEG_WIDE_NONNEGATIVE)
+    if ((unsigned)slot->kind > TALWEG_SLOW_SIGNED)
         return TW_FAIL(TALWEG_INVALID, "%s: slot %s has an unknown kind", rule->name, slot->name);
     if (slot->needs && (slot->kind == TALWEG_SCALAR || !is_own_option(spec, slot->needs)))
         return TW_FAIL(TALWEG_INVALID,

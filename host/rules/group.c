@@ -167,17 +167,31 @@ talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps)
 
 #define STATE_FORMATS(word, any_sign, nonnegative) {FORMAT_##any_sign, FORMAT_##nonnegative},
 
+/* What a slot takes in place of any format with fewer bits. */
+static unsigned narrowest_format(talweg_slot_kind kind)
+{
+    switch (kind) {
+    case TALWEG_SIGNED:
+        return FORMAT_Q4;
+    case TALWEG_NONNEGATIVE:
+        return FORMAT_Q4_NONNEGATIVE;
+    case TALWEG_WIDE_SIGNED:
+        return FORMAT_Q8;
+    case TALWEG_WIDE_NONNEGATIVE:
+        return FORMAT_Q8_NONNEGATIVE;
+    case TALWEG_SLOW_SIGNED:
+        return FORMAT_BF16;
+    default:
+        return FORMAT_F32;
+    }
+}
+
 static unsigned slot_format(const talweg_rule *rule, unsigned role, unsigned state_dtype)
 {
     static const uint8_t formats[][2] = {TW_EACH_STATE_DTYPE(STATE_FORMATS)};
-    const talweg_slot_kind kind = rule->slots[role - ROLE_SLOT].kind;
-    const bool is_wide = kind == TALWEG_WIDE_SIGNED || kind == TALWEG_WIDE_NONNEGATIVE;
-    if (kind != TALWEG_SIGNED && kind != TALWEG_NONNEGATIVE && !is_wide)
-        return FORMAT_F32;
-    const bool nonnegative = tw_is_nonnegative(rule, role);
-    if (is_wide && tw_formats[formats[state_dtype][nonnegative]].bits < 8)
-        return nonnegative ? FORMAT_Q8_NONNEGATIVE : FORMAT_Q8;
-    return formats[state_dtype][nonnegative];
+    const unsigned asked = formats[state_dtype][tw_is_nonnegative(rule, role)];
+    const unsigned narrowest = narrowest_format(rule->slots[role - ROLE_SLOT].kind);
+    return tw_formats[asked].bits < tw_formats[narrowest].bits ? narrowest : asked;
 }
 
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)

@@ -299,6 +299,7 @@ typedef enum {
     /* As the first two, but with 8 bits even under state_dtype=q4. */
     TALWEG_WIDE_SIGNED,
     TALWEG_WIDE_NONNEGATIVE,
+    TALWEG_SLOW_SIGNED, /* as TALWEG_SIGNED, but with 16 bits even under q8 and q4 */
 } talweg_slot_kind;
 
 typedef struct {

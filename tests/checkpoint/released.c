@@ -119,6 +119,33 @@ START_TEST(its_muon_goes_on_flattening_a_tensor_of_rank_3)
 }
 END_TEST
 
+/* The entries of these files hold roles as they were at the save. */
+static const struct {
+    const char *name, *spec, *slot, *format;
+} widened[] = {
+    {"0.2.0/ademamix_q4", "ademamix lr=0.1 state_dtype=q4", "exp_avg_slow", "bf16"},
+    {"0.2.0/ademamix_q8", "ademamix lr=0.1 state_dtype=q8", "exp_avg_slow", "bf16"},
+    {"0.2.0/lion_q4", "lion lr=0.1 state_dtype=q4", "exp_avg", "q8"},
+};
+
+START_TEST(a_slot_that_is_now_wider_keeps_its_values)
+{
+    talweg_checkpoint *file = open_released(widened[_i].name);
+    const single run = new_run(widened[_i].spec, NULL);
+    OK(talweg_load_from(run.opt, file));
+    talweg_stored stored;
+    OK(talweg_describe_stored(&stored, run.w, widened[_i].slot));
+    ck_assert_str_eq(stored.format, widened[_i].format);
+    float saved[SIZE];
+    OK(talweg_checkpoint_read_entry(file, widened[_i].slot, saved, sizeof saved));
+    ASSERT_ROLE(run.w, widened[_i].slot, saved, 0);
+    assert_ends_as_recorded(run, file);
+    ck_assert_uint_eq(steps_of(run.w), 3);
+    talweg_checkpoint_close(file);
+    talweg_optimizer_destroy(run.opt);
+}
+END_TEST
+
 START_TEST(an_option_that_is_given_overrides_the_former_default)
 {
     talweg_checkpoint *file = open_released("adafactor");
@@ -153,6 +180,7 @@ void add_tests(Suite *suite)
                         0, COUNT(runs));
     tcase_add_loop_test(tests, its_specs_still_build_its_optimizer, 0, COUNT(runs));
     tcase_add_loop_test(tests, its_muon_goes_on_flattening_a_tensor_of_rank_3, 0, 2);
+    tcase_add_loop_test(tests, a_slot_that_is_now_wider_keeps_its_values, 0, COUNT(widened));
     tcase_add_test(tests, an_option_that_is_given_overrides_the_former_default);
     tcase_add_loop_test(tests, a_new_file_keeps_the_defaults_of_today, 0, 4);
 }

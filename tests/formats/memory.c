@@ -31,6 +31,9 @@ static const struct {
 } budgets[] = {
     {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none", 6.25},
     {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q4 master=none", 5.25},
+    {"ademamix state_dtype=q8", 8 + 4.25},
+    {"ademamix state_dtype=q4", 8 + 3.25},
+    {"lion state_dtype=q4", 8 + 1.125},
     {"adamw", 16},
     {"adamw state_dtype=bf16", 12},
     {"adamw param_dtype=f16 grad_dtype=f16", 16},

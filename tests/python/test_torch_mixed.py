@@ -167,3 +167,13 @@ def test_a_dtype_is_a_value_and_none_drops_the_master():
 def test_another_librarys_keyword_is_refused_with_the_name_to_use():
     with pytest.raises(TypeError, match=r'^use clip_norm in place of "max_grad_norm"'):
         talweg.torch.AdamW(new_model().parameters(), max_grad_norm=1)
+
+
+def test_none_turns_adopts_clipping_off():
+    """The second gradient is 100 times the first one's size, which clipping would limit to 1."""
+    weight = nn.Parameter(torch.zeros(1))
+    opt = talweg.torch.ADOPT([weight], lr=1, betas=(0, 0.5), clip_exp=None)
+    for gradient in 1.0, 100.0:
+        weight.grad = torch.tensor([gradient])
+        opt.step()
+    assert weight.item() == pytest.approx(-100)
