@@ -13,6 +13,7 @@
 #define BANK_ROLES 0x603   /* some tensor has them */
 #define SHARED_ROLES 0x603 /* all have them */
 #define BOUND_ROLES 0x0    /* in the caller's buffers */
+#define COPY_ROLES 0x0     /* other versions of the weights, such as their average */
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
 #define DERIVES_AVERAGE 0  /* it is worked out from such an offset, on request */
 #define SPARSE 0

@@ -36,7 +36,7 @@ static talweg_status put_weights(tw_writer *out, size_t index)
     const unsigned format = tensor->layout.formats[ROLE_PARAM];
     for (size_t first = 0; first < tensor->count; first += TW_CHUNK) {
         const size_t count = tw_min(tensor->count - first, TW_CHUNK);
-        TW_TRY(tw_fetch_chunk(out, tensor, role, (tw_span){first, count}));
+        TW_TRY(tw_fetch_chunk(out, tensor, role, (tw_span){first, count}, true));
         tw_decode(tensor->layout.formats[role], out->values, out->codes, out->side, count);
         for (size_t i = 0; i < count && !tensor->is_buffer; i++)
             if (!isfinite(out->values[i]))

@@ -17,21 +17,23 @@ static char *join(const char *folder, size_t length, const char *name)
 
 talweg_status tw_locate_weights(char **out, const char *path)
 {
-    /* In the order in which Hugging Face's loaders look. */
     static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
     if (!tw_is_folder(path))
         return (*out = strdup(path)) ? TALWEG_OK : TW_OUT_OF_MEMORY();
-    for (size_t i = 0; i < TW_COUNT(names); i++) {
-        if (!(*out = join(path, strlen(path), names[i])))
-            return TW_OUT_OF_MEMORY();
-        if (tw_exists(*out))
-            return TALWEG_OK;
-        free(*out);
-    }
-    *out = NULL;
-    return TW_FAIL(TALWEG_IO_ERROR,
-                   "%s: this is a folder with no %s or %s; give the name of a file", path, names[0],
-                   names[1]);
+    char *whole = join(path, strlen(path), names[0]), *index = join(path, strlen(path), names[1]);
+    talweg_status status = whole && index ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    const bool has_whole = whole && tw_exists(whole);
+    if (status == TALWEG_OK && has_whole == tw_exists(index))
+        status =
+            TW_FAIL(TALWEG_IO_ERROR,
+                    has_whole ? "%s: this folder has both %s and %s, and one may be left from "
+                                "an earlier save; give the name of the file that you want"
+                              : "%s: this is a folder with no %s or %s; give the name of a file",
+                    path, names[0], names[1]);
+    *out = status != TALWEG_OK ? NULL : has_whole ? whole : index;
+    free(*out == whole ? NULL : whole);
+    free(*out == index ? NULL : index);
+    return status;
 }
 
 bool tw_is_index(const char *path)

@@ -11,8 +11,9 @@
 typedef struct {
     talweg_optimizer *opt;
     tw_run run;
-    tw_merger *mergers; /* for each group here */
-    tw_group *drafts;   /* the groups to come, and once adopted the ones that went */
+    uint64_t pooled_steps; /* the count of the tensor that the run's pooled scalars came from */
+    tw_merger *mergers;    /* for each group here */
+    tw_group *drafts;      /* the groups to come, and once adopted the ones that went */
     tw_names *changes;
     tw_copier copier;
 } loader;
@@ -140,20 +141,34 @@ static talweg_status restore_role(tw_copier *copier, const talweg_tensor *tensor
     return tw_copy_role(copier, tensor, role, &source);
 }
 
+/* A file has them with each tensor. Where those disagree, the oldest tensor has the run's. */
+static void take_pooled_scalars(loader *job, const talweg_tensor *tensor,
+                                const tw_progress *progress)
+{
+    if (!tw_pools_scalars(tensor) || progress->steps < job->pooled_steps)
+        return;
+    job->pooled_steps = progress->steps;
+    memcpy(job->run.ledger.scalars, progress->scalars, sizeof progress->scalars);
+}
+
 static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
 {
     tw_copier *copier = &job->copier;
     tw_saved_tensor saved;
     TW_TRY(read_saved_tensor(&saved, copier->file, tensor));
     const uint32_t roles = tw_listed_roles(tensor);
+    const bool has_average = roles & ROLE_BIT(ROLE_AVERAGE);
     tw_progress progress = {.steps = saved.steps,
                             .average_start = saved.average_start,
+                            .idle_steps = has_average ? saved.idle_steps : 0,
+                            .average_lag = has_average ? saved.average_lag : 0,
                             .initialised = saved.initialised & (roles | tensor->layout.roles)};
     TW_TRY(restore_weights(copier, tensor, &progress));
     const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (roles & ~weights & ~tw_missing_roles(tensor) & ROLE_BIT(role))
             TW_TRY(restore_role(copier, tensor, role, &saved, &progress));
+    take_pooled_scalars(job, tensor, &progress);
     const bool takes_frozen = tw_takes_frozen(tensor, &saved, &job->mergers[tensor->group]);
     if (copier->rehearsal)
         return takes_frozen ? tw_list_freezing(job->changes, tensor, saved.frozen) : TALWEG_OK;
@@ -252,6 +267,7 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file)
     talweg_status status = job && mergers && drafts ? TALWEG_OK : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK) {
         job->opt = opt;
+        job->pooled_steps = 0;
         job->mergers = mergers;
         job->drafts = drafts;
         job->changes = &file->changes;

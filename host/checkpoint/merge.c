@@ -110,15 +110,17 @@ bool tw_takes_frozen(const talweg_tensor *tensor, const tw_saved_tensor *saved,
 {
     if (tensor->is_buffer)
         return false;
-    return tensor->first_freeze.frozen == saved->frozen_at_start ||
-           (!tensor->first_freeze.given && group->resumes);
+    const bool frozen = tensor->setup.frozen_at_start;
+    return frozen == saved->frozen_at_first || frozen == saved->frozen_at_start ||
+           (!tensor->setup.given && group->resumes);
 }
 
 talweg_status tw_take_frozen(talweg_tensor *tensor, const tw_saved_tensor *saved)
 {
-    const bool given = tensor->first_freeze.given;
+    const bool given = tensor->setup.given;
     TW_TRY(talweg_freeze(tensor, saved->frozen));
-    tensor->first_freeze.given = given;
-    tensor->first_freeze.frozen = saved->frozen_at_start;
+    tensor->setup.given = given;
+    tensor->setup.frozen_at_first = saved->frozen_at_first;
+    tensor->setup.frozen_at_start = saved->frozen_at_start;
     return TALWEG_OK;
 }

@@ -49,6 +49,13 @@ static talweg_status read_count(uint64_t *out, const json_t *record, const char 
                                                                       : refuse_field(key);
 }
 
+static talweg_status read_count_or_0(uint64_t *out, const json_t *record, const char *key,
+                                     uint64_t most)
+{
+    *out = 0;
+    return json_object_get(record, key) ? read_count(out, record, key, most) : TALWEG_OK;
+}
+
 static talweg_status read_number(double *out, const json_t *record, const char *key)
 {
     const char *text, *end;
@@ -249,16 +256,21 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progres
     const tw_group *group = tw_group_of(tensor);
     const tw_number_text steps = format_count(progress->steps);
     const tw_number_text average_start = format_count(progress->average_start);
+    const tw_number_text idle_steps = format_count(progress->idle_steps);
+    const tw_number_text average_lag = format_count(progress->average_lag);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
     const role_list initialised = format_roles(group->rule, progress->initialised);
     const field fields[] = {
         {"group", group->name},
         {"steps", steps.text},
         {"average_start", average_start.text},
+        {"idle_steps", idle_steps.text},
+        {"average_lag", average_lag.text},
         {"roles", roles.text},
         {"seeded", initialised.text},
         {"frozen", talweg_is_frozen(tensor) ? "true" : "false"},
-        {"frozen_at_start", tensor->first_freeze.frozen ? "true" : "false"},
+        {"frozen_at_first", tensor->setup.frozen_at_first ? "true" : "false"},
+        {"frozen_at_start", tensor->setup.frozen_at_start ? "true" : "false"},
     };
     return record_of(fields, TW_COUNT(fields));
 }
@@ -273,11 +285,14 @@ talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
 {
     TW_TRY(tw_read_tensor_group(&out->group, record));
     TW_TRY(read_count(&out->steps, record, "steps", UINT64_MAX));
-    out->average_start = 0;
-    if (json_object_get(record, "average_start"))
-        TW_TRY(read_count(&out->average_start, record, "average_start", out->steps));
+    TW_TRY(read_count_or_0(&out->average_start, record, "average_start", out->steps));
+    TW_TRY(read_count_or_0(&out->idle_steps, record, "idle_steps", INT64_MAX));
+    TW_TRY(read_count_or_0(&out->average_lag, record, "average_lag", UINT64_MAX));
     TW_TRY(read_roles(&out->roles, record, "roles", rule));
     TW_TRY(read_roles(&out->initialised, record, "seeded", rule));
     TW_TRY(read_flag(&out->frozen, record, "frozen"));
-    return read_flag(&out->frozen_at_start, record, "frozen_at_start");
+    TW_TRY(read_flag(&out->frozen_at_start, record, "frozen_at_start"));
+    const char *key =
+        json_object_get(record, "frozen_at_first") ? "frozen_at_first" : "frozen_at_start";
+    return read_flag(&out->frozen_at_first, record, key);
 }

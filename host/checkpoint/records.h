@@ -24,10 +24,10 @@ talweg_status tw_check_rule(const json_t *group_record, const talweg_rule *rule)
 
 typedef struct {
     const char *group;
-    uint64_t steps, average_start;
+    uint64_t steps, average_start, idle_steps, average_lag;
     uint32_t roles; /* scalars included */
     uint32_t initialised;
-    bool frozen, frozen_at_start;
+    bool frozen, frozen_at_first, frozen_at_start;
 } tw_saved_tensor;
 
 /* The roles that a record lists for a tensor. */

@@ -66,7 +66,7 @@ static talweg_status put_data(tw_writer *job, const file_array *array)
     const size_t total = tw_whole_size(array->tensor, array->role);
     for (size_t first = 0; first < total; first += TW_CHUNK) {
         const size_t count = tw_min(total - first, TW_CHUNK);
-        TW_TRY(tw_fetch_chunk(job, array->tensor, array->role, (tw_span){first, count}));
+        TW_TRY(tw_fetch_chunk(job, array->tensor, array->role, (tw_span){first, count}, false));
         const unsigned format = array->tensor->layout.formats[array->role];
         TW_TRY(array->is_side ? tw_put(job, job->side, tw_side_bytes(format, count))
                               : tw_put(job, job->codes, tw_code_bytes(format, count)));

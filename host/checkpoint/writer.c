@@ -4,6 +4,7 @@
 
 #include "checkpoint/checks.h"
 #include "store/span.h"
+#include "store/values.h"
 
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes)
 {
@@ -15,9 +16,13 @@ talweg_status tw_put(tw_writer *out, const void *data, size_t bytes)
 }
 
 talweg_status tw_fetch_chunk(tw_writer *out, const talweg_tensor *tensor, unsigned role,
-                             tw_span chunk)
+                             tw_span chunk, bool resolved)
 {
     TW_TRY(tw_fetch_codes(tensor, role, chunk, out->codes, out->side));
+    const tw_span own = tw_own_span(tensor, role), held = tw_overlap(chunk, own);
+    if (resolved && held.count > 0)
+        TW_TRY(tw_resolve_values(tensor, role, held.begin - own.begin, held.count,
+                                 (float *)out->codes + (held.begin - chunk.begin)));
     return TW_HOOK(out->opt, assemble, tensor, role, chunk, tensor->layout.formats[role],
                    out->codes, out->side);
 }
@@ -122,7 +127,7 @@ static talweg_status write_file(writing *job, const char *path)
     TW_TRY(tw_refresh_copies(out->opt, NULL));
     for (size_t i = 0; i < out->opt->tensor_count; i++) {
         const talweg_tensor *tensor = out->opt->tensors[i];
-        TW_TRY(tw_read_progress(tensor->bank, tensor->index, 1, &out->progress[i]));
+        TW_TRY(tw_get_progress(&out->progress[i], tensor));
     }
     return out->opt->follows ? fill_stream(NULL, job) : tw_replace_file(path, fill_stream, job);
 }

@@ -30,9 +30,10 @@ typedef struct {
 talweg_status tw_write_file(talweg_optimizer *opt, const char *path,
                             talweg_status (*fill)(tw_writer *), const void *context);
 
-/* Brings at most TW_CHUNK elements of a role into `codes` and `side`. */
+/* Brings at most TW_CHUNK elements of a role into `codes` and `side`: as they resume, or
+ * `resolved` as they read. */
 talweg_status tw_fetch_chunk(tw_writer *out, const talweg_tensor *tensor, unsigned role,
-                             tw_span chunk);
+                             tw_span chunk, bool resolved);
 
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes);
 talweg_status tw_put_text(tw_writer *out, const char *text);

@@ -110,16 +110,6 @@ talweg_status tw_check_count(const talweg_tensor *tensor, unsigned role, size_t 
                    tensor->name, tw_name_of_role(tensor, role), role_size(tensor, role), count);
 }
 
-static talweg_status read_progress(tw_progress *out, const talweg_tensor *tensor)
-{
-    return tw_read_progress(tensor->bank, tensor->index, 1, out);
-}
-
-static talweg_status write_progress(const talweg_tensor *tensor, const tw_progress *progress)
-{
-    return tw_write_progress(tensor->bank, tensor->index, 1, progress);
-}
-
 static uint64_t subject_of(const talweg_tensor *tensor, unsigned role)
 {
     return (uint64_t)tensor->id * ROLE_COUNT + role;
@@ -163,7 +153,7 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
     if (lacks(tensor, index))
         return read_initial(tensor, index, values, count);
     tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
+    TW_TRY(tw_get_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), index)) {
         *values = progress.scalars[index - ROLE_SLOT];
         return TALWEG_OK;
@@ -198,6 +188,7 @@ static talweg_status write_param(talweg_tensor *tensor, const float *values)
 {
     TW_TRY(tw_check_in_place(tensor->owner, "write parameters"));
     TW_TRY(tw_check_present(tensor, ROLE_BIT(ROLE_PARAM)));
+    TW_TRY(tw_catch_up_average(tensor));
     TW_TRY(write_whole(tensor, tw_precise_param(tensor), values));
     tensor->weights_source = WEIGHTS_GIVEN;
     return tw_restart_copies(tensor, tensor->layout.relative | tensor->layout.derived);
@@ -205,18 +196,18 @@ static talweg_status write_param(talweg_tensor *tensor, const float *values)
 
 static talweg_status write_state(const talweg_tensor *tensor, unsigned role, const float *values)
 {
+    if (tw_is_scalar(rule_of(tensor), role))
+        return tw_write_scalar(tensor, role, values && !tensor->owner->follows ? *values : 0);
+    if (role == ROLE_ITERATE)
+        TW_TRY(tw_catch_up_average(tensor));
     tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
-    if (tw_is_scalar(rule_of(tensor), role)) {
-        progress.scalars[role - ROLE_SLOT] = values && !tensor->owner->follows ? *values : 0;
-        TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &progress.scalars[role - ROLE_SLOT],
-                       sizeof *values));
-    } else {
-        TW_TRY(write_whole(tensor, role, values));
-    }
+    TW_TRY(tw_get_progress(&progress, tensor));
+    TW_TRY(write_whole(tensor, role, values));
+    if (role == ROLE_AVERAGE)
+        progress.average_lag = 0;
     progress.initialised |= ROLE_BIT(role) | tensor->layout.derived;
     progress.lead_rate = 0;
-    return write_progress(tensor, &progress);
+    return tw_write_progress(tensor->bank, tensor->index, 1, &progress);
 }
 
 /* Narrowing must not turn a finite value into an infinite one, nor quantising the reverse. */
@@ -224,7 +215,8 @@ talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, cons
                                 size_t count)
 {
     const unsigned format = tensor->layout.formats[role == ROLE_MASTER ? ROLE_PARAM : role];
-    for (size_t i = 0; i < count && tw_is_nonnegative(rule_of(tensor), role); i++)
+    const bool is_nonnegative = tw_is_nonnegative(rule_of(tensor), role);
+    for (size_t i = 0; is_nonnegative && i < count; i++)
         if (values[i] < 0)
             return TW_FAIL(
                 TALWEG_INVALID, "tensor \"%s\": element %zu is %s, but \"%s\" cannot be negative",
@@ -269,87 +261,6 @@ talweg_status talweg_write(talweg_tensor *tensor, const char *role, const float 
     return tw_end(tensor->owner, write_role(tensor, index, values, count));
 }
 
-talweg_status talweg_get_steps(uint64_t *out, talweg_tensor *tensor)
-{
-    TW_REQUIRE(out);
-    TW_REQUIRE(tensor);
-    TW_TRY(tw_check_allocated(tensor));
-    tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
-    *out = progress.steps;
-    return TALWEG_OK;
-}
-
-static talweg_status set_steps(const talweg_tensor *tensor, uint64_t steps)
-{
-    TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &steps, sizeof steps));
-    TW_TRY(tw_check_allocated(tensor));
-    if (steps > INT64_MAX)
-        return TW_FAIL(TALWEG_INVALID, "tensor \"%s\": a step count must be below 2^63",
-                       tensor->name);
-    tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
-    progress.steps = steps;
-    progress.average_start = 0;
-    return write_progress(tensor, &progress);
-}
-
-talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
-{
-    TW_REQUIRE(tensor);
-    TW_TRY(tw_begin(tensor->owner, CALL_SET_STEPS, subject_of(tensor, 0), TALWEG_OK));
-    return tw_end(tensor->owner, set_steps(tensor, steps));
-}
-
-talweg_status talweg_reset_tensor(talweg_tensor *tensor)
-{
-    TW_REQUIRE(tensor);
-    talweg_optimizer *opt = tensor->owner;
-    TW_TRY(tw_check_in_place(opt, "reset a tensor"));
-    if (!tensor->bank)
-        return TALWEG_OK;
-    TW_TRY(tw_settle(opt));
-    tw_progress progress = {0};
-    TW_TRY(tw_initialise_scalars(&progress, tw_model_of(opt), tensor));
-    const uint32_t state = tensor->layout.roles & ~(ROLE_BIT(ROLE_MASTER + 1) - 1);
-    TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor), state)); /* which needs memory */
-    for (unsigned role = 0; role < ROLE_COUNT; role++)
-        if (state & ROLE_BIT(role) && tw_initial_value(tw_group_of(tensor), role) == 0)
-            TW_TRY(tw_clear_role(tensor, role));
-    return write_progress(tensor, &progress);
-}
-
-talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor)
-{
-    TW_REQUIRE(out);
-    TW_REQUIRE(tensor);
-    TW_TRY(tw_check_allocated(tensor));
-    tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
-    *out = progress.average_start;
-    return TALWEG_OK;
-}
-
-static talweg_status set_average_start(const talweg_tensor *tensor, uint64_t steps)
-{
-    TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &steps, sizeof steps));
-    TW_TRY(tw_check_allocated(tensor));
-    tw_progress progress;
-    TW_TRY(read_progress(&progress, tensor));
-    if (steps > progress.steps)
-        return TW_FAIL(TALWEG_INVALID,
-                       "tensor \"%s\": its average cannot start after its last step", tensor->name);
-    progress.average_start = steps;
-    return write_progress(tensor, &progress);
-}
-
-talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps)
-{
-    TW_REQUIRE(tensor);
-    TW_TRY(tw_begin(tensor->owner, CALL_SET_STEPS, subject_of(tensor, 1), TALWEG_OK));
-    return tw_end(tensor->owner, set_average_start(tensor, steps));
-}
-
 static bool is_worked_out(const talweg_tensor *tensor, unsigned role)
 {
     const tw_layout layout = with_state(tensor).layout;
@@ -380,6 +291,8 @@ talweg_status talweg_get_view(talweg_view *out, talweg_tensor *tensor, const cha
                        "talweg_read, or talweg_swap_in_average and the view of \"param\"",
                        tensor->name, role);
     TW_TRY(tw_provide_role(tensor, index));
+    if (index == ROLE_AVERAGE && tw_has_params(tensor))
+        TW_TRY(tw_catch_up_average(tensor));
     tensor->viewed |= ROLE_BIT(index);
     tw_bank_refresh(tensor);
     if (index == ROLE_PARAM && tensor->weights_source == WEIGHTS_UNSET)
@@ -401,8 +314,9 @@ talweg_status talweg_locate(talweg_stored *out, void **slab, talweg_tensor *tens
     TW_TRY(tw_provide_role(tensor, index));
     tw_progress progress = {0};
     if (tensor->layout.copies & ROLE_BIT(index))
-        TW_TRY(read_progress(&progress, tensor));
-    const bool is_stored = tw_has_role(tensor, index) && index != ROLE_MASTER &&
+        TW_TRY(tw_get_progress(&progress, tensor));
+    const bool lags = index == ROLE_AVERAGE && progress.average_lag && !tw_has_params(tensor);
+    const bool is_stored = tw_has_role(tensor, index) && index != ROLE_MASTER && !lags &&
                            !is_worked_out(tensor, index) &&
                            tw_source_role(tensor, index, &progress) == index;
     *out = tw_describe(is_stored ? tensor->layout.formats[index] : FORMAT_F32,

@@ -125,7 +125,8 @@ static talweg_status add(talweg_tensor **out, talweg_optimizer *opt, const char 
     TW_TRY(tw_find_group(&index, opt, group));
     talweg_tensor *tensor;
     TW_TRY(tw_tensor_create(&tensor, name, rank, shape));
-    tensor->is_buffer = tensor->layout.stateless = tensor->first_freeze.frozen = is_buffer;
+    tensor->is_buffer = tensor->layout.stateless = is_buffer;
+    tensor->setup.frozen_at_first = tensor->setup.frozen_at_start = is_buffer;
     tensor->rests = is_buffer ? REST_FROZEN : 0;
     /* The dtype options list their words in the order of the formats. */
     tensor->layout.formats[ROLE_PARAM] =

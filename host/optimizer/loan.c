@@ -77,8 +77,8 @@ static bool holds_loaded_weights(const lent_array *part)
     return part->role == ROLE_PARAM && part->tensor->weights_source == WEIGHTS_LOADED;
 }
 
-/* A step touches no row of a tensor that rests, and only the named rows of a sparse one, unless it
- * also ends an ascent or hears from other processes. */
+/* A step touches no row of a tensor that rests, but for an average that is viewed, and only the
+ * named rows of a sparse one, unless it also ends an ascent or hears from other processes. */
 static void narrow_to_step(lent_array *param, const talweg_host_tensor *given)
 {
     const talweg_tensor *tensor = param->tensor;
@@ -86,7 +86,7 @@ static void narrow_to_step(lent_array *param, const talweg_host_tensor *given)
         tensor->owner->swap != IN_PLACE)
         return;
     if (!given->grad || tensor->rests) {
-        param->by_rows = true;
+        param->by_rows = !(tensor->viewed & ROLE_BIT(ROLE_AVERAGE));
     } else if (tensor->layout.sparse) {
         const size_t row_cost = CALL_COST + tw_row_length(tensor) * element_size(param);
         param->by_rows = given->row_count < param->bytes / row_cost;

@@ -34,6 +34,7 @@ talweg_status talweg_optimizer_create(talweg_optimizer **out, talweg_device *dev
     opt->device = opt->step.device = tw_device_retain(device);
     opt->step.profile = device->profile;
     opt->samples = 1;
+    opt->grad_scale = 1;
     opt->group_ids = json_object();
     opt->tensor_ids = json_object();
     const talweg_status status = set_up(opt, spec);

@@ -47,7 +47,10 @@ struct talweg_optimizer {
     struct json_t *group_ids, *tensor_ids; /* by name */
 
     tw_step step;
-    uint64_t open_step; /* a serial from talweg_step_begin to talweg_step_end, and otherwise 0 */
+    uint64_t open_step;   /* a serial from talweg_step_begin to talweg_step_end, and otherwise 0 */
+    uint64_t paused_step; /* the same from talweg_step_pause until another step has ended */
+    bool resumed;         /* the open step was paused before */
+    double grad_scale;
     tw_swap swap;
     tw_snapshot snapshot;
     tw_watch watch;
@@ -91,6 +94,12 @@ static inline uint64_t tw_held_count(const tw_ledger *ledger)
 static inline const char *tw_name_of_role(const talweg_tensor *tensor, unsigned role)
 {
     return tw_role_name(tw_group_of(tensor)->rule, role);
+}
+
+/* Whether its scalars are the ledger's, which it shares with all tensors of its rule. */
+static inline bool tw_pools_scalars(const talweg_tensor *tensor)
+{
+    return tw_driver_of(tw_group_of(tensor)->rule)->conclusion && !tensor->layout.stateless;
 }
 
 static inline bool tw_has_params(const talweg_tensor *tensor)
@@ -181,11 +190,14 @@ talweg_status tw_attach_updaters(talweg_optimizer *opt, tw_updater *updaters);
 talweg_status tw_adopt_groups(talweg_optimizer *opt, tw_group *groups);
 talweg_status tw_reset_loss_scale(talweg_optimizer *opt);
 
-/* copies.c */
+/* progress.c */
 
+/* With the scalars that the tensor's steps use, wherever those are kept. */
+talweg_status tw_get_progress(tw_progress *out, const talweg_tensor *tensor);
+talweg_status tw_write_scalar(const talweg_tensor *tensor, unsigned role, float value);
 /* Where a role's values are: in the role itself, or in the weights that it still reads as. */
 unsigned tw_source_role(const talweg_tensor *tensor, unsigned role, const tw_progress *progress);
-/* Has these copies of the weights start again from the parameters. */
+/* For when the parameters have changed. These copies of the weights start again from them. */
 talweg_status tw_restart_copies(const talweg_tensor *tensor, uint32_t roles);
 /* Brings the copies that a step leaves alone up to date: of one tensor, or with NULL of all. */
 talweg_status tw_refresh_copies(talweg_optimizer *opt, const talweg_tensor *tensor);

@@ -145,10 +145,13 @@ talweg_status tw_catch_up(talweg_optimizer *opt)
 void tw_publish_groups(talweg_optimizer *opt, tw_span groups)
 {
     tw_step *step = &opt->step;
-    for (size_t i = groups.begin; i < groups.begin + groups.count; i++)
+    for (size_t i = groups.begin; i < groups.begin + groups.count; i++) {
         step->settings[i] = tw_settings_of(&opt->groups[i]);
+        step->settings[i].batch_share /= (float)opt->grad_scale;
+    }
     step->stale = tw_cover(step->stale, groups);
     step->policy = tw_policy_of(tw_globals(opt));
+    step->policy.micro_batches *= (float)opt->grad_scale;
     step->measures = isfinite(step->policy.clip_norm) || step->policy.expects_skips;
 }
 

@@ -175,6 +175,10 @@ static talweg_status select_rows(const request *job)
         TW_TRY(check_tensor(job->tensors, i, job->row_count));
     talweg_optimizer *opt = job->tensors[0]->owner;
     TW_TRY(tw_check_in_place(opt, "select rows"));
+    /* New rows have had no part in an average's lag. */
+    for (size_t i = 0; i < job->tensor_count; i++)
+        if (tw_has_params(job->tensors[i]))
+            TW_TRY(tw_catch_up_average(job->tensors[i]));
     tw_move *move;
     TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROWS));
     const talweg_status status = choose_tensors(move, job);

@@ -1,6 +1,4 @@
 /* A run's statistics, from snapshots of the device's ledger. */
-#include <string.h>
-
 #include "base/array.h"
 #include "optimizer/optimizer.h"
 #include "rules/schedule.h"
@@ -105,33 +103,5 @@ talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt
     TW_REQUIRE(out);
     TW_REQUIRE(opt);
     *out = (talweg_view){opt->step.ledger.handle, offsetof(tw_ledger, loss_scale) / sizeof(float)};
-    return TALWEG_OK;
-}
-
-static talweg_status list_progress(talweg_progress *out, const tw_bank *bank)
-{
-    tw_progress part[1024];
-    for (size_t i = 0; i < bank->tensor_count; i++) {
-        const size_t place = i % TW_COUNT(part);
-        if (place == 0)
-            TW_TRY(tw_read_progress(bank, i, tw_min(bank->tensor_count - i, TW_COUNT(part)), part));
-        talweg_progress *own = &out[bank->tensors[i]->id];
-        *own = (talweg_progress){part[place].steps, part[place].average_start};
-        memcpy(own->scalars, part[place].scalars, sizeof own->scalars);
-    }
-    return TALWEG_OK;
-}
-
-talweg_status talweg_get_progress(talweg_progress *out, talweg_optimizer *opt, size_t count)
-{
-    TW_REQUIRE(opt);
-    if (count > 0)
-        TW_REQUIRE(out);
-    if (count != opt->allocated_count)
-        return TW_FAIL(TALWEG_INVALID, "the count is %zu, but %zu tensors are allocated", count,
-                       opt->allocated_count);
-    TW_TRY(tw_settle(opt));
-    for (const tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
-        TW_TRY(list_progress(out, &updater->bank));
     return TALWEG_OK;
 }

@@ -25,8 +25,10 @@ talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen)
     }
     tw_set_resting(tensor, REST_FROZEN, frozen);
     if (tensor->owner->step.attempts == 0) {
-        tensor->first_freeze.given = true;
-        tensor->first_freeze.frozen = frozen;
+        if (!tensor->setup.given)
+            tensor->setup.frozen_at_first = frozen;
+        tensor->setup.given = true;
+        tensor->setup.frozen_at_start = frozen;
     }
     return TALWEG_OK;
 }
@@ -74,8 +76,9 @@ static void end_sitting_out(talweg_optimizer *opt)
 
 static talweg_status end_step(talweg_optimizer *opt, cl_event *done)
 {
-    TW_TRY(tw_step_end(&opt->step));
-    opt->open_step = 0;
+    TW_TRY(tw_step_end(&opt->step, !opt->resumed));
+    opt->open_step = opt->paused_step = 0;
+    opt->resumed = false;
     end_sitting_out(opt);
     if (done)
         TW_TRY(tw_enqueue_marker(done, opt->device));
@@ -148,18 +151,34 @@ static talweg_status open_step(talweg_optimizer *opt)
     return tw_step_begin_by_tensor(&opt->step);
 }
 
-talweg_status talweg_step_begin(talweg_optimizer *opt)
+static talweg_status begin_step(talweg_optimizer *opt, uint64_t serial)
 {
-    TW_REQUIRE(opt);
     TW_TRY(tw_check_in_place(opt, "begin a step"));
     TW_TRY(check_needs_no_other_gradient(opt));
     TW_TRY(tw_settle(opt));
-    opt->open_step = tw_next_serial();
+    opt->open_step = serial;
     const talweg_status status = open_step(opt);
     if (status == TALWEG_OK)
         return TALWEG_OK;
     opt->open_step = 0;
     return tw_return_slabs(&opt->step, status);
+}
+
+talweg_status talweg_step_begin(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    return begin_step(opt, tw_next_serial());
+}
+
+talweg_status talweg_step_resume(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    if (!opt->paused_step || opt->step.attempts == 0)
+        return TW_FAIL(TALWEG_INVALID, "no step is paused; call talweg_step_begin");
+    TW_TRY(begin_step(opt, opt->paused_step));
+    opt->resumed = true;
+    opt->step.attempts--;
+    return TALWEG_OK;
 }
 
 static talweg_status check_begun(const talweg_optimizer *opt)
@@ -180,6 +199,10 @@ talweg_status talweg_step_tensor(talweg_tensor *tensor)
                        "tensor \"%s\" has had its update in this step, which cannot accumulate "
                        "gradients; give it once, when its gradient is complete",
                        tensor->name);
+    if (opt->resumed && tw_pools_scalars(tensor))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": %s needs all of a step's gradients before its first pause",
+                       tensor->name, tw_group_of(tensor)->rule->name);
     if (!tensor->rests)
         TW_TRY(tw_check_present(tensor, tw_missing_roles(tensor)));
     if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
@@ -190,13 +213,56 @@ talweg_status talweg_step_tensor(talweg_tensor *tensor)
     return tw_flush(opt->device);
 }
 
+/* The tensors that were not given need a launch only for their averages to go on. */
+static talweg_status idle_the_rest(talweg_optimizer *opt)
+{
+    for (size_t i = 0; i < opt->allocated_count; i++) {
+        talweg_tensor *tensor = opt->tensors[i];
+        const uint32_t stored = tensor->layout.roles & ~tensor->layout.derived;
+        if (tensor->stepped_in == opt->open_step || !(stored & ROLE_BIT(ROLE_AVERAGE)))
+            continue;
+        tw_set_resting(tensor, REST_SITS_OUT, true);
+        TW_TRY(tw_step_update_tensor(&opt->step, tensor));
+        tensor->stepped_in = opt->open_step;
+    }
+    return TALWEG_OK;
+}
+
+static talweg_status close_step(talweg_optimizer *opt, bool pauses)
+{
+    TW_TRY(check_begun(opt));
+    const uint64_t serial = opt->open_step;
+    TW_TRY(pauses ? TALWEG_OK : idle_the_rest(opt));
+    const talweg_status status = end_step(opt, NULL);
+    if (opt->open_step)
+        return status;
+    opt->paused_step = pauses ? serial : 0;
+    TW_TRY(tw_return_slabs(&opt->step, status));
+    return tw_watch_step(opt);
+}
+
 talweg_status talweg_step_end(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
-    TW_TRY(check_begun(opt));
-    const talweg_status status = end_step(opt, NULL);
-    TW_TRY(opt->open_step ? status : tw_return_slabs(&opt->step, status));
-    return tw_watch_step(opt);
+    return close_step(opt, false);
+}
+
+talweg_status talweg_step_pause(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    return close_step(opt, true);
+}
+
+talweg_status talweg_set_grad_scale(talweg_optimizer *opt, double scale)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(tw_check_between_steps(opt, "change the gradients' scale"));
+    if (!(scale >= 0x1p-60 && scale <= 0x1p60))
+        return TW_FAIL(TALWEG_INVALID, "the gradients' scale cannot be %s; give 2^-60 to 2^60",
+                       tw_format_number(scale).text);
+    opt->grad_scale = scale;
+    tw_publish_groups(opt, (tw_span){0, opt->group_count});
+    return TALWEG_OK;
 }
 
 talweg_status talweg_zero_grad(talweg_optimizer *opt)

@@ -30,7 +30,7 @@ static talweg_status stash_and_replace(talweg_optimizer *opt, tw_pass pass, tw_s
         if (updater->bank.layout.sparse || updater->bank.layout.stateless)
             continue;
         TW_TRY(tw_bank_provide(&updater->bank, ROLE_BIT(ROLE_STASH)));
-        TW_TRY(tw_updater_compile(updater, PASS_RESTORE));
+        TW_TRY(tw_updater_compile(updater, swap == SWAPPED ? PASS_SWAP_OUT : PASS_RESTORE));
     }
     TW_TRY(TW_HOOK(opt, commit, opt));
     if (pass == PASS_SWAP_IN)
@@ -82,33 +82,34 @@ talweg_status talweg_swap_in_average(talweg_optimizer *opt)
                   status == TALWEG_OK ? stash_and_replace(opt, PASS_SWAP_IN, SWAPPED) : status);
 }
 
-/* `rewritten` has a byte for each tensor of the optimizer. */
-static talweg_status keep_rewritten(talweg_optimizer *opt, uint8_t *rewritten)
+/* The kernel has started the copies of each changed element again. A tensor that is all new also
+ * starts its average's count again. `findings` has a byte for each tensor of the optimizer. */
+static talweg_status restore_unchanged(talweg_optimizer *opt, uint8_t *findings)
 {
-    TW_TRY(tw_step_run(&opt->step, PASS_FIND_REWRITTEN));
+    TW_TRY(TW_HOOK(opt, commit, opt));
+    TW_TRY(tw_step_run(&opt->step, PASS_SWAP_OUT));
     for (const tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
-        TW_TRY(tw_bank_list_rewritten(&updater->bank, rewritten));
-    TW_TRY(TW_HOOK(opt, unite, opt, rewritten, opt->tensor_count));
-    for (size_t i = 0; i < opt->tensor_count; i++)
-        if (rewritten[i]) {
-            TW_TRY(tw_mark_rewritten(opt->tensors[i]));
-            TW_TRY(tw_restart_copies(opt->tensors[i], opt->tensors[i]->layout.copies));
-        }
+        TW_TRY(tw_bank_list_findings(&updater->bank, findings));
+    TW_TRY(TW_HOOK(opt, unite, opt, findings, opt->tensor_count));
+    for (size_t i = 0; i < opt->tensor_count; i++) {
+        const talweg_tensor *tensor = opt->tensors[i];
+        if (tensor->stashed && findings[i] & FOUND_CHANGED)
+            TW_TRY(tw_restart_copies(tensor,
+                                     findings[i] & FOUND_UNCHANGED ? 0 : tensor->layout.copies));
+    }
+    tw_end_swap(opt);
     return TALWEG_OK;
 }
 
 static talweg_status swap_out(talweg_optimizer *opt)
 {
     TW_TRY(tw_step_sync(&opt->step));
-    TW_TRY(TW_HOOK(opt, commit, opt));
-    if (opt->swap == SWAPPED) {
-        uint8_t *rewritten = calloc(opt->tensor_count + 1, 1);
-        const talweg_status status =
-            rewritten ? keep_rewritten(opt, rewritten) : TW_OUT_OF_MEMORY();
-        free(rewritten);
-        TW_TRY(status);
-    }
-    return tw_put_back(opt);
+    if (opt->swap != SWAPPED)
+        return tw_put_back(opt);
+    uint8_t *findings = calloc(opt->tensor_count + 1, 1);
+    const talweg_status status = findings ? restore_unchanged(opt, findings) : TW_OUT_OF_MEMORY();
+    free(findings);
+    return status;
 }
 
 talweg_status tw_swap_out(talweg_optimizer *opt, talweg_status checked)

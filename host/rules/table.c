@@ -28,7 +28,7 @@
     {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"}, \
     {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"}, \
     {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape", \
-     "original match_rms_adamw none"}, \
+     "original match_rms_adamw none spectral_unclamped"}, \
     {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of another rank than 2 is", \
      "auto flatten stack any", TALWEG_DIVIDES_TENSORS}, \
     {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows", \

@@ -225,6 +225,8 @@ static talweg_status find_progress(tw_progress *out, const tw_move *move,
     out->initialised &= ~(uint64_t)lost;
     if (lost)
         out->lead_rate = 0;
+    if (lost & ROLE_BIT(ROLE_AVERAGE))
+        out->idle_steps = out->average_lag = 0;
     return traveller->was.layout.stateless ? tw_initialise_scalars(out, move->model, tensor)
                                            : TALWEG_OK;
 }

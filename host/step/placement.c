@@ -14,8 +14,7 @@ static const talweg_rule no_rule = {
 
 enum {
     MOST_SPARE = 1 << 22, /* elements, which take long enough that one more launch does not show */
-    SWAP_PASSES =
-        1 << PASS_SWAP_IN | 1 << PASS_FIND_REWRITTEN | 1 << PASS_ASCEND | 1 << PASS_RESTORE
+    SWAP_PASSES = 1 << PASS_SWAP_IN | 1 << PASS_SWAP_OUT | 1 << PASS_ASCEND | 1 << PASS_RESTORE
 };
 
 tw_layout tw_layout_in(const tw_group *group, const talweg_tensor *tensor)
@@ -255,17 +254,12 @@ talweg_status tw_initialise_scalars(tw_progress *progress, tw_model model,
                                     const talweg_tensor *tensor)
 {
     const tw_group *group = &model.groups[tensor->group];
-    const tw_updater *peer = tw_driver_of(group->rule)->conclusion ? model.step->updaters : NULL;
-    while (peer && peer->rule != group->rule)
-        peer = peer->next;
-    tw_progress shared;
-    if (peer)
-        TW_TRY(tw_read_progress(&peer->bank, 0, 1, &shared));
     for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
         if (tw_is_scalar(group->rule, ROLE_SLOT + slot))
-            progress->scalars[slot] =
-                peer ? shared.scalars[slot] : tw_initial_value(group, ROLE_SLOT + slot);
-    return TALWEG_OK;
+            progress->scalars[slot] = tw_initial_value(group, ROLE_SLOT + slot);
+    const bool is_first_of_pool =
+        tw_driver_of(group->rule)->conclusion && tensor->index == 0 && !tw_step_pools(model.step);
+    return is_first_of_pool ? tw_step_clear_scalars(model.step) : TALWEG_OK;
 }
 
 static talweg_status initialise(const tw_bank *bank, size_t first, tw_model model)

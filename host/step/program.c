@@ -22,6 +22,7 @@ static void define_roles(tw_text *out, const tw_structure *of)
     tw_print(out, "#define BANK_ROLES 0x%x\n", layout->roles);
     tw_print(out, "#define SHARED_ROLES 0x%x\n", of->shared_roles);
     tw_print(out, "#define BOUND_ROLES 0x%x\n", layout->bound);
+    tw_print(out, "#define COPY_ROLES 0x%x\n", layout->copies & layout->roles);
     tw_print(out, "#define RELATIVE_ROLES 0x%x\n", layout->relative);
     tw_print(out, "#define DERIVES_AVERAGE %d\n", (layout->derived & layout->roles) != 0);
     tw_print(out, "#define SPARSE %d\n#define CAUTIOUS %d\n", layout->sparse, layout->cautious);

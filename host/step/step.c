@@ -79,12 +79,18 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
     return add_up(step, verdict, last);
 }
 
-static bool pools(const tw_step *step)
+bool tw_step_pools(const tw_step *step)
 {
     const tw_updater *updater = step->updaters;
     while (updater && !updater->driver->conclusion)
         updater = updater->next;
     return updater != NULL;
+}
+
+talweg_status tw_step_clear_scalars(tw_step *step)
+{
+    return tw_clear_bytes(step->device, step->ledger.handle, offsetof(tw_ledger, scalars),
+                          SLOT_COUNT * sizeof(float));
 }
 
 /* Only the tiles of pooled rules write theirs. */
@@ -104,7 +110,7 @@ talweg_status tw_step_begin(tw_step *step)
         TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
         TW_TRY(measure(step, &step->decide, TW_ARGUMENT(step->policy)));
     }
-    return pools(step) ? clear_sums(step) : TALWEG_OK;
+    return tw_step_pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
 static talweg_status run_driver(tw_step *step, tw_updater *updater, tw_window window)
@@ -144,7 +150,7 @@ talweg_status tw_step_begin_by_tensor(tw_step *step)
 {
     for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
         TW_TRY(tw_bank_pass_progress_on(&updater->bank));
-    return pools(step) ? clear_sums(step) : TALWEG_OK;
+    return tw_step_pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
 talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
@@ -160,12 +166,29 @@ talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
     return update_part(step, updater, part);
 }
 
-talweg_status tw_step_end(tw_step *step)
+/* The first group that has a pooled rule gives the options, whatever the order of the tensors. */
+static talweg_status conclude(tw_step *step)
 {
-    if (pools(step)) {
-        TW_TRY(add_up(step, &step->pool, (tw_argument){0}));
-        TW_TRY(tw_step_run(step, PASS_CONCLUDE));
-    }
+    tw_updater *leader = NULL;
+    const tw_tensor_row *first = NULL;
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        for (size_t i = 0; updater->driver->conclusion && i < updater->bank.tensor_count; i++)
+            if (!first || updater->bank.rows[i].group < first->group) {
+                leader = updater;
+                first = &updater->bank.rows[i];
+            }
+    if (!first)
+        return TALWEG_OK;
+    TW_TRY(add_up(step, &step->pool, (tw_argument){0}));
+    const talweg_tensor *tensor = leader->bank.tensors[first - leader->bank.rows];
+    return run_in_window(step, PASS_CONCLUDE, leader,
+                         (tw_window){{first->first_tile, 1}, .alone = tensor});
+}
+
+talweg_status tw_step_end(tw_step *step, bool concludes)
+{
+    if (concludes)
+        TW_TRY(conclude(step));
     for (tw_updater *updater = step->updaters; updater; updater = updater->next)
         updater->bank.current = !updater->bank.current;
     step->attempts++;

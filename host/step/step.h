@@ -47,8 +47,13 @@ talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles);
 /* In place of those two, for a step with no global norm. Tensors may be left out. */
 talweg_status tw_step_begin_by_tensor(tw_step *step);
 talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor);
-/* Pools the updates' sums, and makes the counts and scalars that they wrote the current ones. */
-talweg_status tw_step_end(tw_step *step);
+/* Makes the counts and scalars that the updates wrote the current ones. If it `concludes`, a pooled
+ * rule learns their sums. */
+talweg_status tw_step_end(tw_step *step, bool concludes);
+
+/* Whether any tensor has state of a pooled rule, and starting that rule's scalars again. */
+bool tw_step_pools(const tw_step *step);
+talweg_status tw_step_clear_scalars(tw_step *step);
 
 /* Compiles what a step runs on this bank. */
 talweg_status tw_step_compile(tw_step *step, tw_updater *updater);

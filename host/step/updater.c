@@ -49,8 +49,8 @@ static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
         return (pass_plan){driver->refresh, driver->source, ALL_ROLES};
     case PASS_SWAP_IN:
         return (pass_plan){"tw_swap_in", swap, COMMON_ROLES};
-    case PASS_FIND_REWRITTEN:
-        return (pass_plan){"tw_find_rewritten", swap, COMMON_ROLES};
+    case PASS_SWAP_OUT:
+        return (pass_plan){"tw_swap_out", swap, COMMON_ROLES | updater->bank.layout.copies};
     case PASS_ASCEND:
         return (pass_plan){"tw_ascend", swap, COMMON_ROLES};
     case PASS_RESTORE:

@@ -222,7 +222,8 @@ void tw_bank_refresh(talweg_tensor *tensor)
     row.group = tensor->group;
     row.roles = tensor->layout.roles & ~tw_missing_roles(tensor);
     row.rests = tensor->rests;
-    row.first_slot_is_viewed = (tensor->viewed & ROLE_BIT(ROLE_SLOT)) != 0;
+    row.viewed = (tensor->viewed & ROLE_BIT(ROLE_SLOT) ? VIEWED_FIRST_SLOT : 0) |
+                 (tensor->viewed & ROLE_BIT(ROLE_AVERAGE) ? VIEWED_AVERAGE : 0);
     for (unsigned role = 0; role < BINDABLE_ROLES; role++)
         if (is_combined(tensor->bank, role)) {
             row.offsets[role] = tensor->offsets[space_in(tensor->bank, role)];
@@ -459,7 +460,7 @@ talweg_status tw_bank_pass_progress_on(const tw_bank *bank)
                          bank->tensor_count * sizeof(tw_progress));
 }
 
-talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)
+talweg_status tw_bank_list_findings(const tw_bank *bank, uint8_t *findings)
 {
     const size_t bytes = bank->tensor_count * sizeof(tw_progress);
     tw_progress *spare = malloc(bytes);
@@ -467,16 +468,7 @@ talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten)
         spare ? tw_read_bytes(bank->device, bank->progress[!bank->current].handle, 0, spare, bytes)
               : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++)
-        if (spare[i].rewritten)
-            rewritten[bank->tensors[i]->id] = true;
+        findings[bank->tensors[i]->id] = (uint8_t)spare[i].found;
     free(spare);
     return status;
-}
-
-talweg_status tw_mark_rewritten(const talweg_tensor *tensor)
-{
-    const tw_bank *bank = tensor->bank;
-    const tw_progress flagged = {.rewritten = true};
-    return tw_upload(bank->device, bank->progress[!bank->current].handle,
-                     tensor->index * sizeof flagged, &flagged, sizeof flagged);
 }

@@ -126,9 +126,7 @@ talweg_status tw_read_progress(const tw_bank *bank, size_t first, size_t count, 
 talweg_status tw_write_progress(const tw_bank *bank, size_t first, size_t count,
                                 const tw_progress *progress);
 
-/* During a swap: sets rewritten[id] for the tensors that a kernel has flagged, and flags one more.
- */
-talweg_status tw_bank_list_rewritten(const tw_bank *bank, uint8_t *rewritten);
-talweg_status tw_mark_rewritten(const talweg_tensor *tensor);
+/* At the end of a swap: sets findings[id] to the FOUND_ bits of each of its tensors. */
+talweg_status tw_bank_list_findings(const tw_bank *bank, uint8_t *findings);
 
 #endif

@@ -44,8 +44,8 @@ struct talweg_tensor {
     uint64_t stepped_in; /* the last of its optimizer's open steps that it was given to */
     uint8_t rests;       /* 0 if it takes part */
     struct {
-        bool given, frozen;
-    } first_freeze; /* what talweg_freeze was told before the first step */
+        bool given, frozen_at_first, frozen_at_start;
+    } setup; /* what talweg_freeze was told first and last, before the first step */
 
     tw_binding bindings[BINDABLE_ROLES];
     size_t entries; /* in a sparse gradient */

@@ -112,33 +112,61 @@ static bool has_nan(const float *values, size_t count)
     return index < count;
 }
 
-/* As tw_resolve_copy in kernels/step/values.cl. */
-static talweg_status resolve_copy(const talweg_tensor *tensor, unsigned role, size_t first,
-                                  size_t count, float *values, chunk_memory *room)
+/* As tw_resolve_copy and tw_catch_up in the kernels. `progress` is NULL for an offset. */
+static talweg_status resolve_chunk(const talweg_tensor *tensor, const tw_progress *progress,
+                                   tw_span chunk, float *values, chunk_memory *room)
 {
-    TW_TRY(read_weights(tensor, first, count, room->weights, room));
-    for (size_t i = 0; i < count; i++)
-        if (tensor->layout.relative & ROLE_BIT(role))
-            values[i] += room->weights[i];
-        else if (isnan(values[i]))
-            values[i] = room->weights[i];
+    TW_TRY(read_weights(tensor, chunk.begin, chunk.count, room->weights, room));
+    const bool looks_ahead =
+        progress && tensor->layout.roles & progress->initialised & ROLE_BIT(ROLE_ITERATE);
+    if (looks_ahead)
+        TW_TRY(tw_read_stored(tensor, ROLE_ITERATE, chunk.begin, chunk.count, room->codes, NULL));
+    const float lag = progress ? LAG_SHARE(progress->average_lag) : 0;
+    for (size_t i = 0; i < chunk.count; i++) {
+        const float weight =
+            looks_ahead ? room->weights[i] + tw_float_of(room->codes[i]) : room->weights[i];
+        if (!progress)
+            values[i] += weight;
+        else if (isnan(values[i]) || (lag == 1 && isfinite(weight)))
+            values[i] = weight;
+        else if (lag != 0 && isfinite(weight - values[i]))
+            values[i] = fmaf(lag, weight - values[i], values[i]);
+    }
     return TALWEG_OK;
+}
+
+static talweg_status resolve(const talweg_tensor *tensor, const tw_progress *progress, size_t first,
+                             size_t count, float *values)
+{
+    chunk_memory *room = malloc(sizeof *room);
+    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
+    for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
+        status = resolve_chunk(tensor, progress, (tw_span){first + i, tw_min(count - i, CHUNK)},
+                               values + i, room);
+    free(room);
+    return status;
 }
 
 talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                             void *codes, void *side)
 {
     TW_TRY(tw_read_stored(tensor, role, first, count, codes, side));
-    if (!(tensor->layout.relative & ROLE_BIT(role)) &&
-        !(tensor->layout.copies & ROLE_BIT(role) && has_nan(codes, count)))
+    return tensor->layout.relative & ROLE_BIT(role) ? resolve(tensor, NULL, first, count, codes)
+                                                    : TALWEG_OK;
+}
+
+talweg_status tw_resolve_values(const talweg_tensor *tensor, unsigned role, size_t first,
+                                size_t count, float *values)
+{
+    if (!(tensor->layout.copies & ~tensor->layout.relative & ROLE_BIT(role)))
         return TALWEG_OK;
-    chunk_memory *room = malloc(sizeof *room);
-    talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
-    for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
-        status = resolve_copy(tensor, role, first + i, tw_min(count - i, CHUNK), (float *)codes + i,
-                              room);
-    free(room);
-    return status;
+    tw_progress progress;
+    TW_TRY(tw_read_progress(tensor->bank, tensor->index, 1, &progress));
+    if (role != ROLE_AVERAGE)
+        progress.average_lag = 0;
+    return progress.average_lag || has_nan(values, count)
+               ? resolve(tensor, &progress, first, count, values)
+               : TALWEG_OK;
 }
 
 static talweg_status write_offsets(const talweg_tensor *tensor, unsigned role, size_t first,
@@ -196,8 +224,10 @@ static talweg_status write_chunk(const talweg_tensor *tensor, unsigned role, siz
 talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              float *values)
 {
-    if (is_plain(tensor, role))
-        return tw_read_codes(tensor, role, first, count, values, NULL);
+    if (is_plain(tensor, role)) {
+        TW_TRY(tw_read_codes(tensor, role, first, count, values, NULL));
+        return tw_resolve_values(tensor, role, first, count, values);
+    }
     chunk_memory *room = malloc(sizeof *room);
     talweg_status status = room ? TALWEG_OK : TW_OUT_OF_MEMORY();
     for (size_t i = 0; i < count && status == TALWEG_OK; i += CHUNK)
@@ -217,6 +247,25 @@ talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t
         status = write_chunk(tensor, role, first + i, tw_min(count - i, CHUNK), values + i, room);
     free(room);
     return status;
+}
+
+talweg_status tw_catch_up_average(const talweg_tensor *tensor)
+{
+    tw_progress progress = {0};
+    if (tw_has_role(tensor, ROLE_AVERAGE))
+        TW_TRY(tw_read_progress(tensor->bank, tensor->index, 1, &progress));
+    if (progress.average_lag == 0)
+        return TALWEG_OK;
+    const size_t count = tw_space_size(tensor, SPACE_STATE);
+    float *values = malloc((count + 1) * sizeof *values);
+    talweg_status status =
+        values ? tw_read_values(tensor, ROLE_AVERAGE, 0, count, values) : TW_OUT_OF_MEMORY();
+    if (status == TALWEG_OK)
+        status = tw_write_values(tensor, ROLE_AVERAGE, 0, count, values);
+    free(values);
+    TW_TRY(status);
+    progress.average_lag = 0;
+    return tw_write_progress(tensor->bank, tensor->index, 1, &progress);
 }
 
 talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float value)

@@ -22,7 +22,15 @@ talweg_status tw_read_codes(const talweg_tensor *tensor, unsigned role, size_t f
 talweg_status tw_write_codes(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              const void *codes, const void *side);
 
-/* As floats. The master stands for the parameter at full precision, and writing it writes both. */
+/* Turns what tw_read_codes gave for a copy of the weights into what it stands for. A new row's
+ * elements are NaN until a step, and the average of a tensor that rests may lag. */
+talweg_status tw_resolve_values(const talweg_tensor *tensor, unsigned role, size_t first,
+                                size_t count, float *values);
+/* Stores a lagging average as it reads. That must come before a change to the weights. */
+talweg_status tw_catch_up_average(const talweg_tensor *tensor);
+
+/* As floats, resolved. The master stands for the parameter at full precision, and writing it writes
+ * both. */
 talweg_status tw_read_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              float *values);
 talweg_status tw_write_values(const talweg_tensor *tensor, unsigned role, size_t first,

@@ -119,7 +119,8 @@ TALWEG_API talweg_status talweg_remove_tensors(talweg_tensor *const *tensors, si
 /* Refuses "default", and a group that has tensors. */
 TALWEG_API talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name);
 /* Sets the tensor's state and step count back to what talweg_allocate made them, in place. Its
- * parameters stay, with their master, and need not be bound. If the driver fails, call it again. */
+ * parameters stay, with their master, and need not be bound. Prodigy's estimate stays while any
+ * tensor has a count. If the driver fails, call it again. */
 TALWEG_API talweg_status talweg_reset_tensor(talweg_tensor *tensor);
 /* Gives one tensor other dtypes than its group's: "param_dtype=bf16 grad_dtype=f32", or either. Its
  * state stays where it is, bit for bit. Of a role whose dtype changes, values in Talweg's buffers
@@ -150,10 +151,13 @@ TALWEG_API talweg_status talweg_set_steps(talweg_tensor *tensor, uint64_t steps)
 /* Those of them that came before its average last started again. talweg_set_steps makes it 0. */
 TALWEG_API talweg_status talweg_get_average_start(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_t steps);
+/* The steps since then in which it rested while its average went on. Likewise made 0. */
+TALWEG_API talweg_status talweg_get_idle_steps(uint64_t *out, talweg_tensor *tensor);
+TALWEG_API talweg_status talweg_set_idle_steps(talweg_tensor *tensor, uint64_t steps);
 
 typedef struct {
-    uint64_t steps, average_start;   /* as the functions above give them */
-    float scalars[TALWEG_MAX_SLOTS]; /* by the index of the rule's slot */
+    uint64_t steps, average_start, idle_steps; /* as the functions above give them */
+    float scalars[TALWEG_MAX_SLOTS];           /* by the index of the rule's slot */
 } talweg_progress;
 
 /* The counts and scalars of all tensors at once, in the order of talweg_tensor_at.
@@ -188,6 +192,9 @@ TALWEG_API talweg_status talweg_step(talweg_optimizer *opt);
  *   TALWEG_INVALID    a sparse row index was out of range */
 TALWEG_API talweg_status talweg_wait(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
+/* For a caller with a loss scaler of its own: later steps divide the gradients by `scale`, from
+ * 2^-60 to 2^60, in fp32. Unlike the option loss_scale, it costs no pass and is not saved. */
+TALWEG_API talweg_status talweg_set_grad_scale(talweg_optimizer *opt, double scale);
 
 /* The same step, a tensor at a time, as a backward pass makes their gradients. Once a tensor's
  * update is enqueued, later commands may reuse its gradient's buffer. A tensor that is not given
@@ -196,6 +203,12 @@ TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_step_begin(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_step_tensor(talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_step_end(talweg_optimizer *opt);
+/* For a step whose gradients come from several backward passes. A pause counts as the end, and any
+ * call may follow it. But those that were not given have not sat out yet: talweg_step_resume opens
+ * the same step again, for more tensors or for its end. It fails with TALWEG_INVALID unless the
+ * last step was paused. Prodigy's tensors must all come before the first pause. */
+TALWEG_API talweg_status talweg_step_pause(talweg_optimizer *opt);
+TALWEG_API talweg_status talweg_step_resume(talweg_optimizer *opt);
 /* The name of an option that is on and needs all gradients before the first update, or NULL. */
 TALWEG_API const char *talweg_needs_all_gradients(const talweg_optimizer *opt);
 /* Whether a row whose gradient is 0 keeps its weights and state under the group's rule and present
@@ -203,8 +216,9 @@ TALWEG_API const char *talweg_needs_all_gradients(const talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_can_skip_rows(bool *out, const talweg_optimizer *opt,
                                               const char *group);
 
-/* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. One
- * that is frozen before talweg_allocate has no state until it is thawed. */
+/* A frozen tensor keeps its parameters, state and count, and stays out of the gradient norm. Its
+ * average goes on toward the parameters. One that is frozen before talweg_allocate has no state
+ * until it is thawed. */
 TALWEG_API talweg_status talweg_freeze(talweg_tensor *tensor, bool frozen);
 TALWEG_API bool talweg_is_frozen(const talweg_tensor *tensor);
 /* Freezes the tensor for the next step only. */
@@ -212,9 +226,10 @@ TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
 /* Takes that back, as when the step was refused. */
 TALWEG_API talweg_status talweg_cancel_sit_out(talweg_tensor *tensor);
 
-/* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. A tensor
- * that the caller has changed in between keeps its new values, and its average starts from them.
- * Meanwhile talweg_read gives the parameters that will come back as the role "stash". */
+/* Puts the role "average" in the parameters' place, and the parameters back, bit for bit. An
+ * element that the caller has changed in between keeps its new value, and its average starts from
+ * that. Rounding it to 16 bits is no change. Meanwhile talweg_read gives the parameters that will
+ * come back as the role "stash". */
 TALWEG_API talweg_status talweg_swap_in_average(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_swap_out_average(talweg_optimizer *opt);
 TALWEG_API bool talweg_is_swapped(const talweg_optimizer *opt);

@@ -47,6 +47,11 @@ enum {
      : (role) == ROLE_COL_VAR ? SPACE_COL_VAR                                                      \
                               : SPACE_STATE)
 
+enum {
+    VIEWED_FIRST_SLOT = 1, /* so the caller may have changed it since the last step */
+    VIEWED_AVERAGE = 2     /* so its memory must be up to date after every step */
+};
+
 typedef struct {
     uint64_t offsets[SPACE_COUNT]; /* in elements */
     uint64_t scratch;              /* where its part of the scratch begins */
@@ -59,21 +64,33 @@ typedef struct {
     uint32_t id;       /* the tensor's serial */
     uint32_t name_key; /* for random bits */
     uint32_t roles;
-    uint8_t rests;                /* frozen, or sitting out */
-    uint8_t first_slot_is_viewed; /* so the caller may have changed it since the last step */
-    uint16_t binding;             /* which of its launch's sets of buffers is its own */
+    uint8_t rests;    /* frozen, or sitting out */
+    uint8_t viewed;   /* VIEWED_ bits */
+    uint16_t binding; /* which of its launch's sets of buffers is its own */
 } tw_tensor_row;
+
+/* What the end of a swap found in a tensor's parameters. */
+enum {
+    FOUND_CHANGED = 1,
+    FOUND_UNCHANGED = 2
+};
 
 /* A tensor has two of these: a step reads one and writes the other. */
 typedef struct {
     uint64_t steps;
-    uint64_t
-        initialised; /* roles that hold values of their own; the rest still read as the weights */
+    /* The roles that hold values of their own. The rest still read as the weights. */
+    uint64_t initialised;
     uint64_t average_start; /* the steps taken before the weights were last replaced */
+    uint64_t idle_steps;    /* the steps since then in which it rested, and its average went on */
+    /* The share of the way to the weights that the stored average has yet to go for those steps,
+     * in units of 2^-64, which add up with no drift over a long rest. */
+    uint64_t average_lag;
     float scalars[SLOT_COUNT];
-    float lead_rate;    /* if not 0, the iterate is the parameter plus this times the velocity */
-    uint32_t rewritten; /* the caller changed the parameters while the average stood in them */
+    float lead_rate; /* if not 0, the iterate is the parameter plus this times the velocity */
+    uint32_t found;  /* FOUND_ bits */
 } tw_progress;
+
+#define LAG_SHARE(lag) ((float)(lag)*0x1p-64F)
 
 /* A run that has gone this many steps without learning is reported. */
 enum {
@@ -99,6 +116,7 @@ typedef struct {
     uint32_t
         unexpected_skips; /* for a non-finite gradient, with no option that asks for skipping */
     float pooled[2];      /* a pooled rule's two sums over all its tensors */
+    float scalars[SLOT_COUNT]; /* and its scalars, which those tensors share */
     /* These four are 1 + a tensor's id, or 0. */
     uint32_t skip_tensor;    /* its gradient was not finite at the last such skip */
     uint32_t suspect_tensor; /* the same, while a norm is being summed */

@@ -1,6 +1,9 @@
 /* The pooled driver. The update adds up the rule's pair, of which the second is never negative.
- * After it, the rule's scalars learn the two sums over all of the optimizer's tensors. */
+ * After it, the rule's scalars learn the two sums over all of the optimizer's tensors. Those share
+ * one set of scalars, in the ledger. */
 #pragma once
+
+#define POOLS_SCALARS true
 
 #include "step/values.cl"
 
@@ -38,17 +41,17 @@ INLINE void tw_leave_tally(const tw_tally *tally, const tw_tile *tile, tw_launch
     local float4 sums[GROUP_SIZE];                                                                 \
     tw_leave_tally(tally, tile, launch, sums)
 
-/* A tensor that rests takes part, so that it wakes with the others' scalars. */
+/* Runs on one tensor, whose group gives the options. */
 kernel void tw_conclude(BANK_ARGUMENTS)
 {
     OPEN_TILE()
     if (!tw_leads_tensor(&tile) || (launch.measured && ledger->skip))
         return;
     tw_plan plan;
-    tw_load_scalars(&plan, &after[tile.index]);
+    tw_load_scalars(&plan, ledger->scalars);
     rule_conclude(&plan.scalars, tw_load_options(&tile, &groups[tile.tensor.group], 0, 0),
                   ledger->pooled[0], ledger->pooled[1]);
-    tw_store_scalars(&after[tile.index], &plan);
+    tw_store_scalars(ledger->scalars, &plan);
 }
 
 #include "step/update.cl"

@@ -7,12 +7,23 @@ typedef struct {
 
 Step rule_prepare(Options o, Scalars *k)
 {
-    const bool matches_adamw = o.adjust_lr_fn == 1, is_plain = o.adjust_lr_fn == 2;
-    if (is_plain)
-        return (Step){o.lr};
+    enum {
+        ORIGINAL,
+        MATCH_RMS_ADAMW,
+        NONE,
+        SPECTRAL_UNCLAMPED
+    };
     const float rows = o.tw_matrix_rows, columns = o.tw_matrix_columns;
-    return (Step){
-        o.lr * (matches_adamw ? 0.2F * sqrt(fmax(rows, columns)) : sqrt(fmax(rows / columns, 1)))};
+    switch (o.adjust_lr_fn) {
+    case ORIGINAL:
+        return (Step){o.lr * sqrt(fmax(rows / columns, 1))};
+    case MATCH_RMS_ADAMW:
+        return (Step){o.lr * (0.2F * sqrt(fmax(rows, columns)))};
+    case SPECTRAL_UNCLAMPED:
+        return (Step){o.lr * sqrt(rows / columns)};
+    default:
+        return (Step){o.lr};
+    }
 }
 
 Pair rule_survey(vec w, vec g, State *s, Options o, Step step)

@@ -122,6 +122,8 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
         const ivec live = tw_live_lanes(tile, i);
         tally->held += tw_count_lanes(live & ~storable);
         next = tw_choose_values(live & storable, next, old);
+        if (STEPS_AVERAGE(tile) && tw_has(tile, ROLE_ROWS))
+            next.average = live ? next.average : tw_idle_average(plan, old);
         g = live & storable ? g : (vec)0;
     }
     TALLY(tally, plan, old.iterate, g, next);

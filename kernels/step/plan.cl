@@ -21,6 +21,14 @@ typedef int Step;
 #define RULE_MOVES_BY_FIRST_SLOT(options) false
 #endif
 
+/* A driver defines this before it includes this file, if the ledger holds its rules' scalars. */
+#ifndef POOLS_SCALARS
+#define POOLS_SCALARS false
+#endif
+
+/* A schedule-free step leaves its average to be worked out on request. */
+#define STEPS_AVERAGE(tile) (tw_has(tile, ROLE_AVERAGE) && !DERIVES_AVERAGE)
+
 typedef struct {
     Options options;
     Step step;
@@ -31,7 +39,7 @@ typedef struct {
     float factors[2], clip_value;
     float coupled_decay, decoupled_decay, cautious_decay;
     float threshold, lower_bound, upper_bound;
-    float lookahead, last_lead_rate, lead_rate, average_share;
+    float lookahead, last_lead_rate, lead_rate, average_share, average_lag;
     uint conditions, constrains; /* each spares the usual step several rare options at once */
     local const struct tw_shared_plan *shared;
 } tw_plan;
@@ -50,31 +58,33 @@ INLINE Options tw_load_options(const tw_tile *tile, global const tw_settings *se
     };
 }
 
-INLINE void tw_load_scalars(tw_plan *plan, global const tw_progress *from)
+INLINE void tw_load_scalars(tw_plan *plan, global const float *from)
 {
-#define LOAD_SCALAR(name, slot) plan->scalars.name = from->scalars[slot];
+#define LOAD_SCALAR(name, slot) plan->scalars.name = from[slot];
     EACH_SCALAR(LOAD_SCALAR)
 }
 
-INLINE void tw_store_scalars(global tw_progress *to, const tw_plan *plan)
+INLINE void tw_store_scalars(global float *to, const tw_plan *plan)
 {
 #define STORE_SCALAR(name, slot)                                                                   \
     if (isfinite(plan->scalars.name))                                                              \
-        to->scalars[slot] = plan->scalars.name;
+        to[slot] = plan->scalars.name;
     EACH_SCALAR(STORE_SCALAR)
 }
 
 /* Were a long rule_prepare left as a call, a GPU would keep the whole plan in memory. */
-INLINE FLATTENED void tw_prepare_rule(tw_plan *plan, global const tw_progress *progress)
+INLINE FLATTENED void tw_prepare_rule(tw_plan *plan, global const float *scalars)
 {
-    tw_load_scalars(plan, progress);
+    tw_load_scalars(plan, scalars);
     plan->step = rule_prepare(plan->options, &plan->scalars);
 }
 
-/* The weight of the new iterate in the average. */
-INLINE float tw_average_share(global const tw_settings *settings, ulong t, ulong start)
+/* The weight of this step's iterate in the average. */
+INLINE float tw_average_share(global const tw_settings *settings,
+                              global const tw_progress *progress)
 {
-    const ulong since_start = t - start;
+    const ulong t = progress->steps + 1, start = progress->average_start;
+    const ulong since_start = t - start + progress->idle_steps;
     const ulong mean_start = max(settings->mean_start, start + 1);
     switch (settings->average) {
     case AVERAGE_EMA:
@@ -84,7 +94,7 @@ INLINE float tw_average_share(global const tw_settings *settings, ulong t, ulong
                    ? 1
                    : settings->one_minus_ema / bias_correction(settings->log_ema, since_start);
     case AVERAGE_MEAN:
-        return t <= mean_start ? 1 : 1 / (float)(t - mean_start + 1);
+        return t <= mean_start ? 1 : 1 / (float)(t - mean_start + 1 + progress->idle_steps);
     default:
         return 0;
     }
@@ -105,12 +115,14 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     tw_plan plan = {{0}}; /* all of it may be copied to local memory */
     plan.initialised = progress->initialised;
     const ulong t = plan.steps = progress->steps + 1;
-    plan.random_key = tw_random_key(settings->seed, t, tile->tensor.name_key);
+    const ulong idle_steps =
+        STEPS_AVERAGE(tile) && tile->tensor.rests ? progress->idle_steps + 1 : 0;
+    plan.random_key = tw_random_key(settings->seed, t + idle_steps, tile->tensor.name_key);
 
     const ulong taken = launch.attempts - ledger->skipped;
     const float lr = settings->lr * tw_schedule_factor(settings->schedule, taken);
     plan.options = tw_load_options(tile, settings, lr, t);
-    tw_prepare_rule(&plan, progress);
+    tw_prepare_rule(&plan, POOLS_SCALARS ? ledger->scalars : progress->scalars);
 
     const float direction = settings->maximize ? -1 : 1;
     plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : settings->batch_share);
@@ -125,16 +137,30 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     plan.constrains =
         settings->l1 != 0 || plan.lower_bound > -INFINITY || plan.upper_bound < INFINITY;
     plan.lookahead = settings->lookahead;
-    plan.last_lead_rate = tile->tensor.first_slot_is_viewed ? 0 : progress->lead_rate;
+    plan.last_lead_rate = tile->tensor.viewed & VIEWED_FIRST_SLOT ? 0 : progress->lead_rate;
     plan.lead_rate = tw_moves_by_velocity(tile, &plan) ? plan.lookahead * lr : 0;
-    plan.average_share =
-        tw_has(tile, ROLE_AVERAGE) ? tw_average_share(settings, t, progress->average_start) : 0;
+    plan.average_share = STEPS_AVERAGE(tile) ? tw_average_share(settings, progress) : 0;
+    plan.average_lag = STEPS_AVERAGE(tile) ? LAG_SHARE(progress->average_lag) : 0;
     return plan;
 }
 
 INLINE bool tw_takes_step(const tw_tile *tile, global const tw_ledger *ledger, tw_launch launch)
 {
     return !tile->tensor.rests && !(launch.measured && ledger->skip);
+}
+
+/* Whether the tensor rests while its average goes on. That begins with the tensor's first step. */
+INLINE bool tw_idles(const tw_tile *tile, global const tw_progress *progress,
+                     global const tw_ledger *ledger, tw_launch launch)
+{
+    return STEPS_AVERAGE(tile) && tile->tensor.rests && !(launch.measured && ledger->skip) &&
+           progress->initialised & ROLE_BIT(ROLE_AVERAGE);
+}
+
+/* Otherwise an idle step costs no traffic, and only adds to the average's lag. */
+INLINE bool tw_keeps_average_current(const tw_tile *tile)
+{
+    return tile->tensor.viewed & VIEWED_AVERAGE && tw_is_present(tile, ROLE_PARAM);
 }
 
 /* Each tile leaves two sums of squares here. The tensor's two norms then replace the first. */
@@ -165,10 +191,12 @@ INLINE void tw_copy_progress(global tw_progress *to, global const tw_progress *f
     to->steps = from->steps;
     to->initialised = from->initialised;
     to->average_start = from->average_start;
+    to->idle_steps = from->idle_steps;
+    to->average_lag = from->average_lag;
     for (uint slot = 0; slot < SLOT_COUNT; slot++)
         to->scalars[slot] = from->scalars[slot];
     to->lead_rate = from->lead_rate;
-    to->rewritten = from->rewritten;
+    to->found = from->found;
 }
 
 INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw_plan *plan)
@@ -176,5 +204,19 @@ INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw
     to->steps = plan->steps;
     to->initialised = tile->tensor.roles;
     to->lead_rate = plan->lead_rate;
-    tw_store_scalars(to, plan);
+    if (!POOLS_SCALARS)
+        tw_store_scalars(to->scalars, plan);
+    if (STEPS_AVERAGE(tile))
+        to->average_lag = 0;
+    if (plan->average_share == 1)
+        to->idle_steps = 0;
+}
+
+INLINE void tw_record_idle_step(global tw_progress *to, const tw_tile *tile, const tw_plan *plan)
+{
+    const float share = plan->average_share;
+    const ulong lag = to->average_lag;
+    to->idle_steps = share == 1 ? 0 : to->idle_steps + 1;
+    to->average_lag =
+        tw_keeps_average_current(tile) ? 0 : lag + mul_hi(~lag, convert_ulong_sat(share * 0x1p64F));
 }

@@ -64,7 +64,7 @@ INLINE tw_noise tw_noise_of(const tw_tile *tile, const tw_plan *plan, uint i)
     return tw_noise_at(plan->random_key, tile->tensor.first + i, plan->shared->multipliers);
 }
 
-/* Passes the tensor's progress on, and plans its step if it takes one. */
+/* Passes the tensor's progress on, and plans its step if it takes one or idles. */
 INLINE bool tw_begin_step(tw_plan *plan, local tw_shared_plan *shared, const tw_tile *tile,
                           global const tw_settings *settings, global const tw_progress *before,
                           global tw_progress *after, global const tw_ledger *ledger,
@@ -73,12 +73,14 @@ INLINE bool tw_begin_step(tw_plan *plan, local tw_shared_plan *shared, const tw_
     if (tw_leads_tensor(tile))
         tw_copy_progress(&after[tile->index], &before[tile->index]);
     const bool steps = tw_takes_step(tile, ledger, launch);
-    if (steps && tw_plans_for_group()) {
+    if ((steps || tw_idles(tile, &before[tile->index], ledger, launch)) && tw_plans_for_group()) {
         *plan = tw_make_plan(tile, settings, &before[tile->index], ledger, launch);
         tw_adapt_rate(plan, tile, settings);
         tw_publish_plan(shared, plan);
-        if (tw_leads_tensor(tile))
+        if (tw_leads_tensor(tile) && steps)
             tw_record_step(&after[tile->index], tile, plan);
+        else if (tw_leads_tensor(tile))
+            tw_record_idle_step(&after[tile->index], tile, plan);
     }
     tw_receive_plan(plan, shared);
     return steps;

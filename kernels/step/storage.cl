@@ -113,6 +113,13 @@ INLINE vec tw_load_param(const tw_tile *tile, uint i)
     return tw_with_master(tile, i, tw_load(tile, ROLE_PARAM, i));
 }
 
+/* An average that lags, as it is once it has gone that share of the way to the weights. */
+INLINE vec tw_catch_up(vec average, vec weights, float lag)
+{
+    const vec next = lag == 1 ? weights : fma(lag, weights - average, average);
+    return tw_is_finite(next) ? next : average;
+}
+
 INLINE bool tw_keeps_fp32(const tw_tile *tile)
 {
     return FORMAT_OF(ROLE_PARAM) == FORMAT_F32 || tw_has(tile, ROLE_MASTER);

@@ -17,81 +17,124 @@ INLINE vec tw_if_it_fits(ivec wanted, vec x, vec otherwise)
     return wanted & tw_fits(x, FORMAT_OF(ROLE_PARAM)) ? x : otherwise;
 }
 
-INLINE bool tw_holds(const tw_tile *tile, uint initialised, uint role)
+INLINE bool tw_holds(const tw_tile *tile, global const tw_progress *progress, uint role)
 {
-    return tw_has(tile, role) && initialised & ROLE_BIT(role);
+    return tw_has(tile, role) && progress->initialised & ROLE_BIT(role);
 }
 
 /* What one evaluates, where the parameters are `visible`: the average, or else the iterate. */
-INLINE vec tw_to_evaluate(const tw_tile *tile, uint initialised, uint i, vec visible)
+INLINE vec tw_to_evaluate(const tw_tile *tile, global const tw_progress *progress, uint i,
+                          vec visible)
 {
-    const vec param = tw_with_master(tile, i, visible);
-    if (tw_holds(tile, initialised, ROLE_AVERAGE))
-        return tw_if_it_fits(-1, tw_load(tile, ROLE_AVERAGE, i), visible);
-    if (tw_holds(tile, initialised, ROLE_ITERATE))
-        return tw_if_it_fits(-1, param + tw_load(tile, ROLE_ITERATE, i), visible);
-    return visible;
-}
-
-INLINE vec tw_rounded_to_param(vec x)
-{
-    if (FORMAT_OF(ROLE_PARAM) == FORMAT_F32)
-        return x;
-    return FORMAT_OF(ROLE_PARAM) == FORMAT_BF16 ? tw_from_bf16(tw_to_bf16(x))
-                                                : tw_from_f16(tw_to_f16(x));
-}
-
-/* No step runs while the parameters are stashed, so `after` can hold the flag. */
-INLINE void tw_clear_rewritten(const tw_tile *tile, global tw_progress *after)
-{
-    if (tw_leads_tensor(tile))
-        after[tile->index].rewritten = false;
+    const bool looks_ahead = tw_holds(tile, progress, ROLE_ITERATE);
+    vec point = tw_with_master(tile, i, visible);
+    if (looks_ahead)
+        point += tw_load(tile, ROLE_ITERATE, i);
+    if (!tw_holds(tile, progress, ROLE_AVERAGE))
+        return looks_ahead ? tw_if_it_fits(-1, point, visible) : visible;
+    const vec stored = tw_load(tile, ROLE_AVERAGE, i), average = stored == stored ? stored : point;
+    const float lag = LAG_SHARE(progress->average_lag);
+    return tw_if_it_fits(-1, lag != 0 ? tw_catch_up(average, point, lag) : average, visible);
 }
 
 kernel void tw_swap_in(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    tw_clear_rewritten(&tile, after);
+    /* No step runs while the parameters are stashed, so `after` can hold what is found. */
+    if (tw_leads_tensor(&tile))
+        after[tile.index].found = 0;
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    const uint initialised = before[tile.index].initialised;
+    global const tw_progress *progress = &before[tile.index];
+    const bool moves = progress->initialised & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE));
     FOR_EACH_VECTOR (i, &tile) {
         tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
-        if (initialised & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE)))
+        if (moves)
             tw_store_nearest(&tile, ROLE_PARAM, i,
-                             tw_to_evaluate(&tile, initialised, i, tw_load(&tile, ROLE_PARAM, i)));
+                             tw_to_evaluate(&tile, progress, i, tw_load(&tile, ROLE_PARAM, i)));
     }
 }
 
-/* Flags the tensors whose parameters are no longer what tw_swap_in left there. Storing an offset
- * rounds it, so a point that comes from one may be a few ulp from that point as it was saved. */
-kernel void tw_find_rewritten(BANK_ARGUMENTS)
+INLINE vec tw_rounded(vec x, uint format)
+{
+    if (format == FORMAT_F32)
+        return x;
+    return format == FORMAT_BF16 ? tw_from_bf16(tw_to_bf16(x)) : tw_from_f16(tw_to_f16(x));
+}
+
+/* Whether a parameter from `low` to `high` becomes `found` on a trip to `format` and back. */
+INLINE ivec tw_rounds_to(vec found, vec low, vec high, uint format)
+{
+    const uint own = FORMAT_OF(ROLE_PARAM);
+    low = tw_rounded(tw_rounded(tw_rounded(low, own), format), own);
+    high = tw_rounded(tw_rounded(tw_rounded(high, own), format), own);
+    return format == FORMAT_F32 ? (found >= low) & (found <= high)
+                                : (found == low) | (found == high);
+}
+
+/* The elements that the caller has given new values. A model that was cast to 16 bits for its
+ * evaluation has none. Storing an offset rounds it, so a point that comes from one may be a few ulp
+ * from that point as it was saved. */
+INLINE ivec tw_find_changes(vec found, vec stashed, vec shown, bool from_offset)
+{
+    const vec slack = from_offset ? 4 * FLT_EPSILON * fmax(fabs(stashed), fabs(shown)) : (vec)0;
+    const vec low = shown - slack, high = shown + slack;
+    const ivec differs = ~tw_rounds_to(found, low, high, FORMAT_F32) & (found != shown) &
+                         (found != stashed) & (shown == shown);
+    if (!tw_any_lane(differs))
+        return differs;
+    return differs & ~tw_rounds_to(found, low, high, FORMAT_BF16) &
+           ~tw_rounds_to(found, low, high, FORMAT_F16);
+}
+
+/* The changed elements keep their values, from which their master and every copy start again. */
+INLINE void tw_keep_changes(const tw_tile *tile, uint i, ivec changed, vec found, vec stashed)
+{
+    tw_store_nearest(tile, ROLE_STASH, i, changed ? found : stashed);
+    if (tw_has(tile, ROLE_MASTER) && FORMAT_OF(ROLE_MASTER) == FORMAT_LOW_HALF) {
+        const tw_address master = tw_address_of(tile, ROLE_MASTER, i);
+        const vec low_half = tw_from_bf16(tw_load_16(master)); /* bits, in the lanes' order */
+        tw_store_16(master, tw_high_half(as_uvec(changed ? (vec)0 : low_half)));
+    }
+#pragma unroll
+    for (uint role = ROLE_ITERATE; role < ROLE_COUNT; role++)
+        if (COPY_ROLES & ROLE_BIT(role) && tw_has(tile, role)) {
+            const vec start = IS_RELATIVE(role) ? (vec)0 : found;
+            tw_store_nearest(tile, role, i, changed ? start : tw_load(tile, role, i));
+        }
+}
+
+/* Running this twice does no harm, so a call that the driver has failed can be made again. */
+kernel void tw_swap_out(BANK_ARGUMENTS)
 {
     OPEN_TILE()
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    const uint initialised = before[tile.index].initialised;
-    const bool from_offset = tw_holds(&tile, initialised, ROLE_AVERAGE)
+    global const tw_progress *progress = &before[tile.index];
+    const bool from_offset = tw_holds(&tile, progress, ROLE_AVERAGE)
                                  ? DERIVES_AVERAGE
-                                 : tw_holds(&tile, initialised, ROLE_ITERATE);
-    ivec differs = 0;
+                                 : tw_holds(&tile, progress, ROLE_ITERATE);
+    uint findings = 0;
     FOR_EACH_VECTOR (i, &tile) {
         const vec stashed = tw_load(&tile, ROLE_STASH, i), found = tw_load(&tile, ROLE_PARAM, i);
-        const vec shown = tw_to_evaluate(&tile, initialised, i, stashed);
-        const vec slack = from_offset ? 4 * FLT_EPSILON * fmax(fabs(stashed), fabs(shown)) : (vec)0;
-        const ivec near = (found >= tw_rounded_to_param(shown - slack)) &
-                          (found <= tw_rounded_to_param(shown + slack));
-        differs |=
-            ~near & (found != shown) & (shown == shown) & (LANES < (int)tw_lanes_at(&tile, i));
+        const vec shown = tw_to_evaluate(&tile, progress, i, stashed);
+        const ivec inside = LANES < (int)tw_lanes_at(&tile, i);
+        const ivec changed = inside & tw_find_changes(found, stashed, shown, from_offset);
+        if (tw_any_lane(inside & ~changed))
+            findings |= FOUND_UNCHANGED;
+        if (tw_any_lane(changed)) {
+            findings |= FOUND_CHANGED;
+            tw_keep_changes(&tile, i, changed, found, stashed);
+        }
+        tw_copy_bits(&tile, ROLE_PARAM, ROLE_STASH, i);
     }
-    if (tw_any_lane(differs))
-        atomic_or(&after[tile.index].rewritten, true);
+    if (findings)
+        atomic_or(&after[tile.index].found, findings);
 }
 
 kernel void tw_ascend(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    tw_clear_rewritten(&tile, after);
     global const tw_settings *settings = &groups[tile.tensor.group];
     const float uphill = settings->maximize ? -ledger->factors[0] : ledger->factors[0];
     const float scale = ledger->factors[1], low = settings->lower_bounds[FORMAT_OF(ROLE_PARAM)],
@@ -111,10 +154,11 @@ kernel void tw_ascend(BANK_ARGUMENTS)
         tw_clear_gradient(&tile);
 }
 
+/* Undoes an ascent. */
 kernel void tw_restore(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    if (tw_is_present(&tile, ROLE_PARAM) && !after[tile.index].rewritten)
+    if (tw_is_present(&tile, ROLE_PARAM))
         FOR_EACH_VECTOR (i, &tile)
             tw_copy_bits(&tile, ROLE_PARAM, ROLE_STASH, i);
 }

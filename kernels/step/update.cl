@@ -15,7 +15,8 @@
 /* The elements that are stored together. */
 #define STORED_TOGETHER (DRAFTED_ROLES ? FORMAT_BLOCK : WIDTH)
 
-/* Rows that the mask leaves out cost no traffic, once every role holds values of its own. */
+/* Rows that the mask leaves out cost no traffic but their average's, once every role holds values
+ * of its own. */
 INLINE bool tw_is_masked_out(const tw_tile *tile, const tw_plan *plan, uint i)
 {
     if (!tw_has(tile, ROLE_ROWS) || plan->initialised != tile->tensor.roles)
@@ -46,6 +47,8 @@ INLINE void tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad, t
             tw_store_nearest(tile, ROLE_GRAD, i, 0);
         if (updates)
             tw_update_vector(tile, plan, i, gradient, tally);
+        else
+            tw_idle_vector(tile, plan, i);
     }
 }
 
@@ -65,6 +68,9 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
         tw_update_tile(&tile, &plan, zero_grad, &tally);
     else if (zero_grad)
         tw_clear_gradient(&tile);
+    if (tw_idles(&tile, &before[tile.index], ledger, launch) && tw_keeps_average_current(&tile))
+        FOR_EACH_VECTOR (i, &tile)
+            tw_idle_vector(&tile, &plan, i);
     tw_report_held(ledger, &tile, tally.held);
     LEAVE_TALLY(&tally, &tile, launch);
 #if DRAFTED_ROLES

@@ -3,9 +3,6 @@
 
 #include "step/shared_plan.cl"
 
-/* A schedule-free step leaves its average to be worked out on request. */
-#define STEPS_AVERAGE(tile) (tw_has(tile, ROLE_AVERAGE) && !DERIVES_AVERAGE)
-
 typedef struct {
     vec param, iterate, average;
     State state;
@@ -66,7 +63,24 @@ INLINE tw_values tw_load_values(const tw_tile *tile, const tw_plan *plan, uint i
     old.average = 0;
     if (STEPS_AVERAGE(tile))
         old.average = tw_resolve_copy(plan, ROLE_AVERAGE, tw_load(tile, ROLE_AVERAGE, i), old);
+    if (STEPS_AVERAGE(tile) && plan->average_lag != 0)
+        old.average = tw_catch_up(old.average, old.iterate, plan->average_lag);
     return old;
+}
+
+/* The average after a step in which the weights stay as they are. */
+INLINE vec tw_idle_average(const tw_plan *plan, tw_values old)
+{
+    const vec next =
+        tw_approach(old.average, old.iterate, plan->average_share, old.state.tw_dither);
+    return tw_is_finite(next) ? next : old.average;
+}
+
+INLINE void tw_idle_vector(const tw_tile *tile, const tw_plan *plan, uint i)
+{
+    if (STEPS_AVERAGE(tile) && (plan->average_share != 0 || plan->average_lag != 0))
+        tw_store_nearest(tile, ROLE_AVERAGE, i,
+                         tw_idle_average(plan, tw_load_values(tile, plan, i)));
 }
 
 INLINE void tw_store_values(const tw_tile *tile, const tw_plan *plan, uint i, tw_values next)

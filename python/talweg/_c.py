@@ -44,7 +44,11 @@ Stats = struct(
 )
 MAX_SLOTS = 8
 Progress = struct(
-    "talweg_progress", steps=count, average_start=count, scalars=ct.c_float * MAX_SLOTS
+    "talweg_progress",
+    steps=count,
+    average_start=count,
+    idle_steps=count,
+    scalars=ct.c_float * MAX_SLOTS,
 )
 Allocate, Release = ct.CFUNCTYPE(pointer, size, pointer), ct.CFUNCTYPE(None, pointer, pointer)
 Allocator = struct("talweg_allocator", allocate=Allocate, release=Release, user=pointer)
@@ -161,6 +165,8 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_set_steps": [pointer, count],
     "talweg_get_average_start": [pointer, pointer],
     "talweg_set_average_start": [pointer, count],
+    "talweg_get_idle_steps": [pointer, pointer],
+    "talweg_set_idle_steps": [pointer, count],
     "talweg_get": [pointer, pointer, text, text],
     "talweg_set": [pointer, text, text, number],
     "talweg_join_sums": [pointer, pointer, pointer],
@@ -169,6 +175,9 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_step_after": [pointer, ct.c_uint, pointer, pointer],
     "talweg_step_begin": [pointer],
     "talweg_step_end": [pointer],
+    "talweg_set_grad_scale": [pointer, ct.c_double],
+    "talweg_step_pause": [pointer],
+    "talweg_step_resume": [pointer],
     "talweg_can_skip_rows": [pointer, pointer, text],
     "talweg_wait": [pointer],
     "talweg_freeze": [pointer, ct.c_bool],

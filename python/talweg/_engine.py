@@ -224,14 +224,18 @@ class Engine:
                 if self._failures:
                     raise self._failures.pop() from None
 
-    def begin_step(self) -> None:
+    def set_grad_scale(self, scale: float) -> None:
+        with self.handle as opt:
+            lib.talweg_set_grad_scale(opt, scale)
+
+    def begin_step(self, resumes: bool = False) -> None:
         """Until `end_step`, `step_host` updates the tensors that it is given, within one step."""
         with self.handle as opt:
-            lib.talweg_step_begin(opt)
+            (lib.talweg_step_resume if resumes else lib.talweg_step_begin)(opt)
 
-    def end_step(self) -> None:
+    def end_step(self, pauses: bool = False) -> None:
         with self.handle as opt:
-            lib.talweg_step_end(opt)
+            (lib.talweg_step_pause if pauses else lib.talweg_step_end)(opt)
 
     def join_sums(self, totals_of: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> None:
         """For `step_host`: from a row of sums for each tensor, one for all processes' tensors."""
@@ -346,13 +350,16 @@ class Engine:
         with self.handle:
             lib.talweg_set_steps(tensor, steps)
 
-    def average_start(self, tensor: Tensor) -> int:
+    def average_start(self, tensor: Tensor) -> tuple[int, int]:
+        """The count at which its average started, and its idle steps since."""
         with self.handle:
-            return int(_c.output(_c.count, lib.talweg_get_average_start, tensor))
+            start = _c.output(_c.count, lib.talweg_get_average_start, tensor)
+            return int(start), int(_c.output(_c.count, lib.talweg_get_idle_steps, tensor))
 
-    def set_average_start(self, tensor: Tensor, steps: int) -> None:
+    def set_average_start(self, tensor: Tensor, steps: int, idle_steps: int) -> None:
         with self.handle:
             lib.talweg_set_average_start(tensor, steps)
+            lib.talweg_set_idle_steps(tensor, idle_steps)
 
     def stats(self, group: str | None = None) -> Stats:
         with self.handle as opt:

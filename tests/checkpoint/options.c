@@ -147,6 +147,25 @@ START_TEST(a_later_stage_trains_what_the_first_left_frozen)
 }
 END_TEST
 
+START_TEST(a_tensor_that_was_thawed_before_the_first_step_resumes_thawed)
+{
+    const single saved = new_single("sgd lr=1", NULL, 1), run = new_single("sgd lr=1", NULL, 1);
+    OK(talweg_freeze(saved.w, true));
+    OK(talweg_freeze(saved.w, false));
+    step_with(saved, FLOATS(1));
+    OK(talweg_save(saved.opt, RUN));
+    for (int steps = 2; steps <= 3; steps++) {
+        OK(talweg_freeze(run.w, true));
+        OK(talweg_load(run.opt, RUN));
+        step_with(run, FLOATS(1));
+        ASSERT_ROLE_IS(run.w, "param", -steps, 0);
+        OK(talweg_save(run.opt, RUN));
+    }
+    talweg_optimizer_destroy(saved.opt);
+    talweg_optimizer_destroy(run.opt);
+}
+END_TEST
+
 START_TEST(a_new_setup_is_the_one_that_the_next_resumption_compares_with)
 {
     save_run("sgd lr=0.5", "");
@@ -308,6 +327,7 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, a_run_keeps_the_default_that_it_began_with);
     tcase_add_test(tests, a_load_lists_what_it_changed);
     tcase_add_test(tests, a_later_stage_trains_what_the_first_left_frozen);
+    tcase_add_test(tests, a_tensor_that_was_thawed_before_the_first_step_resumes_thawed);
     tcase_add_test(tests, a_new_setup_is_the_one_that_the_next_resumption_compares_with);
     tcase_add_loop_test(tests, what_is_set_before_the_first_step_belongs_to_the_setup, 0, 3);
     tcase_add_loop_test(tests, freezing_follows_the_same_rule, 0, 5);

@@ -199,6 +199,17 @@ START_TEST(a_folder_offers_its_one_file)
 }
 END_TEST
 
+START_TEST(a_folder_with_a_file_and_an_index_is_refused)
+{
+    talweg_checkpoint *file = open_published();
+    talweg_checkpoint_close(file);
+    ck_assert_int_eq(rename(RUN, "model.safetensors"), 0);
+    write_bytes("model.safetensors.index.json", "{}", 2);
+    REFUSED(talweg_checkpoint_open(&file, "."), TALWEG_IO_ERROR,
+            "both model.safetensors and model.safetensors.index.json");
+}
+END_TEST
+
 static const struct {
     const char *part, *words;
     talweg_status status;
@@ -228,6 +239,7 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(tests, weights_that_are_not_finite_change_nothing, 0, 4);
     tcase_add_loop_test(tests, a_model_in_several_files_loads, 0, 3);
     tcase_add_test(tests, a_folder_offers_its_one_file);
+    tcase_add_test(tests, a_folder_with_a_file_and_an_index_is_refused);
     tcase_add_loop_test(tests, a_wrong_index_is_refused, 0, COUNT(bad_parts));
     tcase_add_test(tests, missing_and_unused_names_are_reported);
     tcase_add_test(tests, weights_that_do_not_fit_change_nothing);

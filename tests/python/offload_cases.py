@@ -11,7 +11,7 @@ from torch import nn
 from twins import CLASSES, assert_same, new_model, through_a_file
 
 import talweg.torch
-from talweg.torch import _offload
+from talweg.torch import _placement
 
 DEVICES = os.environ.get("OFFLOAD_DEVICES", "toy lazy").split()
 if "lazy" in DEVICES:
@@ -260,7 +260,7 @@ def test_a_card_that_copies_in_the_background_is_waited_for_once_each_way(meter,
 
     model, twin = new_model().to("toy"), new_model()
     opt = talweg.torch.AdamW(model.parameters(), offload=True)
-    monkeypatch.setattr(_offload, "ASYNCHRONOUS", {"toy"})
+    monkeypatch.setattr(_placement, "ASYNCHRONOUS", {"toy"})
     monkeypatch.setattr(torch, "empty", pinning_empty)
     monkeypatch.setattr(torch.accelerator, "synchronize", lambda _: waits.append(toy_device.wait()))
     feed(model, opt, range(2))
@@ -281,7 +281,7 @@ def test_a_sparse_gradient_for_a_dense_rule_is_filled_out_on_the_host(meter):
 
 def test_a_strided_tensor_crosses_in_chunks(device, monkeypatch):
     limit = 8 if device == "toy" else 100  # lazy compiles each chunk
-    monkeypatch.setattr(_offload, "CHUNK_BYTES", limit)
+    monkeypatch.setattr(_placement, "CHUNK_BYTES", limit)
     start = torch.arange(60.0).view(1, 4, 3, 5).contiguous(memory_format=torch.channels_last)
     weight = nn.Parameter(start.to(device))
     weight.grad = (3 * start).to(device)

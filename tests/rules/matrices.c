@@ -161,7 +161,6 @@ enum {
     WIDTH = 512
 };
 
-/* Each call puts its tensor in a bank of its own. */
 START_TEST(matrices_that_come_one_at_a_time_take_no_more_scratch_than_together)
 {
     talweg_optimizer *together = new_optimizer("muon"), *opt = new_optimizer("muon");
@@ -179,8 +178,9 @@ START_TEST(matrices_that_come_one_at_a_time_take_no_more_scratch_than_together)
                    : talweg_freeze(tensor, false));
         ck_assert_uint_le(memory_of(opt, "scratch"), memory_of(together, "scratch"));
     }
-    /* As the manual has it: 8 bytes an element, 16 times the side squared, and a little. */
-    ck_assert_uint_eq(memory_of(opt, "scratch") / (WIDTH * WIDTH), 8 + 16);
+    /* One window, as the manual has it. */
+    const bool is_gpu = strstr(talweg_device_tuning(test_device()), "gpu");
+    ck_assert_uint_le(memory_of(opt, "scratch"), (is_gpu ? 161 : 13) << 20);
     OK(talweg_optimizer_destroy(together));
     OK(talweg_optimizer_destroy(opt));
 }

@@ -200,19 +200,21 @@ static void swap(trial *run)
     check_role(run, "param", evaluated(run), run->storage->visible_error, false);
     const bool rewrites = draw(run, 2);
     float *shown = read_role(run->model.w, "param");
-    if (rewrites) {
-        const size_t index = (size_t)draw(run, SIZE);
-        shown[index] = shown[index] > 0 ? -1.5F : 1.5F;
-        poke(run, index, shown[index]);
-    }
+    const size_t index = (size_t)draw(run, SIZE);
+    const double trained = run->plain.param[index];
+    const float written = fmax(shown[index], trained) < 1.25    ? 1.5F
+                          : fmin(shown[index], trained) > -1.25 ? -1.5F
+                                                                : 0.25F;
+    if (rewrites)
+        poke(run, index, written);
     OK(talweg_swap_out_average(run->model.opt));
-    if (rewrites) {
-        ASSERT_ROLE(run->model.w, "param", shown, 0);
-        for (size_t i = 0; i < SIZE; i++)
-            run->plain.param[i] = shown[i];
-        check_role(run, precise_param(run), run->plain.param, run->storage->visible_error, true);
-        plain_restart(&run->plain);
-    }
+    plain_tensor *plain = &run->plain;
+    double *const points[] = {
+        plain->param,           plain->iterate,          plain->average,
+        plain_role(plain, "z"), plain_role(plain, "p0"), plain_role(plain, "ax")};
+    for (size_t point = 0; rewrites && point < COUNT(points); point++)
+        if (points[point])
+            points[point][index] = written;
     free(shown);
 }
 

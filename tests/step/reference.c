@@ -99,11 +99,12 @@ static double clamp(double x, double low, double high)
     return fmin(fmax(x, low), high);
 }
 
-static double average_share(const reference_group *o, int t)
+static double average_share(const reference_tensor *tensor)
 {
+    const reference_group *o = tensor->group;
     if (o->mean)
-        return 1 / fmax(t - o->mean_start + 1, 1);
-    return (1 - o->ema) / (o->ema_correction ? 1 - pow(o->ema, t) : 1);
+        return 1.0 / tensor->averaged;
+    return (1 - o->ema) / (o->ema_correction ? 1 - pow(o->ema, tensor->averaged) : 1);
 }
 
 static void update_element(const reference_tensor *tensor, reference_element *e, double factor,
@@ -121,7 +122,6 @@ static void update_element(const reference_tensor *tensor, reference_element *e,
     w = clamp(copysign(fmax(fabs(w) - lr * o->l1, 0), w), o->lower_bound, o->upper_bound);
     e->param = clamp(w + o->lookahead * (w - e->iterate), o->lower_bound, o->upper_bound);
     e->iterate = w;
-    e->average += (w - e->average) * average_share(o, tensor->steps);
 }
 
 static bool takes_part(const reference_tensor *tensor, size_t element)
@@ -131,18 +131,22 @@ static bool takes_part(const reference_tensor *tensor, size_t element)
 
 static void update_tensor(reference *model, reference_tensor *tensor, double factor)
 {
-    if (tensor->rests)
+    if (tensor->rests && tensor->steps == 0)
         return;
-    tensor->steps++;
-    tensor->product *= tensor->group->beta;
-    const double lr = reference_rate(tensor->group, (int)model->stats.step);
+    const reference_group *o = tensor->group;
+    tensor->averaged = o->mean && tensor->steps < o->mean_start ? 1 : tensor->averaged + 1;
+    tensor->steps += !tensor->rests;
+    tensor->product *= tensor->rests ? 1 : o->beta;
+    const double lr = reference_rate(o, (int)model->stats.step);
     for (size_t i = 0; i < tensor->rows * tensor->row_length; i++) {
-        if (!takes_part(tensor, i))
-            continue;
-        if (isnan(tensor->elements[i].grad))
+        reference_element *e = &tensor->elements[i];
+        if (takes_part(tensor, i) && isnan(e->grad)) {
             model->stats.held_back++;
-        else
-            update_element(tensor, &tensor->elements[i], factor, lr);
+            continue;
+        }
+        if (takes_part(tensor, i))
+            update_element(tensor, e, factor, lr);
+        e->average += (e->iterate - e->average) * average_share(tensor);
     }
 }
 

@@ -58,8 +58,8 @@ typedef struct {
     const reference_group *group;
     size_t rows, row_length;
     bool rests, masked[MAX_ROWS];
-    int steps;
-    double product; /* the scalar of TETHER */
+    int steps, averaged; /* its own, and those that its average has taken in */
+    double product;      /* the scalar of TETHER */
     reference_element elements[MAX_ELEMENTS];
 } reference_tensor;
 

@@ -206,6 +206,157 @@ START_TEST(weights_written_during_a_swap_stay_and_the_others_come_back)
 }
 END_TEST
 
+/* As Embedding(max_norm=) does when it looks a row up. */
+START_TEST(only_an_element_that_was_changed_during_a_swap_keeps_its_new_value)
+{
+    static const char *const specs[] = {"sgd lr=1 ema=0.999", "nag lr=0.1", "schedule_free_sgd",
+                                        "asgd lr=1 t0=0 mean=true"};
+    const single model = start_at(specs[_i], 0);
+    take_steps(model, -1, 10);
+    const char *const roles[] = {"param", "iterate", _i == 1 ? "iterate" : "average",
+                                 _i == 2   ? "z"
+                                 : _i == 3 ? "ax"
+                                           : "param"};
+    float *expected[COUNT(roles)];
+    for (size_t i = 0; i < COUNT(roles); i++)
+        (expected[i] = read_role(model.w, roles[i]))[SIZE - 1] = 0.25F;
+    OK(talweg_swap_in_average(model.opt));
+    write_in_place(model.w, SIZE - 1, 1, 0.25F);
+    OK(talweg_swap_out_average(model.opt));
+    for (size_t i = 0; i < COUNT(roles); i++) {
+        ASSERT_ROLE(model.w, roles[i], expected[i], 0);
+        free(expected[i]);
+    }
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(an_average_that_was_rounded_to_16_bits_is_no_change)
+{
+    const single model = start_at("sgd lr=1 ema=0.999", 10);
+    take_steps(model, 0, 1);
+    fill_role(model.w, "average", 5.8F);
+    OK(talweg_swap_in_average(model.opt));
+    write_in_place(model.w, 0, 1, 5.8125F);     /* the nearest bf16 */
+    write_in_place(model.w, 1, 1, 5.80078125F); /* the nearest f16 */
+    write_in_place(model.w, 2, 1, 5.81F);
+    OK(talweg_swap_out_average(model.opt));
+    float *param = read_role(model.w, "param");
+    ASSERT_NEAR(param, FLOATS(10, 10, 5.81F, 10), 4, 0);
+    ck_assert_float_eq(read_first(model.w, "average"), 5.8F);
+    free(param);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+/* The weights go from 0 to 1 in 10 steps, and then stay there. */
+START_TEST(the_average_of_weights_that_rest_goes_on)
+{
+    enum {
+        FROZEN,
+        FROZEN_AND_VIEWED,
+        MASKED
+    };
+    const single model =
+        start_at(_i == MASKED ? "sgd lr=0.1 ema=0.99 ema_correction=false row_mask=true"
+                              : "sgd lr=0.1 ema=0.99 ema_correction=false",
+                 0);
+    take_steps(model, -1, 10);
+    talweg_view view = {0};
+    if (_i == FROZEN_AND_VIEWED)
+        OK(talweg_get_view(&view, model.w, "average"));
+    if (_i == MASKED)
+        fill_role(model.w, "row_mask", 0);
+    else
+        OK(talweg_freeze(model.w, true));
+    take_steps(model, -1, 990);
+    double expected = 0;
+    for (int step = 1; step <= 1000; step++)
+        expected += 0.01 * (fmin(step / 10.0, 1) - expected);
+    float seen = 0;
+    if (view.buffer) {
+        CL_OK(clEnqueueReadBuffer(talweg_device_queue(test_device()), view.buffer, CL_TRUE,
+                                  view.offset * sizeof seen, sizeof seen, &seen, 0, NULL, NULL));
+        ck_assert_double_eq_tol(seen, expected, 4e-6);
+    }
+    ASSERT_ROLE_IS(model.w, "average", expected, 4e-6);
+    OK(talweg_export(model.opt, RUN));
+    talweg_checkpoint *file = open_checkpoint(RUN);
+    OK(talweg_load_weights(model.opt, file, false));
+    talweg_checkpoint_close(file);
+    ASSERT_ROLE_IS(model.w, "param", expected, 4e-6);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(a_new_row_is_still_new_after_a_checkpoint)
+{
+    const single model = new_single("sgd ema=0.9", FLOATS(1), 1);
+    take_steps(model, 0, 50);
+    OK(talweg_select_rows(&model.w, 1, (int32_t[]){0, TALWEG_NEW_ROW}, 2, NULL));
+    OK(talweg_save(model.opt, RUN));
+    OK(talweg_load(model.opt, RUN));
+    write_in_place(model.w, 1, 1, 5);
+    take_steps(model, 0, 1);
+    ASSERT_ROLE(model.w, "average", FLOATS(1, 5), 0);
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
+START_TEST(prodigy_has_one_estimate_for_as_long_as_any_tensor_has_stepped)
+{
+    talweg_optimizer *opt = new_optimizer("prodigy");
+    const single first = {opt, add_vector(opt, "first", SIZE, NULL)};
+    talweg_tensor *second = add_vector(opt, "second", SIZE, NULL);
+    OK(talweg_allocate(opt));
+    fill_role(second, "grad", 1);
+    take_steps(first, 1, 10);
+    const float d = read_first(first.w, "d");
+    ck_assert_float_gt(d, 1e-5F);
+    OK(talweg_reset_tensor(first.w));
+    ASSERT_ROLE_IS(first.w, "d", d, 0);
+    fill_role(first.w, "d", 0.25F);
+    ASSERT_ROLE_IS(second, "d", 0.25F, 0);
+    OK(talweg_reset_tensor(second));
+    ASSERT_ROLE_IS(first.w, "d", 0, 0);
+
+    take_steps(first, 1, 10);
+    OK(talweg_remove_tensors((talweg_tensor *[]){first.w, second}, 2));
+    talweg_tensor *next = add_vector(opt, "next", SIZE, NULL);
+    OK(talweg_allocate(opt));
+    ASSERT_ROLE_IS(next, "d", 0, 0);
+    OK(talweg_optimizer_destroy(opt));
+}
+END_TEST
+
+START_TEST(a_step_in_several_passes_advances_each_average_once)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=1 mean=true");
+    talweg_tensor *early = add_vector(opt, "early", 1, NULL),
+                  *late = add_vector(opt, "late", 1, NULL);
+    const single absent = {opt, add_vector(opt, "absent", 1, NULL)};
+    OK(talweg_allocate(opt));
+    REFUSED(talweg_step_resume(opt), TALWEG_INVALID, "no step is paused");
+    fill_role(early, "grad", 1);
+    fill_role(late, "grad", 1);
+    take_steps(absent, 1, 2);
+    OK(talweg_step_begin(opt));
+    OK(talweg_step_tensor(early));
+    OK(talweg_step_pause(opt));
+    ASSERT_ROLE_IS(early, "average", -2, 1e-6);
+    OK(talweg_step_resume(opt));
+    REFUSED(talweg_step_tensor(early), TALWEG_INVALID, "has had its update");
+    OK(talweg_step_tensor(late));
+    OK(talweg_step_end(opt));
+    REFUSED(talweg_step_resume(opt), TALWEG_INVALID, "no step is paused");
+    ck_assert_uint_eq(stats_of(opt).step, 3);
+    ASSERT_ROLE_IS(early, "average", -2, 1e-6);
+    ASSERT_ROLE_IS(late, "average", -2, 1e-6);
+    ASSERT_ROLE_IS(absent.w, "average", -5 / 3.0, 1e-6);
+    OK(talweg_optimizer_destroy(opt));
+}
+END_TEST
+
 START_TEST(loaded_weights_start_the_average_again)
 {
     const single sevens = start_at("sgd", 7);
@@ -278,6 +429,9 @@ void add_tests(Suite *suite)
     TCase *small = add_case(suite, "small", "small");
     tcase_add_test(small, a_clamp_acts_on_nag_as_on_pytorchs_form);
     tcase_add_loop_test(small, weights_written_during_a_swap_stay_and_the_others_come_back, 0, 2);
+    tcase_add_loop_test(small, only_an_element_that_was_changed_during_a_swap_keeps_its_new_value,
+                        0, 4);
+    tcase_add_test(small, a_step_in_several_passes_advances_each_average_once);
     TCase *tests = add_folder_case(suite, "truth", NULL);
     tcase_add_loop_test(tests, a_write_in_place_holds, 0, COUNT(with_copies));
     tcase_add_test(tests, every_weight_written_in_place_carries_its_schedule_free_points_along);
@@ -287,5 +441,9 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(tests, a_save_and_a_load_change_no_bit_of_later_steps, 0, 2);
     tcase_add_loop_test(tests, loaded_weights_start_the_average_again, 0, 2);
     tcase_add_loop_test(tests, a_new_row_starts_from_what_the_caller_puts_there, 0, 3);
+    tcase_add_test(tests, an_average_that_was_rounded_to_16_bits_is_no_change);
+    tcase_add_loop_test(tests, the_average_of_weights_that_rest_goes_on, 0, 3);
+    tcase_add_test(tests, a_new_row_is_still_new_after_a_checkpoint);
+    tcase_add_test(tests, prodigy_has_one_estimate_for_as_long_as_any_tensor_has_stepped);
     tcase_add_test(tests, a_users_slow_weights_move_with_the_parameters);
 }

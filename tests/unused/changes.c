@@ -286,8 +286,10 @@ START_TEST(a_reset_needs_no_parameters_and_keeps_the_scalars_of_the_run)
 {
     talweg_optimizer *opt = new_optimizer("prodigy");
     talweg_tensor *w = add_vector(opt, "w", 3, NULL);
+    talweg_tensor *other = add_vector(opt, "other", 3, NULL);
     OK(talweg_bind(w, "param", NULL, 0));
     OK(talweg_allocate(opt));
+    OK(talweg_set_steps(other, 7));
     fill_role(w, "d", 0.25F);
     fill_role(w, "exp_avg", 1);
     OK(talweg_set_steps(w, 7));

@@ -16,9 +16,9 @@ from torch.utils.hooks import RemovableHandle
 
 from .._errors import warn
 from . import _private as private
-from ._distributed import is_distributed
 from ._groups import ParamGroups
 from ._layout import UnsupportedError
+from ._placement import is_distributed
 from ._runner import Runner
 from ._state import State
 from ._step import untraced
@@ -172,6 +172,7 @@ class Backward:
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._handles: dict[int, RemovableHandle] = {}  # by the parameter's id
         self._superseded = False
+        self.is_evaluating = False  # from eval() to train(), a pass leaves its gradients alone
         self._spent: dict[torch.Tensor, SpentGradient] = {}  # those that have had this step
         self._options: list[dict[str, Any]] = []  # with which they had it, in each group
         self._groups: dict[torch.Tensor, Any] = {}  # of each parameter, during a pass
@@ -209,7 +210,7 @@ class Backward:
         with self._lock, torch.no_grad():
             if self._suspects is None:
                 self._suspects = private.scalers_in_use()
-            if self._suspects:
+            if self._suspects or self.is_evaluating:
                 return
             if not self._in_pass:
                 if self._cut_short:
@@ -247,7 +248,7 @@ class Backward:
     def _end_pass(self, completed: bool) -> None:
         with self._lock, torch.no_grad():
             self._in_pass, self._cut_short, self._groups = False, not completed, {}
-            self._owner._runner.close_step(self._owner.state)
+            self._owner._runner.pause_step(self._owner.state)
             for param, spent in self._spent.items() if completed else ():
                 if param.grad is None:
                     param.grad = spent
@@ -276,6 +277,7 @@ class Backward:
             if not self._cut_short and any(param.grad is None for param in self._spent):
                 raise _too_late(*CANCELLING)
             self._step_the_rest(self._owner.param_groups)
+            self._owner._runner.end_step(self._owner.state, self._spent)
         finally:
             self.forget()
         self._owner._runner.engine.wait()  # which warns of what the step held back

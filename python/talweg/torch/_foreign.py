@@ -14,9 +14,9 @@ import torch
 from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._rules import Rule
-from ._distributed import local_of, with_local
 from ._narrow import Content, showing
 from ._options import Group, Translator, keys_of
+from ._placement import local_of, with_local
 from ._state import AT_AVERAGE, STEP, Entry, State, copy_of, steps_of
 
 Entries = dict[torch.Tensor, Entry]  # of one group's parameters
@@ -209,8 +209,6 @@ def _from_elsewhere(rule: Rule, group: Group, entries: Entries) -> None:
         raise _refusal(rule, "lr_in_momentum", group["lr_in_momentum"])
     if rule.name == "sgd" and {"caution", "nesterov"} <= group.keys():  # SGDW
         group[DECOUPLED] = True
-    if rule.name == "adopt" and group.get("clip_exp", 0) is None:
-        group["clip_exp"] = "off"
     if rule.name == "adabelief" and "eps" in group:
         group.setdefault("eps_root", group["eps"])
 

@@ -56,7 +56,7 @@ class Reading:
         self.translate, self.rule, options = translate, translate.rule, translate(group)
         self.shared = {key: options[key] for key in options if self.rule.options[key].is_global}
         self.own = {key: options[key] for key in options if key not in self.shared}
-        self.counted = translate.claims.options_in(group).keys()
+        self.counted = translate.counted(group).keys()
         self.listed = list(group.get(CLAIMS, ()))
         self.seen = {key: self.remembered(key, value) for key, value in group.items()}
 
@@ -263,8 +263,3 @@ class EngineGroups:
         if option and option != "micro_batches":  # which the library names only if no other is on
             return option
         return next((own.rule.name for own in self.current if own.rule.pools), None)
-
-    def span_the_step(self) -> bool:
-        """Whether such a sum or a schedule is on, which need all parameters in one step."""
-        scheduled = any({"schedule", "warmup_steps"} & own.options.keys() for own in self.current)
-        return scheduled or bool(self.sum_over_all())

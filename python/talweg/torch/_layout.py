@@ -8,9 +8,8 @@ import torch
 from .._engine import FORMATS
 from .._errors import InvalidError
 from .._rules import Rule
-from ._distributed import cuts_of, local_of
 from ._groups import EngineGroup
-from ._offload import plain_copy
+from ._placement import cuts_of, local_of, plain_copy
 
 # The engine takes a complex number as two real ones, as PyTorch's optimizers do.
 DTYPES = {getattr(torch, name): stored for name, stored in FORMATS.items()}

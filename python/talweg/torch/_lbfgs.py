@@ -88,6 +88,7 @@ class _Step:
         self.lr = float(group["lr"])
         self.iterations = self.evaluations = 0
         self._knows_start = True  # the solver's first call is for the point just evaluated
+        self._has_descended = False
 
     def evaluate(self) -> Any:
         with torch.enable_grad():
@@ -112,8 +113,7 @@ class _Step:
         self.state["n_iter"] += 1
 
     def _has_budget(self) -> bool:
-        """As in PyTorch, max_eval never prevents the first iteration."""
-        return self.iterations == 0 or self.evaluations < self.group["max_eval"]
+        return bool(self.evaluations < self.group["max_eval"])
 
     def _leave_move(self, direction: Array, length: float) -> None:
         """Keeps a move whose pair only the next gradient completes, under PyTorch's names."""
@@ -159,9 +159,10 @@ class _Step:
     def _objective(self, x: Array) -> tuple[float, Array]:
         if self._knows_start:
             self._knows_start = False
-        elif self._has_budget():
+        elif self._has_budget() or not self._has_descended:  # or no step would ever move
             self.unknowns.set(x)
             self.evaluate()
+            self._has_descended |= self.loss < self._first_loss
         else:
             raise _OutOfEvaluationsError
         return self.loss, self.gradient
@@ -175,7 +176,8 @@ class _Step:
         solver.set("max_iterations", self.group["max_iter"])
         solver.write("x", self.unknowns.values())
         solver.set_objective(self._objective)
-        report, before = solver.report, self.loss
+        report = solver.report
+        before = self._first_loss = self.loss
         try:
             with contextlib.suppress(_OutOfEvaluationsError):
                 while True:

@@ -11,6 +11,11 @@ from .._errors import InvalidError
 from .._rules import rules
 from ._options import CLAIMS, RULE, Group, keys_of, rule_named
 
+LINEAR_MODULES = (
+    *(nn.Linear, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase),
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+)
+
 
 def _ends(model: nn.Module) -> set[torch.Tensor]:
     """The parameters of the embeddings and of the output layer."""
@@ -22,37 +27,64 @@ def _ends(model: nn.Module) -> set[torch.Tensor]:
     return {param for module in ends for param in module.parameters()}
 
 
-def muon_groups(
-    model: nn.Module, *, exclude: Iterable[str] = (), rule: str = "muon", **options: Any
-) -> list[Group]:
-    """Two parameter groups: the hidden matrices under Muon, and the rest under the optimizer.
+def _linear_maps(model: nn.Module) -> set[torch.Tensor]:
+    """The weights of the modules that are known to multiply by them."""
+    return {
+        param
+        for module in model.modules()
+        # GPT-2 in transformers has a linear module of its own.
+        if isinstance(module, LINEAR_MODULES) or type(module).__name__ == "Conv1D"
+        for name, param in module.named_parameters()
+        if "weight" in name
+    }
 
-        opt = talweg.torch.AdamW(talweg.torch.muon_groups(model, lr=0.02), lr=3e-4)
 
-    The rest are vectors, embeddings, the output layer, and the parameters whose names match a
-    pattern in `exclude`, such as "*.router.*". The output layer is what the model's
-    `get_output_embeddings()` returns, or else its last `Linear`. Tensors of rank 3 count as hidden
-    only if `matrices` says how to read them. `options` are those of the first group.
-    """
-    if unknown := sorted(options.keys() - keys_of(rule_named(rule, rules()))):
-        raise TypeError(f"{rule} has no option {unknown[0]!r}")
-    named, ends = dict(model.named_parameters()), _ends(model)
-    for pattern in [exclude] if isinstance(exclude, str) else exclude:
+def _matching(named: Mapping[str, torch.Tensor], patterns: Iterable[str]) -> set[torch.Tensor]:
+    found = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
         matches = [param for name, param in named.items() if fnmatchcase(name, pattern)]
         if not matches:
             raise InvalidError(
                 f'"{pattern}" matches no parameter; give a name from named_parameters(), with * '
                 "for any part"
             )
-        ends.update(matches)
+        found.update(matches)
+    return found
+
+
+def muon_groups(
+    model: nn.Module,
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    rule: str = "muon",
+    **options: Any,
+) -> list[Group]:
+    """Two parameter groups: the hidden matrices under Muon, and the rest under the optimizer.
+
+        opt = talweg.torch.AdamW(talweg.torch.muon_groups(model, lr=0.02), lr=3e-4)
+
+    The hidden matrices are the weights of linear, convolution, attention and recurrent modules, but
+    for the output layer. That is what the model's `get_output_embeddings()` returns, or else its
+    last `Linear`. `include` and `exclude` add and remove the matrices whose names match a pattern,
+    such as "*.router.*". Tensors of rank 3 count only if `matrices` says how to read them.
+    `options` are those of the first group.
+    """
+    if unknown := sorted(options.keys() - keys_of(rule_named(rule, rules()))):
+        raise TypeError(f"{rule} has no option {unknown[0]!r}")
+    named = dict(model.named_parameters())
+    chosen = _linear_maps(model) - _ends(model) | _matching(named, include)
+    chosen -= _matching(named, exclude)
 
     def is_hidden(param: torch.Tensor) -> bool:
-        return param.ndim > 1 and (param.ndim != 3 or "matrices" in options) and param not in ends
+        return param.ndim > 1 and (param.ndim != 3 or "matrices" in options) and param in chosen
 
     hidden = [pair for pair in named.items() if is_hidden(pair[1])]
     rest = [pair for pair in named.items() if not is_hidden(pair[1])]
     if not hidden:
-        raise InvalidError(f"the model has no hidden matrix for {rule}; give model.parameters()")
+        raise InvalidError(
+            f"the model has no hidden matrix for {rule} in a known module; name them in include="
+        )
     return [{"params": hidden, RULE: rule, **options}, *([{"params": rest}] if rest else [])]
 
 

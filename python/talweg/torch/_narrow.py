@@ -9,7 +9,7 @@ import torch
 
 from .._errors import InvalidError
 from .._stored import Stored
-from ._distributed import local_of, with_local
+from ._placement import local_of, with_local
 from ._private import Wrapper, aliased_arguments, tree_map_only
 
 aten = torch.ops.aten
@@ -177,6 +177,13 @@ class NarrowTensor(Wrapper):
         if values.shape != self.shape:
             raise InvalidError("this state cannot change its shape; put a new tensor in the entry")
         self.copy_(values)
+
+    def set_(self, source: torch.Tensor) -> Any:
+        self.data = source
+        return self
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self._editable().__dlpack__(**keywords)
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """torch.optim loads a state by naming its dtype, and should then hold ordinary tensors."""

@@ -16,7 +16,6 @@ from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._rules import Rule, Value
 from ._backward import Backward
-from ._distributed import is_fsdp_shard
 from ._foreign import convert, leave_average, respell, resting_at_average
 from ._groups import ParamGroups, at_rest
 from ._layout import check_device
@@ -26,10 +25,12 @@ from ._options import (
     Translator,
     arguments_of,
     check_keywords,
+    choose_trust_ratios,
     help_of,
     rules_with,
     signature_of,
 )
+from ._placement import is_fsdp_shard
 from ._private import SeesOverflows, is_inside_zero
 from ._runner import Runner, Setup
 from ._state import State, steps_of
@@ -140,6 +141,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         self._building = True
         torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours
         del self._building
+        choose_trust_ratios(self.param_groups)
         lacks_momentum = all(group.get("momentum") == 0 for group in self.param_groups)
         if self.rule.name == "sgd" and defaults.get("nesterov") and lacks_momentum:
             raise InvalidError("nesterov=True needs a momentum above 0")
@@ -166,6 +168,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
                 check_device(param, "a parameter", self._runner.setup.offload)
                 self._runner.groups.sharded |= is_fsdp_shard(param)
             if not self._building:
+                choose_trust_ratios(self.param_groups)
                 self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
         except BaseException:
             self.param_groups.pop()
@@ -187,10 +190,19 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
     @untraced
     def _step(self) -> None:
         with torch.no_grad():
-            taken = self._backward and self._backward.finish()
-            if not taken and self._unscale():
-                self._runner.step(self.param_groups, self.state)
+            if not (self._backward and self._backward.finish()):
+                self._step_unless_overflowed()
         self._report()
+
+    def _step_unless_overflowed(self) -> None:
+        """GradScaler sets these two attributes, if it leaves its work to the step."""
+        if getattr(self, "found_inf", False):
+            for grad in _gradients(self._clearing_groups()):
+                grad.zero_()
+            return
+        scale = getattr(self, "grad_scale", None)
+        self._runner.scale_gradients(1 if scale is None else float(scale))
+        self._runner.step(self.param_groups, self.state)
 
     @untraced
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -207,19 +219,9 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         ]
 
     def _wants_overflows(self) -> bool:
-        """Only a step can clear the gradients, so it has to be called after an overflow too."""
-        return bool(self._clearing_groups())
-
-    def _unscale(self) -> bool:
-        """Does what GradScaler then leaves to the step, and says whether to take it."""
-        if getattr(self, "found_inf", False):
-            for grad in _gradients(self._clearing_groups()):
-                grad.zero_()
-            return False
-        if (scale := getattr(self, "grad_scale", None)) is not None:
-            for grad in _gradients(self.param_groups):
-                grad.mul_(1 / float(scale))
-        return True
+        """Only a step can clear the gradients after an overflow, or unscale float16 in float32."""
+        dtypes = {grad.dtype for grad in _gradients(self.param_groups)}
+        return torch.float16 in dtypes or bool(self._clearing_groups())
 
     @untraced
     def stats(self, group: int = 0) -> Stats:
@@ -235,12 +237,16 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         """
         if not resting_at_average(self.param_groups, self.state):
             self._runner.show_average(self.param_groups, self.state)
+        if self._backward:
+            self._backward.is_evaluating = True
 
     @untraced
     def train(self) -> None:
-        """Undoes `eval` bit for bit, but keeps a tensor that was written since."""
+        """Undoes `eval` bit for bit, but keeps the elements that were changed since."""
         self._runner.hide_average(self.param_groups, self.state)
         leave_average(self.param_groups, self.state, self._runner.translate)
+        if self._backward:
+            self._backward.is_evaluating = False
 
     def close(self) -> None:
         """Frees the state now, and not when the optimizer is collected."""
@@ -278,6 +284,13 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
         with self.register_load_state_dict_pre_hook(protect):
             super().load_state_dict(state_dict)
+
+    def __copy__(self) -> "Optimizer":
+        """As in PyTorch, a shallow copy shares the groups and the state."""
+        twin = object.__new__(type(self))
+        shared = {**super().__getstate__(), "_runner": self._runner, "_backward": self._backward}
+        torch.optim.Optimizer.__setstate__(twin, shared)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: Uncast(entry) for key, entry in self._runner.saved(self.state).items()}

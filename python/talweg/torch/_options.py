@@ -29,8 +29,10 @@ TUPLES = {
 # These follow each tensor.
 DTYPE_OPTIONS = ("param_dtype", "grad_dtype")
 # Where PyTorch's defaults are not the rule's. Adafactor's None stands for the spacing of float32.
-PYTORCH_DEFAULTS: dict[str, dict[str, Value]] = {
+PYTORCH_DEFAULTS: dict[str, dict[str, Any]] = {
     "adafactor": {"eps1": 2.0**-23},
+    "lamb": {"trust_ratio": None},  # see choose_trust_ratios
+    "lars": {"trust_ratio": None},
     "muon": {"eps": 1e-7},
 }
 # None leaves any other option at its default, as PyTorch's own arguments have it.
@@ -161,6 +163,14 @@ def rule_named(name: object, known: Mapping[str, Rule]) -> Rule:
     return known[name]
 
 
+def choose_trust_ratios(groups: Collection[Group]) -> None:
+    """As in timm and Apex, a group that is spared the others' decay is spared the trust ratio."""
+    some_decay = any(group.get("weight_decay") for group in groups)
+    for group in groups:
+        if group.get("trust_ratio", True) is None:
+            group["trust_ratio"] = bool(group.get("weight_decay")) or not some_decay
+
+
 class Claims:
     """Which keys of a parameter group are Talweg's options.
 
@@ -238,10 +248,14 @@ class Translator:
         presets: Mapping[str, Value],
         arguments: Collection[str],
         known: Mapping[str, Rule],  # the rules that a group can name
+        cycled: str | None = None,  # the key in which a scheduler cycles the optimizer's momentum
     ) -> None:
         self.rule, self.presets, self._tuples, self._known = rule, presets, tuples_of(rule), known
         self.claims = Claims(keys_of(rule), arguments)
         self._others: dict[str, Translator] = {}
+        self._cycled_for_others = "betas" if "betas" in arguments else "momentum"
+        self._momentum = next((key for key in ("momentum", "beta1") if key in rule.options), "")
+        self._cycled = cycled if self._momentum and cycled not in keys_of(rule) else None
 
     def _names_a_rule(self, group: Mapping[str, Any]) -> bool:
         return isinstance(group.get(RULE), str) and group[RULE] in self._known
@@ -252,7 +266,9 @@ class Translator:
             return self
         if group[RULE] not in self._others:
             rule = self._known[group[RULE]]
-            self._others[rule.name] = Translator(rule, {}, keys_of(rule), {})
+            self._others[rule.name] = Translator(
+                rule, {}, keys_of(rule), {}, self._cycled_for_others
+            )
         return self._others[group[RULE]]
 
     def complete(self, group: Group, defaults: Mapping[str, Any]) -> None:
@@ -273,9 +289,17 @@ class Translator:
         for key in ("lr", *own_keywords(rule), *sorted(apart)):
             group.setdefault(key, keywords[key])
 
-    def __call__(self, group: Mapping[str, Any]) -> dict[str, Value]:
+    def counted(self, group: Mapping[str, Any]) -> Group:
+        """The keys that are options. OneCycleLR and CyclicLR mark the groups that they cycle."""
         counted = self.claims.options_in(group)
-        options = dict(PYTORCH_DEFAULTS.get(self.rule.name, {}))
+        if self._cycled and self._cycled in group and "base_momentum" in group:
+            counted.pop(self._momentum, None)
+            counted[self._cycled] = group[self._cycled]
+        return counted
+
+    def __call__(self, group: Mapping[str, Any]) -> dict[str, Value]:
+        counted, defaults = self.counted(group), PYTORCH_DEFAULTS.get(self.rule.name, {})
+        options = {name: value for name, value in defaults.items() if value is not None}
         # Tuples come first, so that "beta1" overrides "betas".
         for key in sorted(counted, key=self._tuples.__contains__, reverse=True):
             spelled = self.spell(key, counted[key])
@@ -284,6 +308,8 @@ class Translator:
 
     def spell(self, key: str, value: Any) -> dict[str, Any]:
         """The options that one key of a group stands for."""
+        if key == self._cycled:
+            key, value = self._momentum, value[0] if key == "betas" else value
         if key not in self._tuples:
             return {key: self._plain(key, value)}
         names = self._tuples[key]

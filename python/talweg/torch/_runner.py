@@ -17,15 +17,16 @@ from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._slabs import Slabs
 from . import _layout as layouts
-from ._distributed import ShardedSums, cuts_of
 from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
 from ._layout import Layout
-from ._offload import upload, wait_for
 from ._options import Translator
+from ._placement import ShardedSums, cuts_of, upload, wait_for
 from ._private import Wrapper
 from ._state import (
     AT_AVERAGE,
+    COUNTS,
     RUN_KEYS,
+    SAVED_KEYS,
     Entry,
     Member,
     Progress,
@@ -87,6 +88,11 @@ class Runner:
 
     def __init__(self, translate: Translator, setup: Setup) -> None:
         self.translate, self.setup = translate, setup
+        for rule in setup.rules:
+            for name in {slot.name for slot in rule.slots} & {*COUNTS, *SAVED_KEYS}:
+                raise InvalidError(
+                    f'optimizer.state needs "{name}"; rename that slot of {rule.name}'
+                )
         self.engine = Engine(setup.device, translate.rule.name, setup.rules)
         self.groups = EngineGroups(self.engine, translate, setup.in_backward)
         self._in_place = setup.device.shares_memory if setup.in_place is None else setup.in_place
@@ -95,6 +101,7 @@ class Runner:
         self._watch: Watch | None = None
         self._plan: Plan | None = None
         self._is_open = False  # a step is taking one tensor at a time
+        self._grad_scale = 1.0
         self._was_sharded = self._has_snapshots = False
         self._dense: set[int] = set()  # the ids of those that have had a dense gradient
 
@@ -180,6 +187,8 @@ class Runner:
             if is_moved:
                 self._seat(member, seat, entry)
             keys = member.changed(entry) if is_moved or not steady else []
+            if "master" in keys:
+                member.take_edited_master()
             lost = [key for key in keys if entry.get(key) is None]
             # A view that someone holds must keep its values, so the state moves away from under it.
             if 0 < len(lost) < len(member.windows) or member.vacate(keys):
@@ -189,7 +198,21 @@ class Runner:
                     member.reset()
                 changes[member] = [key for key in keys if key not in lost]
         self._dismiss(leaving, state)
+        for member in leaving:
+            seat = seats.get(member.param)
+            if seat and not {*seat.group.rule.slots} <= {*member.group.rule.slots}:
+                member.start_other_rule(state.get(member.param) or {})
         return changes
+
+    def _follow_entries(self, state: State) -> None:
+        """A new parameter that was given a member's entry takes that member's place."""
+        if orphans := [member for param, member in self._members.items() if param not in state]:
+            for param, entry in _entries_in(state).items():
+                others = () if param in self._members else orphans
+                if member := next((each for each in others if each.is_shown_in(entry)), None):
+                    orphans.remove(member)
+                    member.param, member.traits = param, None
+            self._members = {member.param: member for member in self._members.values()}
 
     def _dismiss(self, members: Collection[Member], state: State) -> None:
         for member in members:
@@ -256,6 +279,7 @@ class Runner:
         steady = bool(self._watch and self._watch.holds(state))
         self._watch = self._plan = None
         self.groups.update(groups)
+        self._follow_entries(state)
         if self.engine.is_swapped():  # everything else waits for train()
             return
         seats = self._survey(groups, state, expected)
@@ -269,6 +293,8 @@ class Runner:
         pointed: set[int] | None = None if copies else set()
         for member in filter(changes.get, changes):
             member.show(state[member.param], changes[member], pointed)
+        if not copies:
+            self._show_stashes(state)
         if any(changes.values()):
             self._recount(before, progress)
         self._was_sharded |= any(cuts_of(member.param) for member in changes)
@@ -277,6 +303,12 @@ class Runner:
         self._watch = Watch(state, members, progress)
 
     # Stepping
+
+    def scale_gradients(self, scale: float) -> None:
+        if scale != self._grad_scale:
+            with self._changing():
+                self.engine.set_grad_scale(scale)
+                self._grad_scale = scale
 
     def _check_training(self) -> None:
         if self.engine.is_swapped():
@@ -302,11 +334,10 @@ class Runner:
         turns = waves(planned) if stepping else []
         if len(turns) > 1:
             turns = waves(stepping)
-        if len(turns) > 1 and self.groups.span_the_step():
+        if len(turns) > 1 and (option := self.engine.needs_all_gradients()):
             raise InvalidError(
-                f"{turns[1][0].name} shares memory with another parameter, so the two take a step "
-                "each, which Talweg's sums over tensors and its schedules cannot span; tie them as "
-                "one Parameter"
+                f"{turns[1][0].name} shares memory with another parameter, so the two are updated "
+                f"in turn, which cannot go with {option}; tie them as one Parameter"
             )
         plan = Plan(groups, turns, self._members.values())
         # No plan follows which of a step's inputs want a graph.
@@ -355,7 +386,7 @@ class Runner:
     def open_step(self, groups: ParamGroups, state: State, expected: Expected, again: bool) -> None:
         """`again` goes on with the last step, since an open one can admit no parameter."""
         with self._changing():
-            self.close_step(state)
+            self.pause_step(state)
             self._prepare(groups, state, expected)
             self._check_training()
             if len(turns := waves(list(self._members.values()))) > 1:
@@ -368,13 +399,9 @@ class Runner:
                     f"{name} needs all gradients from one backward pass under in_backward=True; "
                     "add up the losses, and checkpoint with use_reentrant=False"
                 )
-            if again:
-                self.engine.wait()
-                stats = self.engine.stats()
-                self.engine.set_stats(dataclasses.replace(stats, step=stats.step - 1))
             for member in self._members.values():
                 member.freeze(False)
-            self.engine.begin_step()
+            self.engine.begin_step(resumes=again)
             self._is_open = True
 
     def step_one(self, group: Mapping[str, Any], state: State, param: torch.Tensor) -> None:
@@ -388,14 +415,24 @@ class Runner:
             batch.step(self.engine)
         torch.autograd.graph.increment_version(param)
 
-    def close_step(self, state: State) -> None:
+    def pause_step(self, state: State) -> None:
         if self._is_open:
             with self._changing():
                 self._is_open = False
                 try:
-                    self.engine.end_step()
+                    self.engine.end_step(pauses=True)
                 finally:
                     self._show_progress(state)
+
+    def end_step(self, state: State, stepped: Collection[torch.Tensor]) -> None:
+        """Only now is it known which parameters have rested, and their averages go on."""
+        others = (member for param, member in self._members.items() if param not in stepped)
+        if any("average" in member.keys for member in others):
+            with self._changing():
+                self._vacate_snapshots()
+                self.engine.begin_step(resumes=True)
+                self.engine.end_step()
+                self._show_progress(state)
 
     # The average
 
@@ -416,10 +453,14 @@ class Runner:
         copies = {member: member.packed_weights() for member in members if member not in in_place}
         with self._lend(in_place | copies):
             yield
-        for member in copies.keys() & targets.keys():
+        for member in filter(targets.__contains__, copies):
             upload(copies[member], targets[member])
         wait_for(self._members)
         torch.autograd.graph.increment_version(list(self._members))
+
+    def _show_stashes(self, state: State) -> None:
+        for param, member in self._members.items() if self.engine.is_swapped() else ():
+            member.show_stash(state.get(param) or {})
 
     def show_average(self, groups: ParamGroups, state: State) -> None:
         with self._changing():
@@ -428,18 +469,21 @@ class Runner:
             if has_average and not self.engine.is_swapped():
                 with self._lend_params():
                     self.engine.swap_in_average()
+                self._show_stashes(state)
 
     def hide_average(self, groups: ParamGroups, state: State) -> None:
         if not (self.engine.is_swapped() or any(map(is_swapped, _entries_in(state).values()))):
             return
         with self._changing():
             self._prepare(at_rest(groups), state, _nobody)
-            if self.engine.is_swapped():
+            while self.engine.is_swapped():  # again for entries that were moved meanwhile
                 self._vacate_snapshots()
+                for param, member in self._members.items():
+                    member.hide_stash(state.get(param) or {})
                 with self._lend_params():
                     self.engine.swap_out_average()
-                    for member in self._members.values():
-                        member.fill_restarted()
+                for member in self._members.values():
+                    member.fill_memory()
                 self._prepare(at_rest(groups), state, _nobody)
 
     def _swap_in_saved(self, entries: Mapping[Member, Entry]) -> None:
@@ -460,6 +504,7 @@ class Runner:
     def saved(self, state: State) -> State:
         """The state as a state_dict has it. Later steps leave that as it is."""
         with self._changing(), self.engine.loan([]):
+            self._follow_entries(state)
             saved, stats = dict(state), self.engine.stats()
             scales = self.engine.get("loss_scale", None) == "dynamic"
             run = {key: getattr(stats, name) for key, name in RUN_KEYS.items() if scales}
@@ -505,6 +550,7 @@ class Runner:
         for key, entry in state.items():
             ours = self._members[key].windows if key in self._members else {}
             state[key] = copy.deepcopy(entry, {id(entry[name]): entry[name] for name in ours})
+        self._show_stashes(state)
         return state
 
     def load(

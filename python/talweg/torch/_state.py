@@ -22,18 +22,17 @@ from .._engine import Engine, Lent
 from .._errors import InvalidError
 from .._slabs import Location, Slabs
 from .._stored import Stored
-from ._distributed import local_of, placed_as, with_local
 from ._groups import EngineGroup, Options
 from ._layout import Layout
 from ._narrow import Content, NarrowTensor, showing
-from ._offload import Staging
-from ._private import is_view
+from ._placement import Staging, local_of, placed_as, upload, with_local
+from ._private import guard, is_view
 
 Entry = dict[str, Any]
 State = dict[Any, Any]  # entries by parameter, with whatever else the user keeps there
 
 STEP = "step"
-AVERAGE_START = "average_start"  # the count at which the average last started again
+AVERAGE_START = "average_start"  # the count, less the steps that the average has taken in
 COUNTS = (STEP, AVERAGE_START)
 EXACT_COUNTS = 2**24  # float32 holds those below
 # The roles that are second copies of the weights.
@@ -48,6 +47,7 @@ AT_AVERAGE = "at_average"
 # Under a dynamic loss scale every saved entry repeats these statistics, since torch.distributed
 # keeps nothing of a state_dict but its entries and groups.
 RUN_KEYS = {f"run_{name}": name for name in ("step", "skipped", "loss_scale", "streak")}
+SAVED_KEYS = (STASH, STASH_STEP, SWAPPED, *RUN_KEYS)
 
 
 def steps_of(entry: Mapping[str, Any]) -> int:
@@ -84,6 +84,7 @@ class Window:
         self.memory = weakref.ref(memory)
         self.is_worked_out = callable(memory)
         self._address = 0 if isinstance(tensor, NarrowTensor) else tensor.data_ptr()
+        self._strides = tensor.stride()
 
     def is_in_use(self) -> bool:
         return self.memory() is not None
@@ -100,7 +101,13 @@ class Window:
         if isinstance(local, NarrowTensor):
             content = local.content
             return content is self._open_holder() and content.edited is None and local.is_whole()
-        return local is not None and local is self._open_holder()
+        is_ours = local is not None and local is self._open_holder()
+        return is_ours and local.stride() == self._strides
+
+    def edited(self) -> torch.Tensor | None:
+        """The values of a NarrowTensor that was written in place."""
+        holder = self._open_holder()
+        return holder.values() if holder and holder.edited is not None else None
 
     def vacate(self) -> None:
         """Gives the tensor memory of its own, with the values that it has now."""
@@ -165,7 +172,9 @@ class Member:
         self.param_staging, self.grad_staging = Staging(), Staging()
         self._locations: dict[str, Location] = {}
         self._snapshots: list[Window] = []  # of the state_dicts since the last step
-        self._weights: torch.Tensor | None = None  # an alias, which outlasts a resize
+        self._stash_window: Window | None = None
+        # An alias of the weights that the state goes with, which outlasts `param.data = ...`.
+        self._weights: torch.Tensor | None = None
 
     def freeze(self, frozen: bool) -> None:
         if frozen != self._frozen:
@@ -241,7 +250,8 @@ class Member:
         return torch.from_numpy(self._arranged(role, self._engine.read(self.tensor, role)))
 
     def _remember_weights(self) -> None:
-        self._weights = local_of(self.param).detach() if self.worked_out() else None
+        if self.fits_param():
+            self._weights = local_of(self.param).detach() if self.worked_out() else None
 
     def fits_param(self) -> bool:
         return bool(local_of(self.param).shape == self.layout.shape and not self.param.is_meta)
@@ -255,7 +265,10 @@ class Member:
         return torch.zeros(self.layout.shape, dtype=self.layout.dtype, device="cpu")
 
     def _work_out(self, role: str) -> torch.Tensor:
-        weights = self.packed_weights()
+        """From the weights that the state goes with, so that both can be indexed in any order."""
+        known = self._weights  # which a tracing device does not keep up to date
+        is_valid = known is not None and known.is_cpu and known.untyped_storage().nbytes()
+        weights = self.layout.pack(known) if is_valid else self.packed_weights()
         with self._engine.loan([Lent(self.tensor, weights.data_ptr())]):
             return self._read(role)
 
@@ -306,7 +319,31 @@ class Member:
         if RUN_KEYS.keys() <= entry.keys() or self._engine.get("loss_scale", None) == "dynamic":
             entry.update(dict.fromkeys(RUN_KEYS))
 
+    def show_stash(self, entry: Entry) -> None:
+        """After eval(), so that the training weights go wherever the user takes the entry."""
+        if entry and self.layout.sparse_dim is None:
+            content = Content(functools.partial(self._read, STASH), self._like)
+            tensor = showing(content)
+            self._stash_window = Window(tensor, content.source)
+            entry.update({STASH: self._whole(STASH, tensor), SWAPPED: True})
+
+    def hide_stash(self, entry: Entry) -> None:
+        """Before the swap ends. A stash that the user has put in the entry stays there."""
+        if window := self._stash_window:
+            if window.is_shown_by(entry.get(STASH)):
+                entry.update(dict.fromkeys((STASH, SWAPPED)))
+            window.vacate()
+            self._stash_window = None
+
     # Taking in what the user has done
+
+    def is_shown_in(self, entry: Entry) -> bool:
+        return any(window.is_shown_by(entry.get(key)) for key, window in self.windows.items())
+
+    def take_edited_master(self) -> None:
+        """A master is the weights themselves, at full precision."""
+        if "master" in self.windows and (values := self.windows["master"].edited()) is not None:
+            upload(values.to(self.layout.dtype), local_of(self.param))
 
     def changed(self, entry: Entry) -> list[str]:
         """The keys whose values were replaced, removed, or written where the kernel cannot see."""
@@ -386,28 +423,36 @@ class Member:
         with self._engine.loan(lent):
             for role in roles:
                 self._write_role(role, self._given(entry, role))
-        start = self._engine.average_start(self.tensor)
+        start, steps = self._average_start(), steps_of(entry)
         if STEP in keys or STEP not in self.windows:
-            self._engine.set_steps(self.tensor, steps_of(entry))
+            self._engine.set_steps(self.tensor, steps)
         if AVERAGE_START in keys:
             start = int(entry[AVERAGE_START])
         elif not self.windows and "average" not in keys and self.group.options.get("mean"):
-            start = steps_of(entry)
-        self._engine.set_average_start(self.tensor, min(start, steps_of(entry)))
+            start = steps
+        elif not self.windows:
+            start = 0
+        own = min(steps, max(start, self._steps_before_mean()))
+        self._engine.set_average_start(self.tensor, own, max(0, own - start))
 
-    def fill_restarted(self) -> None:
-        """An average that starts again is not in its memory until the next step. Puts it there."""
-        for role in self._locations:
+    def fill_memory(self) -> None:
+        """Puts in its memory an average that has started again, or that lags while it rests."""
+        self._remember_weights()
+        for role in self._locations.keys() & {"average", "ax"}:
             if not self._slabs.locate(self.tensor, role):
-                self._engine.write(self.tensor, role, self._engine.read(self.tensor, role))
+                self._write_role(role, self._work_out(role))
 
     # Saving and leaving
 
-    def _average_start(self) -> int:
+    def _steps_before_mean(self) -> int:
         """A mean that is turned on late moves the engine's mean_start, which no group holds."""
-        engine, steps = self._engine, self._engine.steps(self.tensor)
-        first = engine.get("mean_start", self.variant) if engine.get("mean", self.variant) else 1
-        return max(engine.average_start(self.tensor), min(steps, int(first) - 1))
+        get = self._engine.get
+        return int(get("mean_start", self.variant)) - 1 if get("mean", self.variant) else 0
+
+    def _average_start(self) -> int:
+        start, idle_steps = self._engine.average_start(self.tensor)
+        before_mean = min(self._engine.steps(self.tensor), self._steps_before_mean())
+        return max(start, before_mean) - idle_steps
 
     def _snapshot(self, key: str) -> Any:
         if key == AVERAGE_START:
@@ -436,19 +481,23 @@ class Member:
     def saved(self, entry: Entry) -> Entry:
         """The entry for a state_dict. Its tensors lie on the state until `vacate`."""
         self._snapshots = list(filter(Window.is_in_use, self._snapshots))
+        self.fill_memory()
         ours = self.windows.keys() - {*self.changed(entry)}
+        is_renewed = self._engine.is_swapped() or self.has_points()
         with torch.inference_mode(False):
             saved = {
                 key: self._snapshot(key) if key in ours else copy_of(value)
                 for key, value in entry.items()
-                if value is not None or key not in (STASH, STASH_STEP, SWAPPED, *RUN_KEYS)
+                if key not in SAVED_KEYS or (value is not None and not is_renewed)
             }
-            if entry and (self._engine.is_swapped() or self.has_points()):
+            if entry and is_renewed:
                 saved |= self._stash(saved)
         return saved
 
     def leave(self, entry: Entry) -> None:
         """Makes the entry whole without the engine. Only what was worked out is copied."""
+        self.hide_stash(entry)
+        self.fill_memory()
         for key in {*COUNTS} & self.windows.keys() - {*self.changed(entry)}:
             if int(count := self._snapshot(key)) != int(entry[key]):
                 entry[key] = count
@@ -456,6 +505,15 @@ class Member:
             self.windows[role].vacate()
         if self._engine.is_swapped() and entry:
             entry.update(self._stash(entry))
+
+    def start_other_rule(self, entry: Entry) -> None:
+        """After `leave`. Only a master, a look-ahead and a moving average go on."""
+        rule, steps = self.group.rule, steps_of(entry)
+        own_average = ("average", AVERAGE_START) if "average" in self.worked_out() else ()
+        for key in (STEP, "row_var", "col_var", *rule.slots, *rule.scalars, *own_average):
+            entry.pop(key, None)
+        if AVERAGE_START in entry:
+            entry[AVERAGE_START] = int(entry[AVERAGE_START]) - steps
 
 
 class Progress:
@@ -477,11 +535,8 @@ class Progress:
     def fetch(self) -> None:
         self._engine.progress(self._table)
         values, table = self._values, self._table
-        values[:, 0], values[:, 1], values[:, 2:] = (
-            self.steps,
-            table[AVERAGE_START],
-            table["scalars"],
-        )
+        values[:, 0], values[:, 2:] = self.steps, table["scalars"]
+        values[:, 1] = (table[AVERAGE_START] - table["idle_steps"]).view(np.int64)
         for block, indices, rows in self._blocks:
             block[:, rows] = values[indices]
 
@@ -508,6 +563,7 @@ class Watch:
         tensors = [local_of(value) for value in self._values if value is not None]
         self._plain = [each for each in tensors if not isinstance(each, NarrowTensor)]
         self._addresses = list(map(torch.Tensor.data_ptr, self._plain))
+        self._plain_fit = guard(self._plain)
         self._contents = [each.content for each in tensors if isinstance(each, NarrowTensor)]
         self._sources = list(chain.from_iterable(map(_SOURCE, self._contents)))
         # As in PyTorch, a key joins the entry with the first step that gives it a value.
@@ -529,6 +585,7 @@ class Watch:
             and _are_same([*state, *state.values()], self._top)
             and _are_same(map(dict.get, self._entries, self._keys), self._values)
             and list(map(torch.Tensor.data_ptr, self._plain)) == self._addresses
+            and self._plain_fit(*self._plain)
             and _are_same(chain.from_iterable(map(_SOURCE, self._contents)), self._sources)
             and self.progress.is_unedited()
         )

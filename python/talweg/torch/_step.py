@@ -18,10 +18,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import overlapping_pairs
 from .._engine import Engine, Lent
-from ._distributed import local_of, placed_as
 from ._groups import ParamGroups
 from ._layout import UnsupportedError
-from ._offload import Staging, plain_copy, upload, wait_for
+from ._placement import Staging, local_of, placed_as, plain_copy, upload, wait_for
 from ._private import entries_of, guard, is_zero_without_memory, storage_id, traits_of
 from ._state import Member
 
@@ -181,7 +180,6 @@ class Batch:
     """Serves every step in which the parameters are where they were, and the gradients alike."""
 
     def __init__(self, members: Sequence[Member]) -> None:
-        self.members = members
         self.direct = [member.param for member in members if member.is_direct]
         self.staged = [member for member in members if not member.is_direct]
         self._table = np.zeros((len(members), len(Lent._fields)), np.uintp)
@@ -219,15 +217,16 @@ def _resting(grads: Iterable[torch.Tensor | None]) -> list[int]:
 
 
 class Plan:
-    """In a plan of one wave, direct members may have a gradient in some steps and not in others."""
+    """Direct members may have a gradient in some steps and not in others."""
 
     def __init__(
         self, groups: ParamGroups, turns: Sequence[Sequence[Member]], members: Iterable[Member]
     ) -> None:
         self._sizes, self._params = _params_in(groups)
-        self._members = list(members)
         self._batches = [Batch(wave) for wave in turns]
-        self._awake: Batch | None = None  # the engine has frozen every tensor outside it
+        awake = set(chain.from_iterable(turns))
+        for member in members:
+            member.freeze(member not in awake)
 
         self._direct = [param for batch in self._batches for param in batch.direct]
         self._params_fit = guard(self._direct)
@@ -259,8 +258,8 @@ class Plan:
         grads, resting = list(map(_grad_of, self._direct)), []
         if not self._grads_fit(*grads):
             resting = _resting(grads)
-            if len(self._batches) > 1 or len(resting) == len(grads) + len(self._staged):
-                return False  # a wave without a gradient must not count as a step
+            if len(resting) == len(grads) + len(self._staged):
+                return False  # a call without any gradient must not count as a step
             for index in resting:
                 grads[index] = _gradient_or_like(self._direct[index])
             if not self._grads_fit(*grads):
@@ -276,15 +275,13 @@ class Plan:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
         return True
 
-    def _wake(self, batch: Batch) -> None:
-        stepping = set(batch.members)
-        for member in self._members:
-            member.freeze(member not in stepping)
-        self._awake = batch
-
     def step(self, engine: Engine) -> None:
-        for batch in self._batches:
-            if batch is not self._awake:
-                self._wake(batch)
-            batch.step(engine)
+        if in_turns := len(self._batches) > 1:
+            engine.begin_step()
+        try:
+            for batch in self._batches:
+                batch.step(engine)
+        finally:
+            if in_turns:
+                engine.end_step()
         torch.autograd.graph.increment_version(self._stepping)
