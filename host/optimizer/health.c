@@ -125,12 +125,35 @@ static void drop_request(tw_watch *watch)
     watch->steps = 0;
 }
 
+talweg_status tw_request_ledger(talweg_optimizer *opt)
+{
+    tw_watch *watch = &opt->watch;
+    tw_drop_event(&watch->arrival);
+    watch->attempts = opt->step.attempts;
+    watch->is_latest = true;
+    return tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, watch->ledger,
+                           sizeof *watch->ledger, &watch->arrival);
+}
+
+/* A copy that was requested since the last step spares the queue a round trip. */
+static talweg_status await_ledger(tw_ledger *out, talweg_optimizer *opt)
+{
+    const tw_watch *watch = &opt->watch;
+    if (!watch->arrival || !watch->is_latest || opt->open_step)
+        return tw_read_bytes(opt->device, opt->step.ledger.handle, 0, out, sizeof *out);
+    TW_TRY(tw_finish(opt->device));
+    TW_TRY(tw_await(watch->arrival));
+    *out = *watch->ledger;
+    return TALWEG_OK;
+}
+
 talweg_status talweg_wait(talweg_optimizer *opt)
 {
     TW_REQUIRE(opt);
-    drop_request(&opt->watch);
     tw_ledger ledger;
-    TW_TRY(tw_read_bytes(opt->device, opt->step.ledger.handle, 0, &ledger, sizeof ledger));
+    const talweg_status status = await_ledger(&ledger, opt);
+    drop_request(&opt->watch);
+    TW_TRY(status);
     if (ledger.stray_tensor)
         return report_stray_index(opt, &ledger);
     if (ledger.unexpected_skips != opt->watch.unexpected_skips)
@@ -155,10 +178,8 @@ talweg_status tw_watch_step(talweg_optimizer *opt)
             return talweg_wait(opt);
         TW_TRY(report_spent_schedules(opt, watch->attempts - watch->ledger->skipped));
     }
-    drop_request(watch);
-    watch->attempts = opt->step.attempts;
-    return tw_enqueue_read(opt->device, opt->step.ledger.handle, 0, watch->ledger,
-                           sizeof *watch->ledger, &watch->arrival);
+    watch->steps = 0;
+    return tw_request_ledger(opt);
 }
 
 talweg_status tw_resume_run(talweg_optimizer *opt, const tw_ledger *ledger, uint64_t attempts)

@@ -384,16 +384,39 @@ static talweg_status step_those_given(const talweg_host_tensor *tensors, size_t 
     return TALWEG_OK;
 }
 
+/* The reads join the step in the queue, so that the host waits once for all of them. */
+static talweg_status step_and_read(talweg_optimizer *opt, talweg_progress *progress)
+{
+    const talweg_status report = talweg_step(opt);
+    if (report != TALWEG_OK && report != TALWEG_NONFINITE && report != TALWEG_STALLED)
+        return report;
+    TW_TRY(tw_request_ledger(opt));
+    TW_TRY(progress ? talweg_get_progress(progress, opt, opt->allocated_count) : TALWEG_OK);
+    return report;
+}
+
+talweg_status talweg_step_host_with_progress(talweg_optimizer *opt,
+                                             const talweg_host_tensor *tensors, size_t count,
+                                             talweg_progress *progress)
+{
+    TW_REQUIRE(opt);
+    if (count > 0)
+        TW_REQUIRE(tensors);
+    if (progress)
+        TW_TRY(tw_check_between_steps(opt, "report a step's progress"));
+    talweg_loan *loan;
+    TW_TRY(lend(&loan, opt, tensors, count, true));
+    const talweg_status stepped =
+        opt->open_step ? step_those_given(tensors, count) : step_and_read(opt, progress);
+    TW_TRY(talweg_reclaim(loan));
+    return stepped;
+}
+
 talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                size_t count)
 {
     TW_REQUIRE(opt);
     if (count > 0)
         TW_REQUIRE(tensors);
-    talweg_loan *loan;
-    TW_TRY(lend(&loan, opt, tensors, count, true));
-    const talweg_status stepped =
-        opt->open_step ? step_those_given(tensors, count) : talweg_step(opt);
-    TW_TRY(talweg_reclaim(loan));
-    return stepped;
+    return talweg_step_host_with_progress(opt, tensors, count, NULL);
 }

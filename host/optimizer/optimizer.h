@@ -35,6 +35,7 @@ typedef struct {
     cl_event arrival; /* of `ledger`; NULL unless it was requested */
     tw_ledger *ledger;
     uint64_t attempts;
+    bool is_latest; /* no step has ended since that request */
 } tw_watch;
 
 struct talweg_optimizer {
@@ -204,6 +205,8 @@ talweg_status tw_refresh_copies(talweg_optimizer *opt, const talweg_tensor *tens
 
 /* health.c */
 
+/* Enqueues a copy of the ledger, for the next report. */
+talweg_status tw_request_ledger(talweg_optimizer *opt);
 /* Call after each step. Its status is a report, as talweg_wait's is. */
 talweg_status tw_watch_step(talweg_optimizer *opt);
 /* Replaces the ledger and the count of steps, with nothing left to report. */

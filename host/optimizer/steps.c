@@ -78,7 +78,7 @@ static talweg_status end_step(talweg_optimizer *opt, cl_event *done)
 {
     TW_TRY(tw_step_end(&opt->step, !opt->resumed));
     opt->open_step = opt->paused_step = 0;
-    opt->resumed = false;
+    opt->resumed = opt->watch.is_latest = false;
     end_sitting_out(opt);
     if (done)
         TW_TRY(tw_enqueue_marker(done, opt->device));

@@ -27,6 +27,11 @@ TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
  * talweg_step_begin it calls talweg_step_tensor instead, for each tensor that has a gradient. */
 TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                           size_t count);
+/* The same, and then talweg_get_progress for every tensor, within the one wait. `progress` may be
+ * NULL, and must be after talweg_step_begin. */
+TALWEG_API talweg_status talweg_step_host_with_progress(talweg_optimizer *opt,
+                                                        const talweg_host_tensor *tensors,
+                                                        size_t count, talweg_progress *progress);
 
 /* Hands host memory to allocated tensors. A role that was promised, by talweg_bind with a NULL
  * buffer, uses the memory in place. A role in Talweg's own buffers gets a copy, which the driver
@@ -56,7 +61,7 @@ TALWEG_API talweg_status talweg_set_allocator(talweg_optimizer *opt,
                                               const talweg_allocator *allocator);
 /* Says in which `slab` a role lies, where in it and in what format. As under talweg_get_view, the
  * role then stays there. `*slab` is NULL for a role that only talweg_read can work out: a scalar,
- * a master, an offset from the weights, or an average that no step has filled yet.
+ * a master, an offset from the weights, or an average that no step has filled yet, or that lags.
  * Fails with TALWEG_INVALID for an unknown role, or a tensor that is not allocated. */
 TALWEG_API talweg_status talweg_locate(talweg_stored *out, void **slab, talweg_tensor *tensor,
                                        const char *role);

@@ -152,7 +152,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_set_rows": [pointer, View, View, size],
     "talweg_lend": [pointer, pointer, pointer, size],
     "talweg_reclaim": [pointer],
-    "talweg_step_host": [pointer, pointer, size],
+    "talweg_step_host_with_progress": [pointer, pointer, size, pointer],
     "talweg_role_size": [pointer, pointer, text],
     "talweg_read": [pointer, text, pointer, size],
     "talweg_write": [pointer, text, pointer, size],

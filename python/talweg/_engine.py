@@ -214,12 +214,15 @@ class Engine:
             finally:
                 lib.talweg_reclaim(loan)
 
-    def step_host(self, tensors: Sequence[Lent] | NDArray[np.uintp]) -> None:
-        """A step in a loan of its own, which copies only what the step touches."""
+    def step_host(self, tensors: Sequence[Lent] | NDArray[np.uintp], progress: int | None = None) -> None:
+        """A step in a loan of its own, which copies only what the step touches.
+
+        `progress` is the address of a talweg_progress for each tensor, which it then fills in.
+        """
         table = _table(tensors)
         with self.handle as opt:
             try:
-                lib.talweg_step_host(opt, table.ctypes.data, len(table))
+                lib.talweg_step_host_with_progress(opt, table.ctypes.data, len(table), progress)
             finally:
                 if self._failures:
                     raise self._failures.pop() from None

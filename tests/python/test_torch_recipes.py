@@ -99,10 +99,12 @@ def test_a_shallow_copy_shares_the_state():
     assert_alike(scenario)
 
 
-def test_state_that_is_transposed_in_place_is_taken_so():
+def test_state_can_be_transposed_in_place_with_its_parameter():
     def scenario(model, kind):
         train(model, opt := kind(model.parameters(), lr=0.01), range(2))
-        opt.state[model.weight]["exp_avg"].t_()
+        for tensor in opt.state[model.weight].values():
+            tensor.t_()
+        model.weight.data = model.weight.data.t()
         train(model, opt, range(2))
 
     model = nn.Linear(5, 5)

@@ -179,8 +179,10 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, and returns what `closure` does."""
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = None
+        if closure:
+            with torch.enable_grad():
+                loss = closure()
         self._step()
         return loss
 

@@ -37,6 +37,16 @@ def guard(tensors: Iterable[torch.Tensor]) -> Callable[..., bool]:
     return guards.check  # type: ignore[no-any-return]
 
 
+def versions(dicts: Sequence[dict[Any, Any]]) -> Callable[[], bool]:
+    """A test that passes only if nobody has changed these dicts since. It may fail regardless."""
+    try:
+        from torch._C._dynamo.guards import dict_version
+    except ImportError:
+        return lambda: False
+    before = list(map(dict_version, dicts))
+    return lambda: list(map(dict_version, dicts)) == before
+
+
 # Kinds of tensor
 
 

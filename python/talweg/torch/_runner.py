@@ -345,11 +345,13 @@ class Runner:
         return plan
 
     def _show_progress(self, state: State) -> None:
-        """Brings the counts up to date, and gives entries the keys that a first step has filled."""
-        if not (watch := self._watch):
-            return
-        watch.progress.fetch()
-        if stepped := watch.completed():
+        if self._watch:
+            self._watch.progress.fetch()
+            self._complete_entries(state)
+
+    def _complete_entries(self, state: State) -> None:
+        """Gives entries the keys that a first step has filled."""
+        if (watch := self._watch) and (stepped := watch.completed()):
             is_steady, self._watch = watch.holds(state), None
             for member in stepped:
                 keys = [key for key in member.keys if key not in member.windows]
@@ -365,14 +367,15 @@ class Runner:
         )
 
     def step(self, groups: ParamGroups, state: State) -> None:
-        with self.engine.handle, torch.no_grad():
+        with self.engine.handle:
             plan = self._steady_plan(groups, state)
             is_one_call = plan and plan.is_one_call and self._watch and not self._watch.incomplete
             with nullcontext() if is_one_call else uninterrupted():
                 plan = plan or self._new_plan(groups, state)
+                assert self._watch
                 try:
-                    plan.step(self.engine)
-                    self._show_progress(state)
+                    plan.step(self.engine, self._watch.progress)
+                    self._complete_entries(state)
                 except BaseException:  # which may come after the step, as Ctrl-C does
                     self._show_progress(state)
                     raise

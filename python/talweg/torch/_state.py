@@ -4,12 +4,12 @@ State never moves while its parameter is a member of the engine, and its memory 
 another. So a tensor that was handed out stays valid for as long as anyone holds it.
 """
 
-import functools
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, groupby
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from ._groups import EngineGroup, Options
 from ._layout import Layout
 from ._narrow import Content, NarrowTensor, showing
 from ._placement import Staging, local_of, placed_as, upload, with_local
-from ._private import guard, is_view
+from ._private import is_view, versions
 
 Entry = dict[str, Any]
 State = dict[Any, Any]  # entries by parameter, with whatever else the user keeps there
@@ -284,7 +284,7 @@ class Member:
         like = (
             self._like if (shape := self._own_shape(key)) is None else self._like.new_empty(shape)
         )
-        source = location.stored() if location else functools.partial(self._work_out, key)
+        source = location.stored() if location else partial(self._work_out, key)
         content = Content(source, like)
         return showing(content), _memory_of(content)
 
@@ -322,7 +322,7 @@ class Member:
     def show_stash(self, entry: Entry) -> None:
         """After eval(), so that the training weights go wherever the user takes the entry."""
         if entry and self.layout.sparse_dim is None:
-            content = Content(functools.partial(self._read, STASH), self._like)
+            content = Content(partial(self._read, STASH), self._like)
             tensor = showing(content)
             self._stash_window = Window(tensor, content.source)
             entry.update({STASH: self._whole(STASH, tensor), SWAPPED: True})
@@ -521,28 +521,43 @@ class Progress:
 
     def __init__(self, engine: Engine, members: Sequence[Member]) -> None:
         self._engine = engine
-        self._table = np.zeros(len(members), np.dtype(_c.Progress))
-        self._values = np.zeros((len(members), len(COUNTS) + _c.MAX_SLOTS), np.float32)
-        by_block = defaultdict(list)
-        for index, member in enumerate(members):
-            by_block[id(member.cells.block)].append((index, member.cells.row))
-        self._blocks: list[tuple[Any, ...]] = [
-            (members[pairs[0][0]].cells.block, *np.array(pairs).T) for pairs in by_block.values()
-        ]
-        self.steps: NDArray[np.uint64] = self._table["steps"]
+        self._table = table = np.zeros(len(members), np.dtype(_c.Progress))
+        self.address: int = table.ctypes.data
+        self.steps: NDArray[np.uint64] = table["steps"]
+        starts, idle_steps = (table[name].view(np.int64) for name in (AVERAGE_START, "idle_steps"))
+        has_average = any(AVERAGE_START in member.keys for member in members)
+        has_scalars = any(member.group.rule.scalars for member in members)
+        self._copies: list[Callable[[], object]] = []
+        self._cells: list[tuple[NDArray[np.float32], ...]] = []
+
+        def run_of(index: int) -> tuple[int, int]:
+            return id(members[index].cells.block), members[index].cells.row - index
+
+        # Members that joined together have neighbouring rows, which one assignment serves.
+        for _, run in groupby(range(len(members)), run_of):
+            indices = list(run)
+            part, (block, row) = slice(indices[0], indices[-1] + 1), members[indices[0]].cells
+            cells = block[:, row : row + len(indices)]
+            self._cells.append(tuple(cells))
+            self._copies.append(partial(np.copyto, cells[..., 0], self.steps[part]))
+            if has_average:
+                difference = partial(np.subtract, starts[part], idle_steps[part], cells[..., 1])
+                self._copies.append(difference)
+            if has_scalars:
+                self._copies.append(partial(np.copyto, cells[..., 2:], table["scalars"][part]))
         self.fetch()
 
     def fetch(self) -> None:
         self._engine.progress(self._table)
-        values, table = self._values, self._table
-        values[:, 0], values[:, 2:] = self.steps, table["scalars"]
-        values[:, 1] = (table[AVERAGE_START] - table["idle_steps"]).view(np.int64)
-        for block, indices, rows in self._blocks:
-            block[:, rows] = values[indices]
+        self.show()
+
+    def show(self) -> None:
+        """For when a step has filled in the table at `address`."""
+        for copy in self._copies:
+            copy()
 
     def is_unedited(self) -> bool:
-        cells = (block.take(rows, axis=1) for block, _, rows in self._blocks)
-        return all(shown.tobytes() == fetched.tobytes() for shown, fetched in cells)
+        return all(shown.tobytes() == fetched.tobytes() for shown, fetched in self._cells)
 
 
 def _are_same(found: Any, expected: Sequence[object]) -> bool:
@@ -559,11 +574,11 @@ class Watch:
         self._keys = list(chain.from_iterable(member.keys for member in members))
         entries = [state.get(member.param, {}) for member in members]
         self._entries = [e for e, member in zip(entries, members, strict=True) for _ in member.keys]
+        self._are_untouched = versions([state, *entries])
         self._values = list(map(dict.get, self._entries, self._keys))
         tensors = [local_of(value) for value in self._values if value is not None]
         self._plain = [each for each in tensors if not isinstance(each, NarrowTensor)]
         self._addresses = list(map(torch.Tensor.data_ptr, self._plain))
-        self._plain_fit = guard(self._plain)
         self._contents = [each.content for each in tensors if isinstance(each, NarrowTensor)]
         self._sources = list(chain.from_iterable(map(_SOURCE, self._contents)))
         # As in PyTorch, a key joins the entry with the first step that gives it a value.
@@ -578,14 +593,18 @@ class Watch:
         steps = self.progress.steps
         return [member for index, member, before in self.incomplete if steps[index] != before]
 
+    def _has_the_same_values(self, state: State) -> bool:
+        return (
+            len(state) == self._size
+            and _are_same([*state, *state.values()], self._top)
+            and _are_same(map(dict.get, self._entries, self._keys), self._values)
+        )
+
     def holds(self, state: State) -> bool:
         return (
             state is self._state
-            and len(state) == self._size
-            and _are_same([*state, *state.values()], self._top)
-            and _are_same(map(dict.get, self._entries, self._keys), self._values)
+            and (self._are_untouched() or self._has_the_same_values(state))
             and list(map(torch.Tensor.data_ptr, self._plain)) == self._addresses
-            and self._plain_fit(*self._plain)
             and _are_same(chain.from_iterable(map(_SOURCE, self._contents)), self._sources)
             and self.progress.is_unedited()
         )

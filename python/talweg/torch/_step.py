@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .._arrays import overlapping_pairs
 from .._engine import Engine, Lent
@@ -22,7 +22,7 @@ from ._groups import ParamGroups
 from ._layout import UnsupportedError
 from ._placement import Staging, local_of, placed_as, plain_copy, upload, wait_for
 from ._private import entries_of, guard, is_zero_without_memory, storage_id, traits_of
-from ._state import Member
+from ._state import Member, Progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -187,21 +187,23 @@ class Batch:
         tensors[:] = [member.tensor for member in members if member.is_direct]
         params[:] = list(map(_address_of, self.direct))
         grads = map(_grad_of, self.direct)
+        self._addresses: list[int] = []
         self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
 
-    def move_gradients(self, addresses: ArrayLike) -> None:
+    def move_gradients(self, addresses: list[int]) -> None:
         """Those of the direct members. One whose address is 0 sits the step out."""
-        self._grads[:] = addresses
+        if addresses != self._addresses:
+            self._grads[:] = self._addresses = addresses
 
-    def step(self, engine: Engine) -> None:
+    def step(self, engine: Engine, progress: int | None = None) -> None:
         if not self.staged:
-            engine.step_host(self._table)
+            engine.step_host(self._table, progress)
             return
         params = [member.param for member in self.staged]
         staged = list(map(_Staged, self.staged))
         self._table[len(self.direct) :] = [each.lent for each in staged]
         wait_for([*params, *map(_grad_of, params)])
-        engine.step_host(self._table)
+        engine.step_host(self._table, progress)
         for each in staged:
             each.finish()
         wait_for(params)
@@ -264,10 +266,11 @@ class Plan:
                 grads[index] = _gradient_or_like(self._direct[index])
             if not self._grads_fit(*grads):
                 return False
-        addresses = np.fromiter(map(_address_of, grads), np.uintp, len(grads))
-        if not addresses.all():
+        addresses = list(map(_address_of, grads))
+        if not all(addresses):
             return False
-        addresses[resting] = 0
+        for index in resting:
+            addresses[index] = 0
         awake = compress(self._direct, addresses) if resting else self._direct
         self._stepping = [*awake, *self._staged]
         first = 0
@@ -275,13 +278,16 @@ class Plan:
             batch.move_gradients(addresses[first : (first := first + len(batch.direct))])
         return True
 
-    def step(self, engine: Engine) -> None:
-        if in_turns := len(self._batches) > 1:
+    def step(self, engine: Engine, progress: Progress) -> None:
+        if len(self._batches) == 1:
+            self._batches[0].step(engine, progress.address)
+            progress.show()
+        elif self._batches:
             engine.begin_step()
-        try:
-            for batch in self._batches:
-                batch.step(engine)
-        finally:
-            if in_turns:
+            try:
+                for batch in self._batches:
+                    batch.step(engine)
+            finally:
                 engine.end_step()
+            progress.fetch()
         torch.autograd.graph.increment_version(self._stepping)
