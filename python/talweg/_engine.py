@@ -214,7 +214,9 @@ class Engine:
             finally:
                 lib.talweg_reclaim(loan)
 
-    def step_host(self, tensors: Sequence[Lent] | NDArray[np.uintp], progress: int | None = None) -> None:
+    def step_host(
+        self, tensors: Sequence[Lent] | NDArray[np.uintp], progress: int | None = None
+    ) -> None:
         """A step in a loan of its own, which copies only what the step touches.
 
         `progress` is the address of a talweg_progress for each tensor, which it then fills in.

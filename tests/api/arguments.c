@@ -57,6 +57,9 @@ START_TEST(optimizer_calls_name_a_null_argument)
     NEEDS("opt", talweg_step_begin(NULL));
     NEEDS("tensor", talweg_step_tensor(NULL));
     NEEDS("opt", talweg_step_end(NULL));
+    NEEDS("opt", talweg_step_pause(NULL));
+    NEEDS("opt", talweg_step_resume(NULL));
+    NEEDS("opt", talweg_set_grad_scale(NULL, 1));
     NEEDS("out", talweg_can_skip_rows(NULL, opt, NULL));
     NEEDS("opt", talweg_can_skip_rows(&(bool){0}, NULL, NULL));
     NEEDS("opt", talweg_step_after(NULL, 0, NULL, NULL));

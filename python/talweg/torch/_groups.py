@@ -127,8 +127,12 @@ class EngineGroup:
 
     def follow(self, group: Mapping[str, Any], setter: Setter) -> bool:
         """Hands on the numbers that a scheduler has changed. False if more than that has."""
-        seen = self.reading.seen.get
+        seen, rate = self.reading.seen.get, group.get("lr")
         try:
+            if rate is not seen("lr") and type(rate) is float and "lr" in self.options:
+                for variant in self.variants:
+                    setter(variant.encode(), b"lr", rate)
+                self.options["lr"] = self.reading.seen["lr"] = rate
             for key, value in group.items():
                 if value is not seen(key, _UNSEEN) and not self._follow_key(key, value, setter):
                     return False
@@ -138,10 +142,6 @@ class EngineGroup:
 
     def _follow_key(self, key: str, value: Any, setter: Setter) -> bool:
         reading = self.reading
-        if key == "lr" and type(value) is float and key in self.options:
-            self._set(key, value, setter)
-            reading.seen[key] = value
-            return True
         if key not in reading.seen or key in STRUCTURE:
             return key == CLAIMS and key in reading.seen and value == reading.listed
         spelled = reading.translate.spell(key, value) if key in reading.counted else {}

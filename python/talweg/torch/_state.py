@@ -6,7 +6,6 @@ another. So a tensor that was handed out stays valid for as long as anyone holds
 
 import math
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
