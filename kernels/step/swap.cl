@@ -62,14 +62,27 @@ INLINE vec tw_rounded(vec x, uint format)
     return format == FORMAT_BF16 ? tw_from_bf16(tw_to_bf16(x)) : tw_from_f16(tw_to_f16(x));
 }
 
-/* Whether a parameter from `low` to `high` becomes `found` on a trip to `format` and back. */
-INLINE ivec tw_rounds_to(vec found, vec low, vec high, uint format)
+/* Frameworks round a tie to even, where tw_to_bf16 rounds it away from zero. */
+INLINE vec tw_cast(vec x, uint format)
+{
+    if (format != FORMAT_BF16)
+        return tw_rounded(x, format);
+    return as_vec((as_uvec(x) + 0x7FFF + (as_uvec(x) >> 16 & 1)) & 0xFFFF0000);
+}
+
+/* What is shown for `x`, after a cast to one format, then to another, and back to its own. */
+INLINE vec tw_after_casts(vec x, uint first, uint second)
 {
     const uint own = FORMAT_OF(ROLE_PARAM);
-    low = tw_rounded(tw_rounded(tw_rounded(low, own), format), own);
-    high = tw_rounded(tw_rounded(tw_rounded(high, own), format), own);
-    return format == FORMAT_F32 ? (found >= low) & (found <= high)
-                                : (found == low) | (found == high);
+    return tw_cast(tw_cast(tw_cast(tw_rounded(x, own), first), second), own);
+}
+
+INLINE ivec tw_is_cast_of(vec found, vec x)
+{
+    return (found == tw_after_casts(x, FORMAT_F32, FORMAT_BF16)) |
+           (found == tw_after_casts(x, FORMAT_F32, FORMAT_F16)) |
+           (found == tw_after_casts(x, FORMAT_F16, FORMAT_BF16)) |
+           (found == tw_after_casts(x, FORMAT_BF16, FORMAT_F16));
 }
 
 /* The elements that the caller has given new values. A model that was cast to 16 bits for its
@@ -79,12 +92,12 @@ INLINE ivec tw_find_changes(vec found, vec stashed, vec shown, bool from_offset)
 {
     const vec slack = from_offset ? 4 * FLT_EPSILON * fmax(fabs(stashed), fabs(shown)) : (vec)0;
     const vec low = shown - slack, high = shown + slack;
-    const ivec differs = ~tw_rounds_to(found, low, high, FORMAT_F32) & (found != shown) &
-                         (found != stashed) & (shown == shown);
+    const ivec is_near = (found >= tw_rounded(low, FORMAT_OF(ROLE_PARAM))) &
+                         (found <= tw_rounded(high, FORMAT_OF(ROLE_PARAM)));
+    const ivec differs = ~is_near & (found != shown) & (found != stashed) & (shown == shown);
     if (!tw_any_lane(differs))
         return differs;
-    return differs & ~tw_rounds_to(found, low, high, FORMAT_BF16) &
-           ~tw_rounds_to(found, low, high, FORMAT_F16);
+    return differs & ~tw_is_cast_of(found, low) & ~tw_is_cast_of(found, high);
 }
 
 /* The changed elements keep their values, from which their master and every copy start again. */

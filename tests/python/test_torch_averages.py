@@ -69,19 +69,51 @@ def test_the_average_of_a_parameter_that_rests_goes_on(kind, average):
         sum(other.sum() for other in others).backward()
         opt.step()
         history.append([resting[0].item(), memory[0].item()])
-        if index == 12:
+        if index in (12, 16):
+            if index == 16 and kind != "shared_memory":
+                opt.eval()
             saved = through_a_file(opt.state_dict())
             opt.close()
             (opt := new_optimizer()).load_state_dict(saved)
+            opt.train()
         ages = torch.arange(len(history), dtype=torch.float64).flip(0)
         shares = 0.9**ages if "ema" in average else (ages < max(len(history) - 2, 1)).double()
         expected = (shares @ torch.tensor(history, dtype=torch.float64) / shares.sum()).tolist()
-        if kind == "direct":
-            assert opt.state[resting]["average"][0].item() == pytest.approx(expected[0], rel=1e-5)
+        assert opt.state[resting]["average"][0].item() == pytest.approx(expected[0], rel=1e-5)
         if index % 4 == 3:
             assert evaluated(opt, resting)[0] == pytest.approx(expected[0], rel=1e-5)
     if kind != "shared_memory":
         assert evaluated(opt, others[0])[0] == pytest.approx(expected[1], rel=1e-5)
+
+
+def test_a_call_without_any_gradient_advances_the_average_alone():
+    param = nn.Parameter(torch.zeros(1))
+    opt = talweg.torch.SGD([param], lr=0.1, ema=0.99, ema_correction=False)
+    step(opt, 10, gradient=-1)
+    step(opt, 990, only=False)
+    assert evaluated(opt, param) == pytest.approx([0.99995], abs=1e-5)
+    assert opt.stats().step == 10
+
+
+def test_two_casts_during_eval_are_no_change():
+    torch.manual_seed(0)
+    step(opt := talweg.torch.SGD((model := nn.Linear(20, 20)).parameters(), lr=1.0, ema=0.9), 3)
+    training = model.weight.tolist()
+    opt.eval()
+    model.half().bfloat16().float()
+    opt.train()
+    assert model.weight.tolist() == training
+
+
+@pytest.mark.parametrize(("old", "new"), [("adamw", "lion"), ("schedule_free_adamw", "adamw")])
+def test_a_save_just_after_a_change_of_rule_has_none_of_the_old_state(old, new):
+    param = nn.Parameter(torch.zeros(2))
+    step(opt := talweg.torch.AdamW([{"params": [param], "rule": old}]), 5)
+    opt.param_groups[0]["rule"] = new
+    opt.load_state_dict(through_a_file(opt.state_dict()))
+    before = param[0].item()
+    step(opt, gradient=-1)
+    assert opt.state[param]["step"] == 1 and param[0] > before and "z" not in opt.state[param]
 
 
 def test_a_backward_pass_during_eval_takes_no_step():
@@ -148,9 +180,9 @@ def test_rows_that_are_reordered_keep_their_offsets(weights_first):
 def test_an_edit_of_a_master_changes_the_weights():
     param = nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
     step(opt := talweg.torch.SGD([param], lr=2**-10))
-    opt.state[param]["master"][0] = 3
+    opt.state[param]["master"][0] = tie = 3 + 2**-7
     step(opt)
-    assert opt.state[param]["master"].tolist() == [3 - 2**-10, 1 - 2**-9]
+    assert opt.state[param]["master"].tolist() == [tie - 2**-10, 1 - 2**-9]
 
 
 def test_a_new_rule_starts_its_own_state_and_keeps_the_average():

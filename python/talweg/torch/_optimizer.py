@@ -274,6 +274,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
             if scales or stats.skipped or stats.held_back or stats.step > max(counts, default=0):
                 saved[PROGRESS] = dataclasses.asdict(stats)
 
+        self._runner.follow_rules(self.param_groups, self.state)
         with self._runner.engine.handle, self.register_state_dict_post_hook(complete, prepend=True):
             saved: dict[str, Any] = super().state_dict()
         return saved
@@ -295,6 +296,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
+        self._runner.follow_rules(self.param_groups, self.state)
         state = {key: Uncast(entry) for key, entry in self._runner.saved(self.state).items()}
         return {
             **super().__getstate__(),

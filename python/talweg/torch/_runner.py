@@ -24,6 +24,7 @@ from ._placement import ShardedSums, cuts_of, upload, wait_for
 from ._private import Wrapper
 from ._state import (
     AT_AVERAGE,
+    AVERAGE_START,
     COUNTS,
     RUN_KEYS,
     SAVED_KEYS,
@@ -200,7 +201,7 @@ class Runner:
         self._dismiss(leaving, state)
         for member in leaving:
             seat = seats.get(member.param)
-            if seat and not {*seat.group.rule.slots} <= {*member.group.rule.slots}:
+            if seat and seat.group.rule.slots != member.group.rule.slots:
                 member.start_other_rule(state.get(member.param) or {})
         return changes
 
@@ -331,7 +332,8 @@ class Runner:
                 if member.is_direct or member.param.grad is not None:
                     planned.append(member)
         stepping = [member for member in planned if member.param.grad is not None]
-        turns = waves(planned) if stepping else []
+        has_average = any(map(Member.advances_average, self._members.values()))
+        turns = waves(planned) if stepping or has_average else []
         if len(turns) > 1:
             turns = waves(stepping)
         if len(turns) > 1 and (option := self.engine.needs_all_gradients()):
@@ -341,7 +343,8 @@ class Runner:
             )
         plan = Plan(groups, turns, self._members.values())
         # No plan follows which of a step's inputs want a graph.
-        self._plan = None if any(group.get("differentiable") for group in groups) else plan
+        is_differentiable = any(group.get("differentiable") for group in groups)
+        self._plan = plan if stepping and not is_differentiable else None
         return plan
 
     def _show_progress(self, state: State) -> None:
@@ -430,11 +433,13 @@ class Runner:
     def end_step(self, state: State, stepped: Collection[torch.Tensor]) -> None:
         """Only now is it known which parameters have rested, and their averages go on."""
         others = (member for param, member in self._members.items() if param not in stepped)
-        if any("average" in member.keys for member in others):
+        if resting := list(filter(Member.advances_average, others)):
             with self._changing():
                 self._vacate_snapshots()
                 self.engine.begin_step(resumes=True)
                 self.engine.end_step()
+                for member in resting:
+                    member.fill_memory()
                 self._show_progress(state)
 
     # The average
@@ -500,9 +505,19 @@ class Runner:
             with self._lend(weights):
                 self.engine.swap_in_average()
             for member, entry in swapped.items():  # the swap may have worked it out again
-                member.write(entry, {"average"} & entry.keys())
+                member.write(entry, {"average", AVERAGE_START} & entry.keys())
 
     # Saving and loading
+
+    def follow_rules(self, groups: ParamGroups, state: State) -> None:
+        """Before a save, which must not pair a new rule with the old one's state."""
+        with self._changing():
+            for group in groups:
+                members = filter(None, map(self._members.get, group["params"]))
+                rule = self.translate.of(group).rule
+                if any(member.group.rule is not rule for member in members):
+                    self._prepare(at_rest(groups), state, _nobody)
+                    return
 
     def saved(self, state: State) -> State:
         """The state as a state_dict has it. Later steps leave that as it is."""

@@ -183,6 +183,10 @@ class Member:
     def has_points(self) -> bool:
         return not POINTS.isdisjoint(self.keys)
 
+    def advances_average(self) -> bool:
+        """Whether it has an average that goes on while it rests."""
+        return "average" in self._locations
+
     def fetched_steps(self) -> int:
         return int(self.cells.block[1, self.cells.row, 0])
 
@@ -342,6 +346,8 @@ class Member:
     def take_edited_master(self) -> None:
         """A master is the weights themselves, at full precision."""
         if "master" in self.windows and (values := self.windows["master"].edited()) is not None:
+            if self.layout.dtype is torch.bfloat16:  # the engine rounds a tie away from zero
+                values = (values.view(torch.int32) | 1).view(torch.float32)
             upload(values.to(self.layout.dtype), local_of(self.param))
 
     def changed(self, entry: Entry) -> list[str]:
@@ -507,9 +513,10 @@ class Member:
 
     def start_other_rule(self, entry: Entry) -> None:
         """After `leave`. Only a master, a look-ahead and a moving average go on."""
-        rule, steps = self.group.rule, steps_of(entry)
-        own_average = ("average", AVERAGE_START) if "average" in self.worked_out() else ()
-        for key in (STEP, "row_var", "col_var", *rule.slots, *rule.scalars, *own_average):
+        lasting, steps = {"master", "iterate", "row_mask"}, steps_of(entry)
+        if "average" not in self.worked_out():
+            lasting |= {"average", AVERAGE_START}
+        for key in {*self.keys} - lasting:
             entry.pop(key, None)
         if AVERAGE_START in entry:
             entry[AVERAGE_START] = int(entry[AVERAGE_START]) - steps

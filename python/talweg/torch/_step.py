@@ -227,8 +227,11 @@ class Plan:
         self._sizes, self._params = _params_in(groups)
         self._batches = [Batch(wave) for wave in turns]
         awake = set(chain.from_iterable(turns))
+        self._lagging = []  # the engine cannot bring an average up to date without the weights
         for member in members:
             member.freeze(member not in awake)
+            if member.advances_average() and (member not in awake or len(turns) > 1):
+                self._lagging.append(member)
 
         self._direct = [param for batch in self._batches for param in batch.direct]
         self._params_fit = guard(self._direct)
@@ -236,7 +239,7 @@ class Plan:
         self._addresses = list(map(_address_of, self._direct))
         self._staged = [member.param for batch in self._batches for member in batch.staged]
         self._staged_traits = list(map(traits_of_step, self._staged))
-        self.is_one_call = len(turns) == 1 and not self._staged
+        self.is_one_call = len(turns) == 1 and not (self._staged or self._lagging)
 
         planned = {*map(id, self._direct), *map(id, self._staged)}
         self._absent = [param for param in self._params if id(param) not in planned]
@@ -279,6 +282,8 @@ class Plan:
         return True
 
     def step(self, engine: Engine, progress: Progress) -> None:
+        """Without any gradient, the averages go on, and the run's count does not."""
+        stats = engine.stats() if self._batches and not self._stepping else None
         if len(self._batches) == 1:
             self._batches[0].step(engine, progress.address)
             progress.show()
@@ -290,4 +295,8 @@ class Plan:
             finally:
                 engine.end_step()
             progress.fetch()
+        if stats:
+            engine.set_stats(stats)
+        for member in self._lagging:
+            member.fill_memory()
         torch.autograd.graph.increment_version(self._stepping)
