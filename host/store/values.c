@@ -65,7 +65,7 @@ talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t 
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(read_part(tensor, at, at.codes, codes, at.code_bytes));
-    return read_part(tensor, at, at.side, side, at.side_bytes);
+    return side ? read_part(tensor, at, at.side, side, at.side_bytes) : TALWEG_OK;
 }
 
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
@@ -73,7 +73,7 @@ talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t
 {
     const stretch at = locate(tensor, role, first, count);
     TW_TRY(write_part(tensor, at, at.codes, codes, at.code_bytes));
-    return write_part(tensor, at, at.side, side, at.side_bytes);
+    return side ? write_part(tensor, at, at.side, side, at.side_bytes) : TALWEG_OK;
 }
 
 void tw_locate_in_slab(talweg_stored *out, const talweg_tensor *tensor, unsigned role)

@@ -58,6 +58,13 @@ static talweg_stored stored_of(talweg_tensor *tensor, const char *role)
     return stored;
 }
 
+static float *floats_of(talweg_tensor *tensor, const char *role)
+{
+    float *values = stored_of(tensor, role).codes;
+    ck_assert_ptr_nonnull(values);
+    return values;
+}
+
 /* With a gradient of 1, in the parameters of Talweg's own buffer. */
 static void step(single model)
 {
@@ -72,7 +79,7 @@ START_TEST(a_step_updates_the_slab_and_takes_what_the_caller_wrote_there)
 {
     const single model = new_hosted("sgd lr=1 momentum=0.5", 1);
     OK(talweg_allocate(model.opt));
-    float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    float *velocity = floats_of(model.w, "momentum_buffer");
     step(model);
     ck_assert_float_eq(velocity[SIZE - 1], 1);
     velocity[0] = 8;
@@ -91,7 +98,7 @@ START_TEST(a_step_by_tensor_returns_the_slabs_at_its_end)
 {
     const single model = new_hosted("sgd lr=1 momentum=0.5", 1);
     OK(talweg_allocate(model.opt));
-    const float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    const float *velocity = floats_of(model.w, "momentum_buffer");
     fill_role(model.w, "grad", 2);
     OK(talweg_step_begin(model.opt));
     OK(talweg_step_tensor(model.w));
@@ -104,7 +111,7 @@ START_TEST(an_edit_of_the_velocity_leaves_the_iterate_where_it_was)
 {
     const single model = new_hosted("nag lr=1 momentum=0.5", 2);
     OK(talweg_allocate(model.opt));
-    float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    float *velocity = floats_of(model.w, "momentum_buffer");
     step(model);
     velocity[0] = 0;
     step(model);
@@ -153,9 +160,9 @@ START_TEST(a_resize_takes_the_callers_edits_to_the_new_slab)
 {
     const single model = new_hosted("sgd momentum=0.5", 3);
     OK(talweg_allocate(model.opt));
-    ((float *)stored_of(model.w, "momentum_buffer").codes)[30] = 7;
+    (floats_of(model.w, "momentum_buffer"))[30] = 7;
     OK(talweg_select_rows(&model.w, 1, (int32_t[]){30, TALWEG_NEW_ROW}, 2, NULL));
-    const float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    const float *velocity = floats_of(model.w, "momentum_buffer");
     ASSERT_SAME_BITS(velocity, FLOATS(7, 0), 2);
     finish(model);
 }
@@ -164,7 +171,7 @@ START_TEST(located_state_stays_in_its_slab_while_tensors_come_and_go)
 {
     const single model = new_hosted("sgd lr=1 momentum=0.5", 9);
     OK(talweg_allocate(model.opt));
-    const float *velocity = stored_of(model.w, "momentum_buffer").codes;
+    const float *velocity = floats_of(model.w, "momentum_buffer");
     step(model);
     talweg_tensor *before = talweg_tensor_at(model.opt, 0);
     OK(talweg_remove_tensors(&before, 1));

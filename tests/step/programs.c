@@ -48,8 +48,9 @@ typedef struct {
     uint64_t seed;
 } trial;
 
-#define FOR_BOTH(opt, run)                                                                         \
-    for (talweg_optimizer **at = (run)->runs, *opt; at < (run)->runs + 2 && ((opt) = *at); at++)
+/* Declares `opt`. */
+#define FOR_BOTH(run)                                                                              \
+    for (talweg_optimizer **at = (run)->runs, *opt; at < (run)->runs + 2 && (opt = *at); at++)
 
 static size_t draw(trial *run, size_t count)
 {
@@ -77,7 +78,7 @@ static void write_both(trial *run, size_t index, const char *role, float scale)
 {
     float values[MOST];
     draw_values(values, run, scale);
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         write_role(tensor_of(opt, index), role, values);
 }
 
@@ -101,7 +102,7 @@ static void step_without(trial *run, size_t absent, bool by_tensor)
         before[i] = read_role(tensor_of(run->runs[0], i), "iterate");
         write_both(run, i, "grad", 1 / 16.0F);
     }
-    FOR_BOTH (opt, run) {
+    FOR_BOTH (run) {
         if (absent < TENSORS && !by_tensor)
             OK(talweg_sit_out(tensor_of(opt, absent)));
         OK(by_tensor ? talweg_step_begin(opt) : talweg_step(opt));
@@ -129,7 +130,7 @@ static void step(trial *run)
 static void freeze_or_thaw(trial *run)
 {
     const size_t index = draw(run, TENSORS);
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         OK(talweg_freeze(tensor_of(opt, index), !talweg_is_frozen(tensor_of(opt, index))));
 }
 
@@ -148,7 +149,7 @@ static void resize(trial *run)
     }
     float values[MOST];
     draw_values(values, run, 1);
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         OK(talweg_select_rows((talweg_tensor *[]){tensor_of(opt, index)}, 1, rows, count,
                               (const float *[]){values}));
     run->rows[index] = count;
@@ -176,7 +177,7 @@ static void write_in_place(trial *run)
 {
     const size_t index = draw(run, TENSORS), element = draw(run, size_of(run, index));
     step_without(run, TENSORS, false);
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         if (!talweg_is_frozen(tensor_of(opt, index)))
             poke(run, tensor_of(opt, index), element);
 }
@@ -200,7 +201,7 @@ static void check_average(const trial *run, size_t index, const char *role, doub
 static void swap(trial *run)
 {
     const size_t index = draw(run, TENSORS), element = draw(run, size_of(run, index));
-    FOR_BOTH (opt, run) {
+    FOR_BOTH (run) {
         talweg_tensor *tensor = tensor_of(opt, index);
         float *expected = read_role(tensor, "param");
         OK(talweg_swap_in_average(opt));
@@ -228,7 +229,7 @@ static void change_decay(trial *run)
     if (run->ema == 0)
         return;
     run->ema = (double)(5 + draw(run, 5)) / 10;
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         OK(talweg_set(opt, NULL, "ema", run->ema));
 }
 
@@ -252,7 +253,7 @@ static void resume(trial *run)
 static void check(trial *run)
 {
     talweg_view view;
-    FOR_BOTH (opt, run)
+    FOR_BOTH (run)
         if (run->has_average)
             OK(talweg_get_view(&view, tensor_of(opt, VIEWED), "average"));
     assert_same_run(run->runs[1], run->runs[0]);
@@ -292,7 +293,7 @@ static void run_program(const char *rule, size_t storage, uint64_t seed)
             resume(&run);
         check(&run);
     }
-    FOR_BOTH (opt, &run)
+    FOR_BOTH (&run)
         OK(talweg_optimizer_destroy(opt));
 }
 
