@@ -169,7 +169,7 @@ talweg_status talweg_reset_tensor(talweg_tensor *tensor)
         return TALWEG_OK;
     TW_TRY(tw_settle(opt));
     tw_progress progress = {0};
-    TW_TRY(tw_initialise_scalars(&progress, tw_model_of(opt), tensor));
+    tw_initialise_scalars(&progress, tw_group_of(tensor));
     const uint32_t state = tensor->layout.roles & ~(ROLE_BIT(ROLE_MASTER + 1) - 1);
     TW_TRY(tw_initialise_roles(tensor, tw_group_of(tensor), state)); /* which needs memory */
     for (unsigned role = 0; role < ROLE_COUNT; role++)

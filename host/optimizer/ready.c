@@ -42,6 +42,7 @@ talweg_status tw_give_state(talweg_optimizer *opt, tw_wanted *wanted, const void
         if (!tensor->layout.stateless || tensor->is_buffer || !wanted(tensor, context))
             continue;
         if (!move) {
+            TW_TRY(tw_step_forget_empty_pool(&opt->step));
             TW_TRY(tw_check_in_place(opt, "give a frozen tensor state"));
             TW_TRY(tw_move_create(&move, tw_model_of(opt), MOVE_ROLES));
         }

@@ -216,8 +216,7 @@ static talweg_status plan(tw_move *move, talweg_tensor **list)
     return move->kind == MOVE_ROWS ? plan_party(move, NULL, true, list) : TALWEG_OK;
 }
 
-static talweg_status find_progress(tw_progress *out, const tw_move *move,
-                                   const talweg_tensor *tensor)
+static void find_progress(tw_progress *out, const tw_move *move, const talweg_tensor *tensor)
 {
     const tw_traveller *traveller = &move->travellers[tensor->id];
     *out = traveller->origin->progress[traveller->was.index];
@@ -227,8 +226,8 @@ static talweg_status find_progress(tw_progress *out, const tw_move *move,
         out->lead_rate = 0;
     if (lost & ROLE_BIT(ROLE_AVERAGE))
         out->idle_steps = out->average_lag = 0;
-    return traveller->was.layout.stateless ? tw_initialise_scalars(out, move->model, tensor)
-                                           : TALWEG_OK;
+    if (traveller->was.layout.stateless)
+        tw_initialise_scalars(out, &move->model.groups[tensor->group]);
 }
 
 static talweg_status carry_progress(const tw_move *move, const tw_bank *bank)
@@ -236,11 +235,9 @@ static talweg_status carry_progress(const tw_move *move, const tw_bank *bank)
     tw_progress *progress = malloc(bank->tensor_count * sizeof *progress);
     if (!progress)
         return TW_OUT_OF_MEMORY();
-    talweg_status status = TALWEG_OK;
-    for (size_t i = 0; i < bank->tensor_count && status == TALWEG_OK; i++)
-        status = find_progress(&progress[i], move, bank->tensors[i]);
-    if (status == TALWEG_OK)
-        status = tw_write_progress(bank, 0, bank->tensor_count, progress);
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        find_progress(&progress[i], move, bank->tensors[i]);
+    const talweg_status status = tw_write_progress(bank, 0, bank->tensor_count, progress);
     free(progress);
     return status;
 }

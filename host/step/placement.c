@@ -250,16 +250,11 @@ talweg_status tw_initialise_roles(const talweg_tensor *tensor, const tw_group *g
     return TALWEG_OK;
 }
 
-talweg_status tw_initialise_scalars(tw_progress *progress, tw_model model,
-                                    const talweg_tensor *tensor)
+void tw_initialise_scalars(tw_progress *progress, const tw_group *group)
 {
-    const tw_group *group = &model.groups[tensor->group];
     for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
         if (tw_is_scalar(group->rule, ROLE_SLOT + slot))
             progress->scalars[slot] = tw_initial_value(group, ROLE_SLOT + slot);
-    const bool is_first_of_pool =
-        tw_driver_of(group->rule)->conclusion && tensor->index == 0 && !tw_step_pools(model.step);
-    return is_first_of_pool ? tw_step_clear_scalars(model.step) : TALWEG_OK;
 }
 
 static talweg_status initialise(const tw_bank *bank, size_t first, tw_model model)
@@ -271,10 +266,8 @@ static talweg_status initialise(const tw_bank *bank, size_t first, tw_model mode
     talweg_status status = TALWEG_OK;
     for (size_t i = 0; i < count && status == TALWEG_OK; i++) {
         const talweg_tensor *tensor = bank->tensors[first + i];
-        status = tw_initialise_scalars(&progress[i], model, tensor);
-        if (status == TALWEG_OK)
-            status =
-                tw_initialise_roles(tensor, &model.groups[tensor->group], tensor->layout.roles);
+        tw_initialise_scalars(&progress[i], &model.groups[tensor->group]);
+        status = tw_initialise_roles(tensor, &model.groups[tensor->group], tensor->layout.roles);
     }
     if (status == TALWEG_OK)
         status = tw_write_progress(bank, first, count, progress);

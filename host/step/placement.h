@@ -52,8 +52,6 @@ talweg_status tw_prepare_updater(tw_step *step, tw_updater *updater);
 /* Gives `roles` of an allocated tensor their initial values, where those are not 0. */
 talweg_status tw_initialise_roles(const talweg_tensor *tensor, const tw_group *group,
                                   uint32_t roles);
-/* Under a pooled rule they are the run's, and are taken from a tensor that has them. */
-talweg_status tw_initialise_scalars(tw_progress *progress, tw_model model,
-                                    const talweg_tensor *tensor);
+void tw_initialise_scalars(tw_progress *progress, const tw_group *group);
 
 #endif

@@ -79,7 +79,7 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
     return add_up(step, verdict, last);
 }
 
-bool tw_step_pools(const tw_step *step)
+static bool pools(const tw_step *step)
 {
     const tw_updater *updater = step->updaters;
     while (updater && !updater->driver->conclusion)
@@ -91,6 +91,11 @@ talweg_status tw_step_clear_scalars(tw_step *step)
 {
     return tw_clear_bytes(step->device, step->ledger.handle, offsetof(tw_ledger, scalars),
                           SLOT_COUNT * sizeof(float));
+}
+
+talweg_status tw_step_forget_empty_pool(tw_step *step)
+{
+    return pools(step) ? TALWEG_OK : tw_step_clear_scalars(step);
 }
 
 /* Only the tiles of pooled rules write theirs. */
@@ -110,7 +115,7 @@ talweg_status tw_step_begin(tw_step *step)
         TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
         TW_TRY(measure(step, &step->decide, TW_ARGUMENT(step->policy)));
     }
-    return tw_step_pools(step) ? clear_sums(step) : TALWEG_OK;
+    return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
 static talweg_status run_driver(tw_step *step, tw_updater *updater, tw_window window)
@@ -150,7 +155,7 @@ talweg_status tw_step_begin_by_tensor(tw_step *step)
 {
     for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
         TW_TRY(tw_bank_pass_progress_on(&updater->bank));
-    return tw_step_pools(step) ? clear_sums(step) : TALWEG_OK;
+    return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
 talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)

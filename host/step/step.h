@@ -51,9 +51,10 @@ talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor);
  * rule learns their sums. */
 talweg_status tw_step_end(tw_step *step, bool concludes);
 
-/* Whether any tensor has state of a pooled rule, and starting that rule's scalars again. */
-bool tw_step_pools(const tw_step *step);
+/* Both start a pooled rule's scalars again; the second only if no tensor has state of that rule. It
+ * comes before tensors get state. */
 talweg_status tw_step_clear_scalars(tw_step *step);
+talweg_status tw_step_forget_empty_pool(tw_step *step);
 
 /* Compiles what a step runs on this bank. */
 talweg_status tw_step_compile(tw_step *step, tw_updater *updater);

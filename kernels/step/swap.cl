@@ -17,24 +17,35 @@ INLINE vec tw_if_it_fits(ivec wanted, vec x, vec otherwise)
     return wanted & tw_fits(x, FORMAT_OF(ROLE_PARAM)) ? x : otherwise;
 }
 
-INLINE bool tw_holds(const tw_tile *tile, global const tw_progress *progress, uint role)
+/* What a swap needs of a tensor's progress, read once ahead of the loop. */
+typedef struct {
+    uint points; /* of the iterate and the average, those that hold values of their own */
+    float lag;
+} tw_swap_plan;
+
+INLINE tw_swap_plan tw_plan_swap(global const tw_progress *progress)
 {
-    return tw_has(tile, role) && progress->initialised & ROLE_BIT(role);
+    return (tw_swap_plan){progress->initialised & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE)),
+                          LAG_SHARE(progress->average_lag)};
+}
+
+INLINE bool tw_holds(const tw_tile *tile, tw_swap_plan plan, uint role)
+{
+    return tw_has(tile, role) && plan.points & ROLE_BIT(role);
 }
 
 /* What one evaluates, where the parameters are `visible`: the average, or else the iterate. */
-INLINE vec tw_to_evaluate(const tw_tile *tile, global const tw_progress *progress, uint i,
-                          vec visible)
+INLINE vec tw_to_evaluate(const tw_tile *tile, tw_swap_plan plan, uint i, vec visible)
 {
-    const bool looks_ahead = tw_holds(tile, progress, ROLE_ITERATE);
+    const bool looks_ahead = tw_holds(tile, plan, ROLE_ITERATE);
     vec point = tw_with_master(tile, i, visible);
     if (looks_ahead)
         point += tw_load(tile, ROLE_ITERATE, i);
-    if (!tw_holds(tile, progress, ROLE_AVERAGE))
+    if (!tw_holds(tile, plan, ROLE_AVERAGE))
         return looks_ahead ? tw_if_it_fits(-1, point, visible) : visible;
     const vec stored = tw_load(tile, ROLE_AVERAGE, i), average = stored == stored ? stored : point;
-    const float lag = LAG_SHARE(progress->average_lag);
-    return tw_if_it_fits(-1, lag != 0 ? tw_catch_up(average, point, lag) : average, visible);
+    return tw_if_it_fits(-1, plan.lag != 0 ? tw_catch_up(average, point, plan.lag) : average,
+                         visible);
 }
 
 kernel void tw_swap_in(BANK_ARGUMENTS)
@@ -45,13 +56,12 @@ kernel void tw_swap_in(BANK_ARGUMENTS)
         after[tile.index].found = 0;
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    global const tw_progress *progress = &before[tile.index];
-    const bool moves = progress->initialised & (ROLE_BIT(ROLE_AVERAGE) | ROLE_BIT(ROLE_ITERATE));
+    const tw_swap_plan plan = tw_plan_swap(&before[tile.index]);
     FOR_EACH_VECTOR (i, &tile) {
         tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
-        if (moves)
+        if (plan.points)
             tw_store_nearest(&tile, ROLE_PARAM, i,
-                             tw_to_evaluate(&tile, progress, i, tw_load(&tile, ROLE_PARAM, i)));
+                             tw_to_evaluate(&tile, plan, i, tw_load(&tile, ROLE_PARAM, i)));
     }
 }
 
@@ -123,14 +133,13 @@ kernel void tw_swap_out(BANK_ARGUMENTS)
     OPEN_TILE()
     if (!tw_is_present(&tile, ROLE_PARAM))
         return;
-    global const tw_progress *progress = &before[tile.index];
-    const bool from_offset = tw_holds(&tile, progress, ROLE_AVERAGE)
-                                 ? DERIVES_AVERAGE
-                                 : tw_holds(&tile, progress, ROLE_ITERATE);
+    const tw_swap_plan plan = tw_plan_swap(&before[tile.index]);
+    const bool from_offset =
+        tw_holds(&tile, plan, ROLE_AVERAGE) ? DERIVES_AVERAGE : tw_holds(&tile, plan, ROLE_ITERATE);
     uint findings = 0;
     FOR_EACH_VECTOR (i, &tile) {
         const vec stashed = tw_load(&tile, ROLE_STASH, i), found = tw_load(&tile, ROLE_PARAM, i);
-        const vec shown = tw_to_evaluate(&tile, progress, i, stashed);
+        const vec shown = tw_to_evaluate(&tile, plan, i, stashed);
         const ivec inside = LANES < (int)tw_lanes_at(&tile, i);
         const ivec changed = inside & tw_find_changes(found, stashed, shown, from_offset);
         if (tw_any_lane(inside & ~changed))
