@@ -4,6 +4,7 @@ import ast
 import copy
 import ctypes
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -166,7 +167,8 @@ def interrupt(call, at):
             signal.raise_signal(signal.SIGINT)
         return trace
 
-    before = sys.gettrace()
+    # A job in the background starts with the signal ignored.
+    before, handler = sys.gettrace(), signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.settrace(trace)
     try:
         call()
@@ -174,6 +176,7 @@ def interrupt(call, at):
         return True
     finally:
         sys.settrace(before)
+        signal.signal(signal.SIGINT, handler)
     return False
 
 
@@ -248,6 +251,7 @@ def test_late_parameters_are_admitted_alone_and_share_a_few_launches(monkeypatch
     assert len(added) == 100
 
 
+@pytest.mark.skipif("OPENCL_LAYERS" in os.environ, reason="a card copies whole slabs back")
 def test_state_that_is_deleted_gives_its_memory_back():
     kept, gone = nn.Parameter(torch.zeros(8)), nn.Parameter(torch.zeros(1 << 20))
     kept.grad, gone.grad = torch.ones(8), torch.ones(1 << 20)

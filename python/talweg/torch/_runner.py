@@ -444,8 +444,11 @@ class Runner:
 
     # The average
 
-    def _lend(self, weights: Mapping[Member, torch.Tensor]) -> Any:
-        return self.engine.loan([Lent(each.tensor, weights[each].data_ptr()) for each in weights])
+    @contextmanager
+    def _lend(self, weights: Mapping[Member, torch.Tensor]) -> Iterator[None]:
+        """Keeps the tensors alive for as long as the engine has their addresses."""
+        with self.engine.loan([Lent(each.tensor, weights[each].data_ptr()) for each in weights]):
+            yield
 
     @contextmanager
     def _lend_params(self) -> Iterator[None]:
