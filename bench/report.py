@@ -26,7 +26,7 @@ TARGETS = [
     ("Elementwise rules, share of the streaming limit",
      ELEMENTWISE, SHARE, "talweg", 0.95, 0.9),
     ("Schedule-free rules, the same",
-     "schedule_free_sgd schedule_free_adamw", SHARE, "talweg", 0.9, None),
+     "schedule_free_sgd schedule_free_adamw", SHARE, "talweg", 0.95, None),
     ("LAMB, LARS and Adafactor, the same", "lamb lars adafactor", SHARE, "talweg", 0.75, None),
     ("AdamW, against PyTorch", "adamw", FASTER, "torch", 1, None),
     ("AdamW on GPT-2, against PyTorch", "gpt2-adamw", FASTER, "torch", 1, 1.1),
