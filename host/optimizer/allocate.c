@@ -64,7 +64,9 @@ static talweg_status allocate(tw_updater **updaters, talweg_optimizer *opt)
 {
     TW_TRY(tw_begin(opt, CALL_ALLOCATE, 0, ready_to_allocate(opt)));
     TW_TRY(plan_new_updaters(updaters, opt));
-    TW_TRY(tw_step_forget_empty_pool(&opt->step));
+    for (const tw_updater *updater = *updaters; updater; updater = updater->next)
+        if (updater->driver->conclusion)
+            TW_TRY(tw_step_forget_empty_pool(&opt->step));
     TW_TRY(tw_build_updaters(tw_model_of(opt), *updaters));
     return tw_attach_updaters(opt, *updaters);
 }

@@ -1,5 +1,6 @@
 """talweg.Optimizer keeps no state that nothing uses."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def test_export_takes_an_infinite_buffer_and_raises_for_an_infinite_weight(tmp_p
             opt.export(tmp_path / "bad.safetensors")
 
 
+@pytest.mark.skipif("OPENCL_LAYERS" in os.environ, reason="the stand-in card maps a copy")
 def test_large_state_on_a_cpu_asks_for_huge_pages(run_script):
     device = talweg.Device()
     has_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
