@@ -106,6 +106,13 @@ check_pytorch() (
         build/oldest-torch-venv/bin/python -m pytest tests/python/test_torch_*.py
 )
 
+check_nist() {
+    scripts/nist.sh
+    configure build
+    build build --target talweg
+    TALWEG_LIBRARY=$PWD/build/lib/libtalweg.so build/venv/bin/python -m pytest tests/nist
+}
+
 check_install() {
     need mmdebstrap
     ((EUID == 0)) || need uidmap
@@ -137,7 +144,7 @@ check_aarch64() {
     scripts/systems/aarch64.sh
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete pytorch install
+parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete nist pytorch install
     windows macos aarch64 versions)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then

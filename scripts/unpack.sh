@@ -77,6 +77,16 @@ from_pypi() {
     rm "$work"/*.whl
 }
 
+# from_pypi_source FOLDER REQUIREMENT PATTERN gives those files of a source package, without their
+# folders. It takes pip from build/venv.
+from_pypi_source() {
+    build/venv/bin/python -m pip download --quiet --disable-pip-version-check --no-deps \
+        --no-binary "${2%%=*}" --dest "$work" "$2"
+    mkdir "$1"
+    tar --extract --file "$work"/*.tar.gz --directory "$1" --transform 's|.*/||' --wildcards "$3"
+    rm "$work"/*.tar.gz
+}
+
 # from_conda_forge FOLDER PACKAGE...
 from_conda_forge() {
     if ! command -v micromamba >/dev/null; then

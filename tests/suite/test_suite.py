@@ -35,7 +35,7 @@ TOO_LARGE_FOR_CI = {
 }
 
 # ./run check runs all of these, in builds of their own or with packages that it installs first.
-CHECKED_APART = {"scaling", "windows"}
+CHECKED_APART = {"nist", "scaling", "windows"}
 
 
 @dataclass
@@ -116,7 +116,7 @@ def test_every_label_has_a_command() -> None:
 
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_every_file_of_python_tests_is_given_to_pytest(exhaustive: bool) -> None:
-    given: set[Path] = set()
+    given = {SOURCES / folder for folder in CHECKED_APART}
     for entry in list_entries():
         if "pytest" in entry.command and ("exhaustive" in entry.command) == exhaustive:
             paths = {Path(word) for word in entry.command if Path(word).is_relative_to(SOURCES)}
