@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import talweg
-
-Results = dict[str, Any]
+from figures import Results, digits, duration
 
 HEADLINES = {
     "adamw": "AdamW",
@@ -21,7 +20,15 @@ HEADLINES = {
     "tensors-1024": "1,024 small tensors",
     "lbfgs": "L-BFGS iteration",
 }
-PEERS = {"torch": "PyTorch", "compiled": "torch.compile", "liblbfgs": "libLBFGS"}
+PEERS = {
+    "torch": "PyTorch",
+    "compiled": "torch.compile",
+    "liblbfgs": "libLBFGS",
+    "numpy": "NumPy",
+    "safetensors": "safetensors",
+    "scipy": "SciPy",
+    "tinygrad": "tinygrad",
+}
 LABELS = PEERS | {
     "talweg": "Talweg",
     "fp32": "Talweg in fp32",
@@ -31,26 +38,16 @@ LABELS = PEERS | {
 }
 BLUE, ORANGE, GREY = "#0969da", "#d9730d", "#9aa4af"
 
-# Text stays text, and the same figures give the same file.
-
 
 def pyplot() -> Any:
     """Importing it takes seconds, which a run that draws nothing is spared."""
     import matplotlib.pyplot as plt
 
+    # Text stays text, and the same figures give the same file.
     plt.rcParams.update(
         {"svg.fonttype": "none", "svg.hashsalt": "talweg", "text.parse_math": False}
     )
     return plt
-
-
-def digits(value: float) -> str:
-    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{digits(seconds * scale)} {unit}"
 
 
 def title(workload: Results) -> str:
@@ -85,7 +82,8 @@ def draw_chart(results: Results, path: Path) -> None:
         entries = workload["contenders"]
         longest = max(entry["seconds"] for entry in entries)
         axes.text(-0.55, top, title(workload), va="center", weight="bold")
-        axes.text(-0.55, top + 1, f"{workload['elements'] / 1e6:.3g} million values", va="center")
+        if elements := workload.get("elements"):
+            axes.text(-0.55, top + 1, f"{elements / 1e6:.3g} million values", va="center")
         for index, entry in enumerate(entries):
             colour = BLUE if index == 0 else ORANGE if entry["name"] in PEERS else GREY
             bar = axes.barh(top + index, entry["seconds"] / longest, color=colour)

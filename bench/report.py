@@ -1,4 +1,4 @@
-"""Checks the device, runs talweg-bench, judges the speed targets, and writes a report and a chart.
+"""Checks the device, runs the workloads, judges the speed targets, and writes a report and a chart.
 
 Arguments that are not listed here go to talweg-bench.
 """
@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TextIO
 
 import measure
 import pictures
-from pictures import HEADLINES, Results, digits, duration, label
+from figures import Results, digits, duration
+from pictures import HEADLINES, label
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARE, FASTER, SLOWER, SECONDS = "share", "faster", "slower", "seconds"
@@ -41,6 +42,8 @@ TARGETS = [
     ("bf16 AdamW, against PyTorch's", "adamw-bf16", FASTER, "torch", 1.4, None),
     ("bf16 AdamW, against fp32", "adamw-bf16", FASTER, "fp32", 1.6, None),
     ("AdamW with q8 state, against fp32", "adamw-q8", FASTER, "fp32", 1, None),
+    ("bf16 AdamW with q8 or q4 state, against fp32",
+     "adamw-bf16-q8 adamw-bf16-q4", FASTER, "fp32", 1.2, None),
     ("Through Python: 1,024 tensors, new gradients", "python-tensors", FASTER, "torch", 4, None),
     ("Through Python: 300 groups and a scheduler", "python-groups", FASTER, "torch", 2, None),
     ("Through Python: ResNet-50 in channels_last", "python-resnet50", FASTER, "torch", 1, None),
@@ -87,8 +90,14 @@ def judge(results: Results) -> list[Target]:
             return f"{figure:.1%}"
         return duration(figure) if kind == SECONDS else digits(figure) + "x"
 
+    # A workload of races/ brings its own targets.
+    brought = [
+        (workload["about"], workload["name"], FASTER, contender, goal, None)
+        for workload in results["workloads"]
+        for contender, goal in workload.get("goals", {}).items()
+    ]
     targets = []
-    for about, names, kind, contender, on_cpu, on_gpu in TARGETS:
+    for about, names, kind, contender, on_cpu, on_gpu in [*TARGETS, *brought]:
         goal = on_gpu if results["device_kind"] == "gpu" else on_cpu
         key = {SHARE: "share_of_stream", SECONDS: "seconds"}.get(kind, "time_over_talweg")
         figures = [
@@ -179,9 +188,9 @@ def write_report(results: Results, path: Path) -> None:
     path.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def run_on_device(arguments: list[str], device: list[str], path: Path, table: TextIO) -> Results:
+def run_on_device(plan: measure.Plan, device: list[str], path: Path, table: TextIO) -> Results:
     """The report is written however the run ends, and also before each part that may hang."""
-    results = measure.start_report([*device, *arguments])
+    results = measure.start_report(sys.argv[1:])
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
             signal.signal(ending, signal.default_int_handler)
@@ -189,12 +198,19 @@ def run_on_device(arguments: list[str], device: list[str], path: Path, table: Te
     try:
         measure.check_device(results, device, table)
         write_report(results, path)
-        measure.run_workloads(results, [*device, *arguments], table)
+        measure.run_workloads(results, plan, device, table)
     except KeyboardInterrupt:
         results["messages"].append("error: the run was interrupted")
     finally:
         write_report(results, path)
     return results
+
+
+class PassOn(argparse.Action):
+    """Keeps an option of talweg-bench's together with its value."""
+
+    def __call__(self, _: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        namespace.passed_on = [*namespace.passed_on, option, value]
 
 
 def main() -> int:
@@ -209,7 +225,12 @@ def main() -> int:
     add("--json", action="store_true", help=argparse.SUPPRESS)
     add("--valley", type=Path, metavar="FILE", help="draw the rules' paths down a valley instead")
     add("--device", help=argparse.SUPPRESS)
-    ours, theirs = parser.parse_known_args()
+    add("--list", action="store_true", help=argparse.SUPPRESS)
+    for option in ("--with", "--after", "--elements"):  # so that a value is taken for no workload
+        add(option, dest="passed_on", action=PassOn, default=[], help=argparse.SUPPRESS)
+    add("workloads", nargs="*", help=argparse.SUPPRESS)
+    ours, unknown = parser.parse_known_intermixed_args()
+    theirs = [*ours.passed_on, *unknown]
     for path in (ours.chart, ours.output, ours.valley, ours.docs and ours.docs / "performance.md"):
         if path and not path.parent.is_dir():
             parser.error(f"cannot write {path}: there is no such folder")
@@ -217,12 +238,11 @@ def main() -> int:
         pictures.draw_valley(ours.device, ours.valley)
         return 0
     device = ["--device", ours.device] if ours.device else []
-    if any(re.match("-h|--(help|list|check|tune)", word) for word in theirs):
+    if any(re.match("-h|--(help|list-|check|tune)", word) for word in theirs):
         if {"-h", "--help"} & set(theirs):
             print(parser.format_help(), flush=True)
-        return subprocess.call(
-            [measure.PROGRAM, *device, *(["--json"] if ours.json else []), *theirs]
-        )
+        theirs += ["--json"] if ours.json else []
+        return subprocess.call([measure.PROGRAM, *device, *theirs, *ours.workloads])
 
     stream = sys.stderr if ours.json else sys.stdout
     if ours.input:
@@ -231,11 +251,17 @@ def main() -> int:
             write_report(results, ours.output)
     else:
         # A mistyped argument costs no check, and leaves the last report alone.
-        listing = [measure.PROGRAM, "--list", *theirs]
-        if status := subprocess.call(listing, stdout=subprocess.DEVNULL):
-            return status
+        try:
+            plan, listing = measure.make_plan(ours.workloads, theirs)
+        except subprocess.CalledProcessError as refusal:
+            return refusal.returncode
+        except LookupError as error:
+            sys.exit(f"error: {error}")
+        if ours.list:
+            print(*listing, sep="\n")
+            return 0
         ours.output = ours.output or ROOT / "build/talweg-bench.json"
-        results = run_on_device(theirs, device, ours.output, stream)
+        results = run_on_device(plan, device, ours.output, stream)
     # talweg-bench's own files have neither a check nor "finished".
     sound = results.get("check", "passed") == "passed" and not results["failures"]
     sound = sound and results.get("finished", not results.get("running"))
