@@ -1,4 +1,4 @@
-/* A driver is the code around a kind of rule: the state that it adds, and the passes that it needs
+/* A driver is the code around a kind of rule: the state that it adds, and the stages that it needs
  * ahead of the update. */
 #ifndef TW_DRIVERS_DRIVER_H
 #define TW_DRIVERS_DRIVER_H
@@ -10,7 +10,7 @@
 #include "store/bank.h"
 
 enum {
-    TW_MAX_DRIVER_PASSES = 4,
+    TW_MAX_STAGES = 4,
     TW_WORK_KERNELS = 4
 };
 
@@ -26,21 +26,15 @@ enum {
 /* The work-groups that a tensor needs in one round of a pass, or 0 once it needs no more. */
 typedef size_t tw_round_size(const talweg_tensor *tensor, tw_profile profile, unsigned round);
 
-/* A kernel that takes BANK_ARGUMENTS, with a work-group for each tile unless it goes in rounds. */
-typedef struct {
-    const char *kernel;
-    uint32_t needs; /* roles without which a bank skips it */
-    tw_round_size *rounds;
-} tw_driver_pass;
-
 /* What a driver works with. */
 typedef struct {
     const tw_buffer *buffers; /* the optimizer's */
     tw_kernel kernels[TW_WORK_KERNELS];
     tw_multiplier multiplier;
+    bool is_compiled;
 } tw_workspace;
 
-/* The part of a bank that goes through the passes and the update at one time. */
+/* The part of a bank that goes through the stages and the update at one time. */
 typedef struct {
     tw_span tiles;
     tw_span elements; /* of the state. None, if no tensor in the window takes a step */
@@ -48,18 +42,31 @@ typedef struct {
     const talweg_tensor *alone; /* NULL unless the step takes one tensor at a time */
 } tw_window;
 
-/* What a driver may need to know of the step that is under way. */
+/* What a stage may need to know of the step that is under way. */
 typedef struct {
+    const tw_workspace *work;
+    const tw_bank *bank;
+    tw_window window;
     const talweg_rule *rule;
-    const tw_settings *groups;
-    cl_mem ledger;
+    const tw_settings *groups; /* the host's copy */
+    cl_mem group_table, ledger;
     cl_uint measured; /* whether the ledger's verdict is this step's */
-} tw_occasion;
+} tw_step_context;
+
+/* A part of the work ahead of the update. It is a pass, or else a function. */
+typedef struct {
+    /* A kernel that takes BANK_ARGUMENTS, with a work-group for each tile unless it has rounds. */
+    const char *kernel;
+    uint32_t needs; /* roles without which a bank skips the stage */
+    tw_round_size *rounds;
+    /* Enqueues matrix products and other kernels that the driver's `compile` makes. */
+    talweg_status (*enqueue)(const tw_step_context *context);
+} tw_stage;
 
 /* All but `source` may be left out. */
 typedef struct {
-    const char *source; /* the file of kernels/ that has its passes and the update */
-    tw_driver_pass passes[TW_MAX_DRIVER_PASSES];
+    const char *source;             /* the file of kernels/ that has its passes and the update */
+    tw_stage stages[TW_MAX_STAGES]; /* in order, for each window */
     /* Works out an average that a step leaves alone, before anyone looks at it. */
     const char *refresh;
     /* Follows the updates, which leave sums by tile, once those are pooled in the ledger. */
@@ -71,6 +78,7 @@ typedef struct {
     bool preconditions;              /* the rule gets an fp32 vector from the driver */
 
     uint32_t roles; /* that it adds to the rule's */
+    tw_shaped_state shaped;
     /* Fits the layout that a group gives to a tensor of this rank. */
     tw_layout (*adapt_layout)(tw_layout layout, const tw_spec *spec, size_t rank);
     talweg_status (*check_shape)(const talweg_tensor *tensor, const tw_spec *spec);
@@ -80,11 +88,10 @@ typedef struct {
     /* Either each tensor has a part of the scratch, or the windows take turns at all of it. */
     size_t (*scratch_floats)(const talweg_tensor *tensor, tw_profile profile);
     void (*size_buffers)(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank);
-    /* The window of `tiles` that follows `last`, which is all 0 at first. No tiles end them. */
+    /* The window of `tiles` that follows `last`, which is all 0 at first. It is empty when there
+     * are no more. */
     tw_window (*next_window)(const tw_bank *bank, tw_span tiles, tw_window last);
-    /* Works on a window between the passes and the update, with kernels that `compile` makes. */
-    talweg_status (*transform)(const tw_workspace *work, const tw_bank *bank, tw_window window,
-                               tw_occasion occasion);
+    /* Makes the kernels of the stages that are functions. */
     talweg_status (*compile)(tw_workspace *work, const tw_bank *bank);
 } tw_driver;
 

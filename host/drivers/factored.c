@@ -1,11 +1,22 @@
 /* Mean squares by row and by column, as Adafactor keeps them. */
 #include "drivers/driver.h"
 
+enum {
+    ROLE_ROW_VAR = ROLE_SHAPED,
+    ROLE_COL_VAR
+};
+
+/* A matrix's columns are the same whatever its rows. In a stack, a row is one or more matrices. */
+static tw_resizing resizing(const talweg_tensor *tensor, unsigned role)
+{
+    return role == ROLE_COL_VAR && tensor->rank == 2 ? RESIZE_KEEPS : RESIZE_BY_ROW;
+}
+
 /* A matrix has the factors in place of the rule's slots. */
 static tw_layout choose_roles(tw_layout layout, const tw_spec *spec, size_t rank)
 {
     (void)spec;
-    layout.roles &= rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~FACTOR_ROLES;
+    layout.roles &= rank > 1 ? ROLE_BIT(ROLE_SLOT) - 1 : ~SHAPED_ROLES;
     return layout;
 }
 
@@ -51,15 +62,16 @@ static size_t finishing_rounds(const talweg_tensor *tensor, tw_profile profile, 
 
 const tw_driver tw_factored_driver = {
     .source = "drivers/factored.cl",
-    .passes = {{"tw_sum_factors", FACTOR_ROLES},
-               {"tw_finish_factors", FACTOR_ROLES, finishing_rounds},
+    .stages = {{"tw_sum_factors", SHAPED_ROLES},
+               {"tw_finish_factors", SHAPED_ROLES, finishing_rounds},
                TW_NORM_PASSES},
     .refuses = {"row_mask"},
     .reason = "it needs whole tensors",
     .whole_tensors = true,
     .norms = true,
     .preconditions = true,
-    .roles = FACTOR_ROLES,
+    .roles = SHAPED_ROLES,
+    .shaped = {{{"row_var", tw_all_matrix_rows}, {"col_var", tw_all_matrix_columns}}, resizing},
     .adapt_layout = choose_roles,
     .scratch_floats = scratch_floats,
 };

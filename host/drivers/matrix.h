@@ -4,6 +4,11 @@
 
 #include "drivers/driver.h"
 
+enum {
+    ROLE_ROW_VAR = ROLE_SHAPED,
+    SPACE_ROW_VAR = SPACE_SHAPED
+};
+
 /* The words of the option `matrices`. */
 enum {
     MATRICES_AUTO,

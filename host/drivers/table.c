@@ -13,7 +13,7 @@ static const tw_driver schedule_free = {
 
 static const tw_driver tensor_norms = {
     .source = "drivers/norms.cl",
-    .passes = {TW_NORM_PASSES},
+    .stages = {TW_NORM_PASSES},
     .whole_tensors = true,
     .norms = true,
 };

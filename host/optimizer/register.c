@@ -102,7 +102,7 @@ static talweg_status check_slot(const talweg_rule *rule, const tw_spec *spec, un
     const talweg_slot *slot = &rule->slots[index];
     TW_TRY(check_field(rule->name, "slot", slot->name));
     for (unsigned role = 0; role < ROLE_SLOT + index; role++)
-        if (strcmp(slot->name, tw_role_name(rule, role)) == 0)
+        if (tw_role_name(rule, role) && strcmp(slot->name, tw_role_name(rule, role)) == 0)
             return TW_FAIL(TALWEG_INVALID, "%s: the slot name \"%s\" is taken", rule->name,
                            slot->name);
     if ((unsigned)slot->kind > TALWEG_SLOW_SIGNED)

@@ -199,6 +199,7 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
     const tw_spec *spec = &group->spec;
     const tw_driver *driver = tw_driver_of(group->rule);
     layout.roles = group->roles;
+    layout.shaped = &driver->shaped;
     if (driver->adapt_layout)
         layout = driver->adapt_layout(layout, spec, rank);
     layout.derived = driver->refresh ? ROLE_BIT(ROLE_AVERAGE) : 0;

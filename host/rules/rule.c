@@ -102,13 +102,15 @@ static const talweg_slot *slot_of(const talweg_rule *rule, unsigned role)
 
 const char *tw_role_name(const talweg_rule *rule, unsigned role)
 {
-    static const char *const names[ROLE_SLOT] = {
+    static const char *const names[ROLE_SHAPED] = {
         [ROLE_PARAM] = "param",   [ROLE_GRAD] = "grad",       [ROLE_ROWS] = "row_mask",
         [ROLE_MASTER] = "master", [ROLE_ITERATE] = "iterate", [ROLE_AVERAGE] = "average",
-        [ROLE_STASH] = "stash",   [ROLE_ROW_VAR] = "row_var", [ROLE_COL_VAR] = "col_var",
+        [ROLE_STASH] = "stash",
     };
-    if (role < ROLE_SLOT)
+    if (role < ROLE_SHAPED)
         return names[role];
+    if (role < ROLE_SLOT)
+        return tw_driver_of(rule)->shaped.roles[role - ROLE_SHAPED].name;
     const talweg_slot *slot = slot_of(rule, role);
     return slot ? slot->name : NULL;
 }

@@ -32,7 +32,7 @@ talweg_status tw_rule_spec(tw_spec *out, const talweg_rule *rule);
 
 size_t tw_slot_count(const talweg_rule *rule);
 
-/* A role's name, or NULL for a slot that the rule lacks. A scalar has its slot's role, although no
+/* A role's name, or NULL for one that the rule lacks. A scalar has its slot's role, although no
  * buffer stands behind it. */
 const char *tw_role_name(const talweg_rule *rule, unsigned role);
 bool tw_is_scalar(const talweg_rule *rule, unsigned role);

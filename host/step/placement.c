@@ -50,8 +50,8 @@ talweg_status tw_check_matrices_kept(const talweg_tensor *tensor, const tw_group
 
 unsigned tw_role_named(const talweg_rule *rule, const char *name)
 {
-    for (unsigned role = 0; role < ROLE_SLOT + tw_slot_count(rule); role++)
-        if (strcmp(name, tw_role_name(rule, role)) == 0)
+    for (unsigned role = 0; role < ROLE_COUNT; role++)
+        if (tw_role_name(rule, role) && strcmp(name, tw_role_name(rule, role)) == 0)
             return role;
     return ROLE_COUNT;
 }

@@ -118,29 +118,39 @@ talweg_status tw_step_begin(tw_step *step)
     return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
-static talweg_status run_driver(tw_step *step, tw_updater *updater, tw_window window)
+static talweg_status run_stages(tw_step *step, tw_updater *updater, tw_window window)
 {
-    for (tw_pass pass = PASS_DRIVER; pass < PASS_UPDATE; pass++)
-        TW_TRY(run_in_window(step, pass, updater, window));
-    if (!updater->driver->transform)
-        return TALWEG_OK;
-    const tw_occasion occasion = {updater->rule, step->settings, step->ledger.handle,
-                                  step->measures};
-    return updater->driver->transform(&updater->work, &updater->bank, window, occasion);
+    const tw_step_context context = {
+        .work = &updater->work,
+        .bank = &updater->bank,
+        .window = window,
+        .rule = updater->rule,
+        .groups = step->settings,
+        .group_table = step->settings_table.handle,
+        .ledger = step->ledger.handle,
+        .measured = step->measures,
+    };
+    for (unsigned i = 0; i < TW_MAX_STAGES; i++) {
+        const tw_stage *stage = &updater->driver->stages[i];
+        if (tw_runs_stage(updater, stage))
+            TW_TRY(stage->enqueue ? stage->enqueue(&context)
+                                  : run_in_window(step, PASS_DRIVER + i, updater, window));
+    }
+    return TALWEG_OK;
 }
 
 static talweg_status update_part(tw_step *step, tw_updater *updater, tw_window part)
 {
     const tw_driver *driver = updater->driver;
     if (!driver->next_window) {
-        TW_TRY(run_driver(step, updater, part));
+        TW_TRY(run_stages(step, updater, part));
         return run_in_window(step, PASS_UPDATE, updater, part);
     }
     tw_window window = {0};
     while ((window = driver->next_window(&updater->bank, part.tiles, window)).tiles.count > 0) {
         window.alone = part.alone;
         if (window.elements.count > 0)
-            TW_TRY(run_driver(step, updater, window));
+            TW_TRY(run_stages(step, updater, window));
         TW_TRY(run_in_window(step, PASS_UPDATE, updater, window));
     }
     return TALWEG_OK;

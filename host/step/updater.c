@@ -56,9 +56,9 @@ static pass_plan plan_pass(const tw_updater *updater, tw_pass pass)
     case PASS_RESTORE:
         return (pass_plan){"tw_restore", swap, COMMON_ROLES};
     default: {
-        const tw_driver_pass *own = &driver->passes[pass - PASS_DRIVER];
-        const bool applies = !(own->needs & ~updater->bank.layout.roles);
-        return (pass_plan){own->kernel, applies ? driver->source : NULL, ALL_ROLES, own->rounds};
+        const tw_stage *stage = &driver->stages[pass - PASS_DRIVER];
+        return (pass_plan){stage->kernel, tw_runs_stage(updater, stage) ? driver->source : NULL,
+                           ALL_ROLES, stage->rounds};
     }
     }
 }
@@ -205,9 +205,13 @@ talweg_status tw_updater_compile_step(tw_updater *updater)
 {
     for (tw_pass pass = 0; pass <= PASS_UPDATE; pass++)
         TW_TRY(tw_updater_compile(updater, pass));
-    if (!updater->driver->compile || updater->work.multiplier.kernel.handle)
-        return TALWEG_OK;
-    return updater->driver->compile(&updater->work, &updater->bank);
+    const tw_driver *driver = updater->driver;
+    for (size_t i = 0; i < TW_MAX_STAGES && !updater->work.is_compiled; i++)
+        if (driver->stages[i].enqueue && tw_runs_stage(updater, &driver->stages[i])) {
+            TW_TRY(driver->compile(&updater->work, &updater->bank));
+            updater->work.is_compiled = true;
+        }
+    return TALWEG_OK;
 }
 
 /* Appends the batch's sets of buffers, and NULLs for the rest of the launch. */

@@ -8,8 +8,8 @@ typedef enum {
     PASS_SORT,
     PASS_SUM_RUNS,
     PASS_CONCLUDE,
-    PASS_DRIVER, /* the first of the driver's own */
-    PASS_UPDATE = PASS_DRIVER + TW_MAX_DRIVER_PASSES,
+    PASS_DRIVER, /* the first of the driver's stages */
+    PASS_UPDATE = PASS_DRIVER + TW_MAX_STAGES,
     PASS_MEASURE,
     PASS_ZERO_GRAD,
     PASS_REFRESH,
@@ -70,6 +70,11 @@ typedef struct {
 static inline tw_argument tw_argument_for(const tw_buffer *buffer)
 {
     return tw_buffer_argument(&buffer->handle, buffer->serial);
+}
+
+static inline bool tw_runs_stage(const tw_updater *updater, const tw_stage *stage)
+{
+    return !(stage->needs & ~updater->bank.layout.roles);
 }
 
 static inline tw_span tw_all_tiles(const tw_updater *updater)

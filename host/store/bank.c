@@ -37,7 +37,7 @@ static size_t tile_count(const tw_bank *bank, const talweg_tensor *tensor)
 bool tw_bank_accepts(const tw_bank *bank, const talweg_tensor *tensor)
 {
     const tw_layout *a = &bank->tensors[0]->layout, *b = &tensor->layout;
-    if (a->bound != b->bound || (a->roles ^ b->roles) & FACTOR_ROLES ||
+    if (a->bound != b->bound || (a->roles ^ b->roles) & SHAPED_ROLES ||
         memcmp(a->formats, b->formats, sizeof a->formats) != 0)
         return false;
     /* Leaves room for an fp32 role, which an option may ask for later. */
@@ -328,9 +328,6 @@ static void lay_out(tw_bank *bank, uint32_t first)
         tensor->bank = bank;
         tensor->index = index;
         bank->rows[index] = (tw_tensor_row){
-            .offsets[SPACE_STATE] = tensor->offsets[SPACE_STATE],
-            .offsets[SPACE_ROW_VAR] = tensor->offsets[SPACE_ROW_VAR],
-            .offsets[SPACE_COL_VAR] = tensor->offsets[SPACE_COL_VAR],
             .first = tensor->layout.span.begin,
             .count = tensor->layout.span.count,
             .row_count = tw_row_count(tensor),
@@ -342,6 +339,8 @@ static void lay_out(tw_bank *bank, uint32_t first)
             .id = tensor->serial,
             .name_key = XXH32(tensor->name, strlen(tensor->name), 0),
         };
+        for (unsigned space = SPACE_STATE; space < SPACE_COUNT; space++)
+            bank->rows[index].offsets[space] = tensor->offsets[space];
         tw_bank_refresh(tensor);
     }
 }

@@ -61,12 +61,20 @@ static cl_uint bits_of(unsigned format, float value)
     return tw_bits_of(value);
 }
 
+static tw_resizing resizing_of(const talweg_tensor *tensor, unsigned role)
+{
+    const tw_shaped_state *shaped = tensor->layout.shaped;
+    const bool asks = role >= ROLE_SHAPED && tensor->layout.roles & SHAPED_ROLES;
+    return asks && shaped->resizing ? shaped->resizing(tensor, role) : RESIZE_BY_ROW;
+}
+
 talweg_status tw_gather_rows(const talweg_tensor *tensor, unsigned role, tw_place old,
                              tw_selection selection)
 {
-    /* A matrix's columns are the same whatever its rows. */
-    if (role == ROLE_COL_VAR && tensor->rank == 2)
-        return selection.old_rows > 0 ? tw_copy_from(tensor, role, old) : TALWEG_OK;
+    const tw_resizing resizing = resizing_of(tensor, role);
+    if (resizing != RESIZE_BY_ROW)
+        return resizing == RESIZE_KEEPS && selection.old_rows > 0 ? tw_copy_from(tensor, role, old)
+                                                                  : TALWEG_OK;
     const tw_place to = place_of(tensor, role);
     const cl_uint count = tw_space_size(tensor, SPACE_OF(role)), old_rows = selection.old_rows;
     const cl_uint row_length = count / tw_max(tw_row_count(tensor), 1);

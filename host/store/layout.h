@@ -32,6 +32,24 @@ typedef struct {
     uint32_t row_parts, column_parts;
 } tw_division;
 
+/* What becomes of a role when talweg_select_rows gives its tensor other rows. */
+typedef enum {
+    RESIZE_BY_ROW, /* each row takes its share of the role along */
+    RESIZE_KEEPS,  /* the role stays as it is */
+    RESIZE_CLEARS
+} tw_resizing;
+
+/* The state of a driver, in fp32 arrays whose sizes need not be their tensor's. Allocation, access,
+ * moves, sharding and checkpoints know it only through this. */
+typedef struct {
+    struct {
+        const char *name;                            /* NULL for a role that is not in use */
+        size_t (*size)(const talweg_tensor *tensor); /* of a tensor that is not empty */
+    } roles[SHAPED_COUNT];
+    /* For these roles and the rule's slots. NULL is RESIZE_BY_ROW for all. */
+    tw_resizing (*resizing)(const talweg_tensor *tensor, unsigned role);
+} tw_shaped_state;
+
 typedef struct {
     uint8_t formats[ROLE_COUNT];
     uint32_t roles;    /* a ROLE_BIT for each that it has */
@@ -45,6 +63,7 @@ typedef struct {
     bool partitioned; /* other processes update the elements outside `span` */
     tw_span span;     /* the elements that this process updates, and has state for */
     tw_division division;
+    const tw_shaped_state *shaped; /* its driver's */
 } tw_layout;
 
 /* The roles whose blocks are longer than a vector, and so are drafted in local memory. */

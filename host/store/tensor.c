@@ -90,7 +90,6 @@ static size_t space_size(const talweg_tensor *tensor, unsigned space, size_t spa
     if (tensor->is_buffer && space != ROLE_PARAM)
         return 0;
     const size_t rows = tensor->layout.sparse ? tensor->entries : tw_row_count(tensor);
-    const size_t factored = tensor->layout.roles & FACTOR_ROLES ? span : 0;
     switch (space) {
     case ROLE_PARAM:
         return tensor->count;
@@ -98,12 +97,12 @@ static size_t space_size(const talweg_tensor *tensor, unsigned space, size_t spa
         return rows * tw_row_length(tensor);
     case ROLE_ROWS:
         return rows;
-    case SPACE_ROW_VAR:
-        return factored ? factored / tw_matrix_columns(tensor) : 0;
-    case SPACE_COL_VAR:
-        return factored ? factored / tw_matrix_rows(tensor) : 0;
-    default:
+    case SPACE_STATE:
         return span;
+    default:
+        return span > 0 && tw_has_role(tensor, ROLE_SHAPED + space - SPACE_SHAPED)
+                   ? tensor->layout.shaped->roles[space - SPACE_SHAPED].size(tensor)
+                   : 0;
     }
 }
 

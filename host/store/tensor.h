@@ -109,6 +109,18 @@ static inline size_t tw_matrix_columns(const talweg_tensor *tensor)
     return tw_sheet_columns(tensor) / tw_max(tensor->layout.division.column_parts, 1);
 }
 
+/* Both count over all the matrices of a tensor that is not empty. */
+
+static inline size_t tw_all_matrix_rows(const talweg_tensor *tensor)
+{
+    return tensor->count / tw_matrix_columns(tensor);
+}
+
+static inline size_t tw_all_matrix_columns(const talweg_tensor *tensor)
+{
+    return tensor->count / tw_matrix_rows(tensor);
+}
+
 /* The elements that a role in this space holds for the tensor. */
 size_t tw_space_size(const talweg_tensor *tensor, unsigned space);
 /* The same over all processes. */

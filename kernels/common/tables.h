@@ -19,33 +19,31 @@ enum {
     ROLE_MASTER,
     ROLE_ITERATE,
     ROLE_AVERAGE,
-    ROLE_STASH, /* the parameters, while something else stands in their place */
-    ROLE_ROW_VAR,
-    ROLE_COL_VAR,
-    ROLE_SLOT, /* the first of the rule's own */
+    ROLE_STASH,  /* the parameters, while something else stands in their place */
+    ROLE_SHAPED, /* the first of the driver's own, whose names and sizes it chooses */
+    SHAPED_COUNT = 2,
+    ROLE_SLOT = ROLE_SHAPED + SHAPED_COUNT, /* the first of the rule's own */
     SLOT_COUNT = 8,
     ROLE_COUNT = ROLE_SLOT + SLOT_COUNT
 };
 
 #define ROLE_BIT(role) (1U << (role))
-#define FACTOR_ROLES (ROLE_BIT(ROLE_ROW_VAR) | ROLE_BIT(ROLE_COL_VAR))
+#define SHAPED_ROLES (ROLE_BIT(ROLE_SLOT) - ROLE_BIT(ROLE_SHAPED))
 
 /* Roles in one space share their offsets. Each role that can be bound has a space to itself, and so
- * has each factor. */
+ * has each shaped role. */
 enum {
     SPACE_STATE = ROLE_ROWS + 1,
-    SPACE_ROW_VAR,
-    SPACE_COL_VAR,
-    SPACE_COUNT,
+    SPACE_SHAPED,
+    SPACE_COUNT = SPACE_SHAPED + SHAPED_COUNT,
     BINDABLE_ROLES = SPACE_STATE,
     BINDINGS_PER_LAUNCH = 32 /* sets of those three that fit in 1,024 bytes of arguments */
 };
 
 #define SPACE_OF(role)                                                                             \
-    ((role) < SPACE_STATE     ? (role)                                                             \
-     : (role) == ROLE_ROW_VAR ? SPACE_ROW_VAR                                                      \
-     : (role) == ROLE_COL_VAR ? SPACE_COL_VAR                                                      \
-                              : SPACE_STATE)
+    ((role) < SPACE_STATE            ? (role)                                                      \
+     : SHAPED_ROLES & ROLE_BIT(role) ? (role) + SPACE_SHAPED - ROLE_SHAPED                         \
+                                     : SPACE_STATE)
 
 enum {
     VIEWED_FIRST_SLOT = 1, /* so the caller may have changed it since the last step */

@@ -30,7 +30,7 @@ INLINE vec tw_scales_at(const tw_tile *tile, uint i)
 
 INLINE vec tw_factor_scales(const tw_tile *tile, uint i, vec g)
 {
-    if (!FACTORED)
+    if (!HAS_SHAPED_STATE)
         return 0;
     return tw_fits_factors(tile, g) ? tw_scales_at(tile, i) : (vec)NAN;
 }

@@ -10,6 +10,8 @@ float rule_intake(Step step);
 float rule_least_mean(Step step);
 
 #define BAND_ROWS FAN_IN
+#define ROLE_ROW_VAR ROLE_SHAPED
+#define ROLE_COL_VAR (ROLE_SHAPED + 1)
 
 typedef struct {
     uint rows, columns, bands; /* of one matrix */

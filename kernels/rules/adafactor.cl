@@ -24,7 +24,7 @@ float rule_least_mean(Step step)
 
 vec direction(vec g, State *s, Options o, Step step)
 {
-    if (FACTORED)
+    if (HAS_SHAPED_STATE)
         return g * tw_confine(s->tw_preconditioned, 0, step.largest_scale);
     s->variance = blend_square(s->variance, g, step.intake);
     return ratio(g, sqrt(larger(o.eps1 * o.eps1, s->variance)));

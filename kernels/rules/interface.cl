@@ -34,7 +34,8 @@ typedef struct {
     vec first, second;
 } Pair;
 
-#define FACTORED ((SHARED_ROLES & FACTOR_ROLES) != 0)
+/* Whether the driver keeps state for these tensors, which it does for matrices only. */
+#define HAS_SHAPED_STATE ((SHARED_ROLES & SHAPED_ROLES) != 0)
 
 /* One step of a moving average. It takes 1 - beta, which fp32 holds far better than beta. */
 INLINE vec blend(vec average, vec sample, float one_minus_beta)

@@ -26,7 +26,7 @@ typedef global uchar *tw_bytes;
         global const tw_settings *groups, global const tw_progress *before,                        \
         global tw_progress *after, global tw_ledger *ledger, global float4 *partials,              \
         tw_bytes scratch, tw_bytes param, tw_bytes grad, tw_bytes rows, tw_bytes master,           \
-        tw_bytes iterate, tw_bytes average, tw_bytes stash, tw_bytes row_var, tw_bytes col_var,    \
+        tw_bytes iterate, tw_bytes average, tw_bytes stash, tw_bytes shaped0, tw_bytes shaped1,    \
         tw_bytes slot0, tw_bytes slot1, tw_bytes slot2, tw_bytes slot3, tw_bytes slot4,            \
         tw_bytes slot5, tw_bytes slot6, tw_bytes slot7 EACH_BINDING(BINDING_ARGUMENTS)
 
@@ -113,7 +113,7 @@ INLINE void tw_bind(tw_tile *tile, tw_bytes param, tw_bytes grad, tw_bytes rows)
         break;
 
 #define OPEN(locate)                                                                               \
-    tw_tile tile = {{param, grad, rows, master, iterate, average, stash, row_var, col_var, slot0,  \
+    tw_tile tile = {{param, grad, rows, master, iterate, average, stash, shaped0, shaped1, slot0,  \
                      slot1, slot2, slot3, slot4, slot5, slot6, slot7},                             \
                     scratch,                                                                       \
                     partials};                                                                     \
