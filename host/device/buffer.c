@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/kernel.h"
 #include "device/staging.h"
@@ -9,6 +10,7 @@
 enum {
     CLEAR_UNIT = sizeof(cl_uint4),
     CLEAR_GROUP_SIZE = 256,
+    ALIGNMENT = 128,      /* of OpenCL's largest type */
     HUGE_BUFFER = 4 << 20 /* bytes, which hold a whole huge page wherever they begin */
 };
 
@@ -94,9 +96,40 @@ static talweg_status open_in_slab(tw_buffer *buffer, const talweg_device *device
                             buffer->slab);
 }
 
+static void CL_CALLBACK free_block(cl_mem buffer, void *block)
+{
+    (void)buffer;
+    free(block);
+}
+
+/* The block lasts until the driver is done with the buffer. A large one is cleared all the same:
+ * Linux before 6.13 gives no huge page to memory that is read before it is written. */
+static talweg_status open_in_heap(tw_buffer *buffer, talweg_device *device)
+{
+    char *block = calloc(buffer->bytes + ALIGNMENT, 1);
+    if (!block)
+        return TW_FAIL(TALWEG_NO_MEMORY, "the host is out of memory, and has no room for %s",
+                       tw_format_bytes(buffer->bytes).text);
+    char *data = block + -(uintptr_t)block % ALIGNMENT;
+    talweg_status status =
+        tw_create_memory(&buffer->handle, device, CL_MEM_USE_HOST_PTR, buffer->bytes, data);
+    if (status == TALWEG_OK)
+        status = TW_CL(clSetMemObjectDestructorCallback, buffer->handle, free_block, block);
+    if (status != TALWEG_OK) {
+        free(block);
+        return status;
+    }
+    if (buffer->bytes < HUGE_BUFFER)
+        return TALWEG_OK;
+    tw_prefer_huge_pages(data, buffer->bytes);
+    return clear(device, *buffer);
+}
+
 /* PoCL would otherwise allocate at the first use, where it aborts if the host has no room. */
 static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device)
 {
+    if (device->is_coherent && buffer->bytes <= device->info.max_allocation)
+        return open_in_heap(buffer, device);
     const cl_mem_flags flags = device->info.type & CL_DEVICE_TYPE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
     TW_TRY(tw_create_memory(&buffer->handle, device, flags, buffer->bytes, NULL));
     TW_TRY(advise_pages(device, *buffer));
@@ -188,13 +221,28 @@ void tw_buffer_release(talweg_device *device, tw_buffer *buffer)
     *buffer = (tw_buffer){0};
 }
 
+/* The memory behind a buffer, if the host may use it in place of a command, and else NULL. */
+static talweg_status find_memory(char **out, const talweg_device *device, cl_mem buffer)
+{
+    *out = NULL;
+    return device->is_coherent
+               ? TW_CL(clGetMemObjectInfo, buffer, CL_MEM_HOST_PTR, sizeof *out, out, NULL)
+               : TALWEG_OK;
+}
+
 talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset, void *data,
                             size_t bytes)
 {
     if (bytes == 0)
         return TALWEG_OK;
-    return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL,
-                 NULL);
+    char *memory;
+    TW_TRY(find_memory(&memory, device, buffer));
+    if (!memory)
+        return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
+                     NULL, NULL);
+    TW_TRY(tw_finish(device));
+    memmove(data, memory + offset, bytes);
+    return TALWEG_OK;
 }
 
 talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
@@ -202,8 +250,26 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
 {
     if (bytes == 0)
         return TALWEG_OK;
-    return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL,
-                 NULL);
+    char *memory;
+    TW_TRY(find_memory(&memory, device, buffer));
+    if (!memory)
+        return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
+                     NULL, NULL);
+    TW_TRY(tw_finish(device));
+    memmove(memory + offset, data, bytes);
+    return TALWEG_OK;
+}
+
+talweg_status tw_upload_table(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                              size_t bytes)
+{
+    char *memory = NULL;
+    if (bytes > 0 && device->finished == device->enqueued)
+        TW_TRY(find_memory(&memory, device, buffer));
+    if (!memory)
+        return tw_upload(device, buffer, offset, data, bytes);
+    memcpy(memory + offset, data, bytes);
+    return TALWEG_OK;
 }
 
 talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, cl_mem from,

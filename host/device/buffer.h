@@ -49,6 +49,10 @@ talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset,
                             size_t bytes);
 talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
                              size_t bytes);
+/* As tw_upload, for a buffer that only our own kernels use. If none of them is still to run, a
+ * coherent device needs no command for it. */
+talweg_status tw_upload_table(talweg_device *device, cl_mem buffer, size_t offset, const void *data,
+                              size_t bytes);
 /* These two only enqueue. */
 talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, cl_mem from,
                             size_t from_offset, size_t bytes);

@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/buffer.h"
 #include "device/kernel.h"
@@ -28,6 +29,28 @@ static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)
     return TALWEG_OK;
 }
 
+/* OpenCL promises nothing here. PoCL's drivers for the CPU hand a kernel the pointer itself, but
+ * its remote driver copies, so a write must be seen to arrive without a read. The GPU's profile
+ * keeps a card's transfers, so that they can be tested. */
+static talweg_status probe_coherence(talweg_device *device)
+{
+    if (strcmp(device->info.platform, "Portable Computing Language") != 0 ||
+        !(device->info.type & CL_DEVICE_TYPE_CPU) || device->profile.gpu)
+        return TALWEG_OK;
+    cl_uint devices;
+    TW_TRY(TW_CL(clGetContextInfo, device->context, CL_CONTEXT_NUM_DEVICES, sizeof devices,
+                 &devices, NULL));
+    uint8_t bytes[] = {1, 1};
+    cl_mem buffer;
+    TW_TRY(tw_create_memory(&buffer, device, CL_MEM_USE_HOST_PTR, 1, &bytes[1]));
+    const uint8_t zero = 0;
+    const talweg_status status = TW_CL(clEnqueueWriteBuffer, device->pinning_queue, buffer, CL_TRUE,
+                                       0, 1, &zero, 0, NULL, NULL);
+    device->is_coherent = devices == 1 && bytes[1] == 0;
+    tw_release_memory(buffer);
+    return status;
+}
+
 /* With a NULL `queue`, the device gets a context and a queue of its own. */
 static talweg_status open_device(talweg_device **out, const tw_device_info *info,
                                  cl_command_queue queue)
@@ -41,6 +64,8 @@ static talweg_status open_device(talweg_device **out, const tw_device_info *info
         status = queue ? adopt_queue(device, queue) : create_queue(device);
     if (status == TALWEG_OK)
         status = tw_uploads_create(device);
+    if (status == TALWEG_OK)
+        status = probe_coherence(device);
     if (status == TALWEG_OK)
         *out = device;
     else

@@ -38,6 +38,11 @@ struct talweg_device {
     cl_command_queue pinning_queue; /* maps pinned memory, which must not wait behind `queue` */
     tw_profile profile;
     char tuning[96];
+    /* Kernels work on the very memory behind CL_MEM_USE_HOST_PTR, so the host needs no command to
+     * read or write it once the queue is finished. */
+    bool is_coherent;
+    /* Our launches and uploads so far, and how many of them are known to have ended. */
+    atomic_uint_least64_t enqueued, finished;
     atomic_int references;
     atomic_uint_least64_t allocated; /* bytes in our buffers */
 

@@ -156,8 +156,10 @@ talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, s
         kernel->serials[i] = arguments[i].serial;
     }
     const size_t items = groups * kernel->group_size;
-    return TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
-                 &kernel->group_size, 0, NULL, NULL);
+    TW_TRY(TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
+                 &kernel->group_size, 0, NULL, NULL));
+    device->enqueued++;
+    return TALWEG_OK;
 }
 
 void tw_programs_free(talweg_device *device)

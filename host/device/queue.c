@@ -5,9 +5,12 @@ talweg_status tw_flush(const talweg_device *device)
     return TW_CL(clFlush, device->queue);
 }
 
-talweg_status tw_finish(const talweg_device *device)
+talweg_status tw_finish(talweg_device *device)
 {
-    return TW_CL(clFinish, device->queue);
+    const uint64_t enqueued = device->enqueued;
+    TW_TRY(TW_CL(clFinish, device->queue));
+    device->finished = enqueued;
+    return TALWEG_OK;
 }
 
 talweg_status tw_enqueue_barrier(const talweg_device *device, cl_uint count, const cl_event *events)

@@ -7,7 +7,7 @@
 /* Starts the commands so far, on which a driver may otherwise sit. */
 talweg_status tw_flush(const talweg_device *device);
 /* Waits for them. */
-talweg_status tw_finish(const talweg_device *device);
+talweg_status tw_finish(talweg_device *device);
 /* Has later commands wait for `events`. */
 talweg_status tw_enqueue_barrier(const talweg_device *device, cl_uint count,
                                  const cl_event *events);

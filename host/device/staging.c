@@ -89,6 +89,7 @@ static talweg_status upload_piece(talweg_device *device, cl_mem buffer, size_t o
     const void *copy = memcpy((char *)block->memory.data + block->used, data, bytes);
     cl_event done;
     TW_TRY(tw_enqueue_write(device, buffer, offset, copy, bytes, &done));
+    device->enqueued++;
     tw_drop_event(&block->last);
     block->last = done;
     block->used += tw_round_up(bytes, UPLOAD_ALIGNMENT);

@@ -169,7 +169,7 @@ static talweg_status wrap(lent_array *part)
 static talweg_status use_in_place(lent_array *part)
 {
     talweg_optimizer *opt = part->tensor->owner;
-    if (!part->overlaps)
+    if (!part->overlaps && takes_any_address(opt))
         TW_TRY(tw_find_region(&part->view, &opt->step.regions, opt->device, part->data, part->bytes,
                               element_size(part)));
     part->in_region = part->view.buffer != NULL;
@@ -319,8 +319,6 @@ static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
     if (count > opt->tensor_count)
         return TW_FAIL(TALWEG_INVALID, "%zu lent tensors are more than the optimizer's %zu", count,
                        opt->tensor_count);
-    if (takes_any_address(opt))
-        TW_TRY(tw_probe_regions(&opt->step.regions, opt->device));
     talweg_loan *loan = opt->spare_loan;
     const size_t capacity = tw_max(BINDABLE_ROLES * count, loan ? loan->capacity : 0);
     if (!loan || loan->capacity < capacity)
@@ -390,7 +388,7 @@ static talweg_status step_and_read(talweg_optimizer *opt, talweg_progress *progr
     const talweg_status report = talweg_step(opt);
     if (report != TALWEG_OK && report != TALWEG_NONFINITE && report != TALWEG_STALLED)
         return report;
-    TW_TRY(tw_request_ledger(opt));
+    TW_TRY(opt->device->is_coherent ? TALWEG_OK : tw_request_ledger(opt));
     TW_TRY(progress ? talweg_get_progress(progress, opt, opt->allocated_count) : TALWEG_OK);
     return report;
 }

@@ -4,7 +4,7 @@
  * It copies nothing on a device that shares the host's memory. */
 static talweg_status transfer(const tw_step *step, bool to_device)
 {
-    for (const tw_updater *updater = step->updaters; updater && !step->regions.are_allowed;
+    for (const tw_updater *updater = step->updaters; updater && !step->device->is_coherent;
          updater = updater->next)
         for (unsigned role = 0; role < ROLE_COUNT; role++) {
             const tw_buffer *own = &updater->bank.roles[role];

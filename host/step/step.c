@@ -233,8 +233,8 @@ talweg_status tw_step_sync(tw_step *step)
     /* Groups that came after the last allocation have no tensor on the device yet. */
     const size_t size = sizeof *step->settings;
     const tw_span sent = tw_overlap(step->stale, (tw_span){0, step->settings_table.bytes / size});
-    TW_TRY(tw_upload(step->device, step->settings_table.handle, sent.begin * size,
-                     step->settings + sent.begin, sent.count * size));
+    TW_TRY(tw_upload_table(step->device, step->settings_table.handle, sent.begin * size,
+                           step->settings + sent.begin, sent.count * size));
     step->stale = (tw_span){0};
     step->partial_count = 0;
     for (tw_updater *updater = step->updaters; updater; updater = updater->next) {

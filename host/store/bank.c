@@ -300,8 +300,8 @@ talweg_status tw_bank_sync(tw_bank *bank)
 
 talweg_status tw_bank_send_rows(tw_bank *bank)
 {
-    TW_TRY(tw_upload(bank->device, bank->table.handle, bank->stale.begin * sizeof *bank->rows,
-                     bank->rows + bank->stale.begin, bank->stale.count * sizeof *bank->rows));
+    TW_TRY(tw_upload_table(bank->device, bank->table.handle, bank->stale.begin * sizeof *bank->rows,
+                           bank->rows + bank->stale.begin, bank->stale.count * sizeof *bank->rows));
     bank->stale = (tw_span){0};
     return TALWEG_OK;
 }

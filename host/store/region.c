@@ -1,7 +1,6 @@
 #include "store/region.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/array.h"
 
@@ -14,23 +13,6 @@ typedef struct tw_region {
     cl_mem buffer;
 } region;
 
-/* OpenCL promises nothing here. PoCL's drivers for the CPU hand a kernel the pointer itself, but
- * its remote driver copies, so a write must also be seen to arrive without a read. */
-talweg_status tw_probe_regions(tw_regions *regions, talweg_device *device)
-{
-    if (regions->are_probed || strcmp(device->info.platform, "Portable Computing Language") != 0)
-        return TALWEG_OK;
-    uint8_t bytes[] = {1, 1};
-    cl_mem buffer;
-    TW_TRY(tw_create_memory(&buffer, device, CL_MEM_USE_HOST_PTR, 1, &bytes[1]));
-    const talweg_status cleared = tw_clear_bytes(device, buffer, 0, 1);
-    const talweg_status finished = tw_finish(device);
-    tw_release_memory(buffer);
-    TW_TRY(cleared != TALWEG_OK ? cleared : finished);
-    *regions = (tw_regions){.are_probed = true, .are_allowed = bytes[1] == 0};
-    return TALWEG_OK;
-}
-
 /* Regions begin every half of their size, so an array of up to that half lies wholly in one. A
  * view's offset is in elements, so an array at an odd address has a region at an odd address. */
 talweg_status tw_find_region(talweg_view *out, tw_regions *regions, const talweg_device *device,
@@ -38,7 +20,7 @@ talweg_status tw_find_region(talweg_view *out, tw_regions *regions, const talweg
 {
     const size_t half = device->info.max_allocation / 2 / PAGE * PAGE;
     *out = (talweg_view){NULL, ((uintptr_t)data - PAGE) % half / element_size};
-    if (!regions->are_allowed || bytes > half) {
+    if (!device->is_coherent || bytes > half) {
         out->offset = 0;
         return TALWEG_OK;
     }

@@ -7,14 +7,12 @@
 #include "device/buffer.h"
 
 typedef struct {
-    bool are_probed;
-    bool are_allowed; /* the device works on the host's very memory, and leaves the gaps alone */
     struct tw_region *list;
     size_t count;
 } tw_regions;
 
-talweg_status tw_probe_regions(tw_regions *regions, talweg_device *device);
-/* Where an array lies in a region. The buffer is NULL if none is allowed, or large enough. */
+/* Where an array lies in a region. The buffer is NULL unless the device is coherent, and a region
+ * is large enough. */
 talweg_status tw_find_region(talweg_view *out, tw_regions *regions, const talweg_device *device,
                              char *data, size_t bytes, size_t element_size);
 void tw_release_regions(tw_regions *regions);

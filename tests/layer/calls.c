@@ -86,6 +86,17 @@ static long on_gpu(long launches)
     return strncmp(talweg_device_tuning(test_device()), "gpu", 3) == 0 ? launches : 0;
 }
 
+/* On PoCL's CPU, the host reaches our buffers without a command while no kernel is to run. */
+static long transfers(long count)
+{
+    cl_device_id id = talweg_device_id(test_device());
+    char version[256];
+    cl_device_type type;
+    CL_OK(clGetDeviceInfo(id, CL_DEVICE_VERSION, sizeof version, version, NULL));
+    CL_OK(clGetDeviceInfo(id, CL_DEVICE_TYPE, sizeof type, &type, NULL));
+    return strstr(version, "PoCL") && type & CL_DEVICE_TYPE_CPU ? on_gpu(count) : count;
+}
+
 START_TEST(tensors_that_come_one_at_a_time_fill_spare_room)
 {
     talweg_optimizer *opt = new_optimizer("adamw");
@@ -99,7 +110,8 @@ START_TEST(tensors_that_come_one_at_a_time_fill_spare_room)
         const layer_counts calls = layer_take_counts();
         banks += calls.allocations > 0;
         if (calls.allocations == 0) /* its tiles and its progress */
-            ck_assert(calls.writes == 2 && calls.launches + calls.compiles + calls.copies == 0);
+            ck_assert(calls.writes == transfers(2) &&
+                      calls.launches + calls.compiles + calls.copies == 0);
     }
     ck_assert_int_eq(banks, 7); /* of 1, 1, 7, 28, 112, 448 and the rest */
     start(opt);
@@ -149,7 +161,7 @@ START_TEST(tensors_in_one_buffer_take_one_launch)
     for (size_t i = 0; i < TENSORS; i++)
         OK(talweg_bind(talweg_tensor_at(opt, i), "grad", buffer, 100 * i + 1));
     OK(talweg_step(opt));
-    ASSERT_CALLS(.launches = 1, .writes = 1);
+    ASSERT_CALLS(.launches = 1, .writes = transfers(1));
     CL_OK(clReleaseMemObject(buffer));
     talweg_optimizer_destroy(opt);
 }
@@ -219,7 +231,7 @@ START_TEST(changing_values_costs_one_write_that_does_not_wait)
         OK(talweg_set(opt, NULL, "lr", t));
         OK(talweg_configure(opt, "1", "weight_decay=0.1 maximize=true"));
         OK(talweg_step(opt));
-        ASSERT_CALLS(.launches = 1, .writes = 1);
+        ASSERT_CALLS(.launches = 1, .writes = t == 1 ? transfers(1) : 1);
     }
     OK(talweg_freeze(w, true));
     OK(talweg_sit_out(talweg_tensor_at(opt, TENSORS - 1)));
@@ -257,6 +269,7 @@ START_TEST(a_steady_step_in_the_hosts_memory_allocates_nothing)
     const layer_counts calls = layer_take_counts();
     ck_assert_int_eq(allocations + calls.allocations, 0);
     ck_assert_int_eq(calls.launches, STEPS);
+    ck_assert(transfers(1) || calls.reads + calls.writes + calls.copies == 0);
     talweg_optimizer_destroy(opt);
 }
 
@@ -264,6 +277,8 @@ START_TEST(changing_values_allocates_nothing_while_the_device_keeps_up)
 {
     talweg_optimizer *opt = new_model("sgd", "", "");
     start(opt);
+    OK(talweg_wait(opt));
+    layer_take_counts();
     heap_take_count();
     for (int t = 1; t <= 200; t++) {
         talweg_freeze(talweg_tensor_at(opt, 0), t % 2);
@@ -273,7 +288,7 @@ START_TEST(changing_values_allocates_nothing_while_the_device_keeps_up)
     }
     const long allocations = heap_take_count();
     ck_assert_int_eq(allocations, 0);
-    ASSERT_CALLS(.launches = 200, .writes = 200, .reads = 200, .waits = 200);
+    ASSERT_CALLS(.launches = 200, .writes = transfers(200), .reads = transfers(200), .waits = 200);
     talweg_optimizer_destroy(opt);
 }
 END_TEST

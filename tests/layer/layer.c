@@ -73,6 +73,9 @@ static bool fails(const char *name, long *count)
     X(clGetPlatformInfo, others, (cl_platform_id a, cl_uint b, ANSWER), (a, b, size, value, used)) \
     X(clGetCommandQueueInfo, others, (cl_command_queue a, cl_uint b, ANSWER),                      \
       (a, b, size, value, used))                                                                   \
+    X(clGetContextInfo, others, (cl_context a, cl_uint b, ANSWER), (a, b, size, value, used))      \
+    X(clSetMemObjectDestructorCallback, others, (cl_mem a, void (*b)(cl_mem, void *), void *c),    \
+      (a, b, c))                                                                                   \
     X(clGetMemObjectInfo, others, (cl_mem a, cl_uint b, ANSWER), (a, b, size, value, used))        \
     X(clGetEventInfo, others, (cl_event a, cl_uint b, ANSWER), (a, b, size, value, used))          \
     X(clGetProgramBuildInfo, others, (cl_program a, cl_device_id b, cl_uint c, ANSWER),            \
