@@ -1,4 +1,4 @@
-"""How the benchmark's tables and charts write their numbers."""
+"""How the benchmark's tables and charts write their numbers, and the tables in Markdown."""
 
 from typing import Any
 
@@ -12,3 +12,8 @@ def digits(value: float) -> str:
 def duration(seconds: float) -> str:
     scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
     return f"{digits(seconds * scale)} {unit}"
+
+
+def table(heading: str, alignment: str, rows: list[list[str]]) -> str:
+    lines = [heading, alignment, *(" | ".join(row) for row in rows)]
+    return "".join(f"| {line} |\n" for line in lines) if rows else ""

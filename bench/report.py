@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 import measure
 import pictures
-from figures import Results, digits, duration
+from figures import Results, digits, duration, table
 from pictures import HEADLINES, label
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,11 +64,6 @@ TARGETS = [
 # fmt: on
 
 
-def table(heading: str, alignment: str, rows: list[list[str]]) -> str:
-    lines = [heading, alignment, *(" | ".join(row) for row in rows)]
-    return "".join(f"| {line} |\n" for line in lines) if rows else ""
-
-
 def number(value: float | None, style: str) -> str:
     return "" if value is None else format(value, style)
 
@@ -113,6 +108,15 @@ def judge(results: Results) -> list[Target]:
             targets.append(Target(about, show(kind, goal), f"{show(kind, worst)} ({where})", met))
         elif goal:
             targets.append(Target(about, show(kind, goal)))
+    for workload in results["workloads"]:
+        for limit in workload["contenders"][0].get("limits", ()):
+            about, figure, goal = (
+                f"{workload['about']}: {limit['about']}",
+                limit["figure"],
+                limit["goal"],
+            )
+            measured = f"{show(SLOWER, figure)} ({workload['name']})"
+            targets.append(Target(about, f"at most {show(SLOWER, goal)}", measured, figure <= goal))
     return targets
 
 
@@ -169,6 +173,11 @@ def write_docs(results: Results, folder: Path) -> None:
         "columns, and\n[Performance](performance.md) its figures.\n\n"
         f"{pictures.setting(results)}, tuned as `{results['tuning']}`.\n\n"
         f"## Targets\n\n{targets_table(results)}\n## Every workload\n\n{full_table(results)}"
+        + "".join(
+            f"\n## {workload['name']}\n\n{workload['about']}.\n\n{details}"
+            for workload in results["workloads"]
+            if (details := workload["contenders"][0].get("table"))
+        )
     )
     page = folder / "performance.md"
     summary = re.compile(r"(?<=<!-- summary -->\n).*(?=<!-- end of summary -->)", re.DOTALL)

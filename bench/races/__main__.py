@@ -28,6 +28,8 @@ def print_result(result: Results) -> None:
             f"{digits(goal)}x" if goal else "",
         )
         print(ROW.format(*cells), flush=True)
+    if details := result["contenders"][0].get("table"):
+        print(f"\n{details}", flush=True)
 
 
 def attempt(workload: Workload, part: Results) -> None:

@@ -30,7 +30,10 @@ def agree(*results: Sequence[Any], atol: float = 1e-6) -> None:
 
 
 def entry(name: str, seconds: Sequence[float], talwegs: Sequence[float], **more: Any) -> Entry:
-    """Sums up a contender's times, given Talweg's in the same rounds."""
+    """Sums up a contender's times, given Talweg's in the same rounds.
+
+    `more` goes into the report. Talweg's entry may have `limits`, and a `table` in Markdown.
+    """
     low, median, high = np.quantile(seconds, [0.25, 0.5, 0.75])
     return {
         "name": name,
@@ -42,6 +45,11 @@ def entry(name: str, seconds: Sequence[float], talwegs: Sequence[float], **more:
         "time_over_talweg": np.median(np.divide(seconds, talwegs)),
         **more,
     }
+
+
+def at_most(about: str, figure: float, goal: float) -> dict[str, Any]:
+    """A target that is no ratio of two contenders' times, for the `limits` of Talweg's entry."""
+    return {"about": about, "figure": figure, "goal": goal}
 
 
 def _let_threads_rest() -> None:

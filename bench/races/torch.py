@@ -4,17 +4,20 @@ import copy
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 import talweg.torch
 
 from . import Entry, agree, race, workload
+from ._growth import COLUMNS, FIRST_STEP, Size, growth
 from ._models import ENCODER, SMALL_TENSORS, TINY, Shapes, random_arrays
 
 FusedAdamW = partial(torch.optim.AdamW, fused=True)
@@ -148,6 +151,7 @@ def first_step() -> list[Entry]:
 
 
 COLD_SCRIPT = """
+import numpy as np
 import torch
 w = torch.nn.Parameter(torch.linspace(-1, 1, 4096))
 w.square().sum().backward()
@@ -168,3 +172,87 @@ def cold_start() -> list[Entry]:
     ours = "import talweg.torch; talweg.torch.AdamW([w], clip_norm=1).step()"
     theirs = "torch.nn.utils.clip_grad_norm_([w], 1); torch.optim.AdamW([w], fused=True).step()"
     return race(agree, talweg=partial(process, ours), torch=partial(process, theirs))
+
+
+def tour(adamw: Any, size: Size, path: Path) -> Iterator[str]:
+    def new_model() -> list[nn.Parameter]:
+        params = [nn.Parameter(torch.ones(size.rows, COLUMNS)) for _ in range(size.tensors)]
+        for param in params:
+            param.grad = torch.ones_like(param)
+        return params
+
+    def grouped(params: list[nn.Parameter]) -> list[dict[str, Any]]:
+        return [{"params": params[i :: size.groups]} for i in range(size.groups)]
+
+    params, newcomers = new_model(), new_model()
+    yield ""
+    opt = adamw(grouped(params))
+    yield "AdamW"
+    opt.step()
+    yield "the first step"
+    np.testing.assert_allclose(values(params[-1:]), FIRST_STEP, rtol=1e-6)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(opt, 0.999)
+    yield ""
+    for _ in range(size.steps):
+        opt.step()
+    yield "step"
+    for _ in range(size.steps):
+        scheduler.step()
+        opt.step()
+    yield "step, with a scheduler"
+    grads = [param.grad for param in params]
+    for step in range(size.steps):
+        for index, param in enumerate(params):
+            param.grad = grads[index] if (index + step) % 2 else None
+        opt.step()
+    yield "step, on changing halves"
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad
+    state = opt.state_dict()
+    yield "state_dict"
+    opt.step()
+    yield "step, with that alive"
+    torch.save(state, path)
+    yield "torch.save"
+    state = torch.load(path)
+    yield ""
+    opt.load_state_dict(state)
+    opt.step()
+    yield "load_state_dict, step"
+    copy.deepcopy(opt)
+    yield "copy.deepcopy"
+    for group in grouped(newcomers):
+        opt.add_param_group(group)
+    opt.step()
+    yield "add_param_group, step"
+    opt.state.clear()
+    opt.step()
+    yield "state.clear, step"
+    opt.zero_grad(set_to_none=False)
+    yield "zero_grad, in place"
+    opt.zero_grad()
+    yield "zero_grad"
+    del opt, scheduler
+    yield "del"
+
+    is_ours = adamw is talweg.torch.AdamW
+    opt = adamw(grouped(params), **({"in_backward": True} if is_ours else {}))
+    for step in range(size.steps + 1):
+        torch.autograd.backward(params, grads)
+        opt.step()
+        opt.zero_grad()
+        if step == 0:
+            yield ""
+    yield "backward, step, with in_backward"
+    if is_ours:
+        opt = adamw(grouped(new_model()), ema=0.9)
+        opt.step()
+        yield ""
+        for method in ("eval", "train", "stats", "close"):
+            getattr(opt, method)()
+            yield method
+
+
+@workload("Each call of talweg.torch, at ten times the size", "growth")
+def calls() -> list[Entry]:
+    return growth(partial(tour, talweg.torch.AdamW), partial(tour, FusedAdamW))
