@@ -28,6 +28,13 @@
 #define CAN_REDUCE 0
 #endif
 
+/* With AVX2, sixteen lanes take two registers, and moving lanes between them is slow. */
+#if HAS_CACHE_HINTS && defined __AVX2__ && !defined __AVX512BW__
+#define SPLITS_VECTORS 1
+#else
+#define SPLITS_VECTORS 0
+#endif
+
 #ifndef PAIRED
 #define PAIRED 0
 #endif
@@ -69,12 +76,15 @@ typedef WIDE(ushort) svec;
 #define FOLD_TO_4(type, f, x) (x)
 #endif
 
-/* Which element each lane holds. Where every role is made of bf16s, they are cheapest to widen in
- * pairs: the even elements fill the first half of the lanes, and the odd ones the second. */
+/* LANES is the element that each lane holds, and TO_LANES moves a vector's elements there. Where
+ * every role widens through bf16s, they are cheapest to widen in pairs: the even elements fill the
+ * first half of the lanes, and the odd ones the second. */
 #if PAIRED
 #define LANES (IN_ORDER % HALF_WIDTH * 2 + IN_ORDER / HALF_WIDTH)
 #define LANE_OF(element) ((element) / 2 + (element) % 2 * HALF_WIDTH)
+#define TO_LANES(type, elements) (type)((elements).even, (elements).odd)
 #else
+#define TO_LANES(type, elements) (elements)
 #define LANES IN_ORDER
 #define LANE_OF(element) (element)
 #endif

@@ -24,7 +24,7 @@ INLINE svec tw_high_half(uvec bits)
     const tw_even_and_odd x = {bits};
     return WIDE(as_ushort)(x.halves[0] >> 16 | (x.halves[1] & 0xFFFF0000));
 }
-#elif HAS_CACHE_HINTS && WIDTH == 16
+#elif HAS_CACHE_HINTS && WIDTH == 16 && !SPLITS_VECTORS
 /* One shuffle each, where a conversion and a shift would be two instructions. */
 #define EACH_FOUR(f, k) f(k), f(k + 1), f(k + 2), f(k + 3)
 #define EACH_LANE(f) EACH_FOUR(f, 0), EACH_FOUR(f, 4), EACH_FOUR(f, 8), EACH_FOUR(f, 12)

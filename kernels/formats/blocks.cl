@@ -24,15 +24,17 @@ INLINE global ushort *tw_side_of(tw_address at)
 INLINE uvec tw_load_codes(tw_address at)
 {
     global const uchar *codes = tw_codes_at(at);
-    if (at.bits == 8)
-        return at.nonnegative ? WIDE(convert_uint)(*(global WIDE(uchar) *)codes)
-                              : as_uvec(WIDE(convert_int)(*(global WIDE(char) *)codes));
+    if (at.bits == 8) {
+        const WIDE(uchar) bytes = TO_LANES(WIDE(uchar), *(global WIDE(uchar) *)codes);
+        return at.nonnegative ? WIDE(convert_uint)(bytes)
+                              : as_uvec(WIDE(convert_int)(WIDE(as_char)(bytes)));
+    }
 #if WIDTH == 16
-    const uvec words = (*(global uint2 *)codes).xxxxxxxxyyyyyyyy;
+    const uvec words = TO_LANES(uvec, (*(global uint2 *)codes).xxxxxxxxyyyyyyyy);
 #else
     const uvec words = WIDTH == 8 ? *(global uint *)codes : *(global ushort *)codes;
 #endif
-    const ivec place = IN_ORDER % 8 * 4;
+    const ivec place = LANES % 8 * 4;
     return at.nonnegative ? words >> as_uvec(place)
                           : as_uvec(as_ivec(words << as_uvec(28 - place)) >> 28);
 }

@@ -46,16 +46,18 @@ INLINE vec tw_quantised_load(tw_address at)
 
 #define EXCESS(a, b) (LARGER(a, b) - (b))
 
-/* For any vector of 16-bit lanes. A level at or under the cut becomes 0. NVIDIA's older compiler
- * shifts such lanes only by a vector, and Intel's crashes on their saturating difference. */
+/* For any vector of signed 16-bit lanes, which AVX2 compares in one instruction. A level at or
+ * under the cut becomes 0. NVIDIA's older compiler shifts such lanes only by a vector. */
 #define DEFINE_CODES_OF(type)                                                                      \
     INLINE type tw_codes_of_##type(tw_address at, type drafts, type base, type cut)                \
     {                                                                                              \
-        const type level = (drafts & (ushort)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;           \
-        if (!ROUNDS_BELOW_RANGE(at))                                                               \
-            cut = at.nonnegative ? zero : base;                                                    \
+        const type level = (drafts & (short)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;            \
+        const type sign = drafts >> (type)(16 - at.bits) & (short)(TOP_CODE(at) + 1);              \
+        if (!at.nonnegative && !ROUNDS_BELOW_RANGE(at))                                            \
+            return LARGER(level - base, zero) | sign;                                              \
+        if (at.nonnegative)                                                                        \
+            cut = zero;                                                                            \
         const type steps = level > cut ? LARGER(level, base + (type)1) - base : zero;              \
-        const type sign = drafts >> (type)(16 - at.bits) & (ushort)(TOP_CODE(at) + 1);             \
         return at.nonnegative ? steps : steps | sign;                                              \
     }
 
@@ -108,13 +110,13 @@ INLINE void tw_code_block(tw_address at, ushort16 drafts)
     *tw_side_of(at) = base;
 }
 #else
-DEFINE_CODES_OF(ushort16)
+DEFINE_CODES_OF(short16)
 
 INLINE void tw_code_block(tw_address at, ushort16 drafts)
 {
     const uint largest = tw_largest_lane((drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
-    const ushort base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
-    tw_store_codes(at, tw_codes_of_ushort16(at, drafts, base, cut));
+    const short base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
+    tw_store_codes(at, as_ushort16(tw_codes_of_short16(at, as_short16(drafts), base, cut)));
     *tw_side_of(at) = base;
 }
 #endif

@@ -8,7 +8,7 @@
 #define PAIR (2 * FORMAT_BLOCK)
 #define CACHE_LINE 64
 
-typedef ushort tw_pair __attribute__((ext_vector_type(PAIR)));
+typedef short tw_pair __attribute__((ext_vector_type(PAIR)));
 typedef uchar tw_pair_bytes __attribute__((ext_vector_type(PAIR), aligned(1)));
 typedef uchar16 tw_pair_nibbles __attribute__((aligned(1)));
 typedef char tw_pair_signed_bytes __attribute__((ext_vector_type(PAIR), aligned(1)));
@@ -19,15 +19,18 @@ typedef char tw_pair_signed_bytes __attribute__((ext_vector_type(PAIR), aligned(
 DEFINE_CUT_OF(16)
 DEFINE_CODES_OF(tw_pair)
 
-/* Puts each block's number in all of its lanes. */
-INLINE tw_pair tw_spread(ushort2 two)
-{
-    return __builtin_shufflevector(two, two, SIXTEEN(0), SIXTEEN(1));
-}
+/* Puts the number of each of two blocks in all of its lanes. */
+#if SPLITS_VECTORS
+#define SPREAD(space, two)                                                                         \
+    __builtin_shufflevector((short16)((two)[0]), (short16)((two)[1]), SIXTEEN(0), SIXTEEN(16))
+#else
+#define SPREAD(space, two)                                                                         \
+    __builtin_shufflevector(*(space short2 *)(two), (short2)0, SIXTEEN(0), SIXTEEN(1))
+#endif
 
 INLINE tw_pair tw_bases_of_pair(tw_address at, size_t k)
 {
-    return tw_spread(((global ushort2 *)tw_side_of(at))[k]);
+    return SPREAD(global, (global short *)tw_side_of(at) + 2 * k);
 }
 
 /* The codes of pair `k`, laid out as by tw_load_codes. */
@@ -39,7 +42,7 @@ INLINE tw_pair tw_load_pair(tw_address at, size_t k)
     if (at.bits == 8)
         return __builtin_convertvector(((global tw_pair_signed_bytes *)codes)[k], tw_pair);
     const tw_pair low = AS_PAIR(convert_uint16(((global tw_pair_nibbles *)codes)[k]) * 0x1001);
-    return at.nonnegative ? low : (low & (ushort)TOP_CODE(at)) | low << (tw_pair)12;
+    return at.nonnegative ? low : (low & (short)TOP_CODE(at)) | low << (tw_pair)12;
 }
 
 INLINE void tw_store_pair(tw_address at, size_t k, tw_pair codes)
@@ -55,30 +58,49 @@ INLINE void tw_store_pair(tw_address at, size_t k, tw_pair codes)
 /* Into bf16s, which hold every level. */
 INLINE void tw_decode_stretch(tw_pair *values, tw_address at)
 {
-#pragma unroll 4
+#pragma unroll 2
     for (size_t k = 0; k < STRETCH / PAIR; k++) {
-        const tw_pair code = tw_load_pair(at, k), steps = code & (ushort)TOP_CODE(at), zero = 0;
+        const tw_pair code = tw_load_pair(at, k), steps = code & (short)TOP_CODE(at), zero = 0;
         const tw_pair size =
             steps == zero ? zero : (steps + tw_bases_of_pair(at, k)) << (tw_pair)LEVEL_SHIFT(at);
-        values[k] = at.nonnegative ? size : size | (code & (ushort)0x8000);
+        values[k] = at.nonnegative ? size : size | (code & (short)SHRT_MIN);
     }
 }
 
-/* The result has the blocks of both, with half as many lanes for each. */
-INLINE tw_pair tw_fold_blocks(tw_pair first, tw_pair second)
+/* The larger of two picks among the 32-bit lanes of `a` and `b`. `lanes` lists a pick from its
+ * first lane, and the second pick begins `apart` lanes after the first. */
+#define LARGER_PICK(a, b, lanes, apart)                                                            \
+    as_uint16(LARGER(AS_PAIR(__builtin_shufflevector(a, b, lanes(0))),                             \
+                     AS_PAIR(__builtin_shufflevector(a, b, lanes(apart)))))
+
+/* Halves the lanes of each block, and sets those of `a` beside those of `b`. No lane leaves its
+ * quarter of the vector, since that would cost AVX2 a second shuffle. */
+INLINE uint16 tw_fold_in_quarters(uint16 a, uint16 b)
 {
-    const uint16 a = as_uint16(first), b = as_uint16(second);
-    return LARGER(AS_PAIR((uint16)(a.even, b.even)), AS_PAIR((uint16)(a.odd, b.odd)));
+#define QUARTER(k) k, k + 2, k + 16, k + 18
+#define QUARTERS(k) QUARTER(k), QUARTER(k + 4), QUARTER(k + 8), QUARTER(k + 12)
+    return LARGER_PICK(a, b, QUARTERS, 1);
 }
 
-/* Sixteen blocks share the shuffles that find their largest levels. Doubling drops the signs. */
+/* After two such folds, a block has one lane in each of two neighbouring quarters. The even blocks
+ * are in the first half. This leaves one lane for each block, in order. */
+INLINE uint16 tw_fold_across_quarters(uint16 a, uint16 b)
+{
+#define INTERLEAVED(k) k, k + 8, k + 1, k + 9, k + 2, k + 10, k + 3, k + 11
+#define BOTH_INTERLEAVED(k) INTERLEAVED(k), INTERLEAVED(k + 16)
+    return LARGER_PICK(a, b, BOTH_INTERLEAVED, 4);
+}
+
+/* Sixteen blocks share the shuffles that find their largest levels. */
 INLINE uint16 tw_bases_under(tw_address at, const tw_pair *drafts)
 {
-#define FOUR_FROM(k) tw_fold_blocks(drafts[k] << (tw_pair)1, drafts[(k) + 1] << (tw_pair)1)
-    const uint16 two = as_uint16(tw_fold_blocks(tw_fold_blocks(FOUR_FROM(0), FOUR_FROM(2)),
-                                                tw_fold_blocks(FOUR_FROM(4), FOUR_FROM(6))));
+#define SIZES(k) (as_uint16(drafts[k]) & 0x7FFF7FFF)
+#define FOUR_FROM(k) tw_fold_in_quarters(SIZES(k), SIZES((k) + 1))
+    const uint16 two = tw_fold_across_quarters(tw_fold_in_quarters(FOUR_FROM(0), FOUR_FROM(2)),
+                                               tw_fold_in_quarters(FOUR_FROM(4), FOUR_FROM(6)));
 #undef FOUR_FROM
-    const uint16 largest = LARGER(two >> 16, two & 0xFFFF) >> (LEVEL_SHIFT(at) + 1);
+#undef SIZES
+    const uint16 largest = LARGER(two >> 16, two & 0xFFFF) >> LEVEL_SHIFT(at);
     return EXCESS(largest, (uint16)TOP_CODE(at));
 }
 
@@ -95,7 +117,7 @@ INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
 {
     union {
         ushort16 sixteen[STRETCH / FORMAT_BLOCK / 16];
-        ushort2 two[STRETCH / PAIR];
+        short each[STRETCH / FORMAT_BLOCK];
     } cuts;
 #pragma unroll 1
     for (size_t block = 0; block < STRETCH / FORMAT_BLOCK; block += 16) {
@@ -105,9 +127,9 @@ INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
         tw_store_ushort(tw_side_of(at) + block, true, WIDTH, convert_ushort16(bases));
         cuts.sixteen[block / 16] = convert_ushort16(tw_cut_of16(keys, as_int16(bases)));
     }
-#pragma unroll 4
+#pragma unroll 2
     for (size_t k = 0; k < STRETCH / PAIR; k++) {
-        const tw_pair base = tw_bases_of_pair(at, k), cut = tw_spread(cuts.two[k]);
+        const tw_pair base = tw_bases_of_pair(at, k), cut = SPREAD(private, cuts.each + 2 * k);
         tw_store_pair(at, k, tw_codes_of_tw_pair(at, drafts[k], base, cut));
     }
 }

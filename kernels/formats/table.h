@@ -23,10 +23,10 @@
     X(F32,            f32,            f32,       "F32",  32,  1, 0, false, false, FLT_MAX,     0)       \
     X(BF16,           bf16,           bf16,      "BF16", 16,  1, 0, false, true,  0x1.FEp127F, 0x1p-5F) \
     X(F16,            f16,            f16,       "F16",  16,  1, 0, false, false, 65504,       0)       \
-    X(Q8,             q8,             quantised, "U8",    8, 16, 2, false, false, 0x1.Ep127F,  0x1p-3F) \
-    X(Q8_NONNEGATIVE, q8_nonnegative, quantised, "U8",    8, 16, 2, true,  false, 0x1.Ep127F,  0x1p-3F) \
-    X(Q4,             q4,             quantised, "U8",    4, 16, 2, false, false, 0x1.8p127F,  0x1p-2F) \
-    X(Q4_NONNEGATIVE, q4_nonnegative, quantised, "U8",    4, 16, 2, true,  false, 0x1.8p127F,  0x1p-2F)
+    X(Q8,             q8,             quantised, "U8",    8, 16, 2, false, true,  0x1.Ep127F,  0x1p-3F) \
+    X(Q8_NONNEGATIVE, q8_nonnegative, quantised, "U8",    8, 16, 2, true,  true,  0x1.Ep127F,  0x1p-3F) \
+    X(Q4,             q4,             quantised, "U8",    4, 16, 2, false, true,  0x1.8p127F,  0x1p-2F) \
+    X(Q4_NONNEGATIVE, q4_nonnegative, quantised, "U8",    4, 16, 2, true,  true,  0x1.8p127F,  0x1p-2F)
 
 /* Each word that state_dtype takes, with its formats for signed and for non-negative slots. */
 #define TW_EACH_STATE_DTYPE(X) \

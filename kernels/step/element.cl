@@ -108,14 +108,25 @@ INLINE tw_values tw_choose_values(ivec take, tw_values next, tw_values old)
     return next;
 }
 
-INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient,
-                             tw_tally *tally)
-{
-    tw_values old = tw_load_values(tile, plan, i);
-    vec g = tw_condition_gradient(plan, gradient, old.iterate);
-    old.state.tw_preconditioned = PRECONDITION(tile, i, g);
-    tw_values next = ADVANCE(tile, plan, old, g);
+typedef struct {
+    tw_values next; /* before the guard */
+    vec g;          /* conditioned */
+} tw_proposal;
 
+INLINE tw_proposal tw_propose(const tw_tile *tile, const tw_plan *plan, uint i, tw_values old,
+                              vec gradient)
+{
+    const vec g = tw_condition_gradient(plan, gradient, old.iterate);
+    old.state.tw_preconditioned = PRECONDITION(tile, i, g);
+    return (tw_proposal){ADVANCE(tile, plan, old, g), g};
+}
+
+/* Stores the lanes of a proposal that the guard lets through, and the old values in the others. */
+INLINE void tw_accept(const tw_tile *tile, const tw_plan *plan, uint i, tw_values old, vec gradient,
+                      tw_proposal proposal, tw_tally *tally)
+{
+    tw_values next = proposal.next;
+    vec g = proposal.g;
     if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, g))) {
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
         const ivec storable = tw_can_store(tile, next) & tw_is_finite(g);
@@ -128,6 +139,13 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
     }
     TALLY(tally, plan, old.iterate, g, next);
     tw_store_values(tile, plan, i, next);
+}
+
+INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient,
+                             tw_tally *tally)
+{
+    const tw_values old = tw_load_values(tile, plan, i);
+    tw_accept(tile, plan, i, old, gradient, tw_propose(tile, plan, i, old, gradient), tally);
 }
 
 #if DRAFTED_ROLES

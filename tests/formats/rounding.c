@@ -122,6 +122,7 @@ static const struct {
     {"sgd lr=0.01 param_dtype=bf16 grad_dtype=bf16 master=none", "gpu group_size=8 vectors=1"},
     {"sgd lr=0.01 param_dtype=f16 grad_dtype=f16 master=none", "cpu width=8 vectors=2"},
     {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q8 master=none", "cpu group_size=4"},
+    {"adamw param_dtype=bf16 grad_dtype=bf16 state_dtype=q4 zero_grad=true", "cpu group_size=4"},
     {"adamw state_dtype=q4", "gpu width=8 group_size=16"},
 };
 
