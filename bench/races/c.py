@@ -112,7 +112,7 @@ def tour(size: Size, path: Path) -> Iterator[str]:
     call("configure", opt, None, b"ema=off")
     yield once("free_role", opt, None, b"average")
     yield once("remove_tensors", *every)
-    yield for_each(groups, "remove_group", opt, ...)
+    yield for_each(groups[::-1], "remove_group", opt, ...)
     call("optimizer_destroy", opt)
     yield "optimizer_destroy"
 

@@ -152,8 +152,9 @@ static talweg_status read_role(const talweg_tensor *tensor, unsigned index, floa
     TW_TRY(tw_check_count(tensor, index, count));
     if (lacks(tensor, index))
         return read_initial(tensor, index, values, count);
-    tw_progress progress;
-    TW_TRY(tw_get_progress(&progress, tensor));
+    tw_progress progress = {0};
+    if (tw_is_scalar(rule_of(tensor), index) || tensor->layout.copies & ROLE_BIT(index))
+        TW_TRY(tw_get_progress(&progress, tensor));
     if (tw_is_scalar(rule_of(tensor), index)) {
         *values = progress.scalars[index - ROLE_SLOT];
         return TALWEG_OK;

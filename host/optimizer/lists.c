@@ -89,12 +89,15 @@ talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name)
         if (i < opt->snapshot.rate_count)
             opt->snapshot.rates[i] = opt->snapshot.rates[i + 1];
     }
-    for (size_t i = 0; i < opt->tensor_count; i++) {
-        opt->tensors[i]->group -= opt->tensors[i]->group > index;
-        tw_bank_refresh(opt->tensors[i]);
-    }
-    opt->step.stale = (tw_span){0};
-    tw_publish_groups(opt, (tw_span){0, opt->group_count});
+    opt->step.stale = tw_overlap(opt->step.stale, (tw_span){0, opt->group_count});
+    if (index == opt->group_count)
+        return TALWEG_OK;
+    for (size_t i = 0; i < opt->tensor_count; i++)
+        if (opt->tensors[i]->group > index) {
+            opt->tensors[i]->group--;
+            tw_bank_refresh(opt->tensors[i]);
+        }
+    tw_publish_groups(opt, (tw_span){index, opt->group_count - index});
     return TALWEG_OK;
 }
 

@@ -116,7 +116,8 @@ TALWEG_API talweg_status talweg_keep_role(talweg_optimizer *opt, const char *gro
  * views end, and their names can be used again. The other tensors keep their order and their views.
  * Fails with TALWEG_INVALID during a loan, a swap, an ascent or a step, as talweg_reformat does. */
 TALWEG_API talweg_status talweg_remove_tensors(talweg_tensor *const *tensors, size_t count);
-/* Refuses "default", and a group that has tensors. */
+/* Refuses "default", and a group that has tensors. Later groups move up, so remove many from the
+ * last to the first. */
 TALWEG_API talweg_status talweg_remove_group(talweg_optimizer *opt, const char *name);
 /* Sets the tensor's state and step count back to what talweg_allocate made them, in place. Its
  * parameters stay, with their master, and need not be bound. Prodigy's estimate stays while any

@@ -177,7 +177,8 @@ class Optimizer:
             for parameter in leaving:
                 self._placement.detach(self._parameters.pop(parameter.name))
             kept = {"default", *(parameter.group for parameter in self._all())}
-            for group in {parameter.group for parameter in leaving} - kept:
+            emptied = {parameter.group for parameter in leaving} - kept
+            for group in [name for name in reversed(self.groups) if name in emptied]:
                 self._engine.remove_group(group)
                 self._narrow.discard(group)
 

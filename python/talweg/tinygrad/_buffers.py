@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Iterable, Mapping
 
 import tinygrad
@@ -21,7 +22,7 @@ DTYPES = {dtypes.float32: "float32", dtypes.float16: "float16", dtypes.bfloat16:
 
 
 def _address(handle: ctypes.c_void_p) -> int:
-    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+    return int.from_bytes(handle, sys.byteorder)
 
 
 @functools.cache
@@ -99,10 +100,14 @@ def computed_since(before: set[tuple[int, UOp]], sources: Iterable[Tensor]) -> l
     ]
 
 
-def array_of(uop: UOp, shape: tuple[int, ...]) -> DeviceArray:
-    """The CL back end has no views into buffers, so the offset is 0."""
+def array_of(uop: UOp, shape: tuple[int, ...], known: DeviceArray | None = None) -> DeviceArray:
+    """Returns `known` itself if that is still right, which is far quicker than a new array."""
     buffer = uop.buffer.ensure_allocated()
-    return DeviceArray(_address(buffer._buf), 0, shape, DTYPES[buffer.dtype], buffer)
+    address = _address(buffer._buf)
+    if known and known.owner is buffer and known.buffer == address and known.shape == shape:
+        return known
+    # The CL back end has no views into buffers, so the offset is 0.
+    return DeviceArray(address, 0, shape, DTYPES[buffer.dtype], buffer)
 
 
 def scalar_at(array: DeviceArray, device: str) -> UOp:

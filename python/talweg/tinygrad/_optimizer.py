@@ -16,6 +16,7 @@ from tinygrad.nn import optim
 from tinygrad.tensor import all_tensors
 
 from .. import _optimizer as core
+from .._arrays import DeviceArray
 from .._engine import Path, Stats, Unmatched
 from .._errors import InvalidError
 from .._rules import Value, spec_text
@@ -40,6 +41,8 @@ class Optimizer(optim.Optimizer):
         self._tensors: dict[str, Tensor] = {}  # all that the core has, in its order
         self._places: dict[int, str] = {}  # of the trained ones, as a recorded step knows them
         self._core: core.Optimizer
+        self._grads: dict[str, DeviceArray] = {}  # the last step's, which the core holds too
+        self._settled: list[UOp] = []  # what the tensors were when the core last caught up
         self._added = 0  # tensors so far, with those that were removed
         self._lr_seen: float | None = None  # until `lr` is asked for
         self._at_lr = {"default"}  # the groups that have no rate but `lr`
@@ -130,6 +133,7 @@ class Optimizer(optim.Optimizer):
         """Takes tensors out, and frees their state. A later group ends with its last one."""
         ids, names = self._find(params)
         self._core.remove(names)
+        self._grads, self._settled = {}, []
         self._at_lr.intersection_update(self._core.groups)
         self._tensors = {name: t for name, t in self._tensors.items() if name not in names}
         self._places = {place: name for place, name in self._places.items() if name not in names}
@@ -144,6 +148,7 @@ class Optimizer(optim.Optimizer):
 
     def zero_grad(self) -> None:
         super().zero_grad()
+        self._grads = {}
         self._core.release_grads()  # so that the next ones can have their memory
 
     def step(self) -> None:
@@ -213,10 +218,12 @@ class Optimizer(optim.Optimizer):
             tensor = self._tensors[name := self._places[place]]
             if buffers.storage(tensor.uop) is not param:
                 raise buffers.moved(name)
-            shape = bound[name].shape
-            if (array := buffers.array_of(param, shape)) != bound[name]:
+            known = bound[name]
+            if (array := buffers.array_of(param, known.shape, known)) is not known:
                 self._core.bind(name, array)
-            grads[name] = buffers.array_of(grad, shape)
+                self._settled = []
+            grads[name] = buffers.array_of(grad, known.shape, self._grads.get(name))
+        self._grads = grads
         self._take_lr()
         self._core.step(grads)
 
@@ -288,13 +295,15 @@ class Optimizer(optim.Optimizer):
 
     def _current(self) -> core.Optimizer:
         """The core, once pending writes have run and it knows where every tensor is now."""
-        buffers.check(self._tensors, self.device)
-        buffers.give_own_buffers(self._tensors, self.device)
-        buffers.realize(self._tensors.values())
-        bound = self._core.params
-        for name, tensor in self._tensors.items():
-            if (array := buffers.array_of(tensor.uop, tensor.shape)) != bound[name]:
-                self._core.bind(name, array)
+        if self._settled != [tensor.uop for tensor in self._tensors.values()]:
+            buffers.check(self._tensors, self.device)
+            buffers.give_own_buffers(self._tensors, self.device)
+            buffers.realize(self._tensors.values())
+            bound = self._core.params
+            for name, tensor in self._tensors.items():
+                if (array := buffers.array_of(tensor.uop, tensor.shape)) != bound[name]:
+                    self._core.bind(name, array)
+            self._settled = [tensor.uop for tensor in self._tensors.values()]
         self._take_lr()
         return self._core
 
@@ -342,6 +351,7 @@ class Optimizer(optim.Optimizer):
 
     def close(self) -> None:
         """Waits and warns as `wait` does, and frees the state."""
+        self._grads = {}
         self._core.close()
 
     def _asdict(self) -> NoReturn:
