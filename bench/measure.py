@@ -17,6 +17,7 @@ from races import matches
 FOLDER = Path(__file__).resolve().parent
 PROGRAM = str(FOLDER.parent / "build/bin/talweg-bench")
 RACES = [sys.executable, "-m", "races"]
+ON_REQUEST = ["loss-*"]  # these take minutes, so they run only when a pattern names them
 
 
 class Plan(NamedTuple):
@@ -49,7 +50,8 @@ def make_plan(patterns: list[str], options: list[str]) -> tuple[Plan, list[str]]
     for text in patterns:
         if not any(matches(name, [text]) for name in [*every, *python]):
             raise LookupError(f'no workload is named "{text}"; --list shows them')
-    return Plan(compiled, list(python), bool(patterns)), [*lines.values(), *python.values()]
+    chosen = [name for name in python if patterns or not matches(name, ON_REQUEST)]
+    return Plan(compiled, chosen, bool(patterns)), [*lines.values(), *python.values()]
 
 
 def start_report(arguments: list[str]) -> Results:

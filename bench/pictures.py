@@ -1,4 +1,4 @@
-"""The chart of talweg-bench's results, and the rules' paths down a valley."""
+"""The charts of the benchmark's results, and the rules' paths down a valley."""
 
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,14 @@ LABELS = PEERS | {
     "per-tensor": "a launch for each tensor",
     "clblast": "CLBlast calls",
 }
-BLUE, ORANGE, GREY = "#0969da", "#d9730d", "#9aa4af"
+BLUE, ORANGE, GREY, GREEN = "#0969da", "#d9730d", "#9aa4af", "#1a7f37"
+CURVE_STYLES: dict[str, dict[str, Any]] = {
+    "talweg": {"color": BLUE, "linewidth": 2.4, "zorder": 3},
+    "muon": {"color": GREEN},
+    "adamw": {"color": GREY},
+    "published": {"color": ORANGE, "linestyle": "--"},
+    "torch": {"color": "#24292f", "linestyle": "--"},
+}
 
 
 def pyplot() -> Any:
@@ -92,6 +99,53 @@ def draw_chart(results: Results, path: Path) -> None:
         top += max(len(entries), 2) + 1
     axes.set(xlim=(-0.55, 1.9), ylim=(rows - 1, -1))
     axes.set_axis_off()
+    figure.savefig(path, metadata={"Date": None})
+
+
+def loss_races(results: Results) -> list[Results]:
+    return [workload for workload in results["workloads"] if "curve" in workload["contenders"][0]]
+
+
+def draw_losses(results: Results, path: Path) -> None:
+    """A column for each race, with the held-out loss by steps and by seconds."""
+    races = loss_races(results)
+    size = (max(3.3 * len(races), 7), 5.8)
+    figure, panels = pyplot().subplots(
+        2, len(races), figsize=size, squeeze=False, sharey="col", layout="constrained"
+    )
+    figure.suptitle(
+        "Training to the loss that a tuned AdamW ends on: further left is faster", weight="bold"
+    )
+    for workload, column in zip(races, panels.T, strict=True):
+        entries = workload["contenders"]
+        column[0].set_title(workload["about"].replace(", ", ",\n", 1), size=10)
+        for axes, unit in zip(column, ("steps", "seconds"), strict=True):
+            axes.axhline(entries[0]["target"], color="#d1d9e0", linewidth=1)
+            for entry in entries:
+                curve, style = entry["curve"], CURVE_STYLES[entry["name"]]
+                axes.plot(
+                    curve[unit],
+                    curve["losses"],
+                    marker="o",
+                    markersize=4,
+                    markevery=[-1],
+                    label=entry["label"],
+                    **style,
+                )
+            axes.set(xlabel=unit.capitalize(), xlim=(0, None))
+            axes.spines[["top", "right"]].set_visible(False)
+            _, highest = axes.get_ylim()
+            if highest > 100 * entries[0]["target"]:
+                axes.set_yscale("log")
+    for axes in panels[:, 0]:
+        axes.set_ylabel("Held-out loss")
+    figure.legend(
+        *panels[0, 0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=3 if len(races) < 3 else 5,
+        frameon=False,
+        fontsize=9,
+    )
     figure.savefig(path, metadata={"Date": None})
 
 

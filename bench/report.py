@@ -166,6 +166,17 @@ def full_table(results: Results) -> str:
     return table(heading + " | / Talweg", "--- | ---" + " | --:" * 7, rows)
 
 
+def standing(entry: dict[str, Any]) -> str:
+    if not entry["steps"]:
+        return "not reached"
+    return f"{entry['steps']:,} steps, {entry['seconds']:.2f} s"
+
+
+def replace_section(page: Path, name: str, text: str) -> None:
+    section = re.compile(rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)", re.DOTALL)
+    page.write_text(section.sub(lambda _: f"\n{text}\n", page.read_text()))
+
+
 def write_docs(results: Results, folder: Path) -> None:
     (folder / "benchmark-results.md").write_text(
         "# Benchmark results\n\n"
@@ -179,10 +190,20 @@ def write_docs(results: Results, folder: Path) -> None:
             if (details := workload["contenders"][0].get("table"))
         )
     )
-    page = folder / "performance.md"
-    summary = re.compile(r"(?<=<!-- summary -->\n).*(?=<!-- end of summary -->)", re.DOTALL)
-    page.write_text(summary.sub(lambda _: f"\n{summary_table(results)}\n", page.read_text()))
+    replace_section(folder / "performance.md", "summary", summary_table(results))
     pictures.draw_chart(results, folder / "performance.svg")
+
+
+def write_losses(results: Results, folder: Path) -> None:
+    races = pictures.loss_races(results)
+    rows = [
+        [entries[0]["label"], *map(standing, entries)]
+        for entries in zip(*(workload["contenders"] for workload in races), strict=True)
+    ]
+    heading = " | ".join(["To one loss", *(f"`{workload['name']}`" for workload in races)])
+    losses = table(heading, "---" + " | --:" * len(races), rows)
+    replace_section(folder / "performance.md", "losses", losses)
+    pictures.draw_losses(results, folder / "loss.svg")
 
 
 def write_report(results: Results, path: Path) -> None:
@@ -280,14 +301,16 @@ def main() -> int:
         print(json.dumps(results))
     if ours.output:
         print(f"note: the report is in {ours.output}", file=sys.stderr)
+    workloads = results.get("workloads", [])
+    only_losses = workloads and workloads == pictures.loss_races(results)
     if ours.docs:
-        if not (
-            sound and is_full_size(results) and len(pictures.headlines(results)) >= len(HEADLINES)
-        ):
+        is_whole = is_full_size(results) and HEADLINES.keys() <= {it["name"] for it in workloads}
+        if not (sound and (is_whole or only_losses)):
             sys.exit("--docs needs a full run without failures; the manual is unchanged")
-        write_docs(results, ours.docs)
-    if results.get("workloads") and (ours.chart or not ours.docs):
-        pictures.draw_chart(results, chart := ours.chart or Path("talweg-bench.svg"))
+        (write_losses if only_losses else write_docs)(results, ours.docs)
+    if workloads and (ours.chart or not ours.docs):
+        draw = pictures.draw_losses if only_losses else pictures.draw_chart
+        draw(results, chart := ours.chart or Path("talweg-bench.svg"))
         print(f"note: the chart is in {chart}", file=sys.stderr)
     return int(not sound and not ours.input)
 

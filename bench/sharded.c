@@ -77,6 +77,9 @@ static bool open_parts(bench_race *parts, bench_session *session, model_kind kin
 
 int main(int argc, char **argv)
 {
+    const bool json = argc > 1 && is_named(argv[1], "--json");
+    argc -= json;
+    argv += json;
     const char *model = argc > 1 ? argv[1] : "gpt2";
     join_options = argc > 2 ? argv[2] : NULL;
     int threading, rank;
@@ -84,14 +87,14 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (ranks < 2 || argc > 3 || !(is_named(model, "gpt2") || is_named(model, "resnet50"))) {
-        fputs("usage: mpirun -np N talweg-bench-sharded [gpt2|resnet50] [bucket_bytes=N], with N "
-              "of 2 or more\n",
+        fputs("usage: mpirun -np N talweg-bench-sharded [--json] [gpt2|resnet50] [bucket_bytes=N], "
+              "with N of 2 or more\n",
               stderr);
         MPI_Finalize();
         return 2;
     }
     bench_session session = {.memory = CL_ULONG_MAX, .results = json_array()};
-    session.table = rank == 0 ? stdout : fopen("/dev/null", "w");
+    session.table = rank == 0 && !json ? stdout : fopen("/dev/null", "w");
     bench_race parts = {&session, model};
     if (!open_parts(&parts, &session, is_named(model, "gpt2") ? GPT_2 : RESNET_50))
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
@@ -110,6 +113,8 @@ int main(int argc, char **argv)
             "of %zu KiB, and %.2f at 16 MiB.\n",
             ranks, seconds[0] / (seconds[1] + seconds[2]), step_bucket_bytes >> 10,
             seconds[0] / (seconds[1] + seconds[3]));
+    if (json && rank == 0)
+        json_dumpf(times, stdout, 0);
     close_race(&parts);
     talweg_device_close(session.device);
     json_decref(session.results);

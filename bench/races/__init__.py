@@ -5,13 +5,14 @@ A module without a leading underscore is a family, and its workloads are named a
 """
 
 from ._catalogue import Workload, find_workloads, matches, workload
-from ._race import Call, Entry, agree, entry, race
+from ._race import Call, Entry, agree, at_most, entry, race
 
 __all__ = [
     "Call",
     "Entry",
     "Workload",
     "agree",
+    "at_most",
     "entry",
     "find_workloads",
     "matches",

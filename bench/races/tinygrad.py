@@ -27,14 +27,14 @@ def and_wait(step: Callable[[], object]) -> Callable[[], object]:
     return lambda: (step(), Device["CL"].synchronize())
 
 
-@Context(DEV="CL", TRAINING=1)
 def replayed_steps(shapes: Shapes) -> list[Entry]:
-    ours, theirs = parameters(shapes), parameters(shapes)
-    return race(
-        lambda *_: agree(*([param.numpy() for param in params] for params in (ours, theirs))),
-        talweg=and_wait(TinyJit(talweg.tinygrad.AdamW(ours).step)),
-        tinygrad=and_wait(TinyJit(nn.optim.AdamW(theirs).step)),
-    )
+    with Context(DEV="CL", TRAINING=1):
+        ours, theirs = parameters(shapes), parameters(shapes)
+        return race(
+            lambda *_: agree(*([param.numpy() for param in params] for params in (ours, theirs))),
+            talweg=and_wait(TinyJit(talweg.tinygrad.AdamW(ours).step)),
+            tinygrad=and_wait(TinyJit(nn.optim.AdamW(theirs).step)),
+        )
 
 
 @workload("AdamW under TinyJit on a tiny model, 6 tensors", tinygrad=1)
@@ -82,9 +82,9 @@ def tour(adamw: Any, size: Size, path: Path) -> Iterator[str]:
 
 
 @workload("Each call of talweg.tinygrad, at ten times the size", "growth")
-@Context(DEV="CL", TRAINING=1)
 def calls() -> list[Entry]:
     """tinygrad's own AdamW takes seconds to schedule, so only the races above have it."""
     axes = AXES | {"tensors": lambda scale: Size(tensors=10 * scale)}
     del axes["groups"]
-    return growth(partial(tour, talweg.tinygrad.AdamW), axes=axes)
+    with Context(DEV="CL", TRAINING=1):
+        return growth(partial(tour, talweg.tinygrad.AdamW), axes=axes)

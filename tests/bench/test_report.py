@@ -9,7 +9,14 @@ from xml.etree import ElementTree
 REPORT = Path(__file__).parents[2] / "bench/report.py"
 HEADLINES = """adamw rmsprop adamw-bf16 gpt2-adamw gpt2-clip gpt2-adafactor gpt2-muon recipe
     tensors-1024 lbfgs"""
-PAGE = "before\n<!-- summary -->\nstale\n<!-- end of summary -->\nafter\n"
+PAGE = """before
+<!-- losses -->
+<!-- end of losses -->
+<!-- summary -->
+stale
+<!-- end of summary -->
+after
+"""
 
 
 def entry(name: str, ratio: float) -> dict[str, object]:
@@ -74,3 +81,26 @@ def test_a_partial_run_leaves_the_manual_alone(tmp_path: Path) -> None:
     ):
         assert "needs a full run" in report(tmp_path, **change).stderr
         assert (tmp_path / "performance.md").read_text() == PAGE
+
+
+def test_a_workload_in_python_brings_its_own_targets(tmp_path: Path) -> None:
+    ours = entry("talweg", 1) | {"limits": [{"about": "growth", "figure": 13, "goal": 12}]}
+    workload = {"name": "a-b", "about": "A call", "goals": {"scipy": 0.8}}
+    run = report(tmp_path, workloads=[workload | {"contenders": [ours, entry("scipy", 0.9)]}])
+    assert "| A call | 0.80x | 0.90x (a-b) | yes |" in run.stdout
+    assert "| A call: growth | at most 12.0x | 13.0x (a-b) | no |" in run.stdout
+
+
+def test_races_to_a_loss_rewrite_their_own_part_of_the_manual(tmp_path: Path) -> None:
+    more = {"curve": {"steps": [1, 2], "seconds": [1, 2], "losses": [3, 2]}, "target": 2}
+    contenders = [
+        entry("talweg", 50) | more | {"label": "SOAP", "steps": 1250},
+        entry("muon", 99) | more | {"label": "Muon", "steps": None},
+    ]
+    run = report(
+        tmp_path, workloads=[{"name": "loss-a", "about": "A task", "contenders": contenders}]
+    )
+    assert run.returncode == 0, run.stderr
+    page = (tmp_path / "performance.md").read_text()
+    assert "| SOAP | 1,250 steps, 1.00 s |\n| Muon | not reached |" in page and "stale" in page
+    assert "A task" in " ".join(ElementTree.parse(tmp_path / "loss.svg").getroot().itertext())

@@ -1,4 +1,4 @@
-/* Problems with bounds. bench/solve_scipy.py calls these functions too. */
+/* Problems with bounds. record_scipy.py calls these functions too. */
 #ifndef TESTS_SOLVE_BOXED_H
 #define TESTS_SOLVE_BOXED_H
 

@@ -1,5 +1,5 @@
 /* The problems of Moré, Garbow and Hillstrom, "Testing Unconstrained Optimization Software" (1981),
- * all but Osborne 2. bench/solve_scipy.py calls these functions too, so both sides see one set. */
+ * all but Osborne 2. record_scipy.py calls these functions too, so both sides see one set. */
 #ifndef TESTS_SOLVE_MGH_H
 #define TESTS_SOLVE_MGH_H
 

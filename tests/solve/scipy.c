@@ -1,4 +1,4 @@
-/* Holds the solvers to SciPy's results, which bench/solve_scipy.py has written into two files.
+/* Holds the solvers to SciPy's results, which record_scipy.py has written into two files.
  * With TALWEG_TABLE set, it prints the tables of docs/solvers.md. */
 #include <stdio.h>
 #include <stdlib.h>

@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 GTOL = 1e-6
 MAX_ITERATIONS = 2000
 LBFGSB = {"gtol": GTOL, "ftol": 0, "maxcor": 10}
@@ -122,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     library = ctypes.CDLL(str(parser.parse_args().build / "tests" / "libsolve_problems.so"))
-    credit = f"# SciPy {scipy.__version__}, written by bench/solve_scipy.py"
+    credit = f"# SciPy {scipy.__version__}, written by record_scipy.py"
     for name, rows in ("scipy_mgh.csv", mgh_rows), ("scipy_boxed.csv", boxed_rows):
         (ROOT / "tests" / "solve" / name).write_text("\n".join([credit, *rows(library), ""]))
 
