@@ -92,7 +92,7 @@ static const bench_workload workloads[] = {
 static bench_workload workload_of(const talweg_rule *rule)
 {
     bench_workload workload = {rule->name, rule->help, rule->name};
-    if (rule->driver == TALWEG_ORTHOGONAL)
+    if (multiplies_matrices(rule))
         workload.model = (model_recipe){MATRICES, (size_t)8 * 256 * 256, .side = 256};
     else if (rule->driver == TALWEG_TENSOR_NORMS || rule->driver == TALWEG_FACTORED)
         workload.model = (model_recipe){MATRICES, .side = 2048};

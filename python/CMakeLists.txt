@@ -4,7 +4,7 @@ set(sources
     bench/check.c bench/check_main.c bench/harness/launches.c bench/harness/race.c
     bench/harness/session.c bench/harness/table.c bench/step/job.c bench/step/model.c
     bench/step/sparse.c bench/step/talweg.c examples/common/compute.c examples/common/fail.c
-    tests/reference/rules.c tests/reference/tensor.c)
+    tests/reference/rules.c tests/reference/soap.c tests/reference/tensor.c)
 set(folders bench examples tests)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM folders PREPEND ${PROJECT_SOURCE_DIR}/)

@@ -36,7 +36,7 @@ typedef struct {
 
 static role_accesses accesses_of(const bench_job *job)
 {
-    if (job->rule->driver == TALWEG_ORTHOGONAL)
+    if (multiplies_matrices(job->rule))
         return (role_accesses){{0}};
     if (job->rule->driver == TALWEG_FACTORED)
         return (role_accesses){{0, READS, UPDATES}, {READS, READS, READS}};
@@ -192,7 +192,7 @@ bool check_parameters(const bench_job *job, const char *contender, size_t tensor
     if (is_elementwise(job))
         return compare(job, contender, tensor, count, job->expected, step_error, 0);
     const model_tensor *shape = &job->model.tensors[tensor];
-    if (job->rule->driver == TALWEG_ORTHOGONAL && shape->count > (size_t)768 * 768)
+    if (multiplies_matrices(job->rule) && shape->count > (size_t)768 * 768)
         return true; /* The reference would take minutes. */
 
     float *expected = allocate(shape->count, sizeof *expected);

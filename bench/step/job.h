@@ -59,6 +59,12 @@ typedef struct {
 } bench_job;
 
 /* Destroy the job even if this fails. */
+/* Such a rule is bound by arithmetic, and not by memory. */
+static inline bool multiplies_matrices(const talweg_rule *rule)
+{
+    return rule->driver == TALWEG_ORTHOGONAL || rule->driver == TALWEG_ROTATED;
+}
+
 bool job_create(bench_job **out, const bench_session *session, bench_workload workload);
 void job_destroy(bench_job *job);
 

@@ -1,36 +1,45 @@
 #include "device/product.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/number.h"
 
 /* For a work-group of `items` by `items`. */
-static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, size_t items)
+static talweg_status compile(tw_kernel *out, talweg_device *device, bool gpu, size_t items,
+                             const char *file, const char *name)
 {
     char definitions[128];
     snprintf(definitions, sizeof definitions,
              "#define GPU %d\n#define WIDTH %d\n#define ITEMS %zu\n#define LOCAL_BYTES %zu", gpu,
              gpu ? 4 : 16, items, (size_t)device->info.local_memory);
-    const tw_source source = {gpu ? "product/gpu.cl" : "product/cpu.cl", definitions};
-    return tw_kernel_create(out, device, source, "multiply", items * items);
+    return tw_kernel_create(out, device, (tw_source){file, definitions}, name, items * items);
+}
+
+talweg_status tw_compile_with_products(tw_kernel *out, talweg_device *device, tw_profile profile,
+                                       const char *file, const char *name)
+{
+    size_t items = 1;
+    while (profile.gpu && 4 * items * items <= profile.group_size)
+        items *= 2;
+    /* The kernel's registers may allow it a smaller work-group than the device's largest. */
+    for (;; items /= 2) {
+        TW_TRY(compile(out, device, profile.gpu, items, file, name));
+        if (out->group_size == items * items)
+            return TALWEG_OK;
+        tw_kernel_release(out);
+    }
 }
 
 talweg_status tw_multiplier_create(tw_multiplier *out, talweg_device *device, tw_profile profile)
 {
     *out = (tw_multiplier){device, .tile_rows = CPU_TILE_ROWS, .tile_columns = CPU_TILE_COLUMNS};
-    if (!profile.gpu)
-        return compile(&out->kernel, device, false, 1);
-    size_t items = 1;
-    while (4 * items * items <= profile.group_size)
-        items *= 2;
-    /* The kernel's registers may allow it a smaller work-group than the device's largest. */
-    for (;; items /= 2) {
-        out->tile_rows = out->tile_columns = items * GPU_ITEM_SIDE;
-        TW_TRY(compile(&out->kernel, device, true, items));
-        if (out->kernel.group_size == items * items)
-            return TALWEG_OK;
-        tw_kernel_release(&out->kernel);
-    }
+    TW_TRY(
+        tw_compile_with_products(&out->kernel, device, profile, "product/multiply.cl", "multiply"));
+    if (profile.gpu)
+        out->tile_rows = out->tile_columns =
+            (size_t)sqrt((double)out->kernel.group_size) * GPU_ITEM_SIDE;
+    return TALWEG_OK;
 }
 
 void tw_multiplier_release(tw_multiplier *multiplier)

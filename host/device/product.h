@@ -33,6 +33,10 @@ typedef struct {
     size_t tile_rows, tile_columns;
 } tw_multiplier;
 
+/* Makes a kernel of a file that includes product/either.cl, with the work-group that that needs. */
+talweg_status tw_compile_with_products(tw_kernel *out, talweg_device *device, tw_profile profile,
+                                       const char *file, const char *name);
+
 talweg_status tw_multiplier_create(tw_multiplier *out, talweg_device *device, tw_profile profile);
 /* Takes a zeroed multiplier too. */
 void tw_multiplier_release(tw_multiplier *multiplier);

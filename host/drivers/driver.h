@@ -95,9 +95,19 @@ typedef struct {
     talweg_status (*compile)(tw_workspace *work, const tw_bank *bank);
 } tw_driver;
 
-extern const tw_driver tw_factored_driver, tw_matrix_driver;
+extern const tw_driver tw_factored_driver, tw_matrix_driver, tw_rotated_driver;
 
 const tw_driver *tw_driver_of(const talweg_rule *rule);
+
+/* An element of a bank: its tensor's index, and the number of that tensor's elements before it. */
+typedef struct {
+    size_t index, done;
+} tw_position;
+
+/* Where the window of `tiles` that follows `last` begins. False if there is none. */
+bool tw_find_window(tw_position *out, const tw_bank *bank, tw_span tiles, tw_window last);
+/* The window from `begin` up to `end`, whose tensors follow each other in the state. */
+tw_window tw_window_between(const tw_bank *bank, tw_position begin, tw_position end);
 
 /* For a round that gives each work-item a job, or a lone one several. */
 static inline size_t tw_groups_for(size_t jobs, const talweg_tensor *tensor, tw_profile profile)

@@ -133,42 +133,24 @@ static tw_window whole_tensors(const tw_bank *bank, size_t first, size_t end_til
     while (last + 1 < bank->tensor_count && rows[last + 1].first_tile < end_tile &&
            can_join(bank, first, last + 1))
         last++;
-    const size_t begin = rows[first].offsets[SPACE_STATE];
-    return (tw_window){{rows[first].first_tile,
-                        rows[last].first_tile + rows[last].tile_count - rows[first].first_tile},
-                       {begin, is_idle(&rows[first])
-                                   ? 0
-                                   : rows[last].offsets[SPACE_STATE] + rows[last].count - begin},
-                       {first, last + 1 - first}};
-}
-
-static tw_window part_of_tensor(const tw_bank *bank, size_t index, size_t begin)
-{
-    const tw_tensor_row *row = &bank->rows[index];
-    const size_t end = tw_min(begin + stretch_of(bank->tensors[index], bank), row->count);
-    const size_t tile = tw_tile_size(bank->profile);
-    return (tw_window){{row->first_tile + begin / tile, tw_divide_up(end, tile) - begin / tile},
-                       {row->offsets[SPACE_STATE] + begin, end - begin},
-                       {index, 1}};
+    tw_window window =
+        tw_window_between(bank, (tw_position){first, 0}, (tw_position){last, rows[last].count});
+    if (is_idle(&rows[first]))
+        window.elements.count = 0;
+    return window;
 }
 
 tw_window tw_next_matrices(const tw_bank *bank, tw_span tiles, tw_window last)
 {
-    size_t index = last.tensors.begin + last.tensors.count;
-    if (last.elements.count > 0) {
-        const tw_tensor_row *row = &bank->rows[index - 1];
-        const size_t done = last.elements.begin + last.elements.count - row->offsets[SPACE_STATE];
-        if (done < row->count)
-            return part_of_tensor(bank, index - 1, done);
-    }
-    while (index < bank->tensor_count && bank->rows[index].first_tile < tiles.begin)
-        index++;
-    if (index == bank->tensor_count || bank->rows[index].first_tile >= tiles.begin + tiles.count)
+    tw_position at;
+    if (!tw_find_window(&at, bank, tiles, last))
         return (tw_window){0};
-    const tw_tensor_row *row = &bank->rows[index];
-    return is_idle(row) || stretch_of(bank->tensors[index], bank) == row->count
-               ? whole_tensors(bank, index, tiles.begin + tiles.count)
-               : part_of_tensor(bank, index, 0);
+    const tw_tensor_row *row = &bank->rows[at.index];
+    const size_t stretch = is_idle(row) ? row->count : stretch_of(bank->tensors[at.index], bank);
+    if (stretch == row->count)
+        return whole_tensors(bank, at.index, tiles.begin + tiles.count);
+    return tw_window_between(bank, at,
+                             (tw_position){at.index, tw_min(at.done + stretch, row->count)});
 }
 
 static void make_room(uint64_t *most, uint64_t *total, uint64_t needed)

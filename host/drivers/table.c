@@ -31,6 +31,7 @@ const tw_driver *tw_driver_of(const talweg_rule *rule)
         [TALWEG_ELEMENTWISE] = &elementwise,     [TALWEG_SCHEDULE_FREE] = &schedule_free,
         [TALWEG_TENSOR_NORMS] = &tensor_norms,   [TALWEG_FACTORED] = &tw_factored_driver,
         [TALWEG_ORTHOGONAL] = &tw_matrix_driver, [TALWEG_POOLED] = &pooled,
+        [TALWEG_ROTATED] = &tw_rotated_driver,
     };
     return drivers[rule->driver];
 }

@@ -84,7 +84,7 @@ static bool changes_loss_scale(const tw_spec *a, const tw_spec *b)
 
 static bool redraws_matrices(const tw_group *draft, const tw_group *group)
 {
-    return tw_driver_of(draft->rule)->check_shape &&
+    return tw_driver_of(draft->rule)->next_window &&
            memcmp(draft->spec.values, group->spec.values,
                   tw_own_option_count(&draft->spec) * sizeof *draft->spec.values) != 0;
 }

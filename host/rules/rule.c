@@ -77,7 +77,7 @@ bool talweg_option_at(talweg_option *out, const talweg_rule *rule, size_t index)
 
 unsigned talweg_rule_flags(const talweg_rule *rule)
 {
-    if (!rule || (unsigned)rule->driver > TALWEG_POOLED)
+    if (!rule || (unsigned)rule->driver > TALWEG_ROTATED)
         return 0;
     const tw_driver *driver = tw_driver_of(rule);
     return rule->flags | (driver->whole_tensors ? 0 : TALWEG_TAKES_SHARDS) |

@@ -1,4 +1,5 @@
 /* The built-in rules. Everything that the host knows about a rule is its row here. */
+#include "drivers/blocks.h"
 #include "rules/rule.h"
 #include "talweg_kernels.h"
 
@@ -207,6 +208,18 @@ const talweg_rule tw_builtin_rules[] = {
            {"p0", TALWEG_ITERATE}, {"d", TALWEG_SCALAR}, {"d_max", TALWEG_SCALAR},
            {"d_numerator", TALWEG_SCALAR}),
      "lr=1 decoupled_weight_decay=true", TALWEG_POOLED},
+    {"soap", "Adam in the eigenbasis of each matrix's gradients", tw_source_rules_soap,
+     OPTIONS([SOAP_BETA1] = BETA1(0.95),
+             [SOAP_BETA2] = {"beta2", TALWEG_DECAY, 0.95, "[0, 1)",
+                             "The decay of the mean square and of the covariances"},
+             [SOAP_EPS] = EPS(1e-8),
+             [SOAP_FREQUENCY] = {"precondition_frequency", TALWEG_INTEGER, 5, "[1, 1e6]",
+                                 "The steps between two turns of the bases"},
+             [SOAP_BLOCK_SIZE] = {"block_size", TALWEG_INTEGER, 256, "[32, 1024]",
+                                  "The most rows that a basis may have",
+                                  .flags = TALWEG_DIVIDES_TENSORS}),
+     SLOTS({"exp_avg", TALWEG_SIGNED}, {"exp_avg_sq", TALWEG_NONNEGATIVE}),
+     "lr=3e-3 weight_decay=0.01 decoupled_weight_decay=true", TALWEG_ROTATED},
     {0},
 };
 /* clang-format on */

@@ -38,6 +38,11 @@ talweg_status tw_check_matrices_kept(const talweg_tensor *tensor, const tw_group
     talweg_tensor redrawn = *tensor;
     redrawn.layout = tw_layout_in(group, tensor);
     const tw_division now = tensor->layout.division, next = redrawn.layout.division;
+    if (!tensor->is_buffer && now.block_size != next.block_size)
+        return TW_FAIL(TALWEG_INVALID,
+                       "the blocks of tensor \"%s\" cannot change; give its group block_size=%u "
+                       "from the start",
+                       tensor->name, next.block_size);
     if (tensor->is_buffer || (now.flattens == next.flattens && now.row_parts == next.row_parts &&
                               now.column_parts == next.column_parts))
         return tw_check_shape(group, &redrawn);

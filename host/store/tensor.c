@@ -77,12 +77,47 @@ tw_shape_text tw_format_shape(size_t rank, const size_t *shape)
     return out;
 }
 
+static size_t product_of_sizes(const talweg_tensor *tensor, size_t first, size_t end)
+{
+    size_t product = 1;
+    for (size_t i = first; i < end; i++)
+        product *= tensor->shape[i];
+    return product;
+}
+
 size_t tw_row_length(const talweg_tensor *tensor)
 {
-    size_t length = 1;
-    for (size_t i = 1; i < tensor->rank; i++)
-        length *= tensor->shape[i];
-    return length;
+    return product_of_sizes(tensor, 1, tensor->rank);
+}
+
+static size_t shorter_side(const talweg_tensor *tensor, size_t cut)
+{
+    return tw_min(product_of_sizes(tensor, 0, cut), product_of_sizes(tensor, cut, tensor->rank));
+}
+
+/* The index of the first of the sizes that make up a sheet's columns. */
+static size_t first_column_size(const talweg_tensor *tensor)
+{
+    const tw_division *division = &tensor->layout.division;
+    if (tensor->rank < 2)
+        return 0;
+    size_t first = division->flattens ? 1 : tensor->rank - 1;
+    for (size_t i = first; division->block_size && i < tensor->rank; i++)
+        if (shorter_side(tensor, i) > shorter_side(tensor, first))
+            first = i;
+    return first;
+}
+
+size_t tw_sheet_rows(const talweg_tensor *tensor)
+{
+    const size_t end = first_column_size(tensor);
+    return product_of_sizes(tensor, tensor->layout.division.flattens || end == 0 ? 0 : end - 1,
+                            end);
+}
+
+size_t tw_sheet_columns(const talweg_tensor *tensor)
+{
+    return product_of_sizes(tensor, first_column_size(tensor), tensor->rank);
 }
 
 static size_t space_size(const talweg_tensor *tensor, unsigned space, size_t span)

@@ -15,10 +15,6 @@ typedef struct {
     bool is_lent;    /* then it has no reference and no serial, which would cost two locks a step */
 } tw_binding;
 
-enum {
-    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, blocks and GPU cache lines */
-};
-
 /* Who last gave a tensor its weights. */
 enum {
     WEIGHTS_UNSET,
@@ -87,17 +83,8 @@ size_t tw_row_length(const talweg_tensor *tensor);
 
 /* The sizes of a sheet, and of each matrix in it. See tw_division. */
 
-static inline size_t tw_sheet_rows(const talweg_tensor *tensor)
-{
-    return tensor->rank > 1 ? tensor->shape[tensor->layout.division.flattens ? 0 : tensor->rank - 2]
-                            : 1;
-}
-
-static inline size_t tw_sheet_columns(const talweg_tensor *tensor)
-{
-    return tensor->layout.division.flattens || tensor->rank == 0 ? tw_row_length(tensor)
-                                                                 : tensor->shape[tensor->rank - 1];
-}
+size_t tw_sheet_rows(const talweg_tensor *tensor);
+size_t tw_sheet_columns(const talweg_tensor *tensor);
 
 static inline size_t tw_matrix_rows(const talweg_tensor *tensor)
 {

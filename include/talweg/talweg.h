@@ -333,6 +333,7 @@ typedef enum {
     TALWEG_FACTORED,      /* those, and mean squares by row and by column */
     TALWEG_ORTHOGONAL,    /* its matrices, made orthogonal */
     TALWEG_POOLED,        /* two sums over all tensors, after each step */
+    TALWEG_ROTATED,       /* Adam's step for its matrices, taken in a basis that they learn */
 } talweg_driver;
 
 typedef enum {

@@ -11,6 +11,10 @@ typedef ulong uint64_t;
 #include <stdint.h>
 #endif
 
+enum {
+    TW_ALIGNMENT = 32 /* elements: a whole number of vectors, blocks and GPU cache lines */
+};
+
 /* A bank has one buffer for each role. The first three may be the caller's instead. */
 enum {
     ROLE_PARAM,

@@ -28,11 +28,10 @@ INLINE vec tw_scales_at(const tw_tile *tile, uint i)
 
 #define PRECONDITION tw_factor_scales
 
-INLINE vec tw_factor_scales(const tw_tile *tile, uint i, vec g)
+INLINE void tw_factor_scales(State *state, const tw_tile *tile, uint i, vec g)
 {
-    if (!HAS_SHAPED_STATE)
-        return 0;
-    return tw_fits_factors(tile, g) ? tw_scales_at(tile, i) : (vec)NAN;
+    if (HAS_SHAPED_STATE)
+        state->tw_preconditioned = tw_fits_factors(tile, g) ? tw_scales_at(tile, i) : (vec)NAN;
 }
 
 #include "drivers/norms.cl"

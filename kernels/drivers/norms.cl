@@ -16,7 +16,7 @@ kernel void tw_sum_tensor_squares(BANK_ARGUMENTS)
         tw_fetch_inputs_ahead(&tile, &plan, i);
         tw_values old = tw_load_values(&tile, &plan, i);
         const vec g = tw_condition_gradient(&plan, tw_load(&tile, ROLE_GRAD, i), old.iterate);
-        old.state.tw_preconditioned = PRECONDITION(&tile, i, g);
+        PRECONDITION(&old.state, &tile, i, g);
         const Pair pair = rule_survey(old.iterate, g, &old.state, plan.options, plan.step);
         tw_add_squares(&first, tw_only_finite(&tile, i, pair.first));
         tw_add_squares(&second, tw_only_finite(&tile, i, pair.second));

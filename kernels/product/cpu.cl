@@ -6,6 +6,8 @@
 
 #pragma OPENCL FP_CONTRACT ON
 
+#define TILE_ROWS CPU_TILE_ROWS
+#define TILE_COLUMNS CPU_TILE_COLUMNS
 /* The block takes three quarters of the registers under AVX-512, AVX2 and NEON. */
 #define BLOCK_ROWS 6
 #ifdef __AVX512F__
@@ -36,16 +38,6 @@ INLINE Range range_from(uint first, uint most, uint end)
 INLINE uint lanes_in(Range columns, uint vector)
 {
     return vector * WIDTH < columns.count ? min(columns.count - vector * WIDTH, (uint)WIDTH) : 0;
-}
-
-INLINE vec load_floats(global const float *at, uint lanes)
-{
-    return as_vec(tw_load_uint((global const uint *)at, true, lanes));
-}
-
-INLINE void store_floats(global float *at, uint lanes, vec x)
-{
-    tw_store_uint((global uint *)at, true, lanes, as_uvec(x));
 }
 
 INLINE void fetch(global const float *at)
@@ -179,38 +171,42 @@ INLINE void mirror(global float *out, size_t step, Range rows, Range columns)
         }
 }
 
-kernel void multiply(PRODUCT_ARGUMENTS)
-{
-    local vec panel[PANEL_DEPTH * BLOCK_VECTORS];
-    const Tile tile = find_tile(&p, CPU_TILE_ROWS, CPU_TILE_COLUMNS);
-    a += tw_start_of_matrix(p.batch, p.a, tile.matrix);
-    b += tw_start_of_matrix(p.batch, p.b, tile.matrix);
-    c += tw_start_of_matrix(p.batch, p.c, tile.matrix);
-    out += tw_start_of_matrix(p.batch, p.out, tile.matrix);
+typedef struct {
+    vec panel[PANEL_DEPTH * BLOCK_VECTORS];
+} TileMemory;
 
-    const uint right = min(tile.column + CPU_TILE_COLUMNS, p.batch.columns);
+INLINE void multiply_tile(const Product *p, Tile tile, global const float *a, global const float *b,
+                          global const float *c, global float *out, local TileMemory *memory)
+{
+    local vec *panel = memory->panel;
+    a += tw_start_of_matrix(p->batch, p->a, tile.matrix);
+    b += tw_start_of_matrix(p->batch, p->b, tile.matrix);
+    c += tw_start_of_matrix(p->batch, p->c, tile.matrix);
+    out += tw_start_of_matrix(p->batch, p->out, tile.matrix);
+
+    const uint right = min(tile.column + TILE_COLUMNS, p->batch.columns);
     for (uint j = tile.column; j < right; j += BLOCK_COLUMNS) {
         const Range columns = range_from(j, BLOCK_COLUMNS, right);
         const uint bottom =
-            min(tile.row + CPU_TILE_ROWS, p.symmetric ? j + columns.count : p.batch.rows);
+            min(tile.row + TILE_ROWS, p->symmetric ? j + columns.count : p->batch.rows);
         if (bottom <= tile.row)
             continue;
-        for (uint k = 0; k < p.depth; k += PANEL_DEPTH) {
-            const Range depth = range_from(k, PANEL_DEPTH, p.depth);
-            pack(panel, b, p.b, depth, columns);
+        for (uint k = 0; k < p->depth; k += PANEL_DEPTH) {
+            const Range depth = range_from(k, PANEL_DEPTH, p->depth);
+            pack(panel, b, p->b, depth, columns);
             for (uint i = tile.row; i < bottom; i += BLOCK_ROWS) {
                 const Range rows = range_from(i, BLOCK_ROWS, bottom);
                 Block block;
-                if (p.symmetric && i >= j + BLOCK_COLUMNS / 2)
-                    multiply_block(&block, a, p.a, rows, depth, panel, BLOCK_VECTORS / 2);
+                if (p->symmetric && i >= j + BLOCK_COLUMNS / 2)
+                    multiply_block(&block, a, p->a, rows, depth, panel, BLOCK_VECTORS / 2);
                 else
-                    multiply_block(&block, a, p.a, rows, depth, panel, 0);
-                store_block(out, &p, &block, k ? 1 : p.beta, k ? out : c, rows, columns);
+                    multiply_block(&block, a, p->a, rows, depth, panel, 0);
+                store_block(out, p, &block, k ? 1 : p->beta, k ? out : c, rows, columns);
             }
         }
         for (uint i = max(j, tile.row); i < min(j + columns.count, bottom); i++)
-            out[i * p.out.row_step + i] += p.gamma;
-        if (p.symmetric)
-            mirror(out, p.out.row_step, (Range){tile.row, bottom - tile.row}, columns);
+            out[i * p->out.row_step + i] += p->gamma;
+        if (p->symmetric)
+            mirror(out, p->out.row_step, (Range){tile.row, bottom - tile.row}, columns);
     }
 }

@@ -11,11 +11,13 @@
 #pragma OPENCL FP_CONTRACT ON
 
 #define TILE_SIDE (ITEMS * GPU_ITEM_SIDE)
+#define TILE_ROWS TILE_SIDE
+#define TILE_COLUMNS TILE_SIDE
 #define SLAB_DEPTH 8
 #define SLAB_VECTORS (TILE_SIDE / 4 + 1) /* the spare one spreads a column over the banks */
 #define QUADS (SLAB_DEPTH * TILE_SIDE / 4 / (ITEMS * ITEMS)) /* of a slab, for each work-item */
 
-typedef local float4 Slab[SLAB_DEPTH][SLAB_VECTORS];
+typedef float4 Slab[SLAB_DEPTH][SLAB_VECTORS];
 
 /* The tile's rows of a, or its columns of b. Element (i, k) goes to slab[k][i]. */
 typedef struct {
@@ -59,7 +61,7 @@ INLINE void load_slab(float4 quads[QUADS], Operand from, uint first)
         quads[n] = load_quad(from, nth_quad(from, n), first);
 }
 
-INLINE void store_slab(Slab slab, Operand from, const float4 quads[QUADS])
+INLINE void store_slab(local Slab slab, Operand from, const float4 quads[QUADS])
 {
 #pragma unroll
     for (uint n = 0; n < QUADS; n++) {
@@ -123,20 +125,21 @@ INLINE void store_square(global float *out, const Product *p, global const float
     store_row(out, p, c, row + 3, column, sums->row3);
 }
 
-kernel void multiply(PRODUCT_ARGUMENTS)
+typedef struct {
+    Slab a[2], b[2];
+} TileMemory;
+
+INLINE void multiply_tile(const Product *p, Tile tile, global const float *a, global const float *b,
+                          global const float *c, global float *out, local TileMemory *memory)
 {
-    Slab a_slabs[2], b_slabs[2];
-    const Tile tile = find_tile(&p, TILE_SIDE, TILE_SIDE);
-    if (p.symmetric && tile.row > tile.column)
-        return;
-    const uint rows = p.batch.rows - tile.row, columns = p.batch.columns - tile.column;
-    const uint a_start = tw_start_of_matrix(p.batch, p.a, tile.matrix) + tile.row * p.a.row_step;
+    const uint rows = p->batch.rows - tile.row, columns = p->batch.columns - tile.column;
+    const uint a_start = tw_start_of_matrix(p->batch, p->a, tile.matrix) + tile.row * p->a.row_step;
     const uint b_start =
-        tw_start_of_matrix(p.batch, p.b, tile.matrix) + tile.column * p.b.column_step;
-    const Operand from_a = {a, a_start, p.a.row_step, p.a.column_step, rows, p.depth};
-    const Operand from_b = {b, b_start, p.b.column_step, p.b.row_step, columns, p.depth};
-    c += tw_start_of_matrix(p.batch, p.c, tile.matrix);
-    out += tw_start_of_matrix(p.batch, p.out, tile.matrix);
+        tw_start_of_matrix(p->batch, p->b, tile.matrix) + tile.column * p->b.column_step;
+    const Operand from_a = {a, a_start, p->a.row_step, p->a.column_step, rows, p->depth};
+    const Operand from_b = {b, b_start, p->b.column_step, p->b.row_step, columns, p->depth};
+    c += tw_start_of_matrix(p->batch, p->c, tile.matrix);
+    out += tw_start_of_matrix(p->batch, p->out, tile.matrix);
 
     const uint y = get_local_id(0) / ITEMS, x = get_local_id(0) % ITEMS;
     const bool has_work = 4 * y < rows && 4 * x < columns;
@@ -146,18 +149,18 @@ kernel void multiply(PRODUCT_ARGUMENTS)
     float4 next_a[QUADS], next_b[QUADS];
     load_slab(next_a, from_a, 0);
     load_slab(next_b, from_b, 0);
-    for (uint first = 0; first < p.depth; first += SLAB_DEPTH) {
+    for (uint first = 0; first < p->depth; first += SLAB_DEPTH) {
         const uint place = first / SLAB_DEPTH % 2;
-        store_slab(a_slabs[place], from_a, next_a);
-        store_slab(b_slabs[place], from_b, next_b);
+        store_slab(memory->a[place], from_a, next_a);
+        store_slab(memory->b[place], from_b, next_b);
         barrier(CLK_LOCAL_MEM_FENCE);
         load_slab(next_a, from_a, first + SLAB_DEPTH);
         load_slab(next_b, from_b, first + SLAB_DEPTH);
         if (has_work)
 #pragma unroll
             for (uint k = 0; k < SLAB_DEPTH; k++) {
-                const float4 upper = a_slabs[place][k][y], lower = a_slabs[place][k][ITEMS + y];
-                const float4 left = b_slabs[place][k][x], right = b_slabs[place][k][ITEMS + x];
+                const float4 upper = memory->a[place][k][y], lower = memory->a[place][k][ITEMS + y];
+                const float4 left = memory->b[place][k][x], right = memory->b[place][k][ITEMS + x];
                 add_outer_product(&upper_left, upper, left);
                 add_outer_product(&upper_right, upper, right);
                 add_outer_product(&lower_left, lower, left);
@@ -166,8 +169,8 @@ kernel void multiply(PRODUCT_ARGUMENTS)
     }
 
     const uint row = tile.row + 4 * y, column = tile.column + 4 * x;
-    store_square(out, &p, c, row, column, &upper_left);
-    store_square(out, &p, c, row, column + TILE_SIDE / 2, &upper_right);
-    store_square(out, &p, c, row + TILE_SIDE / 2, column, &lower_left);
-    store_square(out, &p, c, row + TILE_SIDE / 2, column + TILE_SIDE / 2, &lower_right);
+    store_square(out, p, c, row, column, &upper_left);
+    store_square(out, p, c, row, column + TILE_SIDE / 2, &upper_right);
+    store_square(out, p, c, row + TILE_SIDE / 2, column, &lower_left);
+    store_square(out, p, c, row + TILE_SIDE / 2, column + TILE_SIDE / 2, &lower_right);
 }

@@ -20,8 +20,9 @@ typedef struct {
 
 typedef struct {
     EACH_SLOT(DECLARE_SLOT)
-    vec tw_preconditioned; /* what the factored or the matrix driver has worked out */
-    vec tw_dither;         /* random numbers for tw_approach */
+    vec tw_preconditioned;       /* what a driver for matrices has worked out */
+    vec tw_mean, tw_mean_square; /* the rotated driver's new moments */
+    vec tw_dither;               /* random numbers for tw_approach */
 } State;
 
 typedef struct {

@@ -6,7 +6,7 @@
 
 /* A driver defines these before it includes this file, if it has its own. */
 #ifndef PRECONDITION
-#define PRECONDITION(tile, i, g) 0
+#define PRECONDITION(state, tile, i, g)
 #endif
 
 #ifndef TALLY
@@ -117,7 +117,7 @@ INLINE tw_proposal tw_propose(const tw_tile *tile, const tw_plan *plan, uint i, 
                               vec gradient)
 {
     const vec g = tw_condition_gradient(plan, gradient, old.iterate);
-    old.state.tw_preconditioned = PRECONDITION(tile, i, g);
+    PRECONDITION(&old.state, tile, i, g);
     return (tw_proposal){ADVANCE(tile, plan, old, g), g};
 }
 

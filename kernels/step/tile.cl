@@ -40,6 +40,7 @@ typedef struct {
     uint begin, end; /* elements */
     uint groups;     /* that its tensor has in a round */
     uint state_capacity;
+    uint window_size;     /* see drivers/window.cl */
     local ushort *drafts; /* see formats/coding.h */
     uint first_drafted;   /* the element that they begin with */
     bool is_row;          /* narrowed to one row, which may begin and end anywhere */

@@ -51,7 +51,7 @@ INLINE tw_values tw_load_values(const tw_tile *tile, const tw_plan *plan, uint i
 #define LOAD_SLOT(name, role, is_copy)                                                             \
     old.state.name = tw_has(tile, role) ? tw_load(tile, role, i) : 0;
     EACH_SLOT(LOAD_SLOT)
-    old.state.tw_preconditioned = 0;
+    old.state.tw_preconditioned = old.state.tw_mean = old.state.tw_mean_square = 0;
     old.state.tw_dither = tw_dither_at(tw_noise_of(tile, plan, i));
     if (tw_has(tile, ROLE_ITERATE) && plan->initialised & ROLE_BIT(ROLE_ITERATE))
         old.iterate += plan->last_lead_rate != 0 ? tw_lead_of(old, plan->last_lead_rate)

@@ -58,6 +58,7 @@ static const step_variant special_rules[] = {
     {"adafactor", "adafactor", 4 + (4 + 4) + (4 + 8), .excess = 15},
     {"muon", "muon ns_steps=0", -1}, /* its products are bound by arithmetic */
     {"normuon", "normuon ns_steps=0", -1},
+    {"soap", "soap", -1},
 };
 
 static const char *folder, *current;

@@ -30,7 +30,7 @@ class Limit:
 
 
 # The update of any rule that needs no whole tensor.
-ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon|normuon)\S+ {}\S+ tw_update_bank$"
+ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon|normuon|soap)\S+ {}\S+ tw_update_bank$"
 # AdamW in every format, and with bound buffers. It shares the program of plain Adam.
 ADAMW = r"^\d+-(adam|(bound|bf16|f16|q8|q4)(-(?!random)\S+)?) nvidia\S+ tw_update_bank$"
 
@@ -56,7 +56,7 @@ NOT_STREAMING = {
     *("tw_reduce_tensor_norms", "tw_finish_factors"),
     *("tw_pool", "tw_conclude", "tw_normalise", "tw_balance"),
     *("finish", "scatter", "copy_pair", "shift_diagonal", "sum_columns"),
-    *("factor_block", "solve_panel", "solve_block", "multiply"),
+    *("factor_block", "solve_panel", "solve_block", "multiply", "tw_step_blocks"),
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),
 }
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.

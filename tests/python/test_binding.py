@@ -80,7 +80,7 @@ def test_the_rule_table_tells_what_each_rule_and_option_needs():
     assert rules["rmsprop"].switches == {"momentum", "centered"}
     assert {name for name, rule in rules.items() if rule.pools} == {"prodigy"}
     shaped = {name for name, rule in rules.items() if not rule.ignores_order}
-    assert shaped == {"adafactor", "muon", "normuon"}
+    assert shaped == {"adafactor", "muon", "normuon", "soap"}
     whole = {name for name, rule in rules.items() if not rule.takes_shards}
     assert whole == shaped | {"lamb", "lars"}
 

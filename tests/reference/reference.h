@@ -7,7 +7,7 @@
 #include <talweg/talweg.h>
 
 /* A matrix, or with `is_vector` one row. All arrays have an entry for each element, of which a
- * scalar slot uses the first and a factor the first few. */
+ * scalar slot uses the first and a factor the first few. SOAP's bases and covariances have more. */
 typedef struct {
     const talweg_rule *rule;
     size_t rows, columns;
@@ -19,6 +19,7 @@ typedef struct {
 
     double steps, averaged_steps;
     double *param, *grad, *iterate, *average, *row_var, *col_var;
+    double *basis, *covariance;
     double *slots[TALWEG_MAX_SLOTS];
 } plain_tensor;
 
@@ -38,5 +39,7 @@ void plain_step(plain_tensor *tensor);
 /* rules.c: moves `w`, which has had its decay, and the state. NULL for an unknown rule. */
 typedef void plain_update(plain_tensor *tensor, double *w);
 plain_update *plain_update_of(const char *rule);
+/* soap.c: replaces a matrix's `grad` with the direction of SOAP's step, and moves the state. */
+void plain_soap_direction(plain_tensor *tensor);
 
 #endif

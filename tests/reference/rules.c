@@ -343,6 +343,19 @@ static void prodigy(plain_tensor *p, double *w)
     *p->slots[6] = numerator;
 }
 
+static void soap(plain_tensor *p, double *w)
+{
+    const double correction = 1 - pow(0.95, p->steps);
+    if (!p->is_vector)
+        plain_soap_direction(p);
+    else
+        FOR_EACH (i, p) {
+            const double g = p->grad[i], m = blend(&p->slots[0][i], g, 0.95) / correction;
+            p->grad[i] = m / (sqrt(blend(&p->slots[1][i], g * g, 0.95) / correction) + 1e-8);
+        }
+    sgd(p, w);
+}
+
 plain_update *plain_update_of(const char *rule)
 {
     static const struct {
@@ -375,6 +388,7 @@ plain_update *plain_update_of(const char *rule)
         {"normuon", normuon},
         {"adopt", adopt},
         {"prodigy", prodigy},
+        {"soap", soap},
     };
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
         if (strcmp(rule, rules[i].name) == 0)

@@ -14,6 +14,17 @@ static size_t count_of(const plain_tensor *tensor)
     return tensor->rows * tensor->columns;
 }
 
+/* Enough for the bases of all blocks, by the manual's limit on SOAP's state. */
+static size_t room_for_bases(const plain_tensor *tensor)
+{
+    return tensor->rule->driver == TALWEG_ROTATED ? 4 * count_of(tensor) + (size_t)32 * 32 : 0;
+}
+
+static size_t count_all(const plain_tensor *tensor)
+{
+    return ARRAYS * count_of(tensor) + 2 * room_for_bases(tensor);
+}
+
 static double default_of(const talweg_rule *rule, const char *key)
 {
     talweg_option option;
@@ -30,6 +41,8 @@ static void place_arrays(plain_tensor *tensor, double *memory)
     for (size_t i = 0; i < ARRAYS; i++)
         *(i < TALWEG_MAX_SLOTS ? &tensor->slots[i] : named[i - TALWEG_MAX_SLOTS]) =
             memory + i * count_of(tensor);
+    tensor->basis = memory + ARRAYS * count_of(tensor);
+    tensor->covariance = tensor->basis + room_for_bases(tensor);
 }
 
 bool plain_create(plain_tensor *out, const talweg_rule *rule, size_t rows, size_t columns)
@@ -44,8 +57,7 @@ bool plain_create(plain_tensor *out, const talweg_rule *rule, size_t rows, size_
         .lookahead = default_of(rule, "lookahead") < 0 ? default_of(rule, "momentum") : 0,
         .ema = -1,
     };
-    double *memory =
-        plain_update_of(rule->name) ? calloc(ARRAYS * rows * columns, sizeof *memory) : NULL;
+    double *memory = plain_update_of(rule->name) ? calloc(count_all(out), sizeof *memory) : NULL;
     if (memory)
         place_arrays(out, memory);
     return memory != NULL;
@@ -58,7 +70,7 @@ void plain_destroy(plain_tensor *tensor)
 
 void plain_copy(plain_tensor *to, const plain_tensor *from)
 {
-    double *memory = memcpy(to->slots[0], from->slots[0], ARRAYS * count_of(from) * sizeof *memory);
+    double *memory = memcpy(to->slots[0], from->slots[0], count_all(from) * sizeof *memory);
     *to = *from;
     place_arrays(to, memory);
 }
@@ -68,10 +80,15 @@ double *plain_role(const plain_tensor *tensor, const char *role)
     const struct {
         const char *name;
         double *array;
-    } roles[] = {{"param", tensor->param},     {"master", tensor->param},
-                 {"grad", tensor->grad},       {"iterate", tensor->iterate},
-                 {"average", tensor->average}, {"row_var", tensor->row_var},
-                 {"col_var", tensor->col_var}};
+    } roles[] = {{"param", tensor->param},
+                 {"master", tensor->param},
+                 {"grad", tensor->grad},
+                 {"iterate", tensor->iterate},
+                 {"average", tensor->average},
+                 {"row_var", tensor->row_var},
+                 {"col_var", tensor->col_var},
+                 {"basis", tensor->basis},
+                 {"covariance", tensor->covariance}};
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
         if (strcmp(role, roles[i].name) == 0)
             return roles[i].array;

@@ -8,9 +8,12 @@
 #include "rules/suites.h"
 
 /* What Muon's orthogonal matrix may be off by. Its iterations magnify rounding by up to their slope
- * at 0, which is 3.4445^5. PyTorch's are in bf16, and good to a few per cent. */
-static double orthogonal_error(const recipe *entry)
+ * at 0, which is 3.4445^5. PyTorch's are in bf16, and good to a few per cent. SOAP's bases add
+ * gradients of 64 to those of 2^-7, whose steps then take on the large ones' rounding. */
+static double matrix_error(const recipe *entry)
 {
+    if (rule_named(entry->rule)->driver == TALWEG_ROTATED && entry->rank > 1)
+        return 0x1p13 * FLT_EPSILON;
     if (rule_named(entry->rule)->driver != TALWEG_ORTHOGONAL)
         return 0;
     return strcmp(entry->source, "bf16") == 0 ? 0.02 : 485 * FLT_EPSILON;
@@ -30,7 +33,7 @@ static size_t count_misses(talweg_optimizer *opt, size_t index, const recipe *en
     double lr;
     OK(talweg_get(&lr, opt, talweg_tensor_group(tensor), "lr"));
     const double step_error =
-        strcmp(expected->role, "param") == 0 ? lr * orthogonal_error(entry) : 0;
+        strcmp(expected->role, "param") == 0 ? lr * matrix_error(entry) : 0;
     const size_t size = role_size(tensor, expected->role);
     const size_t samples = size < SAMPLES ? size : SAMPLES;
     float *values = read_role(tensor, expected->role);

@@ -1,5 +1,7 @@
 """The forms that neither PyTorch nor optax has. Each returns what to subtract from the weights."""
 
+import itertools
+
 import numpy as np
 
 
@@ -29,14 +31,15 @@ def rmsprop(w, g, s, t, *, eps, eps_root, lr=0.01, alpha=0.99):
 
 
 def adam(
-    w, g, s, t, *, lr=1e-3, beta2=0.999, eps=1e-8, eps_root=0, amsgrad=False, bias_correction=True
-):
-    m = s.exp_avg = 0.9 * s.exp_avg + 0.1 * g
+    w, g, s, t, *, lr=1e-3, beta1=0.9, beta2=0.999, eps=1e-8, eps_root=0, amsgrad=False,
+    bias_correction=True,
+):  # fmt: skip
+    m = s.exp_avg = beta1 * s.exp_avg + (1 - beta1) * g
     v = s.exp_avg_sq = beta2 * s.exp_avg_sq + (1 - beta2) * g**2
     if amsgrad:
         v = s.max_exp_avg_sq = np.maximum(s.max_exp_avg_sq, v)
     if bias_correction:
-        m, v = m / (1 - 0.9**t), v / (1 - beta2**t)
+        m, v = m / (1 - beta1**t), v / (1 - beta2**t)
     return lr * m / (np.sqrt(v + eps_root) + eps)
 
 
@@ -122,3 +125,78 @@ def muon(
 
 def normuon(w, g, s, t, *, beta2=0.95, **options):
     return muon(w, g, s, t, beta2=beta2, **options)
+
+
+def pieces(length, most):
+    count = -(-length // (most // 32 * 32))
+    size = -(-length // (32 * count)) * 32
+    return [slice(first, first + size) for first in range(0, length, size)]
+
+
+class Side:
+    """A basis of one of SOAP's blocks. One that is not `learned` stays the identity."""
+
+    def __init__(self, size, learned):
+        self.learned = learned and size > 1
+        self.q, self.a = np.eye(size), np.zeros((size, size))
+
+    def variances(self):
+        d = abs(np.diag(self.a))
+        return d + 1e-12 * d.sum() + 1e-36
+
+    def whitening(self):
+        d = self.variances()
+        return (d / d.mean() + 1e-6) ** -0.5 if self.learned else np.ones_like(d)
+
+    def turn(self, m, v):
+        """Takes and returns the moments with this side's index first."""
+        d = self.variances()
+        gap, total = d - d[:, None], d + d[:, None]
+        k = self.a * gap / (gap**2 + self.a**2 + 0.01 * total**2)
+        bounds = np.maximum(abs(k @ k).sum(1), 1) ** -0.25
+        k *= np.outer(bounds, bounds)
+        terms = enumerate([1, 1, 0.5, 0.14644661, 0.02144661])
+        turn = sum(weight * np.linalg.matrix_power(k, power) for power, weight in terms)
+        self.q, self.a = self.q @ turn, turn.T @ self.a @ turn
+        return turn.T @ m, v * (self.variances() / d)[:, None]
+
+
+def soap_blocks(shape, block_size):
+    short, long = sorted(shape)
+    across = pieces(short, block_size)
+    reach = 32 if long <= 32 else min(across[0].stop, short) * 5 // 2
+    along = pieces(long, min(reach, block_size) if reach >= 32 else block_size**2 // 16)
+    cuts = [(across, True), (along, reach >= 32)][:: 1 if shape[0] < shape[1] else -1]
+    for place in itertools.product(cuts[0][0], cuts[1][0]):
+        sizes = np.empty(shape)[place].shape
+        yield place, Side(sizes[0], cuts[0][1]), Side(sizes[1], cuts[1][1])
+
+
+def soap(
+    w, g, s, t, *, lr=3e-3, weight_decay=0.01, beta1=0.95, beta2=0.95, eps=1e-8,
+    precondition_frequency=5, block_size=256,
+):  # fmt: skip
+    if g.ndim < 2:
+        return lr * weight_decay * w + adam(w, g, s, t, lr=lr, beta1=beta1, beta2=beta2, eps=eps)
+    rows = max(np.cumprod(g.shape[:-1]), key=lambda rows: min(rows, g.size // rows))
+    g = g.reshape(rows, -1)
+    if t == 1:
+        s.exp_avg, s.exp_avg_sq = np.zeros((2, *g.shape))
+        s._blocks = list(soap_blocks(g.shape, int(block_size)))
+    update = np.empty_like(g)
+    for place, left, right in s._blocks:
+        r = left.q.T @ g[place] @ right.q
+        m = beta1 * s.exp_avg[place] + (1 - beta1) * r
+        v = beta2 * s.exp_avg_sq[place] + (1 - beta2) * r**2
+        root = np.sqrt((v + 1e-10 * v.mean() + 1e-36) / (1 - beta2**t)) + eps
+        update[place] = left.q @ np.clip(m / (1 - beta1**t) / root, -1, 1) @ right.q.T
+        for side, x in ((left, r * right.whitening()), (right, r.T * left.whitening())):
+            if side.learned:
+                side.a = beta2 * side.a + (1 - beta2) * x @ x.T
+                if t <= 20 or t % precondition_frequency == 0:
+                    m, v = side.turn(m, v)
+                if t == 20 or t % (10 * precondition_frequency) == 0:
+                    side.q = side.q @ (1.5 * np.eye(len(side.q)) - 0.5 * side.q.T @ side.q)
+            m, v = m.T, v.T
+        s.exp_avg[place], s.exp_avg_sq[place] = m, v
+    return lr * (weight_decay * w + update.reshape(w.shape))

@@ -115,6 +115,12 @@ adamw lr=0.01 weight_decay=0.5 cautious_decay=true
 adopt
 adopt lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 clip_exp=0.5 weight_decay=0.1 maximize=true
 adopt beta2=0.9 clip_exp=off weight_decay=0.5 decoupled_weight_decay=true
+soap
+soap lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 weight_decay=0.1
+5x11 soap
+6x3x3 soap lr=0.01 beta1=0.8 beta2=0.9 eps=1e-4 precondition_frequency=2 weight_decay=0.1
+45x70 soap block_size=32
+3x150 soap block_size=32
 prodigy
 20487 prodigy eps=1e-20 d0=0.25
 prodigy lr=0.5 beta1=0.8 beta2=0.9 beta3=0.99 eps=1e-20 d0=0.25 d_coef=2 weight_decay=0.1
@@ -124,6 +130,8 @@ prodigy eps=1e-20 d0=0.25 d_coef=3 growth_rate=1.02 bias_correction=true safegua
 STEPS = 200
 # These gradients have no minimum, so Prodigy's d grows exponentially, and so does any rounding.
 PRODIGY_STEPS = 50
+# So does rounding in SOAP's bases, which turn freely where two variances tie.
+SOAP_STEPS = 10
 SAMPLES = 8
 
 
@@ -163,11 +171,12 @@ def record(recipe):
     yield f"{peer.source} {size} {spec}"
     peaks = {"param": abs(peer.roles()["param"])}
     steps = PRODIGY_STEPS if spec.startswith("prodigy") else STEPS
+    steps = SOAP_STEPS if spec.startswith("soap") and len(shape) > 1 else steps
     for step in range(1, steps + 1):
         peer.step(gradient(step, count).reshape(shape))
         for role, values in peer.roles().items():
             peaks[role] = np.maximum(peaks.get(role, 0), abs(values))
-            if step == steps or (role == "param" and step in (1, 10)):
+            if step == steps != SOAP_STEPS or (role == "param" and step in (1, 10)):
                 pairs = zip(sample(values), sample(peaks[role]), strict=True)
                 yield f"  {step} {role} " + " ".join(f"{v:.9g}/{p:.2g}" for v, p in pairs)
 

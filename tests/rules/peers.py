@@ -241,7 +241,7 @@ class Formula:
         self.w -= self.rule(self.w, g, self.state, self.t, **self.options)
 
     def slots(self):
-        return vars(self.state)
+        return {name: value for name, value in vars(self.state).items() if name[0] != "_"}
 
 
 def choose_kind(name, options, shape, rough):
@@ -257,6 +257,8 @@ def choose_kind(name, options, shape, rough):
         return Optax
     if name == "muon":
         return RoughMuon if rough else Formula
+    if name == "soap":
+        return Formula
     if options.get("eps_hat"):
         return SparseAdam
     return Formula if Torch.arguments(name, options) is None else Torch

@@ -13,7 +13,7 @@ enum {
     COLUMNS = 7,
     SIZE = ROWS * COLUMNS,
     ACTIONS = 80,
-    BUILT_IN_RULES = 26
+    BUILT_IN_RULES = 27
 };
 
 #define WEIGHTS "weights.safetensors"

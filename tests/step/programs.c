@@ -15,7 +15,7 @@ enum {
     COLUMNS = 7,
     MOST = MOST_ROWS * COLUMNS,
     ACTIONS = 60,
-    BUILT_IN_RULES = 26
+    BUILT_IN_RULES = 27
 };
 
 static const char *const names[TENSORS] = {"a", "b", "c"};

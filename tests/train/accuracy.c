@@ -46,6 +46,8 @@ static const char *const held_to_86[] = {
 
 static double least_accuracy(const char *recipe)
 {
+    if (strstr(recipe, "soap"))
+        return 0.88;
     for (size_t i = 0; i < COUNT(held_to_86); i++)
         if (strstr(recipe, held_to_86[i]))
             return 0.86;

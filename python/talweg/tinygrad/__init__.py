@@ -16,6 +16,7 @@ from ._classes import (
     NAG,
     SGD,
     SGDM,
+    SOAP,
     AdaBelief,
     Adadelta,
     Adafactor,
@@ -40,8 +41,8 @@ from ._optimizer import Optimizer
 
 # fmt: off
 __all__ = [
-    "ADOPT", "ASGD", "LAMB", "LARS", "NAG", "SGD", "SGDM", "AMSGrad", "AdEMAMix", "AdaBelief",
-    "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Lion", "Muon", "NAdam",
-    "NorMuon", "Optimizer", "OptimizerGroup", "Prodigy", "RAdam", "RMSprop", "Rprop",
+    "ADOPT", "ASGD", "LAMB", "LARS", "NAG", "SGD", "SGDM", "SOAP", "AMSGrad", "AdEMAMix",
+    "AdaBelief", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Lion", "Muon",
+    "NAdam", "NorMuon", "Optimizer", "OptimizerGroup", "Prodigy", "RAdam", "RMSprop", "Rprop",
     "ScheduleFreeAdamW", "ScheduleFreeSGD",
 ]

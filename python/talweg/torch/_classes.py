@@ -10,7 +10,7 @@ from ._optimizer import Optimizer
 
 # Any other name follows from the rule's: "my_rule" becomes MyRule.
 SPELLINGS = """SGD SGDM NAG RMSprop AdamW AMSGrad NAdam RAdam ASGD AdaBelief AdEMAMix ADOPT
-    ScheduleFreeSGD ScheduleFreeAdamW LAMB LARS NorMuon""".split()  # noqa: SIM905
+    ScheduleFreeSGD ScheduleFreeAdamW LAMB LARS NorMuon SOAP""".split()  # noqa: SIM905
 
 
 def _name_of(rule: str) -> str:

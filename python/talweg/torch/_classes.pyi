@@ -40,6 +40,7 @@ __all__ = [  # noqa: RUF022
     "NorMuon",
     "ADOPT",
     "Prodigy",
+    "SOAP",
     "SparseAdam",
 ]
 
@@ -569,6 +570,22 @@ class Prodigy(Optimizer):
         use_bias_correction: bool = False,
         fsdp_in_use: bool = False,
         slice_p: int = 1,
+        **options: Unpack[_Options],
+    ) -> None: ...
+
+class SOAP(Optimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: _Number | None = 0.003,
+        betas: tuple[_Number | None, _Number | None] | None = (0.95, 0.95),
+        eps: _Number | None = 1e-08,
+        precondition_frequency: int | None = 5,
+        block_size: int | None = 256,
+        *,
+        weight_decay: _Number | None = 0.01,
+        maximize: bool | None = False,
+        decoupled_weight_decay: bool | None = True,
         **options: Unpack[_Options],
     ) -> None: ...
 

@@ -51,6 +51,7 @@ OTHER_METHODS = {
     "eps_sq": "StableAdamW",
     "exp_avg_diff": "Adan",
     "exp_avg_lr_1": "LaProp",
+    "GG": "the published form of SOAP",
     "la_param": "Ranger",
     "max1": "8-bit state without blocks",
     "unorm_vec": "bitsandbytes' max_unorm",

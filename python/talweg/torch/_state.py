@@ -232,7 +232,7 @@ class Member:
         shape = self.layout.shape
         if self._column(key) is not None:
             return ()
-        if key not in ("row_var", "col_var", "row_mask"):
+        if key not in ("row_var", "col_var", "basis", "covariance", "row_mask"):
             return None
         usual = {"row_var": (*shape[:-1], 1), "col_var": (*shape[:-2], 1, *shape[-1:])}.get(key)
         size = self._engine.size(self.tensor, key)
