@@ -1,5 +1,5 @@
-/* All that Talweg asks of the operating system: locks, cores, pages, the C locale, and files. Paths
- * are bytes on POSIX systems, and UTF-8 on Windows. */
+/* All that Talweg asks of the operating system: locks, threads, pages, the C locale, and files.
+ * Paths are bytes on POSIX systems, and UTF-8 on Windows. */
 #ifndef TW_BASE_OS_H
 #define TW_BASE_OS_H
 
@@ -25,6 +25,12 @@ typedef pthread_mutex_t tw_mutex;
 
 void tw_lock(tw_mutex *mutex);
 void tw_unlock(tw_mutex *mutex);
+
+typedef void tw_task(void *context);
+
+/* Runs `task` here and on a new thread, and waits for both. One run must be able to do all of the
+ * work, since the system may have no thread to give. */
+void tw_run_on_two_threads(tw_task *task, void *context);
 
 /* The cores that this thread may run on, or 0 on a system where Talweg pins no threads. */
 size_t tw_pinnable_cores(void);
@@ -70,6 +76,9 @@ typedef struct {
 talweg_status tw_file_open(tw_file *file, const char *path);
 talweg_status tw_file_read(tw_file file, uint64_t offset, void *data, size_t bytes);
 void tw_file_close(tw_file file);
+
+/* A hint that the disk can start on what has been written so far. It does not wait for the disk. */
+void tw_start_writing_back(FILE *stream);
 
 #define TW_PARTIAL_SUFFIX ".talweg-partial"
 

@@ -142,13 +142,48 @@ static bool has_master(const talweg_tensor *tensor, unsigned role)
     return role == ROLE_PARAM && tw_has_role(tensor, ROLE_MASTER);
 }
 
-static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
-                                size_t first, size_t count)
+talweg_status tw_finish_copies(tw_copier *copier)
 {
-    TW_TRY(tw_keep_codes(tensor, role, first, count, copier->codes, copier->side));
-    return has_master(tensor, role)
-               ? tw_keep_codes(tensor, ROLE_MASTER, first, count, copier->master, NULL)
-               : TALWEG_OK;
+    const size_t count = copier->pending_count;
+    copier->pending_count = 0;
+    return tw_read_all(copier->pending, count);
+}
+
+static talweg_status read_later(tw_copier *copier, tw_read read)
+{
+    copier->pending[copier->pending_count++] = read;
+    return copier->pending_count == TW_MOST_PENDING ? tw_finish_copies(copier) : TALWEG_OK;
+}
+
+/* Of one role, whose format is that of the file. `side` may be NULL. */
+static talweg_status copy_codes(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                                tw_span chunk, const tw_array *codes, const tw_array *side)
+{
+    const unsigned format = tensor->layout.formats[role];
+    tw_reached into;
+    TW_TRY(tw_reach_chunk(&into, tensor, role, chunk));
+    const bool is_direct = into.codes != NULL;
+    if (!is_direct)
+        into = (tw_reached){copier->codes, copier->side};
+    TW_TRY(read_later(copier, tw_read_of(codes, tw_code_bytes(format, chunk.begin), into.codes,
+                                         tw_code_bytes(format, chunk.count))));
+    if (side)
+        TW_TRY(read_later(copier, tw_read_of(side, tw_side_bytes(format, chunk.begin), into.side,
+                                             tw_side_bytes(format, chunk.count))));
+    if (is_direct)
+        return TALWEG_OK;
+    TW_TRY(tw_finish_copies(copier));
+    return tw_keep_codes(tensor, role, chunk.begin, chunk.count, into.codes,
+                         side ? into.side : NULL);
+}
+
+static talweg_status copy_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
+                                const tw_saved_role *source, size_t first, size_t count)
+{
+    const tw_span chunk = {first, count};
+    TW_TRY(copy_codes(copier, tensor, role, chunk, source->codes, source->side));
+    return source->master ? copy_codes(copier, tensor, ROLE_MASTER, chunk, source->master, NULL)
+                          : TALWEG_OK;
 }
 
 static talweg_status check_finite(const float *values, size_t first, size_t count)
@@ -164,6 +199,9 @@ static talweg_status check_finite(const float *values, size_t first, size_t coun
 static talweg_status convert_chunk(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
                                    const tw_saved_role *source, size_t first, size_t count)
 {
+    /* The role may be stored as offsets from parameters that are still to be read. */
+    TW_TRY(tw_finish_copies(copier));
+    TW_TRY(read_chunk(copier, source, first, count));
     tw_decode(source->format, copier->values, copier->codes, copier->side, count);
     if (source->master)
         tw_join(source->master_format, copier->values, copier->master, count);
@@ -186,7 +224,8 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
                            const tw_saved_role *source)
 {
     const unsigned format = tensor->layout.formats[role];
-    const bool same = source->format == format && has_master(tensor, role) == !!source->master;
+    const bool same = source->format == format && !source->is_double &&
+                      has_master(tensor, role) == !!source->master;
     if (copier->rehearsal && !copier->finite_only && (same || format == FORMAT_F32))
         return TALWEG_OK;
     const size_t total = tw_whole_size(tensor, role);
@@ -194,10 +233,8 @@ talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsig
         const size_t count = tw_min(total - first, TW_CHUNK);
         if (tw_overlap((tw_span){first, count}, tw_own_span(tensor, role)).count == 0)
             continue;
-        TW_TRY(read_chunk(copier, source, first, count));
-        TW_TRY(same && !copier->rehearsal
-                   ? copy_chunk(copier, tensor, role, first, count)
-                   : convert_chunk(copier, tensor, role, source, first, count));
+        TW_TRY((same && !copier->rehearsal ? copy_chunk : convert_chunk)(copier, tensor, role,
+                                                                         source, first, count));
     }
     return TALWEG_OK;
 }

@@ -23,20 +23,28 @@ talweg_status tw_find_saved_state(tw_saved_role *out, const talweg_checkpoint *f
 
 bool tw_saved_looking_ahead(const talweg_checkpoint *file, const talweg_tensor *tensor);
 
+enum {
+    TW_MOST_PENDING = 256
+};
+
 /* A load takes the same path twice, so that whatever could refuse it does so before any change. */
 typedef struct {
     const talweg_checkpoint *file;
     bool rehearsal;
     bool finite_only;
+    tw_read pending[TW_MOST_PENDING]; /* straight into the tensors' memory */
+    size_t pending_count;
     uint32_t codes[TW_CHUNK], master[TW_CHUNK];
     uint16_t side[TW_CHUNK / TW_MAX_BLOCK];
     float values[TW_CHUNK];
     double doubles[TW_CHUNK];
 } tw_copier;
 
-/* Bit for bit where the formats agree. ROLE_PARAM brings its master along. */
+/* Bit for bit where the formats agree. ROLE_PARAM brings its master along. The values may
+ * not be there before tw_finish_copies. */
 talweg_status tw_copy_role(tw_copier *copier, const talweg_tensor *tensor, unsigned role,
                            const tw_saved_role *source);
+talweg_status tw_finish_copies(tw_copier *copier);
 
 /* Puts the tensor's name before a failure's message. */
 talweg_status tw_about_tensor(const talweg_tensor *tensor, talweg_status status);

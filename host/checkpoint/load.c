@@ -229,6 +229,7 @@ static talweg_status restore(loader *job)
         TW_TRY(clear_dropped_roles(tensor, &job->drafts[tensor->group]));
         TW_TRY(tw_about_tensor(tensor, restore_tensor(job, tensor)));
     }
+    TW_TRY(tw_finish_copies(&job->copier));
     for (tw_updater *updater = job->opt->step.updaters; updater; updater = updater->next)
         tw_bank_trim(&updater->bank);
     return restore_run(job);
@@ -273,6 +274,7 @@ static talweg_status load_from(talweg_optimizer *opt, talweg_checkpoint *file)
         job->changes = &file->changes;
         job->copier.file = file;
         job->copier.finite_only = false;
+        job->copier.pending_count = 0;
         status = load(job, file);
     }
     free(drafts);

@@ -9,8 +9,7 @@
 #include "base/number.h"
 
 enum {
-    LENGTH_BYTES = sizeof(uint64_t),
-    BLOCK = 1 << 20
+    LENGTH_BYTES = sizeof(uint64_t)
 };
 
 talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *data, size_t bytes)
@@ -18,27 +17,46 @@ talweg_status tw_read_file(const tw_safetensors *file, uint64_t begin, void *dat
     return tw_file_read(file->source, LENGTH_BYTES + begin, data, bytes);
 }
 
+tw_read tw_read_of(const tw_array *array, uint64_t offset, void *data, size_t bytes)
+{
+    const tw_safetensors *file = array->file;
+    return (tw_read){file->source, LENGTH_BYTES + file->header_size + array->begin + offset, data,
+                     bytes};
+}
+
 talweg_status tw_read_array(const tw_array *array, uint64_t offset, void *data, size_t bytes)
 {
-    return tw_read_file(array->file, array->file->header_size + array->begin + offset, data, bytes);
+    const tw_read read = tw_read_of(array, offset, data, bytes);
+    return tw_file_read(read.file, read.offset, data, bytes);
+}
+
+#ifdef __ELF__
+/* Some builds of xxHash have this form, which uses the processor's widest vectors. */
+extern __typeof__(XXH3_64bits_update) XXH3_64bits_update_dispatch __attribute__((weak));
+#endif
+
+static void hash_block(void *state, const void *data, size_t bytes)
+{
+#ifdef __ELF__
+    if (XXH3_64bits_update_dispatch) {
+        XXH3_64bits_update_dispatch(state, data, bytes);
+        return;
+    }
+#endif
+    XXH3_64bits_update(state, data, bytes);
 }
 
 talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t begin,
                              uint64_t end)
 {
+    *out = 0;
     XXH3_state_t *state = XXH3_createState();
-    void *block = malloc(tw_min(end - begin, BLOCK) + 1);
-    talweg_status status = state && block ? TALWEG_OK : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK)
-        XXH3_64bits_reset(state);
-    for (; begin < end && status == TALWEG_OK; begin += BLOCK) {
-        const size_t bytes = tw_min(end - begin, BLOCK);
-        status = tw_read_file(file, begin, block, bytes);
-        if (status == TALWEG_OK)
-            XXH3_64bits_update(state, block, bytes);
-    }
-    *out = status == TALWEG_OK ? XXH3_64bits_digest(state) : 0;
-    free(block);
+    if (!state)
+        return TW_OUT_OF_MEMORY();
+    XXH3_64bits_reset(state);
+    const talweg_status status =
+        tw_read_through(file->source, LENGTH_BYTES + begin, end - begin, hash_block, state);
+    *out = XXH3_64bits_digest(state);
     XXH3_freeState(state);
     return status;
 }

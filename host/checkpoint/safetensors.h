@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "base/os.h"
+#include "base/reading.h"
 
 enum {
     TW_MAX_HEADER = 100000000, /* bytes, as in the format's own library */
@@ -44,6 +44,8 @@ void tw_safetensors_close(tw_safetensors *file);
 /* NULL if there is none. */
 const tw_array *tw_find_array(const tw_safetensors *file, const char *key);
 talweg_status tw_read_array(const tw_array *array, uint64_t offset, void *data, size_t bytes);
+/* The same read, to be carried out later. */
+tw_read tw_read_of(const tw_array *array, uint64_t offset, void *data, size_t bytes);
 
 /* XXH3 of a stretch of the file, counted from the start of the header. */
 talweg_status tw_checksum_of(uint64_t *out, const tw_safetensors *file, uint64_t begin,

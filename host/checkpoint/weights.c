@@ -66,6 +66,7 @@ static talweg_status copy_weights(tw_copier *copier, talweg_tensor *tensor)
     TW_TRY(tw_copy_role(copier, tensor, ROLE_PARAM, &source));
     if (copier->rehearsal)
         return TALWEG_OK;
+    TW_TRY(tw_finish_copies(copier));
     tensor->weights_source = WEIGHTS_LOADED;
     return tw_restart_copies(tensor, tensor->layout.copies);
 }
@@ -92,6 +93,7 @@ static talweg_status load_weights(tw_copier *copier, talweg_optimizer *opt, talw
     TW_TRY(tw_verify_data(file));
     copier->file = file;
     copier->finite_only = true;
+    copier->pending_count = 0;
     TW_TRY(copy_all(copier, opt, true));
     TW_TRY(tw_check_same_file(opt, file));
     TW_TRY(TW_HOOK(opt, commit, opt));

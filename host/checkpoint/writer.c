@@ -6,11 +6,17 @@
 #include "store/span.h"
 #include "store/values.h"
 
+enum {
+    WRITE_BACK_BYTES = 8 << 20 /* the disk starts on each such part while the next is being made */
+};
+
 talweg_status tw_put(tw_writer *out, const void *data, size_t bytes)
 {
     if (out->stream && bytes > 0 && fwrite(data, 1, bytes, out->stream) != bytes)
         return tw_system_failure("write");
     XXH3_64bits_update(out->checksum, data, bytes);
+    if (out->stream && out->written % WRITE_BACK_BYTES + bytes >= WRITE_BACK_BYTES)
+        tw_start_writing_back(out->stream);
     out->written += bytes;
     return TALWEG_OK;
 }

@@ -230,17 +230,22 @@ static talweg_status find_memory(char **out, const talweg_device *device, cl_mem
                : TALWEG_OK;
 }
 
+talweg_status tw_reach_memory(char **out, talweg_device *device, cl_mem buffer)
+{
+    TW_TRY(find_memory(out, device, buffer));
+    return *out ? tw_finish(device) : TALWEG_OK;
+}
+
 talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset, void *data,
                             size_t bytes)
 {
     if (bytes == 0)
         return TALWEG_OK;
     char *memory;
-    TW_TRY(find_memory(&memory, device, buffer));
+    TW_TRY(tw_reach_memory(&memory, device, buffer));
     if (!memory)
         return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
                      NULL, NULL);
-    TW_TRY(tw_finish(device));
     memmove(data, memory + offset, bytes);
     return TALWEG_OK;
 }
@@ -251,11 +256,10 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
     if (bytes == 0)
         return TALWEG_OK;
     char *memory;
-    TW_TRY(find_memory(&memory, device, buffer));
+    TW_TRY(tw_reach_memory(&memory, device, buffer));
     if (!memory)
         return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
                      NULL, NULL);
-    TW_TRY(tw_finish(device));
     memmove(memory + offset, data, bytes);
     return TALWEG_OK;
 }

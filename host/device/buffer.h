@@ -44,6 +44,10 @@ talweg_status tw_try_room(talweg_device *device, uint64_t bytes);
 /* Takes a zeroed tw_buffer too, and leaves it zeroed. */
 void tw_buffer_release(talweg_device *device, tw_buffer *buffer);
 
+/* Gives a buffer's memory, once the queue has finished, if the host may use it in place of a
+ * command. Otherwise it gives NULL, and does not wait. */
+talweg_status tw_reach_memory(char **out, talweg_device *device, cl_mem buffer);
+
 /* Offsets are in bytes. These two wait. */
 talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset, void *data,
                             size_t bytes);

@@ -39,6 +39,16 @@ talweg_status tw_keep_codes(const talweg_tensor *tensor, unsigned role, size_t f
         side ? (const char *)side + tw_side_bytes(tensor->layout.formats[role], skipped) : NULL);
 }
 
+talweg_status tw_reach_chunk(tw_reached *out, const talweg_tensor *tensor, unsigned role,
+                             tw_span chunk)
+{
+    const tw_span own = tw_own_span(tensor, role);
+    *out = (tw_reached){0};
+    return tw_overlap(chunk, own).count == chunk.count
+               ? tw_reach_codes(out, tensor, role, chunk.begin - own.begin)
+               : TALWEG_OK;
+}
+
 /* A parameter rounds differently beside a master, so every process must split it. */
 static talweg_status keep_master(const talweg_tensor *tensor, size_t first, size_t count,
                                  const float *values)

@@ -3,7 +3,7 @@
 #ifndef TW_STORE_SPAN_H
 #define TW_STORE_SPAN_H
 
-#include "store/tensor.h"
+#include "store/values.h"
 
 tw_span tw_own_span(const talweg_tensor *tensor, unsigned role);
 
@@ -16,5 +16,10 @@ talweg_status tw_keep_codes(const talweg_tensor *tensor, unsigned role, size_t f
                             const void *codes, const void *side);
 talweg_status tw_keep_values(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              const float *values);
+
+/* As tw_reach_codes. There is no address either unless all of the chunk is in this process's span.
+ */
+talweg_status tw_reach_chunk(tw_reached *out, const talweg_tensor *tensor, unsigned role,
+                             tw_span chunk);
 
 #endif

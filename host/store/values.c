@@ -76,6 +76,23 @@ talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t
     return side ? write_part(tensor, at, at.side, side, at.side_bytes) : TALWEG_OK;
 }
 
+talweg_status tw_reach_codes(tw_reached *out, const talweg_tensor *tensor, unsigned role,
+                             size_t first)
+{
+    const stretch at = locate(tensor, role, first, 0);
+    char *memory = at.slab;
+    *out = (tw_reached){0};
+    if (tensor->layout.relative & ROLE_BIT(role))
+        return TALWEG_OK;
+    if (!memory)
+        TW_TRY(tw_reach_memory(&memory, tensor->bank->device, at.buffer));
+    if (memory)
+        *out = (tw_reached){memory + at.codes, tw_formats[tensor->layout.formats[role]].side_bytes
+                                                   ? memory + at.side
+                                                   : NULL};
+    return TALWEG_OK;
+}
+
 void tw_locate_in_slab(talweg_stored *out, const talweg_tensor *tensor, unsigned role)
 {
     const stretch at = locate(tensor, role, 0, out->count);

@@ -40,4 +40,13 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
 /* Zeroes a role in the bank's own buffers, which reads as 0 in every format. It only enqueues. */
 talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role);
 
+typedef struct {
+    void *codes, *side;
+} tw_reached;
+
+/* Where the codes from element `first` lie, for the host to write them as tw_write_codes would. The
+ * addresses are NULL where only that function can. They last until the bank changes. */
+talweg_status tw_reach_codes(tw_reached *out, const talweg_tensor *tensor, unsigned role,
+                             size_t first);
+
 #endif

@@ -68,6 +68,44 @@ START_TEST(damaged_data_is_refused_for_weights_and_entries_too)
 }
 END_TEST
 
+/* Its file has 24 MB in 300 arrays, which is more than one list of pending reads. */
+static talweg_optimizer *new_large_run(uint64_t seed)
+{
+    talweg_optimizer *opt = new_optimizer("lion");
+    for (int i = 0; i < 150; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "w%d", i);
+        add_vector(opt, name, 20001, NULL);
+    }
+    OK(talweg_allocate(opt));
+    randomise(opt, "param", seed);
+    randomise(opt, "exp_avg", seed + 1);
+    return opt;
+}
+
+START_TEST(a_file_that_two_threads_read_is_checked_and_loaded_whole)
+{
+    talweg_optimizer *saved = new_large_run(1), *opt = new_large_run(3);
+    OK(talweg_save(saved, RUN));
+    const bytes whole = read_bytes(RUN);
+    talweg_checkpoint *file = open_checkpoint(RUN);
+    ck_assert_int_eq(truncate(RUN, whole.size / 2), 0);
+    REFUSED(talweg_load_from(opt, file), TALWEG_BAD_FILE, "truncated while it was being read");
+    talweg_checkpoint_close(file);
+
+    whole.data[whole.size / 2] ^= 1;
+    write_bytes(RUN, whole.data, whole.size);
+    REFUSED(talweg_load(opt, RUN), TALWEG_BAD_FILE, "data does not match");
+    whole.data[whole.size / 2] ^= 1;
+    write_bytes(RUN, whole.data, whole.size);
+    OK(talweg_load(opt, RUN));
+    assert_same_run(opt, saved);
+    free(whole.data);
+    talweg_optimizer_destroy(opt);
+    talweg_optimizer_destroy(saved);
+}
+END_TEST
+
 #define FIELD(key, value) "\\\"" key "\\\":\\\"" value
 
 /* Files with sound checksums. Most go wrong at a late tensor, after others would have loaded. */
@@ -190,6 +228,7 @@ void add_tests(Suite *suite)
     tcase_add_test(tests, a_flipped_bit_in_any_byte_is_refused);
     tcase_add_test(tests, a_file_of_any_other_length_is_refused);
     tcase_add_test(tests, damaged_data_is_refused_for_weights_and_entries_too);
+    tcase_add_test(tests, a_file_that_two_threads_read_is_checked_and_loaded_whole);
     tcase_add_test(tests, a_file_that_does_not_fit_is_refused_with_the_cause);
     tcase_add_test(tests, a_tensor_that_the_optimizer_lacks_is_not_dropped_in_silence);
     tcase_add_loop_test(tests, a_malformed_header_is_refused, 0, COUNT(headers));

@@ -1,9 +1,10 @@
-#define _DEFAULT_SOURCE /* madvise */
+#define _GNU_SOURCE /* madvise, sync_file_range */
 #include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -20,6 +21,33 @@ void tw_lock(tw_mutex *mutex)
 void tw_unlock(tw_mutex *mutex)
 {
     pthread_mutex_unlock(mutex);
+}
+
+typedef struct {
+    tw_task *run;
+    void *context;
+} helper;
+
+static void *run_helper(void *context)
+{
+    const helper *job = context;
+    job->run(job->context);
+    return NULL;
+}
+
+void tw_run_on_two_threads(tw_task *task, void *context)
+{
+    /* The new thread inherits this mask, so the caller's handlers never run on it. */
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    helper job = {task, context};
+    pthread_t thread;
+    const bool has_help = pthread_create(&thread, NULL, run_helper, &job) == 0;
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    task(context);
+    if (has_help)
+        pthread_join(thread, NULL);
 }
 
 void tw_prefer_huge_pages(void *data, size_t bytes)
@@ -118,4 +146,13 @@ void tw_file_close(tw_file file)
 {
     if (file.descriptor >= 0)
         close(file.descriptor);
+}
+
+void tw_start_writing_back(FILE *stream)
+{
+#ifdef SYNC_FILE_RANGE_WRITE
+    sync_file_range(fileno(stream), 0, 0, SYNC_FILE_RANGE_WRITE);
+#else
+    (void)stream;
+#endif
 }

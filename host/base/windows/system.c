@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <io.h>
 #include <locale.h>
+#include <process.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
@@ -23,6 +24,30 @@ void tw_lock(tw_mutex *mutex)
 void tw_unlock(tw_mutex *mutex)
 {
     ReleaseSRWLockExclusive((SRWLOCK *)mutex);
+}
+
+typedef struct {
+    tw_task *run;
+    void *context;
+} helper;
+
+static unsigned __stdcall run_helper(void *context)
+{
+    const helper *job = context;
+    job->run(job->context);
+    return 0;
+}
+
+void tw_run_on_two_threads(tw_task *task, void *context)
+{
+    helper job = {task, context};
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the C library gives handles as integers. */
+    HANDLE thread = (HANDLE)_beginthreadex(NULL, 0, run_helper, &job, 0, NULL);
+    task(context);
+    if (!thread)
+        return;
+    WaitForSingleObject(thread, INFINITE);
+    CloseHandle(thread);
 }
 
 size_t tw_pinnable_cores(void)
@@ -211,4 +236,10 @@ void tw_file_close(tw_file file)
 {
     if (file.descriptor >= 0)
         _close(file.descriptor);
+}
+
+/* Windows starts by itself within a second. */
+void tw_start_writing_back(FILE *stream)
+{
+    (void)stream;
 }
