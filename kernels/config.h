@@ -17,7 +17,8 @@
 #define RELATIVE_ROLES 0x0 /* stored as offsets from the parameters */
 #define DERIVES_AVERAGE 0  /* it is worked out from such an offset, on request */
 #define SPARSE 0
-#define CAUTIOUS 0        /* some group has cautious_decay */
+#define CAUTIOUS 0 /* some group has cautious_decay */
+#define MONITORED 0
 #define DRAFTED_ROLES 0x0 /* their blocks are longer than a vector */
 #define DRAFT_COUNT 0
 #define PAIRED 0 /* see LANES in common/vector.cl */

@@ -162,6 +162,7 @@ static talweg_status restore_tensor(loader *job, talweg_tensor *tensor)
                             .average_start = saved.average_start,
                             .idle_steps = has_average ? saved.idle_steps : 0,
                             .average_lag = has_average ? saved.average_lag : 0,
+                            .clip = saved.clip,
                             .initialised = saved.initialised & (roles | tensor->layout.roles)};
     TW_TRY(restore_weights(copier, tensor, &progress));
     const uint32_t weights = ROLE_BIT(ROLE_PARAM) | ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_ITERATE);

@@ -258,6 +258,8 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progres
     const tw_number_text average_start = format_count(progress->average_start);
     const tw_number_text idle_steps = format_count(progress->idle_steps);
     const tw_number_text average_lag = format_count(progress->average_lag);
+    const tw_number_text clip_average = tw_format_number(progress->clip.average);
+    const tw_number_text clip_steps = format_count(progress->clip.count);
     const role_list roles = format_roles(group->rule, tw_listed_roles(tensor));
     const role_list initialised = format_roles(group->rule, progress->initialised);
     const field fields[] = {
@@ -266,6 +268,8 @@ json_t *tw_tensor_record(const talweg_tensor *tensor, const tw_progress *progres
         {"average_start", average_start.text},
         {"idle_steps", idle_steps.text},
         {"average_lag", average_lag.text},
+        {"clip_average", clip_average.text},
+        {"clip_steps", clip_steps.text},
         {"roles", roles.text},
         {"seeded", initialised.text},
         {"frozen", talweg_is_frozen(tensor) ? "true" : "false"},
@@ -280,6 +284,17 @@ talweg_status tw_read_tensor_group(const char **out, const json_t *record)
     return read_text(out, record, "group");
 }
 
+static talweg_status read_clip_history(tw_clip_history *out, const json_t *record)
+{
+    uint64_t count;
+    double average = 0;
+    TW_TRY(read_count_or_0(&count, record, "clip_steps", MOST_CLIP_STEPS));
+    if (count > 0)
+        TW_TRY(read_number(&average, record, "clip_average"));
+    *out = (tw_clip_history){(float)average, count};
+    return tw_is_clip_history(*out) ? TALWEG_OK : refuse_field("clip_average");
+}
+
 talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
                                     const talweg_rule *rule)
 {
@@ -288,6 +303,7 @@ talweg_status tw_read_tensor_record(tw_saved_tensor *out, const json_t *record,
     TW_TRY(read_count_or_0(&out->average_start, record, "average_start", out->steps));
     TW_TRY(read_count_or_0(&out->idle_steps, record, "idle_steps", INT64_MAX));
     TW_TRY(read_count_or_0(&out->average_lag, record, "average_lag", UINT64_MAX));
+    TW_TRY(read_clip_history(&out->clip, record));
     TW_TRY(read_roles(&out->roles, record, "roles", rule));
     TW_TRY(read_roles(&out->initialised, record, "seeded", rule));
     TW_TRY(read_flag(&out->frozen, record, "frozen"));

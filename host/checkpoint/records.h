@@ -25,6 +25,7 @@ talweg_status tw_check_rule(const json_t *group_record, const talweg_rule *rule)
 typedef struct {
     const char *group;
     uint64_t steps, average_start, idle_steps, average_lag;
+    tw_clip_history clip;
     uint32_t roles; /* scalars included */
     uint32_t initialised;
     bool frozen, frozen_at_first, frozen_at_start;

@@ -107,12 +107,12 @@ static talweg_status adopt(talweg_optimizer *opt, drafts range)
     for (size_t i = 0; i < range.count; i++) {
         tw_group *draft = &range.groups[i];
         const tw_group *group = &opt->groups[range.first + i];
-        new_layouts |= draft->has_tensors && (draft->roles != group->roles ||
-                                              tw_option(&draft->spec, OPTION_CAUTIOUS_DECAY) !=
-                                                  tw_option(&group->spec, OPTION_CAUTIOUS_DECAY));
+        tw_copy_globals(&draft->spec, &range.groups[0].spec);
+        new_layouts |=
+            draft->has_tensors && (draft->roles != group->roles ||
+                                   tw_features_of(&draft->spec) != tw_features_of(&group->spec));
         opt->bindings_unchecked |=
             tw_option(&draft->spec, OPTION_ZERO_GRAD) != tw_option(&group->spec, OPTION_ZERO_GRAD);
-        tw_copy_globals(&draft->spec, &range.groups[0].spec);
     }
     const bool measured = opt->step.measures;
     swap_groups(opt, range);

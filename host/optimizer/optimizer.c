@@ -59,6 +59,8 @@ talweg_status talweg_optimizer_destroy(talweg_optimizer *opt)
     tw_finish(opt->device);
     tw_drop_event(&opt->snapshot.arrival);
     tw_pinned_release(opt->device, &opt->ledgers);
+    tw_drop_event(&opt->tensor_snapshot.arrival);
+    tw_pinned_release(opt->device, &opt->tensor_snapshot.rows);
     tw_move_destroy(opt->move);
     tw_step_release(&opt->step);
     for (size_t i = 0; i < opt->tensor_count; i++)

@@ -27,6 +27,14 @@ typedef struct {
     size_t rate_count;
 } tw_snapshot;
 
+/* A copy of every bank's progress, for the norms in it. */
+typedef struct {
+    cl_event arrival; /* NULL unless one was requested */
+    tw_pinned rows;
+    size_t capacity;
+    uint32_t stamp; /* of the last step before the request */
+} tw_tensor_snapshot;
+
 /* What has been reported of a run's trouble, and the look at the ledger that is under way. */
 typedef struct {
     uint64_t held;
@@ -56,6 +64,7 @@ struct talweg_optimizer {
     tw_snapshot snapshot;
     tw_watch watch;
     tw_pinned ledgers; /* where those two receive their copies */
+    tw_tensor_snapshot tensor_snapshot;
     char *spec_text;
     /* What the next step has to catch up with. */
     bool bindings_unchecked, overlap_unchecked, someone_sits_out, someone_thawed;
@@ -70,6 +79,10 @@ struct talweg_optimizer {
         talweg_sum_joiner *call; /* NULL unless the caller has sharded the model itself */
         void *user;
     } joiner;
+    struct {
+        talweg_tensor_joiner *call; /* likewise */
+        void *user;
+    } tensor_joiner;
 };
 
 static inline const tw_spec *tw_globals(const talweg_optimizer *opt)
@@ -90,6 +103,12 @@ static inline tw_model tw_model_of(talweg_optimizer *opt)
 static inline uint64_t tw_held_count(const tw_ledger *ledger)
 {
     return (uint64_t)ledger->held_high << 32 | ledger->held_low;
+}
+
+/* Whether steps can go on from it. An average of 0 would clip every gradient to 0, for ever. */
+static inline bool tw_is_clip_history(tw_clip_history history)
+{
+    return history.count == 0 || (isnormal(history.average) && history.average > 0);
 }
 
 static inline const char *tw_name_of_role(const talweg_tensor *tensor, unsigned role)

@@ -49,6 +49,8 @@ static talweg_status list_progress(talweg_progress *out, const tw_bank *bank)
         talweg_progress *to = &out[bank->tensors[i]->id];
         *to = (talweg_progress){from->steps, from->average_start, from->idle_steps};
         memcpy(to->scalars, pools ? pooled : from->scalars, sizeof to->scalars);
+        to->clip_average = from->clip.average;
+        to->clip_steps = from->clip.count;
     }
     return TALWEG_OK;
 }
@@ -144,6 +146,30 @@ talweg_status talweg_set_idle_steps(talweg_tensor *tensor, uint64_t steps)
 {
     TW_REQUIRE(tensor);
     return set_count(tensor, offsetof(tw_progress, idle_steps), steps);
+}
+
+static talweg_status change_clip_history(const talweg_tensor *tensor, tw_clip_history history)
+{
+    TW_TRY(TW_HOOK(tensor->owner, broadcast, tensor->owner, &history, sizeof history));
+    TW_TRY(tw_check_allocated(tensor));
+    if (!tw_is_clip_history(history))
+        return TW_FAIL(TALWEG_INVALID,
+                       "tensor \"%s\": %s cannot be the average of %u clipped norms; give a finite "
+                       "one above 0, or a count of 0",
+                       tensor->name, tw_format_number(history.average).text, history.count);
+    tw_progress progress;
+    TW_TRY(tw_get_progress(&progress, tensor));
+    progress.clip = history.count > 0 ? history : (tw_clip_history){0};
+    return put_progress(tensor, &progress);
+}
+
+talweg_status talweg_set_clip_average(talweg_tensor *tensor, double average, uint64_t steps)
+{
+    TW_REQUIRE(tensor);
+    const uint64_t subject = tensor->id * sizeof(tw_progress) + offsetof(tw_progress, clip);
+    const tw_clip_history history = {(float)average, tw_min(steps, MOST_CLIP_STEPS)};
+    TW_TRY(tw_begin(tensor->owner, CALL_SET_STEPS, subject, TALWEG_OK));
+    return tw_end(tensor->owner, change_clip_history(tensor, history));
 }
 
 /* The scalars of a pooled rule last for as long as any of its tensors has taken a step. The search

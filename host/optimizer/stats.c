@@ -1,4 +1,4 @@
-/* A run's statistics, from snapshots of the device's ledger. */
+/* Statistics, from snapshots: a run's of the ledger, and the tensors' of their progress. */
 #include "base/array.h"
 #include "optimizer/optimizer.h"
 #include "rules/schedule.h"
@@ -103,5 +103,83 @@ talweg_status talweg_get_loss_scale_view(talweg_view *out, talweg_optimizer *opt
     TW_REQUIRE(out);
     TW_REQUIRE(opt);
     *out = (talweg_view){opt->step.ledger.handle, offsetof(tw_ledger, loss_scale) / sizeof(float)};
+    return TALWEG_OK;
+}
+
+static talweg_status check_monitored(const talweg_optimizer *opt)
+{
+    if (tw_is_on(tw_globals(opt), OPTION_MONITOR))
+        return tw_check_between_steps(opt, "ask for the tensors' norms");
+    return TW_FAIL(TALWEG_INVALID, "the steps do not keep the tensors' norms; give monitor=true");
+}
+
+/* It grows only after talweg_allocate, so a steady run never waits here. */
+static talweg_status make_room_for_rows(tw_tensor_snapshot *snapshot, talweg_device *device,
+                                        size_t count)
+{
+    if (count <= snapshot->capacity)
+        return TALWEG_OK;
+    if (snapshot->capacity > 0)
+        TW_TRY(tw_finish(device));
+    tw_pinned_release(device, &snapshot->rows);
+    snapshot->capacity = 0;
+    TW_TRY(tw_pinned_create(&snapshot->rows, device, count * sizeof(tw_progress)));
+    snapshot->capacity = count;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_tensor_stats_request(talweg_optimizer *opt)
+{
+    TW_REQUIRE(opt);
+    TW_TRY(check_monitored(opt));
+    TW_TRY(tw_finish_move(opt));
+    TW_TRY(tw_step_total_norms(&opt->step));
+    tw_tensor_snapshot *snapshot = &opt->tensor_snapshot;
+    tw_drop_event(&snapshot->arrival);
+    TW_TRY(make_room_for_rows(snapshot, opt->device, opt->allocated_count));
+    snapshot->stamp = tw_stamp_of(opt->step.ended);
+    size_t count = 0;
+    for (const tw_updater *updater = opt->step.updaters; updater; updater = updater->next) {
+        const tw_bank *bank = &updater->bank;
+        TW_TRY(tw_enqueue_read(opt->device, bank->progress[bank->current].handle, 0,
+                               (tw_progress *)snapshot->rows.data + count,
+                               bank->tensor_count * sizeof(tw_progress), NULL));
+        for (size_t i = 0; i < bank->tensor_count; i++)
+            bank->tensors[i]->snapshot_row = ++count;
+    }
+    TW_TRY(tw_enqueue_marker(&snapshot->arrival, opt->device));
+    return tw_flush(opt->device);
+}
+
+bool talweg_tensor_stats_ready(talweg_optimizer *opt)
+{
+    return opt && opt->tensor_snapshot.arrival && tw_has_ended(opt->tensor_snapshot.arrival);
+}
+
+static talweg_tensor_stats stats_in(const tw_tensor_snapshot *snapshot, const talweg_tensor *tensor)
+{
+    const tw_progress *rows = snapshot->rows.data;
+    if (!tensor->snapshot_row || rows[tensor->snapshot_row - 1].stamp != snapshot->stamp)
+        return (talweg_tensor_stats){.weight_norm = NAN};
+    const tw_norms norms = rows[tensor->snapshot_row - 1].norms;
+    return (talweg_tensor_stats){norms.gradient, norms.weights, norms.update};
+}
+
+talweg_status talweg_tensor_stats_read(talweg_tensor_stats *out, talweg_optimizer *opt,
+                                       size_t count)
+{
+    TW_REQUIRE(opt);
+    if (count > 0)
+        TW_REQUIRE(out);
+    if (count != opt->tensor_count)
+        return TW_FAIL(TALWEG_INVALID, "the count is %zu, but the optimizer has %zu tensors", count,
+                       opt->tensor_count);
+    tw_tensor_snapshot *snapshot = &opt->tensor_snapshot;
+    if (!snapshot->arrival)
+        TW_TRY(talweg_tensor_stats_request(opt));
+    TW_TRY(tw_await(snapshot->arrival));
+    tw_drop_event(&snapshot->arrival);
+    for (size_t i = 0; i < count; i++)
+        out[i] = stats_in(snapshot, opt->tensors[i]);
     return TALWEG_OK;
 }

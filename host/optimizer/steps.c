@@ -178,6 +178,7 @@ talweg_status talweg_step_resume(talweg_optimizer *opt)
     TW_TRY(begin_step(opt, opt->paused_step));
     opt->resumed = true;
     opt->step.attempts--;
+    opt->step.ended--;
     return TALWEG_OK;
 }
 

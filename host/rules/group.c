@@ -194,6 +194,13 @@ static unsigned slot_format(const talweg_rule *rule, unsigned role, unsigned sta
     return tw_formats[asked].bits < tw_formats[narrowest].bits ? narrowest : asked;
 }
 
+uint8_t tw_features_of(const tw_spec *spec)
+{
+    return (tw_is_on(spec, OPTION_CAUTIOUS_DECAY) ? FEATURE_CAUTIOUS_DECAY : 0) |
+           (tw_is_on(spec, OPTION_MONITOR) ? FEATURE_MONITOR : 0) |
+           (isfinite(tw_option(spec, OPTION_ADAPTIVE_CLIP)) ? FEATURE_ADAPTIVE_CLIP : 0);
+}
+
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
 {
     const tw_spec *spec = &group->spec;
@@ -204,7 +211,7 @@ tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout)
         layout = driver->adapt_layout(layout, spec, rank);
     layout.derived = driver->refresh ? ROLE_BIT(ROLE_AVERAGE) : 0;
     layout.sparse = tw_is_on(spec, OPTION_SPARSE);
-    layout.cautious = tw_is_on(spec, OPTION_CAUTIOUS_DECAY);
+    layout.features = tw_features_of(spec);
     if (layout.sparse)
         layout.bound |= ROLE_BIT(ROLE_GRAD) | ROLE_BIT(ROLE_ROWS);
     for (unsigned role = 0; role < ROLE_COUNT; role++) {

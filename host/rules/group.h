@@ -51,6 +51,8 @@ talweg_status tw_check_globals_kept(const tw_spec *spec, const tw_spec *before);
 /* For a mean that is turned on after `steps`: it cannot hold the iterates that are gone. */
 talweg_status tw_postpone_mean(tw_spec *spec, uint64_t steps);
 
+/* The FEATURE_ bits that the options ask for. */
+uint8_t tw_features_of(const tw_spec *spec);
 /* `layout` with the roles and formats that a tensor of this rank has in the group. The formats of
  * its parameters and gradient are the tensor's own, and stay. */
 tw_layout tw_assign_roles(const tw_group *group, size_t rank, tw_layout layout);

@@ -44,6 +44,8 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
     [OPTION_LOOKAHEAD] = {"lookahead", TALWEG_NUMBER, 0, "[0, inf)",
         "Keeps the parameters this many updates ahead of the iterate", "momentum",
         .flags = TALWEG_NEEDS_ALL_ROWS},
+    [OPTION_ADAPTIVE_CLIP] = {"adaptive_clip", TALWEG_NUMBER, INFINITY, "(1, inf]",
+        "Limits each tensor's gradient norm to this many times its own running average", "off"},
     [OPTION_CLIP_VALUE] = {"clip_value", TALWEG_NUMBER, INFINITY, "(0, inf]",
         "Limits the size of each element of the gradient", "off"},
     [OPTION_LOWER_BOUND] = {"lower_bound", TALWEG_NUMBER, -INFINITY, "[-inf, inf)",
@@ -107,6 +109,8 @@ const talweg_option tw_common_options[OPTION_COUNT + 1] = {
         "The gradient is a sum over this many micro-batches, and the step takes their mean",
         .flags = TALWEG_NEEDS_ALL_GRADIENTS},
     [OPTION_SEED] = {"seed", TALWEG_INTEGER, 0, "[0, 4294967295]", "For stochastic rounding"},
+    [OPTION_MONITOR] = {"monitor", TALWEG_BOOLEAN, false, NULL,
+        "Keeps the norms of each tensor's gradient, weights and update in the last step"},
 };
 /* clang-format on */
 

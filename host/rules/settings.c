@@ -39,6 +39,7 @@ tw_settings tw_settings_of(const tw_group *group)
         .weight_decay = as_float(spec, OPTION_WEIGHT_DECAY),
         .l1 = as_float(spec, OPTION_L1),
         .lookahead = (float)tw_lookahead(spec),
+        .adaptive_clip = as_float(spec, OPTION_ADAPTIVE_CLIP),
         .clip_value = as_float(spec, OPTION_CLIP_VALUE),
         .one_minus_ema = (float)(1 - ema),
         .log_ema = (float)log(ema),

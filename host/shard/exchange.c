@@ -53,6 +53,12 @@ static talweg_status unite_masks(talweg_optimizer *opt)
     return TALWEG_OK;
 }
 
+/* Whether the step measures norms, for which all gradients are averaged before the first update. */
+static bool averages_first(const talweg_optimizer *opt)
+{
+    return opt->step.measures || tw_step_has(&opt->step, FEATURE_ADAPTIVE_CLIP);
+}
+
 talweg_status tw_combine_gradients(talweg_optimizer *opt)
 {
     tw_shard *shard = tw_shard_of(opt);
@@ -64,7 +70,7 @@ talweg_status tw_combine_gradients(talweg_optimizer *opt)
     TW_TRY(unite_masks(opt));
     TW_TRY(plan(opt, steps));
     TW_TRY(send_all(shard, &shard->whole, GRADIENTS));
-    if (is_step && !opt->step.measures)
+    if (is_step && !averages_first(opt))
         return TALWEG_OK;
     TW_TRY(send_all(shard, &shard->even, GRADIENTS));
     TW_TRY(tw_pipeline_flush(&shard->pipeline));
@@ -156,7 +162,7 @@ talweg_status tw_exchange_and_update(talweg_optimizer *opt)
     tw_shard *shard = tw_shard_of(opt);
     tw_ledger before;
     TW_TRY(tw_read_bytes(opt->device, opt->step.ledger.handle, 0, &before, sizeof before));
-    TW_TRY(update_in_buckets(opt, opt->step.measures));
+    TW_TRY(update_in_buckets(opt, averages_first(opt)));
     TW_TRY(update_whole_tensors(opt));
     TW_TRY(send_all(shard, &shard->whole, PARAMS));
     TW_TRY(tw_pipeline_flush(&shard->pipeline));

@@ -40,12 +40,13 @@ static talweg_status agree_on_pipeline(size_t *lane_length, bool *overlaps, talw
 /* What a run has counted so far is rank 0's too. */
 static talweg_status adopt_run(talweg_optimizer *opt)
 {
-    uint64_t run[] = {opt->step.attempts, opt->watch.held, opt->step.measured};
+    uint64_t run[] = {opt->step.attempts, opt->watch.held, opt->step.measured, opt->step.ended};
     TW_TRY(tw_broadcast(tw_comm_of(opt), run, sizeof run));
     TW_TRY(tw_adopt_ledger(opt, sizeof(tw_ledger)));
     opt->step.attempts = run[0];
     opt->watch.held = run[1];
     opt->step.measured = run[2];
+    opt->step.ended = (uint32_t)run[3];
     return TALWEG_OK;
 }
 
@@ -91,6 +92,7 @@ static void leave(talweg_optimizer *opt)
     opt->hooks = NULL;
     opt->follows = false;
     opt->step.join_sums = opt->step.join_ledgers = NULL;
+    opt->step.join_norms = NULL;
 }
 
 static bool all_failed(const talweg_optimizer *opt)
@@ -162,6 +164,7 @@ talweg_status talweg_join(talweg_optimizer *opt, const talweg_transport *transpo
     opt->follows = comm.place.rank != 0;
     opt->step.join_sums = tw_all_reduce_partials;
     opt->step.join_ledgers = tw_adopt_verdict;
+    opt->step.join_norms = tw_join_norms;
     const tw_profile profile = opt->step.profile;
     status = set_up(opt, options);
     if (status == TALWEG_OK && comm.place.size > 1)

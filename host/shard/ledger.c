@@ -8,11 +8,6 @@ enum {
     PARTIALS_AT_ONCE = TW_SCRATCH_ELEMENTS / SCALES
 };
 
-static talweg_optimizer *owner_of(tw_step *step)
-{
-    return (talweg_optimizer *)((char *)step - offsetof(talweg_optimizer, step));
-}
-
 /* Only the rank that holds a share knows that it is not finite. */
 static talweg_status all_reduce_suspects(talweg_optimizer *opt)
 {
@@ -34,7 +29,7 @@ static talweg_status leave_totals(tw_step *step, const double *sums)
 
 talweg_status tw_all_reduce_partials(tw_step *step)
 {
-    talweg_optimizer *opt = owner_of(step);
+    talweg_optimizer *opt = tw_owner_of(step);
     tw_communicator *comm = tw_comm_of(opt);
     double sums[SCALES] = {0};
     for (size_t first = 0; first < opt->step.partial_count; first += PARTIALS_AT_ONCE) {
@@ -66,7 +61,7 @@ static talweg_status sum_by_tensor(double *sums, float *by_tile, const tw_step *
 
 static talweg_status ask_joiner(tw_step *step)
 {
-    const talweg_optimizer *opt = owner_of(step);
+    const talweg_optimizer *opt = tw_owner_of(step);
     double *sums = calloc(opt->tensor_count + 1, SCALES * sizeof *sums), totals[SCALES] = {0};
     float *by_tile = calloc(step->partial_count + 1, SCALES * sizeof *by_tile);
     talweg_status status =
@@ -101,7 +96,7 @@ talweg_status tw_adopt_ledger(talweg_optimizer *opt, size_t end)
 /* Devices of two kinds could round their way to different verdicts. */
 talweg_status tw_adopt_verdict(tw_step *step)
 {
-    return tw_adopt_ledger(owner_of(step), offsetof(tw_ledger, held_tensor));
+    return tw_adopt_ledger(tw_owner_of(step), offsetof(tw_ledger, held_tensor));
 }
 
 talweg_status tw_all_reduce_held(talweg_optimizer *opt, const tw_ledger *before)

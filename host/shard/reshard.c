@@ -57,6 +57,7 @@ static void take_viewed_buffers(tw_updater *updater, tw_updater *old)
 talweg_status tw_reshard(talweg_optimizer *opt)
 {
     TW_TRY(tw_settle(opt));
+    TW_TRY(tw_step_total_norms(&opt->step));
     talweg_tensor *old = calloc(opt->allocated_count + 1, sizeof *old);
     if (!old)
         return TW_OUT_OF_MEMORY();

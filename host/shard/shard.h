@@ -26,6 +26,11 @@ static inline tw_communicator *tw_comm_of(const talweg_optimizer *opt)
     return &tw_shard_of(opt)->comm;
 }
 
+static inline talweg_optimizer *tw_owner_of(tw_step *step)
+{
+    return (talweg_optimizer *)((char *)step - offsetof(talweg_optimizer, step));
+}
+
 /* A vote before the first change of a call, after which a failure leaves the ranks out of step. */
 static inline talweg_status tw_commit(talweg_optimizer *opt)
 {
@@ -73,6 +78,9 @@ talweg_status tw_scatter_codes(const talweg_tensor *tensor, unsigned role,
 
 /* reshard.c. Moves the state of the allocated tensors into spans of rank 0's. */
 talweg_status tw_reshard(talweg_optimizer *opt);
+
+/* norms.c. The step's join_norms, for an optimizer that has joined or that has a tensor joiner. */
+talweg_status tw_join_norms(tw_step *step, unsigned feature);
 
 /* ledger.c */
 

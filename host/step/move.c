@@ -346,6 +346,7 @@ static void replace_updaters(tw_move *move)
 
 talweg_status tw_move_begin(tw_move *move)
 {
+    TW_TRY(tw_step_total_norms(move->model.step));
     talweg_tensor **list = malloc((move->model.tensor_count + 1) * sizeof(talweg_tensor *));
     const talweg_status status = list ? plan(move, list) : TW_OUT_OF_MEMORY();
     free(list);

@@ -22,7 +22,7 @@ tw_layout tw_layout_in(const tw_group *group, const talweg_tensor *tensor)
     tw_layout layout = tw_assign_roles(group, tensor->rank, tensor->layout);
     if (layout.stateless) {
         layout.roles &= ROLE_BIT(BINDABLE_ROLES) - 1;
-        layout.copies = layout.relative = layout.derived = 0;
+        layout.copies = layout.relative = layout.derived = layout.features = 0;
         memset(&layout.formats[ROLE_SLOT], FORMAT_F32, SLOT_COUNT);
     }
     if (tensor->is_buffer) {

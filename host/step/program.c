@@ -29,7 +29,9 @@ static void define_roles(tw_text *out, const tw_structure *of)
     tw_print(out, "#define COPY_ROLES 0x%x\n", layout->copies & layout->roles);
     tw_print(out, "#define RELATIVE_ROLES 0x%x\n", layout->relative);
     tw_print(out, "#define DERIVES_AVERAGE %d\n", (layout->derived & layout->roles) != 0);
-    tw_print(out, "#define SPARSE %d\n#define CAUTIOUS %d\n", layout->sparse, layout->cautious);
+    tw_print(out, "#define SPARSE %d\n", layout->sparse);
+    tw_print(out, "#define CAUTIOUS %d\n", (layout->features & FEATURE_CAUTIOUS_DECAY) != 0);
+    tw_print(out, "#define MONITORED %d\n", (layout->features & FEATURE_MONITOR) != 0);
     const uint32_t drafted = tw_drafted_roles(layout, of->profile) & layout->roles;
     tw_print(out, "#define DRAFTED_ROLES 0x%x\n#define DRAFT_COUNT %u\n", drafted,
              tw_count_bits(drafted));

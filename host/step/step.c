@@ -8,6 +8,7 @@ static talweg_status run_in_window(tw_step *step, tw_pass pass, tw_updater *upda
     const tw_span elements = window.elements;
     const tw_shared_arguments shared = {
         .launch.attempts = step->attempts,
+        .launch.stamp = tw_stamp_of(step->ended + 1),
         .launch.measured = step->measures,
         .launch.window_begin = elements.count ? elements.begin : 0,
         .launch.window_end = elements.count ? elements.begin + elements.count : UINT32_MAX,
@@ -34,7 +35,8 @@ talweg_status tw_step_run(tw_step *step, tw_pass pass)
     return TALWEG_OK;
 }
 
-static talweg_status compile_summing(tw_step *step, tw_kernel *kernel, const char *name)
+static talweg_status compile_summing(tw_step *step, tw_kernel *kernel, const char *file,
+                                     const char *name)
 {
     if (kernel->handle)
         return TALWEG_OK;
@@ -43,15 +45,16 @@ static talweg_status compile_summing(tw_step *step, tw_kernel *kernel, const cha
                                   .width = 4,
                                   .group_size = step->profile.group_size,
                                   .vectors = 1});
-    return tw_kernel_create(kernel, step->device, (tw_source){"step/decide.cl", config.text}, name,
+    return tw_kernel_create(kernel, step->device, (tw_source){file, config.text}, name,
                             step->profile.group_size);
 }
 
 static talweg_status compile_verdict(tw_step *step, tw_kernel *verdict, const char *name)
 {
-    TW_TRY(compile_summing(step, &step->find_largest, "tw_find_largest"));
-    TW_TRY(compile_summing(step, &step->add_terms, "tw_add_terms"));
-    return compile_summing(step, verdict, name);
+    const char *file = "step/decide.cl";
+    TW_TRY(compile_summing(step, &step->find_largest, file, "tw_find_largest"));
+    TW_TRY(compile_summing(step, &step->add_terms, file, "tw_add_terms"));
+    return compile_summing(step, verdict, file, name);
 }
 
 /* The kernel `verdict` acts on the sum of the tiles' sums. It may take a `last` argument. */
@@ -77,6 +80,57 @@ static talweg_status measure(tw_step *step, const tw_kernel *verdict, tw_argumen
 {
     TW_TRY(tw_step_run(step, PASS_MEASURE));
     return add_up(step, verdict, last);
+}
+
+bool tw_step_has(const tw_step *step, unsigned feature)
+{
+    const tw_updater *updater = step->updaters;
+    while (updater && !(updater->features & feature))
+        updater = updater->next;
+    return updater != NULL;
+}
+
+/* Totals a FEATURE_'s norms in one copy of the progress: of the tensor `alone`, or else of all. */
+static talweg_status total_norms(const tw_step *step, const tw_bank *bank,
+                                 const talweg_tensor *alone, unsigned copy, unsigned feature)
+{
+    const cl_uint first = alone ? alone->index : 0, monitors = feature == FEATURE_MONITOR;
+    const tw_argument arguments[] = {tw_argument_for(&bank->table), TW_ARGUMENT(first),
+                                     tw_argument_for(&bank->tiles),
+                                     tw_argument_for(&bank->progress[copy]), TW_ARGUMENT(monitors)};
+    return tw_kernel_launch(step->device, &step->total_norms, alone ? 1 : bank->tensor_count,
+                            arguments, TW_COUNT(arguments));
+}
+
+/* For adaptive_clip. The pass for the global norm has left the tiles' norms too, if it has run. */
+static talweg_status measure_tensors(tw_step *step, tw_updater *updater, tw_window part)
+{
+    static const tw_buffer none;
+    const tw_shared_arguments shared = {.groups = &step->settings_table,
+                                        .ledger = &step->ledger,
+                                        .partials = &none,
+                                        .alone = part.alone};
+    if (!step->measures)
+        TW_TRY(tw_updater_launch(updater, PASS_MEASURE, &shared, part.tiles));
+    return total_norms(step, &updater->bank, part.alone, updater->bank.current,
+                       FEATURE_ADAPTIVE_CLIP);
+}
+
+static talweg_status total_monitored_norms(const tw_step *step, bool has_ended)
+{
+    for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
+        if (!updater->bank.layout.sparse && !updater->bank.layout.stateless)
+            TW_TRY(total_norms(step, &updater->bank, NULL, updater->bank.current == has_ended,
+                               FEATURE_MONITOR));
+    return TALWEG_OK;
+}
+
+talweg_status tw_step_total_norms(tw_step *step)
+{
+    if (step->norms_in_tiles)
+        TW_TRY(total_monitored_norms(step, true));
+    step->norms_in_tiles = false;
+    return TALWEG_OK;
 }
 
 static bool pools(const tw_step *step)
@@ -115,6 +169,11 @@ talweg_status tw_step_begin(tw_step *step)
         TW_TRY(compile_verdict(step, &step->decide, "tw_decide"));
         TW_TRY(measure(step, &step->decide, TW_ARGUMENT(step->policy)));
     }
+    for (tw_updater *updater = step->updaters; updater; updater = updater->next)
+        if (updater->features & FEATURE_ADAPTIVE_CLIP)
+            TW_TRY(measure_tensors(step, updater, (tw_window){tw_all_tiles(updater)}));
+    if (step->join_norms && tw_step_has(step, FEATURE_ADAPTIVE_CLIP))
+        TW_TRY(step->join_norms(step, FEATURE_ADAPTIVE_CLIP));
     return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
@@ -144,7 +203,12 @@ static talweg_status update_part(tw_step *step, tw_updater *updater, tw_window p
     const tw_driver *driver = updater->driver;
     if (!driver->next_window) {
         TW_TRY(run_stages(step, updater, part));
-        return run_in_window(step, PASS_UPDATE, updater, part);
+        TW_TRY(run_in_window(step, PASS_UPDATE, updater, part));
+        /* The next sparse gradient may give a tensor's tiles to another. */
+        if (!updater->bank.layout.sparse || !(updater->features & FEATURE_MONITOR))
+            return TALWEG_OK;
+        return total_norms(step, &updater->bank, part.alone, !updater->bank.current,
+                           FEATURE_MONITOR);
     }
     tw_window window = {0};
     while ((window = driver->next_window(&updater->bank, part.tiles, window)).tiles.count > 0) {
@@ -178,6 +242,10 @@ talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
     const tw_window part = {{row->first_tile, row->tile_count}, .alone = tensor};
     TW_TRY(run_in_window(step, PASS_SORT, updater, part));
     TW_TRY(run_in_window(step, PASS_SUM_RUNS, updater, part));
+    if (tensor->layout.features & FEATURE_ADAPTIVE_CLIP && !tensor->rests) {
+        TW_TRY(measure_tensors(step, updater, part));
+        TW_TRY(step->join_norms ? step->join_norms(step, FEATURE_ADAPTIVE_CLIP) : TALWEG_OK);
+    }
     return update_part(step, updater, part);
 }
 
@@ -204,15 +272,23 @@ talweg_status tw_step_end(tw_step *step, bool concludes)
 {
     if (concludes)
         TW_TRY(conclude(step));
+    const bool monitors = tw_step_has(step, FEATURE_MONITOR);
+    if (monitors && step->join_norms) {
+        TW_TRY(total_monitored_norms(step, false));
+        TW_TRY(step->join_norms(step, FEATURE_MONITOR));
+    }
+    step->norms_in_tiles = monitors && !step->join_norms;
     for (tw_updater *updater = step->updaters; updater; updater = updater->next)
         updater->bank.current = !updater->bank.current;
     step->attempts++;
+    step->ended++;
     step->measured = step->measures;
     return TALWEG_OK;
 }
 
 talweg_status tw_step_aim(tw_step *step, float radius)
 {
+    TW_TRY(tw_step_total_norms(step)); /* since measuring writes the tiles' norms */
     TW_TRY(compile_verdict(step, &step->aim, "tw_aim"));
     return measure(step, &step->aim, TW_ARGUMENT(radius));
 }
@@ -222,10 +298,11 @@ talweg_status tw_step_compile(tw_step *step, tw_updater *updater)
     TW_TRY(tw_updater_compile_step(updater));
     if (updater->driver->conclusion)
         TW_TRY(compile_verdict(step, &step->pool, "tw_pool"));
-    if (!step->measures)
-        return TALWEG_OK;
-    TW_TRY(tw_updater_compile(updater, PASS_MEASURE));
-    return compile_verdict(step, &step->decide, "tw_decide");
+    if (updater->features & NORM_FEATURES)
+        TW_TRY(compile_summing(step, &step->total_norms, "norms/totals.cl", "tw_total_norms"));
+    if (step->measures || updater->features & FEATURE_ADAPTIVE_CLIP)
+        TW_TRY(tw_updater_compile(updater, PASS_MEASURE));
+    return step->measures ? compile_verdict(step, &step->decide, "tw_decide") : TALWEG_OK;
 }
 
 talweg_status tw_step_sync(tw_step *step)
@@ -262,6 +339,7 @@ void tw_step_release(tw_step *step)
     tw_kernel_release(&step->pool);
     tw_kernel_release(&step->find_largest);
     tw_kernel_release(&step->add_terms);
+    tw_kernel_release(&step->total_norms);
     tw_updater_destroy(step->updaters);
     tw_scratch_release(step->device, &step->scratch);
     tw_buffer_release(step->device, &step->settings_table);

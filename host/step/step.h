@@ -31,13 +31,27 @@ struct tw_step {
     tw_buffer ledger;
     tw_buffer partials; /* a float4 for each tile */
     size_t partial_count;
-    tw_kernel decide, aim, pool, find_largest, add_terms;
+    uint32_t ended;      /* as `attempts`, but never set back, so that it gives each step a stamp */
+    bool norms_in_tiles; /* monitor's, which are totalled only when someone needs them */
+    tw_kernel decide, aim, pool, find_largest, add_terms, total_norms;
 
     /* NULL unless other processes hold a part of the gradient. The first leaves the sum of all
      * their partial sums in the first of ours, and the second gives all the same ledger. */
     talweg_status (*join_sums)(tw_step *step);
     talweg_status (*join_ledgers)(tw_step *step);
+    /* NULL unless other processes hold parts of the tensors. It makes the norms that one FEATURE_
+     * has just totalled those of the whole tensors. */
+    talweg_status (*join_norms)(tw_step *step, unsigned feature);
 };
+
+/* The stamp of the step that brings `ended` to this value. */
+static inline uint32_t tw_stamp_of(uint32_t ended)
+{
+    return 1 + (ended & INT32_MAX);
+}
+
+/* Whether a bank has this FEATURE_. Their updates must be compiled. */
+bool tw_step_has(const tw_step *step, unsigned feature);
 
 /* Sorts sparse gradients, and settles clipping, skipping and the loss scale. */
 talweg_status tw_step_begin(tw_step *step);
@@ -50,6 +64,10 @@ talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor);
 /* Makes the counts and scalars that the updates wrote the current ones. If it `concludes`, a pooled
  * rule learns their sums. */
 talweg_status tw_step_end(tw_step *step, bool concludes);
+
+/* Between steps: totals monitor's norms in the tensors' progress. It comes before that is read, and
+ * before the tiles' rows are replaced. */
+talweg_status tw_step_total_norms(tw_step *step);
 
 /* Both start a pooled rule's scalars again; the second only if no tensor has state of that rule. It
  * comes before tensors get state. */

@@ -185,9 +185,8 @@ talweg_status tw_updater_compile(tw_updater *updater, tw_pass pass)
                               plan.roles == ALL_ROLES ? updater->rule : NULL};
     structure.layout.roles = tw_bank_roles(bank) & plan.roles;
     structure.layout.relative &= plan.roles;
-    structure.layout.cautious = false;
-    for (size_t i = 0; structure.rule && i < bank->tensor_count; i++)
-        structure.layout.cautious |= bank->tensors[i]->layout.cautious;
+    updater->features = tw_bank_features(bank);
+    structure.layout.features = structure.rule ? updater->features : 0;
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (!(plan.roles & ROLE_BIT(role)))
             structure.layout.formats[role] = FORMAT_F32;

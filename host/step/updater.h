@@ -34,6 +34,7 @@ typedef struct tw_updater {
      * 0. */
     uint32_t tiles_per_group[PASS_UPDATE][TW_MAX_ROUNDS];
     uint32_t idle_passes; /* a bit for each that is known to have no work here */
+    uint8_t features;     /* of its bank, as its update was compiled */
     tw_workspace work;
     size_t first_partial;
 } tw_updater;

@@ -111,7 +111,7 @@ bool tw_bank_has_room(const tw_bank *bank, const talweg_tensor *tensor)
         if (tw_padded_size(tensor, space) > bank->spare[space])
             return false;
     return bank->spare_rows > 0 && tensor->layout.roles == like->roles &&
-           tensor->layout.cautious == like->cautious;
+           tensor->layout.features == like->features;
 }
 
 void tw_bank_inherit(tw_bank *bank, const tw_bank *from, unsigned space)
@@ -143,6 +143,14 @@ uint32_t tw_bank_shared_roles(const tw_bank *bank)
     for (size_t i = 0; i < bank->tensor_count; i++)
         roles &= bank->tensors[i]->layout.roles;
     return roles;
+}
+
+uint8_t tw_bank_features(const tw_bank *bank)
+{
+    uint8_t features = 0;
+    for (size_t i = 0; i < bank->tensor_count; i++)
+        features |= bank->tensors[i]->layout.features;
+    return features;
 }
 
 static bool is_combined(const tw_bank *bank, unsigned role)
@@ -184,7 +192,7 @@ static size_t listed_tiles(const tw_bank *bank)
 
 uint64_t tw_bank_table_bytes(const tw_bank *bank)
 {
-    return tw_buffer_size(listed_tiles(bank) * sizeof(uint32_t)) +
+    return tw_buffer_size(listed_tiles(bank) * sizeof(tw_tile_row)) +
            tw_buffer_size(tw_most_rows(bank) * sizeof(tw_tensor_row)) +
            2 * tw_buffer_size(tw_most_rows(bank) * sizeof(tw_progress));
 }
@@ -295,6 +303,10 @@ talweg_status tw_bank_sync(tw_bank *bank)
 {
     if (bank->unarranged)
         arrange(bank);
+    /* A sparse bank needs the rows of its tiles for their norms alone, and may well grow again. */
+    const size_t bytes = bank->tile_count * sizeof(tw_tile_row);
+    if (bank->layout.sparse && bytes > bank->tiles.bytes && tw_bank_features(bank) & NORM_FEATURES)
+        TW_TRY(tw_buffer_enlarge(&bank->tiles, bank->device, 2 * bytes));
     return tw_bank_send_rows(bank);
 }
 
@@ -349,12 +361,12 @@ static talweg_status list_tiles(tw_bank *bank, uint32_t index)
 {
     const uint32_t first = bank->rows[index].first_tile;
     const size_t count = bank->layout.sparse ? 0 : bank->tile_count - first;
-    uint32_t *tiles = malloc(count * sizeof *tiles + 1);
+    tw_tile_row *tiles = malloc(count * sizeof *tiles + 1);
     if (!tiles)
         return TW_OUT_OF_MEMORY();
     for (uint32_t i = 0; i < count; i++) {
         index += first + i == bank->rows[index].first_tile + bank->rows[index].tile_count;
-        tiles[i] = index;
+        tiles[i] = (tw_tile_row){index};
     }
     const talweg_status status = tw_write_bytes(
         bank->device, bank->tiles.handle, first * sizeof *tiles, tiles, count * sizeof *tiles);
@@ -365,7 +377,7 @@ static talweg_status list_tiles(tw_bank *bank, uint32_t index)
 static talweg_status create_tables(tw_bank *bank)
 {
     const size_t rows = tw_most_rows(bank);
-    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, listed_tiles(bank) * sizeof(uint32_t)));
+    TW_TRY(tw_buffer_create(&bank->tiles, bank->device, listed_tiles(bank) * sizeof(tw_tile_row)));
     TW_TRY(tw_buffer_create(&bank->table, bank->device, rows * sizeof(tw_tensor_row)));
     for (size_t copy = 0; copy < TW_COUNT(bank->progress); copy++)
         TW_TRY(tw_buffer_create(&bank->progress[copy], bank->device, rows * sizeof(tw_progress)));

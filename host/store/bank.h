@@ -39,7 +39,7 @@ typedef struct tw_bank {
     /* The kernels of a partitioned bank see a gradient and a mask that were combined over all
      * processes, the gradient in fp32 and for their spans alone. This process's own are here. */
     tw_buffer own[BINDABLE_ROLES];
-    tw_buffer tiles;  /* each tile's tensor */
+    tw_buffer tiles;  /* each tile's row */
     tw_buffer table;  /* each tensor's row */
     tw_buffer sorted; /* a sparse bank's scratch, which lasts from the start of a step to its end */
     tw_buffer progress[2];
@@ -80,6 +80,8 @@ bool tw_bank_has_gaps(const tw_bank *bank, unsigned space);
 /* The roles that some tensor has, and those that all have. */
 uint32_t tw_bank_roles(const tw_bank *bank);
 uint32_t tw_bank_shared_roles(const tw_bank *bank);
+/* The FEATURE_ bits that some tensor has. */
+uint8_t tw_bank_features(const tw_bank *bank);
 /* With this process's own, in a partitioned bank. */
 uint64_t tw_bank_role_bytes(const tw_bank *bank, unsigned role);
 uint64_t tw_bank_table_bytes(const tw_bank *bank);

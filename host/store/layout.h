@@ -53,6 +53,14 @@ typedef struct {
     tw_resizing (*resizing)(const talweg_tensor *tensor, unsigned role);
 } tw_shaped_state;
 
+/* Options that change what a step launches, or what its kernels are compiled for. */
+enum {
+    FEATURE_CAUTIOUS_DECAY = 1,
+    FEATURE_MONITOR = 2,
+    FEATURE_ADAPTIVE_CLIP = 4,
+    NORM_FEATURES = FEATURE_MONITOR | FEATURE_ADAPTIVE_CLIP /* they need each tensor's own norms */
+};
+
 typedef struct {
     uint8_t formats[ROLE_COUNT];
     uint32_t roles;    /* a ROLE_BIT for each that it has */
@@ -60,7 +68,7 @@ typedef struct {
     uint32_t copies;   /* those that hold another version of the weights, such as their average */
     uint32_t relative; /* the copies that are stored as offsets from the parameters */
     uint32_t derived;  /* the average, if it is worked out from such an offset on request */
-    bool cautious;     /* its decay is, which costs a kernel registers */
+    uint8_t features;  /* FEATURE_ bits */
     bool sparse;       /* its gradient is a list of rows */
     bool stateless;   /* it has never been free to step, and has only the roles that can be bound */
     bool partitioned; /* other processes update the elements outside `span` */

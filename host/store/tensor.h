@@ -59,6 +59,7 @@ struct talweg_tensor {
     size_t offsets[SPACE_COUNT];
     uint32_t viewed;     /* the roles that the caller may hold a view of, and that cannot move */
     size_t scratch_size; /* what it needs of the scratch */
+    size_t snapshot_row; /* 1 + its place in the last snapshot of the tensors' norms, or 0 */
 };
 
 talweg_status tw_check_name(const char *kind, const char *name);

@@ -3,8 +3,8 @@
  * Once an optimizer has joined, some of its calls are collective: every rank makes them, in the
  * same order, and if one rank fails, all do. They are talweg_allocate, the steps, talweg_ascend,
  * both swaps, the saves and loads, talweg_optimizer_destroy, and talweg_read of a sharded role. So
- * are talweg_set_steps, talweg_stats_write and talweg_write of any role but "grad" and "row_mask",
- * which take rank 0's values. */
+ * are talweg_set_steps, talweg_set_clip_average, talweg_stats_write and talweg_write of any role
+ * but "grad" and "row_mask", which take rank 0's values. */
 #ifndef TALWEG_SHARD_H
 #define TALWEG_SHARD_H
 
@@ -34,6 +34,19 @@ typedef bool talweg_sum_joiner(double *totals, const double *partials, size_t co
  * goes through `joiner`. NULL undoes this. */
 TALWEG_API talweg_status talweg_join_sums(talweg_optimizer *opt, talweg_sum_joiner *joiner,
                                           void *user);
+
+#define TALWEG_TENSOR_SUMS 3
+
+/* `sums` has a row of TALWEG_TENSOR_SUMS for each of `count` tensors, in the order of
+ * talweg_tensor_at. This replaces each row with its sum over the processes that hold other shards
+ * of that tensor. False fails the step. */
+typedef bool talweg_tensor_joiner(double *sums, size_t count, void *user);
+
+/* For the same kind of framework: adaptive_clip and monitor then use the norms of whole tensors,
+ * and not those of this process's shards. NULL undoes this. Fails with TALWEG_INVALID if the
+ * optimizer has joined. */
+TALWEG_API talweg_status talweg_join_tensor_sums(talweg_optimizer *opt,
+                                                 talweg_tensor_joiner *joiner, void *user);
 
 /* The rest is for a library that brings a transport. */
 

@@ -155,10 +155,16 @@ TALWEG_API talweg_status talweg_set_average_start(talweg_tensor *tensor, uint64_
 /* The steps since then in which it rested while its average went on. Likewise made 0. */
 TALWEG_API talweg_status talweg_get_idle_steps(uint64_t *out, talweg_tensor *tensor);
 TALWEG_API talweg_status talweg_set_idle_steps(talweg_tensor *tensor, uint64_t steps);
+/* Resumes adaptive_clip from what talweg_get_progress gave. With 0 `steps` it starts again.
+ * Otherwise fails with TALWEG_INVALID unless `average` is finite and above 0. */
+TALWEG_API talweg_status talweg_set_clip_average(talweg_tensor *tensor, double average,
+                                                 uint64_t steps);
 
 typedef struct {
     uint64_t steps, average_start, idle_steps; /* as the functions above give them */
     float scalars[TALWEG_MAX_SLOTS];           /* by the index of the rule's slot */
+    float clip_average;                        /* of the gradient's norm, under adaptive_clip */
+    uint32_t clip_steps;                       /* the norms in it, while it warms up */
 } talweg_progress;
 
 /* The counts and scalars of all tensors at once, in the order of talweg_tensor_at.
@@ -262,6 +268,25 @@ TALWEG_API talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *
 /* Resumes the counts and a dynamic loss scale from statistics that the caller has kept. It waits.
  */
 TALWEG_API talweg_status talweg_stats_write(talweg_optimizer *opt, const talweg_stats *stats);
+
+/* A tensor's L2 norms in the last step, under monitor=true. With a sparse gradient or a row mask,
+ * they cover the rows that took part. A tensor that sat out has 0, NaN and 0. */
+typedef struct {
+    double grad_norm;   /* unscaled, and before any clipping; also of a step that was skipped */
+    double weight_norm; /* after the step */
+    double update_norm; /* of the change to the weights, decay included */
+} talweg_tensor_stats;
+
+/* Enqueues a snapshot of all tensors' norms and returns at once. It replaces one that was not read.
+ * Fails with TALWEG_INVALID without monitor=true, and while a step is under way. */
+TALWEG_API talweg_status talweg_tensor_stats_request(talweg_optimizer *opt);
+/* Whether that snapshot has arrived, so that reading it will not wait. */
+TALWEG_API bool talweg_tensor_stats_ready(talweg_optimizer *opt);
+/* Hands over the requested snapshot in the order of talweg_tensor_at, waiting for it but not for
+ * later work. With no request pending, it makes one now. Fails with TALWEG_INVALID unless `count`
+ * is the number of tensors. */
+TALWEG_API talweg_status talweg_tensor_stats_read(talweg_tensor_stats *out, talweg_optimizer *opt,
+                                                  size_t count);
 
 /* Looking inside. A function that takes an index returns NULL past the end of its list. */
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/group.cl"
+#include "common/tables.h"
 #include "common/vector.cl"
 
 /* Work-item 0 gets the sum. `scratch` has GROUP_SIZE entries. */
@@ -73,4 +74,24 @@ INLINE float tw_norm_of(float4 squares, int *exponent)
     const bool tiny = squares.y < 0x1p-60F;
     *exponent = tiny ? -SQUARES_SHIFT : 0;
     return sqrt(tiny ? squares.x : squares.y);
+}
+
+/* The same as one number, which is infinite past fp32's range. */
+INLINE float tw_unscaled_norm(float4 squares)
+{
+    int exponent;
+    const float scaled = tw_norm_of(squares, &exponent);
+    return ldexp(scaled, exponent);
+}
+
+INLINE float4 tw_load_norms(global const tw_norms *from)
+{
+    return (float4)(from->gradient, from->weights, from->update, 0);
+}
+
+INLINE void tw_store_norms(global tw_norms *to, float4 norms)
+{
+    to->gradient = norms.x;
+    to->weights = norms.y;
+    to->update = norms.z;
 }

@@ -77,6 +77,33 @@ enum {
     FOUND_UNCHANGED = 2
 };
 
+/* Of a tile or a tensor, in one step. */
+typedef struct {
+    float gradient, weights, update;
+} tw_norms;
+
+typedef struct {
+    uint32_t tensor; /* its place in the bank. A sparse bank's kernels search for it instead */
+    tw_norms norms;  /* for adaptive_clip and monitor */
+} tw_tile_row;
+
+/* What adaptive_clip knows of a tensor's past. */
+typedef struct {
+    float average;  /* of its clipped gradient norms */
+    uint32_t count; /* of the norms in that, up to MOST_CLIP_STEPS */
+} tw_clip_history;
+
+enum {
+    MOST_CLIP_STEPS = 297 /* from here on, a new norm has a share of 3 / 300 */
+};
+
+/* Where monitor's norms of a tensor are. */
+enum {
+    NORMS_IN_TILES = 1,
+    NORMS_TOTALLED,
+    NORMS_JOINED /* with those of the other processes' shards */
+};
+
 /* A tensor has two of these: a step reads one and writes the other. */
 typedef struct {
     uint64_t steps;
@@ -90,6 +117,11 @@ typedef struct {
     float scalars[SLOT_COUNT];
     float lead_rate; /* if not 0, the iterate is the parameter plus this times the velocity */
     uint32_t found;  /* FOUND_ bits */
+    tw_clip_history clip;
+    float norm_to_clip; /* of the gradient that the next update will take, as it lies in memory */
+    /* For monitor: the norms, the stamp of the step that they are of, and a NORMS_ value. */
+    tw_norms norms;
+    uint32_t stamp, norms_state;
 } tw_progress;
 
 #define LAG_SHARE(lag) ((float)(lag)*0x1p-64F)
@@ -112,6 +144,7 @@ typedef struct {
     float norm; /* times 2^norm_exponent */
     int norm_exponent;
     float factors[2]; /* for the gradient; their product can be outside fp32's range */
+    float unscale;    /* their product before clipping */
     uint32_t skip;
     uint32_t skip_streak;
     uint32_t stalls; /* the times that the streak has grown by STALL_STEPS */
@@ -125,6 +158,7 @@ typedef struct {
     uint32_t held_tensor;    /* it had elements held back since the last report */
     uint32_t stray_tensor;   /* it had a sparse index out of range since then */
     uint32_t held_low, held_high;
+    uint32_t padding;
     tw_total total; /* while several work-groups sum the norm */
 } tw_ledger;
 
@@ -132,11 +166,13 @@ typedef struct {
 typedef struct {
     uint64_t attempts; /* steps enqueued before this one, skipped or not */
     uint32_t first_tile, first_tensor, tensor_count;
-    uint32_t round, tiles_per_group; /* of a pass in rounds */
+    uint32_t stamp;           /* tells this step from the others, and is never 0 */
+    uint32_t tiles_per_group; /* of a pass in rounds */
     uint32_t first_partial;
     uint32_t state_capacity;
     uint32_t window_begin, window_end; /* the state's elements that are in a driver's scratch */
-    uint32_t measured;                 /* whether the ledger's factors and skip are this step's */
+    uint16_t round;
+    uint16_t measured; /* whether the ledger's factors and skip are this step's */
 } tw_launch;
 
 #endif

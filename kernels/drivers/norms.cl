@@ -32,9 +32,7 @@ kernel void tw_sum_tensor_squares(BANK_ARGUMENTS)
 
 INLINE float tw_plain_norm(float4 squares)
 {
-    int exponent;
-    const float scaled = tw_norm_of(squares, &exponent);
-    return fmin(ldexp(scaled, exponent), FLT_MAX);
+    return fmin(tw_unscaled_norm(squares), FLT_MAX);
 }
 
 /* Each work-group leaves the sum of some of the tiles' sums in the first of them. A lone work-item

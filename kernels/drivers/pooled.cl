@@ -37,9 +37,7 @@ INLINE void tw_leave_tally(const tw_tally *tally, const tw_tile *tile, tw_launch
 }
 
 #define TALLY tw_add_to_tally
-#define LEAVE_TALLY(tally, tile, launch)                                                           \
-    local float4 sums[GROUP_SIZE];                                                                 \
-    tw_leave_tally(tally, tile, launch, sums)
+#define LEAVE_TALLY tw_leave_tally
 
 /* Runs on one tensor, whose group gives the options. */
 kernel void tw_conclude(BANK_ARGUMENTS)

@@ -57,6 +57,7 @@ kernel void tw_decide(global const float4 *partials, uint count, global tw_ledge
     int exponent, divisor_exponent;
     const float scaled_norm = tw_norm_of(squares, &exponent);
     const float divisor = ledger->loss_scale * policy.micro_batches;
+    ledger->unscale = 1 / divisor;
     ledger->norm = scaled_norm / tw_split_exponent(divisor, &divisor_exponent);
     ledger->norm_exponent = exponent - divisor_exponent;
     const float norm = ldexp(ledger->norm, ledger->norm_exponent);

@@ -59,22 +59,25 @@ INLINE vec tw_magnify_f16(vec weights)
 }
 
 /* A quick test that raises a false alarm only for huge values: one sum of squares, which is finite
- * if all of them are far from their formats' limits. */
-INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, vec g)
+ * if all of them are far from their formats' limits. `alarm` has the gradient's squares already,
+ * and with the monitor, `weights` has the parameters'. */
+INLINE bool tw_looks_finite(const tw_tile *tile, tw_values next, tw_sums alarm, tw_sums weights)
 {
-    vec alarm = g * g;
 #define SCREEN_SLOT(name, role, is_copy)                                                           \
     if (tw_has(tile, role))                                                                        \
-        alarm = tw_has_wrong_sign(role, next.state.name) ? (vec)INFINITY                           \
-                                                         : tw_add_square(alarm, next.state.name);
+        alarm = tw_plus_squares(                                                                   \
+            alarm, tw_has_wrong_sign(role, next.state.name) ? (vec)INFINITY : next.state.name);
     EACH_SLOT(SCREEN_SLOT)
     /* The weights are the last to be ready. */
-    alarm = tw_add_square(alarm, tw_magnify_f16(next.param));
+    if (MONITORED && FORMAT_OF(ROLE_PARAM) != FORMAT_F16)
+        alarm += weights;
+    else
+        alarm = tw_plus_squares(alarm, tw_magnify_f16(next.param));
     if (tw_has(tile, ROLE_ITERATE))
-        alarm = tw_add_square(alarm, tw_magnify_f16(next.iterate));
+        alarm = tw_plus_squares(alarm, tw_magnify_f16(next.iterate));
     if (STEPS_AVERAGE(tile))
-        alarm = tw_add_square(alarm, next.average);
-    return GPU ? tw_sum_lanes(alarm) < INFINITY : !tw_any_lane(~(alarm < INFINITY));
+        alarm = tw_plus_squares(alarm, next.average);
+    return GPU ? tw_sum_lanes(WIDEN(alarm)) < INFINITY : !tw_any_lane(~(WIDEN(alarm) < INFINITY));
 }
 
 INLINE ivec tw_role_fits(uint role, vec x, vec param)
@@ -121,13 +124,22 @@ INLINE tw_proposal tw_propose(const tw_tile *tile, const tw_plan *plan, uint i, 
     return (tw_proposal){ADVANCE(tile, plan, old, g), g};
 }
 
-/* Stores the lanes of a proposal that the guard lets through, and the old values in the others. */
+/* Stores the lanes of a proposal that the guard lets through, and the old values in the others.
+ * The monitor has observed the gradient. */
 INLINE void tw_accept(const tw_tile *tile, const tw_plan *plan, uint i, tw_values old, vec gradient,
                       tw_proposal proposal, tw_tally *tally)
 {
     tw_values next = proposal.next;
     vec g = proposal.g;
-    if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, g))) {
+    tw_monitor *monitor = &tally->monitor;
+    const tw_sums alarm =
+        MONITORED && USUALLY(!plan->conditions) ? monitor->gradient : tw_plus_squares(-0.0F, g);
+    const tw_sums weights = tw_plus_squares(monitor->weights, next.param);
+    if (!USUALLY(tw_all_lanes_live(tile, i) && tw_looks_finite(tile, next, alarm, weights))) {
+        if (MONITORED && !GPU) {
+            volatile uint again = i; /* so that the usual path need not keep the old state */
+            old = tw_load_values(tile, plan, again);
+        }
         /* The gradient is checked too, since a sign or a comparison would hide its NaN. */
         const ivec storable = tw_can_store(tile, next) & tw_is_finite(g);
         const ivec live = tw_live_lanes(tile, i);
@@ -136,6 +148,11 @@ INLINE void tw_accept(const tw_tile *tile, const tw_plan *plan, uint i, tw_value
         if (STEPS_AVERAGE(tile) && tw_has(tile, ROLE_ROWS))
             next.average = live ? next.average : tw_idle_average(plan, old);
         g = live & storable ? g : (vec)0;
+        tw_observe(&monitor->weights, tile, i, next.param);
+        tw_observe(&monitor->update, tile, i, storable ? next.param - old.param : (vec)0);
+    } else if (MONITORED) {
+        monitor->weights = weights;
+        monitor->update = tw_plus_squares(monitor->update, next.param - old.param);
     }
     TALLY(tally, plan, old.iterate, g, next);
     tw_store_values(tile, plan, i, next);
@@ -144,6 +161,7 @@ INLINE void tw_accept(const tw_tile *tile, const tw_plan *plan, uint i, tw_value
 INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, vec gradient,
                              tw_tally *tally)
 {
+    tw_observe(&tally->monitor.gradient, tile, i, gradient);
     const tw_values old = tw_load_values(tile, plan, i);
     tw_accept(tile, plan, i, old, gradient, tw_propose(tile, plan, i, old, gradient), tally);
 }

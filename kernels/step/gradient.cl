@@ -1,7 +1,7 @@
 /* Passes over the gradient alone. They are the same for every rule. */
 #pragma once
 
-#include "common/reduce.cl"
+#include "norms/measure.cl"
 #include "step/storage.cl"
 
 /* Leaves each tile's sum of squares in `partials`. */
@@ -9,7 +9,7 @@ kernel void tw_measure(BANK_ARGUMENTS)
 {
     local float4 sums[GROUP_SIZE];
     OPEN_TILE()
-    if (tile.tensor.rests)
+    if (!tw_is_measured(&tile, groups))
         tile.end = tile.begin;
 
     tw_squares squares = {(vec)0, (vec)0, (vec)0};
@@ -22,7 +22,7 @@ kernel void tw_measure(BANK_ARGUMENTS)
     }
     const float4 sum = tw_sum_group(tw_total_squares(squares), sums);
     if (get_local_id(0) == 0)
-        tw_leave_squares(&tile, launch, ledger, sum);
+        tw_leave_squares(&tile, sum, launch, tiles, groups, ledger);
 }
 
 kernel void tw_zero_grad(BANK_ARGUMENTS)

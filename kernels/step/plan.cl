@@ -6,6 +6,7 @@
 /* Early, so that few of our macros can meet the names in a user's rule. */
 #include "rule.cl"
 
+#include "norms/adaptive_clip.cl"
 #include "step/storage.cl"
 
 #if !RULE_PREPARES
@@ -37,6 +38,7 @@ typedef struct {
     uint initialised;
     uint random_key;
     float factors[2], clip_value;
+    tw_clip_history clip; /* with this step */
     float coupled_decay, decoupled_decay, cautious_decay;
     float threshold, lower_bound, upper_bound;
     float lookahead, last_lead_rate, lead_rate, average_share, average_lag;
@@ -127,6 +129,12 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     const float direction = settings->maximize ? -1 : 1;
     plan.factors[0] = direction * (launch.measured ? ledger->factors[0] : settings->batch_share);
     plan.factors[1] = launch.measured ? ledger->factors[1] : 1;
+    if (settings->adaptive_clip < INFINITY) {
+        const float norm = progress->norm_to_clip * fabs(plan.factors[0]) * plan.factors[1];
+        plan.clip.average = progress->clip.average;
+        plan.clip.count = progress->clip.count;
+        plan.factors[1] *= tw_clip_adaptively(&plan.clip, norm, settings->adaptive_clip);
+    }
     plan.clip_value = settings->clip_value;
     plan.coupled_decay = settings->decoupled_weight_decay ? 0 : settings->weight_decay;
     plan.conditions = plan.factors[0] != 1 || plan.factors[1] != 1 || plan.clip_value < INFINITY ||
@@ -197,6 +205,8 @@ INLINE void tw_copy_progress(global tw_progress *to, global const tw_progress *f
         to->scalars[slot] = from->scalars[slot];
     to->lead_rate = from->lead_rate;
     to->found = from->found;
+    to->clip.average = from->clip.average;
+    to->clip.count = from->clip.count;
 }
 
 INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw_plan *plan)
@@ -204,6 +214,8 @@ INLINE void tw_record_step(global tw_progress *to, const tw_tile *tile, const tw
     to->steps = plan->steps;
     to->initialised = tile->tensor.roles;
     to->lead_rate = plan->lead_rate;
+    to->clip.average = plan->clip.average;
+    to->clip.count = plan->clip.count;
     if (!POOLS_SCALARS)
         tw_store_scalars(to->scalars, plan);
     if (STEPS_AVERAGE(tile))

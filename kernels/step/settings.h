@@ -21,12 +21,13 @@ typedef struct {
     tw_schedule schedule;
     uint64_t mean_start;
     float lr, weight_decay, l1, lookahead;
-    float clip_value, lower_bounds[PARAM_FORMATS], upper_bounds[PARAM_FORMATS];
+    float adaptive_clip, clip_value, lower_bounds[PARAM_FORMATS], upper_bounds[PARAM_FORMATS];
     float one_minus_ema, log_ema;
     float batch_share; /* 1 / micro_batches */
     uint32_t seed;
     uint32_t average, maximize, decoupled_weight_decay, cautious_decay, zero_grad;
     float rule_values[RULE_VALUE_COUNT];
+    uint32_t padding;
 } tw_settings;
 
 /* What the global norm decides. */

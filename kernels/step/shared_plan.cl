@@ -72,6 +72,10 @@ INLINE bool tw_begin_step(tw_plan *plan, local tw_shared_plan *shared, const tw_
 {
     if (tw_leads_tensor(tile))
         tw_copy_progress(&after[tile->index], &before[tile->index]);
+    if (MONITORED && tw_leads_tensor(tile) && !tile->tensor.rests) {
+        after[tile->index].stamp = launch.stamp;
+        after[tile->index].norms_state = NORMS_IN_TILES;
+    }
     const bool steps = tw_takes_step(tile, ledger, launch);
     if ((steps || tw_idles(tile, &before[tile->index], ledger, launch)) && tw_plans_for_group()) {
         *plan = tw_make_plan(tile, settings, &before[tile->index], ledger, launch);

@@ -1,7 +1,7 @@
 /* Passes over a sparse gradient alone. */
 #pragma once
 
-#include "common/reduce.cl"
+#include "norms/measure.cl"
 #include "step/sparse_sort.cl"
 
 #if GROUP_SIZE > 1
@@ -41,7 +41,7 @@ kernel void tw_measure(BANK_ARGUMENTS)
 {
     local float4 sums[GROUP_SIZE];
     OPEN_TILE()
-    if (tile.tensor.rests)
+    if (!tw_is_measured(&tile, groups))
         tile.tensor.entries = 0;
 
     tw_squares squares = {(vec)0, (vec)0, (vec)0};
@@ -52,7 +52,7 @@ kernel void tw_measure(BANK_ARGUMENTS)
     }
     const float4 sum = tw_sum_group(tw_total_squares(squares), sums);
     if (get_local_id(0) == 0)
-        tw_leave_squares(&tile, launch, ledger, sum);
+        tw_leave_squares(&tile, sum, launch, tiles, groups, ledger);
 }
 
 kernel void tw_zero_grad(BANK_ARGUMENTS)

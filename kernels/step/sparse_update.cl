@@ -18,17 +18,27 @@ INLINE void tw_fetch_row_ahead(const tw_tile *table, const tw_plan *plan, uint j
 #endif
 }
 
-INLINE uint tw_update_rows(const tw_tile *table, const tw_plan *plan, bool zero_grad)
+INLINE void tw_update_rows(const tw_tile *table, const tw_plan *plan, bool zero_grad,
+                           tw_tally *tally)
 {
-    tw_tally tally = {0};
     FOR_EACH_ROW_VECTOR (job, table) {
         tw_fetch_row_ahead(table, plan, job);
         const tw_row_vector at = tw_open_job(table, job);
         const vec gradient = tw_sum_repeats(table, &at, zero_grad);
         if (tw_acts_for_row(table, &at))
-            tw_update_vector(&at.row, plan, at.column, gradient, &tally);
+            tw_update_vector(&at.row, plan, at.column, gradient, tally);
     }
-    return tally.held;
+}
+
+/* It clears the entries on its way, since other work-groups may be reading those of this tile. */
+INLINE void tw_observe_skipped_rows(const tw_tile *table, bool zero_grad, tw_monitor *monitor)
+{
+    FOR_EACH_ROW_VECTOR (job, table) {
+        const tw_row_vector at = tw_open_job(table, job);
+        const vec gradient = tw_sum_repeats(table, &at, zero_grad);
+        if (tw_acts_for_row(table, &at))
+            tw_observe_skipped(monitor, &at.row, at.column, gradient);
+    }
 }
 
 kernel void tw_update_bank(BANK_ARGUMENTS)
@@ -40,10 +50,18 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     tw_plan plan;
     const bool steps =
         tw_begin_step(&plan, &shared, &tile, settings, before, after, ledger, launch);
+    tw_tally tally = {0};
     if (steps)
-        tw_report_held(ledger, &tile, tw_update_rows(&tile, &plan, settings->zero_grad));
+        tw_update_rows(&tile, &plan, settings->zero_grad, &tally);
+    else if (MONITORED && !tile.tensor.rests)
+        tw_observe_skipped_rows(&tile, settings->zero_grad, &tally.monitor);
     else if (settings->zero_grad)
         tw_clear_entries(&tile);
+    tw_report_held(ledger, &tile, tally.held);
+#if MONITORED
+    local float4 sums[GROUP_SIZE];
+    tw_leave_norms(&tally.monitor, &tile, false, tw_unscale(settings, ledger, launch), tiles, sums);
+#endif
 #if DRAFTED_ROLES
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     const uint jobs = FORMAT_BLOCK / WIDTH; /* in a block */

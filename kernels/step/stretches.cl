@@ -40,8 +40,10 @@ INLINE void tw_update_run(const tw_tile *tile, const tw_plan *plan, uint first, 
         tw_fetch_inputs_ahead(tile, plan, i);
         if (STEPS_AVERAGE(tile))
             tw_fetch_ahead(tile, ROLE_AVERAGE, i);
+        const vec gradient = tw_load(tile, ROLE_GRAD, i);
+        tw_observe(&tally->monitor.gradient, tile, i, gradient);
         const tw_proposal proposal =
-            tw_propose(tile, plan, i, tw_load_values(tile, plan, i), tw_load(tile, ROLE_GRAD, i));
+            tw_propose(tile, plan, i, tw_load_values(tile, plan, i), gradient);
         tw_copy_proposal(tile, &proposals[k], &proposal);
     }
 #pragma unroll 1

@@ -22,7 +22,7 @@ typedef global uchar *tw_bytes;
 /* Every kernel that walks a bank takes these, so that one function on the host launches them all.
  */
 #define BANK_ARGUMENTS                                                                             \
-    tw_launch launch, global const uint *tiles, global const tw_tensor_row *tensors,               \
+    tw_launch launch, global tw_tile_row *tiles, global const tw_tensor_row *tensors,              \
         global const tw_settings *groups, global const tw_progress *before,                        \
         global tw_progress *after, global tw_ledger *ledger, global float4 *partials,              \
         tw_bytes scratch, tw_bytes param, tw_bytes grad, tw_bytes rows, tw_bytes master,           \
@@ -75,18 +75,18 @@ INLINE uint tw_search_tensors(global const tw_tensor_row *tensors, tw_launch lau
     return low;
 }
 
-INLINE void tw_locate_tile(tw_tile *tile, tw_launch launch, global const uint *tiles,
+INLINE void tw_locate_tile(tw_tile *tile, tw_launch launch, global const tw_tile_row *tiles,
                            global const tw_tensor_row *tensors)
 {
     tile->number = launch.first_tile + get_group_id(0);
-    tile->index =
-        SPARSE ? tw_search_tensors(tensors, launch, tile->number, 1, 0) : tiles[tile->number];
+    tile->index = SPARSE ? tw_search_tensors(tensors, launch, tile->number, 1, 0)
+                         : tiles[tile->number].tensor;
     tile->tensor = tensors[tile->index];
     tile->begin = (tile->number - tile->tensor.first_tile) * TILE_SIZE;
     tile->end = min(tile->begin + TILE_SIZE, tile->tensor.count);
 }
 
-INLINE void tw_locate_tensor(tw_tile *tile, tw_launch launch, global const uint *tiles,
+INLINE void tw_locate_tensor(tw_tile *tile, tw_launch launch, global const tw_tile_row *tiles,
                              global const tw_tensor_row *tensors)
 {
     const uint share = launch.tiles_per_group;
@@ -153,18 +153,6 @@ INLINE uint tw_part(const tw_tile *tile)
     for (uint job = tw_part(tile) * get_local_size(0) + get_local_id(0), stop = (count);           \
          job < stop; job += (tile)->groups * get_local_size(0))
 
-/* Hands a tile's sum of squares to the global norm. At its smallest scale it cannot overflow. */
-INLINE void tw_leave_squares(const tw_tile *tile, tw_launch launch, global tw_ledger *ledger,
-                             float4 sum)
-{
-    tile->partials[launch.first_partial + tile->number] = sum;
-    if (launch.first_partial + tile->number == 0)
-        for (uint scale = 0; scale < 4; scale++)
-            ledger->total.largest[scale] = ledger->total.low[scale] = ledger->total.high[scale] = 0;
-    if (!isfinite(sum.z))
-        atomic_max(&ledger->suspect_tensor, tile->tensor.id + 1);
-}
-
 /* One work-item for each tensor. */
 INLINE bool tw_leads_tensor(const tw_tile *tile)
 {
@@ -211,4 +199,12 @@ INLINE ivec tw_live_lanes(const tw_tile *tile, uint i)
         live.lane[LANE_OF(lane)] = lane < lanes && flags[row] ? ~0U : 0;
     }
     return as_ivec(live.whole);
+}
+
+/* 0 in the other lanes. */
+INLINE vec tw_only_live(const tw_tile *tile, uint i, vec x)
+{
+    if (USUALLY(tw_all_lanes_live(tile, i)))
+        return x;
+    return tw_live_lanes(tile, i) ? x : (vec)0;
 }

@@ -9,7 +9,7 @@
 #endif
 
 #ifndef LEAVE_TALLY
-#define LEAVE_TALLY(tally, tile, launch)
+#define LEAVE_TALLY(tally, tile, launch, scratch)
 #endif
 
 /* The elements that are stored together. */
@@ -63,7 +63,11 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     tw_plan plan;
     const bool steps =
         tw_begin_step(&plan, &shared, &tile, settings, before, after, ledger, launch);
+    const bool continues = tile.begin != tw_part(&tile) * TILE_SIZE;
     tw_tally tally = {0};
+    if (MONITORED && !steps && !tile.tensor.rests)
+        FOR_EACH_VECTOR (i, &tile)
+            tw_observe_skipped(&tally.monitor, &tile, i, tw_load(&tile, ROLE_GRAD, i));
     if (steps)
         tw_update_tile(&tile, &plan, zero_grad, &tally);
     else if (zero_grad)
@@ -72,7 +76,12 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
         FOR_EACH_VECTOR (i, &tile)
             tw_idle_vector(&tile, &plan, i);
     tw_report_held(ledger, &tile, tally.held);
-    LEAVE_TALLY(&tally, &tile, launch);
+    local float4 sums[GROUP_SIZE];
+    LEAVE_TALLY(&tally, &tile, launch, sums);
+#if MONITORED
+    tw_leave_norms(&tally.monitor, &tile, continues, tw_unscale(settings, ledger, launch), tiles,
+                   sums);
+#endif
 #if DRAFTED_ROLES
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     FOR_EACH_OF (block, tile.begin / FORMAT_BLOCK, steps ? tile.end / FORMAT_BLOCK : 0)

@@ -3,6 +3,8 @@
 
 #include "step/shared_plan.cl"
 
+#include "norms/monitor.cl"
+
 typedef struct {
     vec param, iterate, average;
     State state;
@@ -12,6 +14,7 @@ typedef struct {
 typedef struct {
     uint held;
     float first, second; /* the driver's */
+    tw_monitor monitor;
 } tw_tally;
 
 /* A copy of the weights reads as the iterate until a step has stored it, and so does an element of
@@ -123,7 +126,6 @@ INLINE vec tw_constrain(const tw_plan *plan, vec w)
 /* For sums over a tensor: an element that the guard will hold back must not spoil the others. */
 INLINE vec tw_only_finite(const tw_tile *tile, uint i, vec x)
 {
-    if (!USUALLY(tw_all_lanes_live(tile, i)))
-        x = tw_live_lanes(tile, i) ? x : (vec)0;
+    x = tw_only_live(tile, i, x);
     return tw_is_finite(x) ? x : (vec)0;
 }

@@ -8,7 +8,7 @@ from ._c import NEW_ROW
 from ._c import lib as _lib
 from ._custom import CustomOption, CustomRule, Slot
 from ._device import Device, devices
-from ._engine import Stats, Unmatched
+from ._engine import Stats, TensorStats, Unmatched
 from ._errors import (
     BadFileError,
     CompileError,
@@ -51,6 +51,7 @@ __all__ = [
     "Slot",
     "StalledWarning",
     "Stats",
+    "TensorStats",
     "Unmatched",
     "devices",
     "minimize",

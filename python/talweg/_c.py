@@ -42,6 +42,9 @@ Stats = struct(
     loss_scale=number,
     streak=count,
 )
+TensorStats = struct(
+    "talweg_tensor_stats", grad_norm=number, weight_norm=number, update_norm=number
+)
 MAX_SLOTS = 8
 Progress = struct(
     "talweg_progress",
@@ -49,6 +52,8 @@ Progress = struct(
     average_start=count,
     idle_steps=count,
     scalars=ct.c_float * MAX_SLOTS,
+    clip_average=ct.c_float,
+    clip_steps=ct.c_uint32,
 )
 Allocate, Release = ct.CFUNCTYPE(pointer, size, pointer), ct.CFUNCTYPE(None, pointer, pointer)
 Allocator = struct("talweg_allocator", allocate=Allocate, release=Release, user=pointer)
@@ -89,6 +94,7 @@ Report = struct(
 # The second argument of a talweg_callback, the user's pointer, goes unread.
 Callback = ct.CFUNCTYPE(enum, ct.POINTER(Call))
 SumJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), ct.POINTER(number), size, pointer)
+TensorJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), size, pointer)
 
 # The values of the headers' enums, under their names there.
 NUMBER, DECAY, INTEGER, BOOLEAN, CHOICE = range(5)
@@ -98,7 +104,7 @@ ELEMENTWISE, TENSOR_NORMS = 0, 2
 STORAGE = 1
 TAKES_SHARDS, IGNORES_SHAPE, POOLS = 4, 8, 16
 NEW_ROW = -1
-PARTIAL_SUMS = 4
+PARTIAL_SUMS, TENSOR_SUMS = 4, 3
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
 CONTINUE, STOP, FAIL = range(3)
 RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range(6)
@@ -167,9 +173,11 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_set_average_start": [pointer, count],
     "talweg_get_idle_steps": [pointer, pointer],
     "talweg_set_idle_steps": [pointer, count],
+    "talweg_set_clip_average": [pointer, number, count],
     "talweg_get": [pointer, pointer, text, text],
     "talweg_set": [pointer, text, text, number],
     "talweg_join_sums": [pointer, pointer, pointer],
+    "talweg_join_tensor_sums": [pointer, pointer, pointer],
     "talweg_configure": [pointer, text, text],
     "talweg_get_spec": [pointer, pointer, text],
     "talweg_step_after": [pointer, ct.c_uint, pointer, pointer],
@@ -187,6 +195,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_swap_out_average": [pointer],
     "talweg_stats_read": [pointer, pointer, text],
     "talweg_stats_write": [pointer, pointer],
+    "talweg_tensor_stats_read": [pointer, pointer, size],
     "talweg_save": [pointer, text],
     "talweg_export": [pointer, text],
     "talweg_checkpoint_open": [pointer, text],

@@ -22,6 +22,7 @@ from ._stored import Stored
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
 Setter: TypeAlias = Callable[[bytes, bytes, float], None]  # of a group's option
+Joiner: TypeAlias = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 Path: TypeAlias = str | os.PathLike[str]
 
 # The storage formats, by the name that NumPy and PyTorch both give their dtypes.
@@ -47,6 +48,15 @@ class Stats:
     grad_norm: float = float("nan")  # of the last step before clipping, if it was measured
     loss_scale: float = 1.0  # for the next backward pass
     streak: int = 0  # finite steps since a dynamic loss scale last changed
+
+
+class TensorStats(NamedTuple):
+    """A tensor's L2 norms in the last step. The defaults are those of one that sat it out."""
+
+    name: str
+    grad_norm: float = 0.0  # unscaled, and before any clipping
+    weight_norm: float = float("nan")  # after the step
+    update_norm: float = 0.0  # of the change to the weights
 
 
 class Unmatched(NamedTuple):
@@ -89,8 +99,8 @@ class Engine:
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
         self._rules = {"default": find_rule(self.rule(None), pointer)}
         self._allocated = True
-        self._joiner: object = None  # kept alive for the library
-        self._failures: list[BaseException] = []  # of the joiner, until the step can raise them
+        self._joiners: tuple[object, ...] = ()  # kept alive for the library
+        self._failures: list[BaseException] = []  # of the joiners, until the step can raise them
 
     # Building
 
@@ -242,21 +252,31 @@ class Engine:
         with self.handle as opt:
             (lib.talweg_step_pause if pauses else lib.talweg_step_end)(opt)
 
-    def join_sums(self, totals_of: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> None:
-        """For `step_host`: from a row of sums for each tensor, one for all processes' tensors."""
-        failures = self._failures
+    def join_sums(self, of_model: Joiner, of_tensors: Joiner) -> None:
+        """For `step_host`, where other processes hold shards. Both get a row for each tensor.
 
-        def joiner(totals: Any, partials: Any, count: int, _: object) -> bool:
+        The first gives one row for the whole model, and the second one for each whole tensor.
+        """
+        failures, array = self._failures, np.ctypeslib.as_array
+
+        def join(joiner: Joiner, out: NDArray[np.float64], rows: NDArray[np.float64]) -> bool:
             try:
-                rows = np.ctypeslib.as_array(partials, (count, _c.PARTIAL_SUMS))
-                np.ctypeslib.as_array(totals, (_c.PARTIAL_SUMS,))[:] = totals_of(rows)
+                out[:] = joiner(rows)
             except BaseException as error:
                 failures.append(error)
             return not failures
 
+        def join_model(totals: Any, partials: Any, count: int, _: object) -> bool:
+            width = _c.PARTIAL_SUMS
+            return join(of_model, array(totals, (width,)), array(partials, (count, width)))
+
+        def join_tensors(sums: Any, count: int, _: object) -> bool:
+            return join(of_tensors, rows := array(sums, (count, _c.TENSOR_SUMS)), rows)
+
         with self.handle as opt:
-            self._joiner = _c.SumJoiner(joiner)
-            lib.talweg_join_sums(opt, self._joiner, None)
+            self._joiners = _c.SumJoiner(join_model), _c.TensorJoiner(join_tensors)
+            lib.talweg_join_sums(opt, self._joiners[0], None)
+            lib.talweg_join_tensor_sums(opt, self._joiners[1], None)
 
     @contextmanager
     def step_after(self, events: Sequence[int]) -> Iterator[int]:
@@ -365,6 +385,17 @@ class Engine:
         with self.handle:
             lib.talweg_set_average_start(tensor, steps)
             lib.talweg_set_idle_steps(tensor, idle_steps)
+
+    def set_clip_average(self, tensor: Tensor, average: float, steps: int) -> None:
+        with self.handle:
+            lib.talweg_set_clip_average(tensor, average, steps)
+
+    def tensor_stats(self, names: Sequence[str]) -> list[TensorStats]:
+        """`names` are for all the tensors, in the order in which they were added."""
+        table = np.empty(len(names), np.dtype(_c.TensorStats))
+        with self.handle as opt:
+            lib.talweg_tensor_stats_read(table.ctypes.data, opt, len(table))
+        return [TensorStats(name, *row) for name, row in zip(names, table.tolist(), strict=True)]
 
     def stats(self, group: str | None = None) -> Stats:
         with self.handle as opt:

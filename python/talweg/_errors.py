@@ -53,6 +53,7 @@ ADVICE = {
     r"call talweg_swap_out_average first": "leave averaged() first",
     r"talweg_ascend has moved the parameters; call talweg_step": "ascend() has moved them; step",
     r", which talweg_checkpoint_shape reads": "",
+    r"norms; give monitor=true": "norms; give monitor=True",
     r"ask for a partial load": "give partial=True",
     r"\b(with|use|call|or) talweg_(add_group|export|load|load_weights|save)\b": r"\1 \2()",
 }

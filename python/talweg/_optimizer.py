@@ -13,7 +13,7 @@ from ._arrays import Array, DeviceArray, device_for, is_on_device
 from ._bound import OnDevice, OnPyOpenCL
 from ._custom import CustomRule, custom_rules
 from ._device import DeviceLike
-from ._engine import FORMATS, Engine, Path, Stats, Unmatched
+from ._engine import FORMATS, Engine, Path, Stats, TensorStats, Unmatched
 from ._errors import InvalidError
 from ._placement import Gradients, OnHost, Parameter, Rows, row_numbers
 from ._rules import Value, spec_text
@@ -369,6 +369,16 @@ class Optimizer:
     def stats(self, group: str = "default") -> Stats:
         """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
         return self._engine.stats(group)
+
+    def tensor_stats(self) -> list[TensorStats]:
+        """The norms of each array's gradient, weights and update in the last step.
+
+        They are in the order of a step's list of gradients. It waits for the queued steps, and
+        raises InvalidError without monitor=True.
+        """
+        with self._engine.handle:
+            listed = self._engine.tensor_stats(list(self._parameters))
+            return [each for each in listed if not self._parameters[each.name].is_buffer]
 
     # Options
 

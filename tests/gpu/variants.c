@@ -31,6 +31,7 @@ static const step_variant variants[] = {
     {"momentum", "sgd momentum=0.9 nesterov=true", 4 + 8 + 8},
     {"centered", "rmsprop momentum=0.9 centered=true", 4 + 8 + 3 * 8},
     {"cautious", "adamw cautious_decay=true", 4 + 8 + 2 * 8},
+    {"monitor", "adamw monitor=true adaptive_clip=2", 4 + 4 + 8 + 2 * 8},
     {"bf16", "adamw " BF16 "state_dtype=bf16 master=none", 2 + 4 + 2 * 4},
     {"bf16-split", "adamw " BF16, 2 + 4 + 4 + 2 * 8},
     {"f16", "adamw param_dtype=f16 grad_dtype=f16", 2 + 4 + 8 + 2 * 8},

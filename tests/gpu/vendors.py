@@ -52,7 +52,7 @@ QUANTISED_WIDTHS = {"q8": {2, 4}, "q4": {2, 8}}
 # These walk no tensor in a step or an iteration, or a vanishing part of one, or use local memory.
 NOT_STREAMING = {
     *("clear", "tw_decide", "tw_gather", "tw_sort_entries"),
-    *("tw_find_largest", "tw_add_terms"),
+    *("tw_find_largest", "tw_add_terms", "tw_total_norms"),
     *("tw_reduce_tensor_norms", "tw_finish_factors"),
     *("tw_pool", "tw_conclude", "tw_normalise", "tw_balance"),
     *("finish", "scatter", "copy_pair", "shift_diagonal", "sum_columns"),

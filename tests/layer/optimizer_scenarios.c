@@ -91,6 +91,19 @@ static void train(scene *s)
     s->results[SIZE + 1] = (float)stats.step;
 }
 
+static void watch_norms(scene *s)
+{
+    talweg_tensor *w;
+    talweg_tensor_stats stats;
+    set_up(&w, s);
+    if (!w)
+        return;
+    CALL(talweg_set_clip_average(w, 0.5, 9));
+    ADVANCE(talweg_step(s->opt));
+    CALL(talweg_tensor_stats_read(&stats, s->opt, 1));
+    s->results[0] = (float)stats.update_norm;
+}
+
 static void displace(scene *s)
 {
     talweg_tensor *w;
@@ -308,6 +321,7 @@ const scenario optimizer_scenarios[] = {
     {"compiling", compile},
     {"building", build, "adam param_dtype=bf16 state_dtype=q8"},
     {"training", train, "sgd lr=0.5"},
+    {"monitoring", watch_norms, "sgd lr=0.5 monitor=true adaptive_clip=2"},
     {"displacing", displace, "sgd lr=0.5 ema=0.5"},
     {"binding", bind_buffers, "sgd lr=0.5"},
     {"sparse", step_rows, "sgd lr=0.5"},

@@ -382,3 +382,13 @@ def test_a_refused_step_changes_nothing(grads, words):
         opt.step(grads)
     opt.step([W, W])
     assert not np.any(list(opt.params.values()))
+
+
+def test_tensor_stats_follow_the_list_of_gradients():
+    arrays = {"w": np.zeros(2, np.float32), "idle": np.ones(3, np.float32)}
+    opt = talweg.Optimizer("sgd lr=0.5", arrays, monitor=True)
+    opt.add_buffers({"count": np.ones(1, np.float32)})
+    opt.step([np.float32([3, 4]), None])
+    w, idle = opt.tensor_stats()
+    assert w == talweg.TensorStats("w", grad_norm=5, weight_norm=2.5, update_norm=2.5)
+    assert (idle.name, idle.grad_norm, idle.update_norm) == ("idle", 0, 0)

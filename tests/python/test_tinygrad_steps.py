@@ -256,3 +256,12 @@ def test_an_unknown_tinygrad_is_refused(run_script):
             print(error)
     """
     assert "0.13.0; run: pip install tinygrad==" in " ".join(run_script(script))
+
+
+def test_tensor_stats_show_a_spike_and_its_clipped_update():
+    weight = put([0, 0])
+    opt = ours.SGD({"weight": weight}, lr=1, monitor=True, adaptive_clip=2)
+    for slope in ([3, 4], [3000, 4000]):
+        descend(opt, lambda slope=slope: (weight * put(slope)).sum())
+    (stats,) = opt.tensor_stats()
+    assert stats.name == "weight" and stats[1:] == pytest.approx((5000, 15, 10))

@@ -131,12 +131,32 @@ def prodigy_finds_the_rate_of_the_whole_model():
     model, twin = sharded_model(mesh_of(2)), plain_model()
     opt, peer = (talweg.torch.Prodigy(each.parameters(), d0=1e-3) for each in (model, twin))
     train(model, opt, range(8))
-    for step in range(8):
-        peer.zero_grad()
-        ((loss_of(twin, 2 * step) + loss_of(twin, 2 * step + 1)) / 2).backward()
-        peer.step()
+    train_unsharded(twin, peer, range(8))
     assert opt.state[model[0].bias]["d"] > 2e-3
     assert_same(model, twin)
+
+
+def train_unsharded(model, opt, steps):
+    """On the data of both ranks."""
+    for step in steps:
+        opt.zero_grad()
+        ((loss_of(model, 2 * step) + loss_of(model, 2 * step + 1)) / 2).backward()
+        opt.step()
+
+
+def each_tensors_norms_are_those_of_the_whole(folder):
+    def make(params):
+        return talweg.torch.SGD(params, lr=0.1, adaptive_clip=1.01, monitor=True)
+
+    model, twin = sharded_model(mesh := mesh_of(2)), plain_model()
+    train(model, opt := make(model.parameters()), range(2))
+    model, opt = resumed(model, opt, mesh, make, folder)
+    train(model, opt, range(2, 5))
+    train_unsharded(twin, peer := make(twin.parameters()), range(5))
+    assert_same(model, twin)
+    assert any(each.update_norm < 0.09 * each.grad_norm for each in peer.tensor_stats())
+    for ours, theirs in zip(opt.tensor_stats(), peer.tensor_stats(), strict=True):
+        assert ours[1:] == pytest.approx(theirs[1:], rel=1e-4)
 
 
 def narrow_state_resumes_bit_for_bit(folder):
@@ -176,6 +196,7 @@ def rank_of_two(rank, folder):
     an_overflow_on_one_rank_skips_the_step_on_both()
     an_average_is_that_of_the_whole_model()
     prodigy_finds_the_rate_of_the_whole_model()
+    each_tensors_norms_are_those_of_the_whole(folder / "norms")
     a_rule_for_whole_tensors_refuses_shards()
     narrow_state_resumes_bit_for_bit(folder / "narrow")
     a_step_in_the_backward_pass_is_refused()

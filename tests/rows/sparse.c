@@ -3,15 +3,6 @@
 
 #include "rows/table.h"
 
-static void give_rows(talweg_tensor *tensor, const int32_t *rows, const float *values, size_t count)
-{
-    cl_mem indices = new_buffer(rows, count * sizeof *rows);
-    cl_mem gradients = new_buffer(values, count * talweg_tensor_shape(tensor)[1] * sizeof *values);
-    OK(talweg_set_rows(tensor, (talweg_view){indices}, (talweg_view){gradients}, count));
-    clReleaseMemObject(indices);
-    clReleaseMemObject(gradients);
-}
-
 static void step_rows(single model, const int32_t *rows, const float *values, size_t count)
 {
     give_rows(model.w, rows, values, count);

@@ -21,4 +21,14 @@ static inline single new_table(const char *spec, size_t rows, size_t length)
     return model;
 }
 
+static inline void give_rows(talweg_tensor *tensor, const int32_t *rows, const float *values,
+                             size_t count)
+{
+    cl_mem indices = new_buffer(rows, count * sizeof *rows);
+    cl_mem gradients = new_buffer(values, count * talweg_tensor_shape(tensor)[1] * sizeof *values);
+    OK(talweg_set_rows(tensor, (talweg_view){indices}, (talweg_view){gradients}, count));
+    clReleaseMemObject(indices);
+    clReleaseMemObject(gradients);
+}
+
 #endif

@@ -183,6 +183,29 @@ START_TEST(every_format_works)
 }
 END_TEST
 
+/* In the second run, the vectors have a rule that keeps each on one rank. */
+START_TEST(each_tensors_norms_are_those_of_the_whole_mean_gradient)
+{
+    twins pair = new_twins("sgd lr=1 monitor=true adaptive_clip=1.5", _i ? "lars lr=1" : NULL);
+    take_steps(&pair, 1);
+    OK(talweg_set_grad_scale(pair.sharded, 0.125)); /* so that the next gradient is clipped */
+    OK(talweg_set_grad_scale(pair.alone, 0.125));
+    take_steps(&pair, 1);
+    ASSERT_TWINS(pair, ROUNDING);
+    talweg_tensor_stats actual[7], expected[7];
+    OK(talweg_tensor_stats_read(actual, pair.sharded, COUNT(actual)));
+    OK(talweg_tensor_stats_read(expected, pair.alone, COUNT(expected)));
+    ck_assert_double_lt(expected[0].update_norm, expected[0].grad_norm / 4);
+    for (size_t i = 0; i < COUNT(actual); i++) {
+        const talweg_tensor_stats a = actual[i], b = expected[i];
+        ck_assert_double_le(fabs(a.grad_norm - b.grad_norm), ROUNDING * b.grad_norm);
+        ck_assert_double_le(fabs(a.weight_norm - b.weight_norm), ROUNDING * b.weight_norm);
+        ck_assert_double_le(fabs(a.update_norm - b.update_norm), ROUNDING * b.update_norm);
+    }
+    destroy_twins(pair);
+}
+END_TEST
+
 void add_step_tests(Suite *suite)
 {
     TCase *tests = add_case(suite, "step", "basic");
@@ -190,6 +213,8 @@ void add_step_tests(Suite *suite)
     tcase_add_test(tests, batches_need_not_divide_evenly);
     tcase_add_test(tests, the_norm_and_the_loss_scale_are_those_of_the_mean_gradient);
     tcase_add_test(tests, a_step_leaves_each_rank_its_own_gradient);
+    tcase_add_loop_test(add_case(suite, "norms", "slow"),
+                        each_tensors_norms_are_those_of_the_whole_mean_gradient, 0, 2);
     tcase_add_test(add_case(suite, "mixed", ""), ranks_may_have_different_kinds_of_device);
     tcase_add_test(add_case(suite, "narrow", ""), narrow_formats_round_as_in_one_process);
     tcase_add_test(add_case(suite, "whole", "slow"),

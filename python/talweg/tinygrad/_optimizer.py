@@ -17,7 +17,7 @@ from tinygrad.tensor import all_tensors
 
 from .. import _optimizer as core
 from .._arrays import DeviceArray
-from .._engine import Path, Stats, Unmatched
+from .._engine import Path, Stats, TensorStats, Unmatched
 from .._errors import InvalidError
 from .._rules import Value, spec_text
 from . import _buffers as buffers
@@ -237,6 +237,15 @@ class Optimizer(optim.Optimizer):
     def stats(self, group: str = "default") -> Stats:
         """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
         return self._core.stats(group)
+
+    def tensor_stats(self) -> list[TensorStats]:
+        """The norms of each gradient, weight and update in the last step, in the order of `params`.
+
+        It waits for the queued steps, and raises InvalidError without monitor=True.
+        """
+        by_name = {each.name: each for each in self._core.tensor_stats()}
+        known = {id(self._tensors[name]): stats for name, stats in by_name.items()}
+        return [known.get(id(param), TensorStats("")) for param in self.params]  # or it is empty
 
     def wait(self) -> None:
         """Waits for the queue, and warns of what has gone wrong in the steps so far."""

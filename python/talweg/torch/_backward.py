@@ -33,7 +33,7 @@ ACCUMULATION = (
 )
 CLIP_NORM = (
     "clip_grad_norm_",
-    "give clip_value= instead (and max_grad_norm=0 to Hugging Face's Trainer)",
+    "give adaptive_clip=2 instead (and max_grad_norm=0 to Hugging Face's Trainer)",
 )
 CLIP_VALUE = "clip_grad_value_", "give clip_value= to the optimizer instead"
 LOSS_SCALE = "GradScaler", "train in bfloat16, which needs no loss scale"

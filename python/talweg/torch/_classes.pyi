@@ -48,6 +48,7 @@ class _Options(TypedDict, total=False):
     cautious_decay: bool | None
     l1: _Number | None
     lookahead: _Number | Literal["momentum"] | None
+    adaptive_clip: _Number | Literal["off"] | None
     clip_value: _Number | Literal["off"] | None
     lower_bound: _Number | None
     upper_bound: _Number | None
@@ -94,6 +95,7 @@ class _Options(TypedDict, total=False):
     backoff_factor: _Number | None
     micro_batches: int | None
     seed: int | None
+    monitor: bool | None
     device: DeviceLike
     in_place: bool | None
     offload: bool

@@ -247,7 +247,7 @@ class EngineGroups:
         if self._in_backward and (name := self._engine.needs_all_gradients()):
             raise InvalidError(
                 f"{name} needs all gradients before the first update, and in_backward=True frees "
-                "each at once; turn one of them off (clip_value needs no other gradient)"
+                "each at once; turn one of them off (adaptive_clip needs no other gradient)"
             )
         if self._in_backward and any(own.options.get("zero_grad") for own in self.current):
             raise InvalidError("in_backward=True leaves no gradient to clear; drop zero_grad=True")

@@ -11,7 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from .._custom import CustomRule, custom_rules
 from .._device import Device, DeviceLike, for_host
-from .._engine import Stats
+from .._engine import Stats, TensorStats
 from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._rules import Rule, Value
@@ -230,6 +230,16 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         """The counts, the group's scheduled rate, the gradient norm and the loss scale."""
         self._runner.configure(at_rest(self.param_groups))
         return self._runner.engine.stats(self._runner.groups.current[group].name)
+
+    @untraced
+    def tensor_stats(self) -> list[TensorStats]:
+        """The norms of each parameter's gradient, weights and update in the last step.
+
+        They are in the order of the groups and their parameters, and those of a DTensor are of the
+        whole tensor. Raises InvalidError without monitor=True.
+        """
+        self._runner.configure(at_rest(self.param_groups))
+        return self._runner.tensor_stats(self.param_groups)
 
     @untraced
     def eval(self) -> None:

@@ -3,7 +3,8 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -150,18 +151,28 @@ def cuts_of(param: torch.Tensor) -> tuple[int, ...]:
 class ShardedSums:
     """Adds up the sums of all ranks' shards, and counts what several ranks hold only once."""
 
-    def __init__(self, params: Sequence[torch.Tensor]) -> None:
-        """The parameters are in the order of the engine's tensors."""
-        self._indices: dict[tuple[Any, tuple[int, ...]], list[int]] = defaultdict(list)
-        for index, param in enumerate(params):
-            cuts = cuts_of(param)
-            self._indices[param.device_mesh if cuts else None, cuts].append(index)
+    def __init__(self, params: Mapping[str, torch.Tensor]) -> None:
+        """The parameters are by name, in the order of the engine's tensors.
 
-    def __call__(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
-        totals = np.zeros(rows.shape[1])
+        That order can differ between ranks, so the sums go in the order of the names.
+        """
+        self._indices: dict[tuple[Any, tuple[int, ...]], list[int]] = defaultdict(list)
+        for name, index in sorted(zip(params, range(len(params)), strict=True)):
+            cuts = cuts_of(params[name])
+            self._indices[params[name].device_mesh if cuts else None, cuts].append(index)
+
+    def of_tensors(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """From a row of sums for each shard, one for each whole tensor."""
+        wholes = rows.copy()
         for (mesh, cuts), indices in self._indices.items():
-            part = torch.from_numpy(rows[indices].sum(0)).to(mesh.device_type if cuts else "cpu")
+            part = torch.from_numpy(rows[indices]).to(mesh.device_type if cuts else "cpu")
             for axis in cuts:
                 torch.distributed.all_reduce(part, group=mesh.get_group(axis))
-            totals += part.numpy(force=True)
+            wholes[indices] = part.numpy(force=True)
+        return wholes
+
+    def of_model(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """From the same, one row for the whole model, with the same bits on every rank."""
+        wholes = self.of_tensors(rows)
+        totals: NDArray[np.float64] = wholes[list(chain(*self._indices.values()))].sum(0)
         return totals

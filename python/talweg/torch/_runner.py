@@ -12,7 +12,7 @@ import torch
 
 from .._custom import CustomRule
 from .._device import Device
-from .._engine import Engine, Lent, Stats
+from .._engine import Engine, Lent, Stats, TensorStats
 from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._slabs import Slabs
@@ -25,6 +25,7 @@ from ._private import Wrapper
 from ._state import (
     AT_AVERAGE,
     AVERAGE_START,
+    CLIP_KEYS,
     COUNTS,
     RUN_KEYS,
     SAVED_KEYS,
@@ -64,6 +65,11 @@ def _nobody(param: torch.Tensor) -> bool:
     return False
 
 
+def _name_in(group: Mapping[str, Any], index: int, place: int) -> str:
+    names = group.get("param_names", ())
+    return str(names[place]) if place < len(names) else f"{index}.{place}"
+
+
 def _entries_in(state: State) -> dict[torch.Tensor, Entry]:
     pairs = list(state.items())
     return {key: entry for key, entry in pairs if torch.is_tensor(key) and isinstance(entry, dict)}
@@ -90,7 +96,7 @@ class Runner:
     def __init__(self, translate: Translator, setup: Setup) -> None:
         self.translate, self.setup = translate, setup
         for rule in setup.rules:
-            for name in {slot.name for slot in rule.slots} & {*COUNTS, *SAVED_KEYS}:
+            for name in {slot.name for slot in rule.slots} & {*COUNTS, *CLIP_KEYS, *SAVED_KEYS}:
                 raise InvalidError(
                     f'optimizer.state needs "{name}"; rename that slot of {rule.name}'
                 )
@@ -144,13 +150,12 @@ class Runner:
         """Checks the parameters that have a gradient or state, and says where they belong."""
         seats = {}
         for index, (group, own) in enumerate(zip(groups, self.groups.current, strict=True)):
-            names = group.get("param_names", ())
             for place, param in enumerate(group["params"]):
                 entry, steps = state.get(param) or {}, expected(param)
                 if steps and AT_AVERAGE in entry:
                     raise InvalidError(NOT_TRAINING)
                 if steps or (entry and layouts.has_values(param)):
-                    name = names[place] if place < len(names) else f"{index}.{place}"
+                    name = _name_in(group, index, place)
                     member = self._members.get(param)
                     traits = own, own.options, steps, traits_of_step(param)
                     is_known = member and member.traits == traits
@@ -300,7 +305,8 @@ class Runner:
             self._recount(before, progress)
         self._was_sharded |= any(cuts_of(member.param) for member in changes)
         if self._was_sharded:
-            self.engine.join_sums(ShardedSums(list(self._members)))
+            sums = ShardedSums({member.name: member.param for member in members})
+            self.engine.join_sums(sums.of_model, sums.of_tensors)
         self._watch = Watch(state, members, progress)
 
     # Stepping
@@ -383,6 +389,16 @@ class Runner:
                     self._show_progress(state)
                     raise
             self.engine.wait()
+
+    def tensor_stats(self, groups: ParamGroups) -> list[TensorStats]:
+        with self.engine.handle:
+            listed = self.engine.tensor_stats([""] * len(self._members))
+            known = dict(zip(self._members, listed, strict=True))
+        return [
+            known.get(param, TensorStats(""))._replace(name=_name_in(group, index, place))
+            for index, group in enumerate(groups)
+            for place, param in enumerate(group["params"])
+        ]
 
     # Stepping one parameter at a time
 

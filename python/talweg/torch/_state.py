@@ -33,6 +33,8 @@ State = dict[Any, Any]  # entries by parameter, with whatever else the user keep
 STEP = "step"
 AVERAGE_START = "average_start"  # the count, less the steps that the average has taken in
 COUNTS = (STEP, AVERAGE_START)
+CLIP_KEYS = ("clip_average", "clip_steps")  # of adaptive_clip
+NUMBERS = (*COUNTS, *CLIP_KEYS)  # the first of a member's cells; the rule's scalars follow
 EXACT_COUNTS = 2**24  # float32 holds those below
 # The roles that are second copies of the weights.
 POINTS = frozenset({"average", "iterate", "z"})
@@ -127,7 +129,7 @@ class Cells(NamedTuple):
 
 def new_cells() -> Iterator[Cells]:
     while True:
-        block = np.zeros((2, 512, len(COUNTS) + _c.MAX_SLOTS), np.float32)
+        block = np.zeros((2, 512, len(NUMBERS) + _c.MAX_SLOTS), np.float32)
         yield from (Cells(block, row) for row in range(block.shape[1]))
 
 
@@ -210,13 +212,18 @@ class Member:
             self._engine.keep_role(self.variant, "average")  # its option was turned off
         roles = [role for role in self._engine.roles(self.tensor) if role not in ("param", "grad")]
         self.keys = [STEP, *roles, *[AVERAGE_START] * ("average" in roles)]
+        was_clipped = any(key in entry or key in self.windows for key in CLIP_KEYS)
+        if was_clipped or self._engine.get("adaptive_clip", self.variant) != math.inf:
+            self.keys += CLIP_KEYS
         self._remember_weights()
 
     # Where each key's values are
 
     def _column(self, key: str) -> int | None:
         slot = self.group.rule.scalars.get(key)
-        return COUNTS.index(key) if key in COUNTS else None if slot is None else len(COUNTS) + slot
+        if key in NUMBERS:
+            return NUMBERS.index(key)
+        return None if slot is None else len(NUMBERS) + slot
 
     def _locate(self, role: str) -> Location | None:
         if role not in self._locations and (location := self._slabs.locate(self.tensor, role)):
@@ -418,7 +425,7 @@ class Member:
                 raise InvalidError(
                     f'the state of {self.name} has no "{role}", which {self.group.rule.name} needs'
                 )
-        roles = [key for key in self.keys if key in keys and key not in COUNTS]
+        roles = [key for key in self.keys if key in keys and key not in NUMBERS]
         lent = []
         if any(self._column(role) is None and not self._locate(role) for role in roles):
             # A copy, since a master is written through the parameters.
@@ -428,6 +435,9 @@ class Member:
         with self._engine.loan(lent):
             for role in roles:
                 self._write_role(role, self._given(entry, role))
+        if not {*CLIP_KEYS}.isdisjoint(keys):
+            average, count = (entry.get(key) or 0 for key in CLIP_KEYS)
+            self._engine.set_clip_average(self.tensor, float(average), int(count))
         start, steps = self._average_start(), steps_of(entry)
         if STEP in keys or STEP not in self.windows:
             self._engine.set_steps(self.tensor, steps)
@@ -533,6 +543,7 @@ class Progress:
         starts, idle_steps = (table[name].view(np.int64) for name in (AVERAGE_START, "idle_steps"))
         has_average = any(AVERAGE_START in member.keys for member in members)
         has_scalars = any(member.group.rule.scalars for member in members)
+        clips = any(CLIP_KEYS[0] in member.keys for member in members)
         self._copies: list[Callable[[], object]] = []
         self._cells: list[tuple[NDArray[np.float32], ...]] = []
 
@@ -549,8 +560,12 @@ class Progress:
             if has_average:
                 difference = partial(np.subtract, starts[part], idle_steps[part], cells[..., 1])
                 self._copies.append(difference)
+            for key in CLIP_KEYS if clips else ():
+                column = cells[..., NUMBERS.index(key)]
+                self._copies.append(partial(np.copyto, column, table[key][part]))
             if has_scalars:
-                self._copies.append(partial(np.copyto, cells[..., 2:], table["scalars"][part]))
+                scalars = cells[..., len(NUMBERS) :]
+                self._copies.append(partial(np.copyto, scalars, table["scalars"][part]))
         self.fetch()
 
     def fetch(self) -> None:
