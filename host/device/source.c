@@ -32,6 +32,13 @@ static size_t find_file(const char *name, size_t length)
     return index;
 }
 
+static const char *stand_in_for(tw_source source, const char *name)
+{
+    if (strcmp(name, "config.h") == 0 || strcmp(name, "fit/config.h") == 0)
+        return source.config;
+    return strcmp(name, "rule.cl") == 0 || strcmp(name, "fit/model.cl") == 0 ? source.rule : NULL;
+}
+
 static void include(assembly *job, const char *wanted, size_t wanted_length)
 {
     const size_t index = find_file(wanted, wanted_length);
@@ -43,9 +50,7 @@ static void include(assembly *job, const char *wanted, size_t wanted_length)
         return;
     job->included[index] = true;
     const char *name = tw_source_files[index][0], *at = tw_source_files[index][1];
-    const char *stand_in = strcmp(name, "config.h") == 0  ? job->source.config
-                           : strcmp(name, "rule.cl") == 0 ? job->source.rule
-                                                          : NULL;
+    const char *stand_in = stand_in_for(job->source, name);
     if (stand_in) {
         tw_print(&job->text, "%s\n", stand_in);
         return;

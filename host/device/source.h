@@ -6,7 +6,8 @@
 
 typedef struct {
     const char *file;
-    /* These stand in for the files config.h and rule.cl, which are samples. They may be NULL. */
+    /* These stand in for the samples config.h and rule.cl, or fit/config.h and fit/model.cl. They
+     * may be NULL. */
     const char *config, *rule;
     bool is_users; /* the rule, which then has to return what it says */
 } tw_source;

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/code.h"
 #include "optimizer/optimizer.h"
-#include "rules/source.h"
 
 enum {
     MAX_IDENTIFIER = 31

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rules/source.h"
+#include "base/code.h"
 
 static void define_roles(tw_text *out, const tw_structure *of)
 {
@@ -111,7 +111,7 @@ talweg_status tw_compile_pass(tw_kernel *out, const tw_structure *structure, con
     tw_print(&text, "%c", '\0');
     const size_t rule_begin = text.length;
     if (rule)
-        tw_print_rule(&text, rule->source);
+        tw_print_code(&text, "rule", rule->source);
     TW_TRY(tw_text_finish(&text));
     const bool is_users =
         rule && !structure->layout.stateless && !tw_rule_named(NULL, tw_word_of(rule->name));

@@ -1,6 +1,7 @@
 /* Vectors of WIDTH lanes, and moving them to and from global memory. */
 #pragma once
 
+#include "common/inline.cl"
 #include "config.h"
 
 /* Fused and unfused products round differently, and a compiler's choice depends on the width. */
@@ -9,15 +10,6 @@
 /* A bank's structure is constant, and a part of many conditions. */
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wconstant-logical-operand"
-#endif
-
-/* Constant arguments must fold. Forced inlining leaves markers that Oclgrind cannot run. */
-#ifdef __OPTIMIZE__
-#define INLINE static inline __attribute__((always_inline))
-#define FLATTENED __attribute__((flatten)) /* what it calls is inlined too */
-#else
-#define INLINE static
-#define FLATTENED
 #endif
 
 #if !GPU && (defined __x86_64__ || defined __aarch64__)

@@ -1,4 +1,4 @@
-#include "rules/source.h"
+#include "base/code.h"
 
 #include <string.h>
 
@@ -49,12 +49,12 @@ static void print_for_each_macro(tw_text *out, const char *source, bool before)
     }
 }
 
-void tw_print_rule(tw_text *out, const char *source)
+void tw_print_code(tw_text *out, const char *label, const char *source)
 {
     if (strncmp(source, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
         source += strlen(BYTE_ORDER_MARK);
     print_for_each_macro(out, source, true);
     /* So that the compiler counts a user's lines as the user does. */
-    tw_print(out, "#line 1 \"rule\"\n%s\n\n", source);
+    tw_print(out, "#line 1 \"%s\"\n%s\n\n", label, source);
     print_for_each_macro(out, source, false);
 }
