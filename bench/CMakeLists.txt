@@ -21,3 +21,10 @@ if(TARGET Talweg::mpi)
   add_executable(talweg-bench-sharded sharded.c)
   target_link_libraries(talweg-bench-sharded PRIVATE bench_common Talweg::mpi)
 endif()
+
+# races/fit.py loads this.
+talweg_find(MINPACK cminpack)
+talweg_needs("the benchmark's MINPACK" Talweg::MINPACK)
+add_library(bench_minpack MODULE minpack.c)
+target_link_libraries(bench_minpack PRIVATE Talweg::MINPACK m)
+add_dependencies(talweg-bench bench_minpack)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# fuzz.sh [SECONDS [TARGET...]] runs libFuzzer on the spec parser and the checkpoint reader.
+# fuzz.sh [SECONDS [TARGET...]] runs libFuzzer on the parsers of specs and formulas, and the
+# checkpoint reader.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
@@ -7,10 +8,10 @@ source scripts/common.sh
 seconds=${1:-600}
 shift || true
 targets=("$@")
-((${#targets[@]})) || targets=(spec checkpoint)
+((${#targets[@]})) || targets=(spec formula checkpoint)
 for target in "${targets[@]}"; do
     if [[ ! $seconds =~ ^[1-9][0-9]*$ || ! -f tests/fuzz/$target.c || ! -d tests/fuzz/${target}s ]]; then
-        say "usage: ./run fuzz [SECONDS [spec|checkpoint]]"
+        say "usage: ./run fuzz [SECONDS [spec|formula|checkpoint]]"
         exit 2
     fi
 done

@@ -24,6 +24,7 @@ BELOW = {
     "checkpoint": "base device store drivers rules step optimizer",
     "shard": "base device store drivers rules step optimizer",
     "solve": "base device",
+    "fit": "base device",
     "mpi": "",
 }
 OPENCL = re.compile(r"cl[A-Z]|CLBlast")

@@ -86,10 +86,7 @@ talweg_status talweg_tune_clblast(talweg_device *device)
     /* Oclgrind claims every type at once. */
     if (device->info.type & CL_DEVICE_TYPE_GPU || !(device->info.type & CL_DEVICE_TYPE_CPU))
         return TALWEG_OK;
-    cl_uint floats;
-    TW_TRY(TW_CL(clGetDeviceInfo, device->info.id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT,
-                 sizeof floats, &floats, NULL));
-    const size_t vector_bytes = floats >= 16 ? AVX512_BYTES : AVX512_BYTES / 2;
+    const size_t vector_bytes = device->info.native_width >= 16 ? AVX512_BYTES : AVX512_BYTES / 2;
     TW_TRY(tune_gemm(device->info.id, CLBlastPrecisionSingle, vector_bytes));
     return tune_gemm(device->info.id, CLBlastPrecisionDouble, vector_bytes);
 }

@@ -49,6 +49,7 @@ talweg_status tw_device_query(tw_device_info *out, cl_device_id id)
         {CL_DEVICE_NAME, out->name, sizeof out->name},
         {CL_DEVICE_VENDOR_ID, &out->vendor, sizeof out->vendor},
         {CL_DEVICE_MAX_COMPUTE_UNITS, &out->compute_units, sizeof out->compute_units},
+        {CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, &out->native_width, sizeof out->native_width},
         {CL_DEVICE_HOST_UNIFIED_MEMORY, &out->shares_host_memory, sizeof out->shares_host_memory},
         {CL_DEVICE_DOUBLE_FP_CONFIG, &out->fp64, sizeof out->fp64},
         {CL_DEVICE_GLOBAL_MEM_SIZE, &out->memory, sizeof out->memory},

@@ -16,6 +16,7 @@ typedef struct {
     char platform[128];
     cl_uint vendor; /* on the PCI bus */
     cl_uint compute_units;
+    cl_uint native_width; /* floats in one of its vector registers */
     cl_bool shares_host_memory;
     cl_device_fp_config fp64; /* 0 without it */
     cl_ulong memory;

@@ -21,6 +21,7 @@ from ._errors import (
     NoMemoryError,
     StalledWarning,
 )
+from ._fit import CustomModel, FitOutcome, FitResult, fit
 from ._minimize import OptimizeResult, minimize, scipy_method
 from ._optimizer import Optimizer
 from ._placement import Rows
@@ -32,6 +33,7 @@ __all__ = [
     "NEW_ROW",
     "BadFileError",
     "CompileError",
+    "CustomModel",
     "CustomOption",
     "CustomRule",
     "Device",
@@ -39,6 +41,8 @@ __all__ = [
     "DeviceError",
     "Error",
     "FileError",
+    "FitOutcome",
+    "FitResult",
     "HeldBackWarning",
     "InvalidError",
     "NoDeviceError",
@@ -54,6 +58,7 @@ __all__ = [
     "TensorStats",
     "Unmatched",
     "devices",
+    "fit",
     "minimize",
     "rules",
     "scipy_method",

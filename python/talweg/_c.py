@@ -91,6 +91,22 @@ Report = struct(
     value=number,
     gradient_norm=number,
 )
+FitModel = struct(
+    "talweg_fit_model", formula=text, parameters=text, variables=text, fixed=text, source=text
+)
+FitArray = struct("talweg_fit_array", host=pointer, device=View, shared=ct.c_bool)
+FitData = struct(
+    "talweg_fit_data",
+    fits=size,
+    points=size,
+    **dict.fromkeys(["x", "y", "start", "weights", "lower", "upper"], FitArray),
+)
+FitResults = struct(
+    "talweg_fit_results",
+    **dict.fromkeys(
+        ["parameters", "outcomes", "errors", "covariance", "cost", "iterations"], pointer
+    ),
+)
 # The second argument of a talweg_callback, the user's pointer, goes unread.
 Callback = ct.CFUNCTYPE(enum, ct.POINTER(Call))
 SumJoiner = ct.CFUNCTYPE(ct.c_bool, ct.POINTER(number), ct.POINTER(number), size, pointer)
@@ -112,6 +128,9 @@ INVALID, NO_DEVICE, NO_MEMORY, DEVICE_ERROR, COMPILE_ERROR, NONFINITE, IO_ERROR,
     1, 9
 )
 STALLED = 10
+MAX_FIT_POINTS = 65536
+FIT_CONVERGED, FIT_ITERATION_LIMIT, FIT_SINGULAR, FIT_STALLED = range(4)
+FIT_BAD_START, FIT_BAD_BOUNDS, FIT_BAD_DATA, FIT_TOO_FEW_POINTS = range(4, 8)
 
 EXCEPTIONS: dict[int, type[errors.Error]] = {
     INVALID: errors.InvalidError,
@@ -201,6 +220,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_checkpoint_open": [pointer, text],
     "talweg_load_from": [pointer, pointer],
     "talweg_load_weights": [pointer, pointer, ct.c_bool],
+    "talweg_fit": [pointer, pointer, pointer, pointer, text],
     "talweg_solver_create": [pointer, pointer, text, size],
     "talweg_solver_get": [pointer, pointer, text],
     "talweg_solver_set_callback": [pointer, enum, Callback, pointer],
@@ -236,6 +256,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_option_at": [ct.c_bool, pointer, pointer, size],
     "talweg_option_is_global": [ct.c_bool, text],
     "talweg_are_synonyms": [ct.c_bool, text, text],
+    "talweg_fit_outcome_text": [text, enum],
     "talweg_solver_destroy": [None, pointer],
     "talweg_solver_pair_count": [size, pointer],
     "talweg_method_at": [ct.POINTER(Method), size],

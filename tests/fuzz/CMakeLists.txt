@@ -1,7 +1,7 @@
 # With TALWEG_FUZZ, as from ./run fuzz, libFuzzer drives the targets. Otherwise they replay seeds.
 option(TALWEG_FUZZ "Link the fuzz targets with libFuzzer" OFF)
 
-foreach(name spec checkpoint)
+foreach(name spec formula checkpoint)
   add_executable(fuzz-${name} ${name}.c)
   target_link_libraries(fuzz-${name} PRIVATE talweg_objects)
   if(TALWEG_FUZZ)

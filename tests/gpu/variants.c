@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <talweg/fit.h>
 #include <talweg/solve.h>
 
 #include "common/compute.h"
@@ -75,11 +76,12 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
         char path[4096];
         snprintf(path, sizeof path, "%s/%02u-%s.cl", folder, programs++, current);
         FILE *file = fopen(path, "w");
-        if (!file || fputs(strings[0], file) < 0 || fclose(file) != 0) {
+        if (!file || fputs(strings[count - 1], file) < 0 || fclose(file) != 0) {
             perror(path);
             exit(EXIT_FAILURE);
         }
         strings = &empty;
+        count = 1;
     }
     __typeof__(clCreateProgramWithSource) *create;
     *(void **)&create = dlsym(RTLD_NEXT, "clCreateProgramWithSource");
@@ -212,6 +214,38 @@ static bool create_solver(talweg_device *device, const char *name, const char *s
     return true;
 }
 
+/* With no fits, this only compiles. A general one has weights, bounds and an x for each fit. */
+static bool compile_fit(talweg_device *device, const char *name, talweg_fit_model model,
+                        bool is_general, const char *options)
+{
+    current = name;
+    static const double nothing[1];
+    const talweg_fit_array given = {is_general ? nothing : NULL};
+    const talweg_fit_data data = {
+        .points = 1, .x.shared = !is_general, .weights = given, .lower = given};
+    return talweg_ok(talweg_fit(&(talweg_fit_results){0}, device, &model, &data, options));
+}
+
+static bool compile_fits(talweg_device *device)
+{
+    const talweg_fit_model
+        decay = {"a * exp(-x / tau) + c", "a tau c"},
+        spot = {"a * exp(-((x - u)^2 + (y - v)^2) / (2 * s^2)) + c", "a u v s c", "x y"},
+        peaks =
+            {"a / (1 + ((x - b) / c)^2) + d / (1 + ((x - e) / f)^2) + g / (1 + ((x - h) / i)^2) "
+             "+ j / (1 + ((x - k) / l)^2) + m * exp(-(x / n)^o) + p",
+             "a b c d e f g h i j k l m n o p"},
+        source = {.parameters = "a k c",
+                  .fixed = "c",
+                  .source = "real model(const real *x, const real *p)\n"
+                            "{ return x[0] < p[2] ? 0 : p[0] * exp(p[1] * x[0]); }"};
+    return compile_fit(device, "fit-decay", decay, false, NULL) &&
+           compile_fit(device, "fit-decay-fp64", decay, false, "dtype=fp64") &&
+           compile_fit(device, "fit-spot", spot, true, "likelihood=poisson") &&
+           compile_fit(device, "fit-source", source, false, NULL) &&
+           compile_fit(device, "fit-large", peaks, false, NULL);
+}
+
 static bool step_each(talweg_device *device)
 {
     const talweg_rule *rule;
@@ -232,7 +266,7 @@ static bool build_the_rest(talweg_device *device)
     TRY(use(device, (step_variant){"gather", "adamw"}, prune));
     TRY(use(device, (step_variant){"sharded", "sgd"}, join_pair));
 
-    return create_solver(device, "solve", "lbfgs") &&
+    return compile_fits(device) && create_solver(device, "solve", "lbfgs") &&
            create_solver(device, "solve-fp64", "lbfgs dtype=fp64");
 }
 

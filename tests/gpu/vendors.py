@@ -35,7 +35,8 @@ ELEMENTWISE = r"^\d+-(?!lamb|lars|adafactor|muon|normuon|soap)\S+ {}\S+ tw_updat
 ADAMW = r"^\d+-(adam|(bound|bf16|f16|q8|q4)(-(?!random)\S+)?) nvidia\S+ tw_update_bank$"
 
 LIMITS = [
-    Limit("no spills", "", lambda usage: usage.spilled == 0),
+    # The matrices of a fit with 16 unknowns are larger than a work-item's registers.
+    Limit("no spills", r"^(?!\d+-fit-large)", lambda usage: usage.spilled == 0),
     Limit("96 registers", ELEMENTWISE.format("(nvidia|amd)"), lambda usage: usage.registers <= 96),
     # With more, a multiprocessor holds one work-group fewer.
     Limit("80 registers", ADAMW, lambda usage: usage.registers <= 80),
@@ -57,6 +58,7 @@ NOT_STREAMING = {
     *("tw_pool", "tw_conclude", "tw_normalise", "tw_balance"),
     *("finish", "scatter", "copy_pair", "shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply", "tw_step_blocks"),
+    "tw_fit_rows",  # bound by arithmetic
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),
 }
 # A caller's buffer or a row can begin and end anywhere, so these have narrow paths beside the wide.

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include <talweg/fit.h>
 #include <talweg/host.h>
 #include <talweg/solve.h>
 
@@ -22,6 +23,11 @@ extern size_t count, size, points, rank, shape[TALWEG_MAX_RANK];
 extern int argc;
 extern char **argv;
 extern bool training;
+
+#elif defined(PAGE_fit)
+extern float times[], parameters[];
+extern uint8_t outcomes[];
+extern talweg_view decays;
 
 #elif defined(PAGE_host_memory)
 extern float my_weights[], my_gradient[];

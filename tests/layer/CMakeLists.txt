@@ -14,7 +14,7 @@ endforeach()
 talweg_test(calls SOURCES calls.c ONCE LIBRARIES test_layer test_heap)
 talweg_test(peaks SOURCES peaks.c ONCE LIBRARIES test_layer)
 
-talweg_test(faults SOURCES faults.c optimizer_scenarios.c solver_scenarios.c ONCE
+talweg_test(faults SOURCES faults.c optimizer_scenarios.c solver_scenarios.c fit_scenarios.c ONCE
             LIBRARIES test_layer test_heap)
 target_link_options(test-faults PRIVATE -fsanitize=leak)
 set(suppressions ${PROJECT_SOURCE_DIR}/scripts/lsan.supp)

@@ -138,7 +138,7 @@ static void fail_each_call(const scenario *chosen, const fault_source *source)
 
 static const scenario *scenario_at(int index)
 {
-    const scenario *const tables[] = {optimizer_scenarios, solver_scenarios};
+    const scenario *const tables[] = {optimizer_scenarios, solver_scenarios, fit_scenarios};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const scenario *row = tables[i]; row->name; row++)
             if (index-- == 0)

@@ -35,7 +35,7 @@ typedef struct {
 } scenario;
 
 /* Each ends at a NULL name. */
-extern const scenario optimizer_scenarios[], solver_scenarios[];
+extern const scenario optimizer_scenarios[], solver_scenarios[], fit_scenarios[];
 
 /* Checks that the call failed if, and only if, the fault hit it. */
 bool succeeded(talweg_status status, const char *call, bool may_stop_halfway);

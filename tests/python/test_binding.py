@@ -26,7 +26,7 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
                 facts[f"sizeof((({struct} *)0)->{field})"] = ctypes.sizeof(kind)
         elif name.isupper() and isinstance(value, int):
             facts[f"TALWEG_{name}"] = value
-    lines = [f"#include <talweg/{header}.h>" for header in ("host", "shard", "solve")]
+    lines = [f"#include <talweg/{header}.h>" for header in ("fit", "host", "shard", "solve")]
     lines += [f'_Static_assert({fact} == {value}, "{fact}");' for fact, value in facts.items()]
     (tmp_path / "facts.c").write_text("\n".join(lines))
     subprocess.run(["cc", "-fsyntax-only", f"-I{INCLUDE}", tmp_path / "facts.c"], check=True)
