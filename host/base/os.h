@@ -38,9 +38,15 @@ size_t tw_pinnable_cores(void);
  * that they may use, if there are just that many. None is pinned unless all call within a second.
  */
 void tw_pin_with_peers(size_t threads);
+/* Keeps the thread that is pinned to the caller's core from preempting the caller when it wakes.
+ * It then starts once the caller waits, and the pinned threads on other cores start at once. */
+void tw_keep_core(void);
 
 /* A hint, for memory that is yet to be touched. */
 void tw_prefer_huge_pages(void *data, size_t bytes);
+/* Maps the pages at its ends, which no huge page covers. Kernels would fault twice on each of them,
+ * to read and then to write, and the second fault interrupts every core. */
+void tw_map_small_pages(void *data, size_t bytes);
 
 /* strtod, and snprintf with "%.*g", both in the C locale whatever the caller's is. */
 double tw_parse_number(const char *text, const char **end);

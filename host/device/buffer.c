@@ -92,6 +92,7 @@ static talweg_status open_in_slab(tw_buffer *buffer, const talweg_device *device
                        tw_format_bytes(buffer->bytes).text);
     if (buffer->bytes >= HUGE_BUFFER)
         tw_prefer_huge_pages(buffer->slab, buffer->bytes);
+    tw_map_small_pages(buffer->slab, buffer->bytes);
     return tw_create_memory(&buffer->handle, device, CL_MEM_USE_HOST_PTR, buffer->bytes,
                             buffer->slab);
 }
@@ -104,7 +105,7 @@ static void CL_CALLBACK free_block(cl_mem buffer, void *block)
 
 /* The block lasts until the driver is done with the buffer. A large one is cleared all the same:
  * Linux before 6.13 gives no huge page to memory that is read before it is written. */
-static talweg_status open_in_heap(tw_buffer *buffer, talweg_device *device)
+static talweg_status open_in_heap(tw_buffer *buffer, talweg_device *device, bool is_written_first)
 {
     char *block = calloc(buffer->bytes + ALIGNMENT, 1);
     if (!block)
@@ -122,14 +123,14 @@ static talweg_status open_in_heap(tw_buffer *buffer, talweg_device *device)
     if (buffer->bytes < HUGE_BUFFER)
         return TALWEG_OK;
     tw_prefer_huge_pages(data, buffer->bytes);
-    return clear(device, *buffer);
+    return is_written_first ? TALWEG_OK : clear(device, *buffer);
 }
 
 /* PoCL would otherwise allocate at the first use, where it aborts if the host has no room. */
-static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device)
+static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device, bool is_written_first)
 {
     if (device->is_coherent && buffer->bytes <= device->info.max_allocation)
-        return open_in_heap(buffer, device);
+        return open_in_heap(buffer, device, is_written_first);
     const cl_mem_flags flags = device->info.type & CL_DEVICE_TYPE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
     TW_TRY(tw_create_memory(&buffer->handle, device, flags, buffer->bytes, NULL));
     TW_TRY(advise_pages(device, *buffer));
@@ -137,15 +138,15 @@ static talweg_status open_on_device(tw_buffer *buffer, talweg_device *device)
 }
 
 talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_t bytes,
-                                    const talweg_allocator *allocator)
+                                    const talweg_allocator *allocator, bool is_written_first)
 {
     tw_buffer buffer = {
         .bytes = tw_buffer_size(bytes), .serial = tw_next_serial(), .allocator = allocator};
     if (bytes <= device->info.max_allocation)
         TW_TRY(tw_check_room(device, buffer.bytes, "a buffer"));
     device->allocated += buffer.bytes;
-    const talweg_status status =
-        allocator ? open_in_slab(&buffer, device) : open_on_device(&buffer, device);
+    const talweg_status status = allocator ? open_in_slab(&buffer, device)
+                                           : open_on_device(&buffer, device, is_written_first);
     if (status == TALWEG_OK)
         *out = buffer;
     else
@@ -155,7 +156,7 @@ talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_
 
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes)
 {
-    return tw_buffer_create_with(out, device, bytes, NULL);
+    return tw_buffer_create_with(out, device, bytes, NULL, false);
 }
 
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes)

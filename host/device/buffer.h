@@ -31,9 +31,10 @@ talweg_status tw_check_room(const talweg_device *device, uint64_t bytes, const c
 uint64_t tw_buffer_size(uint64_t bytes);
 /* A zeroed buffer. The zeroing is enqueued, not waited for. */
 talweg_status tw_buffer_create(tw_buffer *out, talweg_device *device, size_t bytes);
-/* The same in the memory of `allocator`, unless that is NULL. */
+/* The same in the memory of `allocator`, unless that is NULL. One that `is_written_first` by
+ * its kernels can be quicker to make. */
 talweg_status tw_buffer_create_with(tw_buffer *out, talweg_device *device, size_t bytes,
-                                    const talweg_allocator *allocator);
+                                    const talweg_allocator *allocator, bool is_written_first);
 /* Replaces a buffer that is too small, without keeping its contents. */
 talweg_status tw_buffer_enlarge(tw_buffer *buffer, talweg_device *device, size_t bytes);
 void tw_buffer_swap(tw_buffer *a, tw_buffer *b);

@@ -211,13 +211,23 @@ static talweg_status write_state(const talweg_tensor *tensor, unsigned role, con
     return tw_write_progress(tensor->bank, tensor->index, 1, &progress);
 }
 
+/* Without an early exit, so that the compiler can use vectors. */
+static bool any_negative(const float *values, size_t count)
+{
+    int found = 0;
+    for (size_t i = 0; i < count; i++)
+        found |= values[i] < 0;
+    return found;
+}
+
 /* Narrowing must not turn a finite value into an infinite one, nor quantising the reverse. */
 talweg_status tw_check_storable(const talweg_tensor *tensor, unsigned role, const float *values,
                                 size_t count)
 {
     const unsigned format = tensor->layout.formats[role == ROLE_MASTER ? ROLE_PARAM : role];
     const bool is_nonnegative = tw_is_nonnegative(rule_of(tensor), role);
-    for (size_t i = 0; is_nonnegative && i < count; i++)
+    const bool has_negative = is_nonnegative && any_negative(values, count);
+    for (size_t i = 0; has_negative && i < count; i++)
         if (values[i] < 0)
             return TW_FAIL(
                 TALWEG_INVALID, "tensor \"%s\": element %zu is %s, but \"%s\" cannot be negative",

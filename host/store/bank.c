@@ -402,7 +402,7 @@ static talweg_status provide(tw_buffer *buffer, const tw_bank *bank, unsigned ro
         return TALWEG_OK;
     const bool is_slab = bank->slabs && role >= BINDABLE_ROLES && role != ROLE_STASH;
     return tw_buffer_create_with(buffer, bank->device, bytes,
-                                 is_slab ? &bank->slabs->allocator : NULL);
+                                 is_slab ? &bank->slabs->allocator : NULL, role == ROLE_STASH);
 }
 
 talweg_status tw_bank_provide(tw_bank *bank, uint32_t roles)

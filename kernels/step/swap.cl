@@ -140,6 +140,11 @@ kernel void tw_swap_out(BANK_ARGUMENTS)
     FOR_EACH_VECTOR (i, &tile) {
         const vec stashed = tw_load(&tile, ROLE_STASH, i), found = tw_load(&tile, ROLE_PARAM, i);
         const vec shown = tw_to_evaluate(&tile, plan, i, stashed);
+        if (!tw_any_lane(found != shown)) {
+            findings |= FOUND_UNCHANGED;
+            tw_copy_bits(&tile, ROLE_PARAM, ROLE_STASH, i);
+            continue;
+        }
         const ivec inside = LANES < (int)tw_lanes_at(&tile, i);
         const ivec changed = inside & tw_find_changes(found, stashed, shown, from_offset);
         if (tw_any_lane(inside & ~changed))

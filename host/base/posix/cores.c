@@ -3,7 +3,55 @@
 
 #ifdef __linux__
 #include <sched.h>
+#include <stdatomic.h>
 #include <time.h>
+
+/* The threads that are pinned, by their cores. One that ends takes itself off. */
+static pthread_mutex_t pinned_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct pinned {
+    pthread_t thread;
+    bool is_alive;
+} pinned[CPU_SETSIZE];
+
+static void forget_pinned(void *entry)
+{
+    pthread_mutex_lock(&pinned_lock);
+    ((struct pinned *)entry)->is_alive = false;
+    pthread_mutex_unlock(&pinned_lock);
+}
+
+/* A thread to which the user has given another policy keeps that. */
+static void remember_pinned(int core)
+{
+    static pthread_key_t key;
+    static bool has_key;
+    if (core < 0 || sched_getscheduler(0) != SCHED_OTHER)
+        return;
+    pthread_mutex_lock(&pinned_lock);
+    has_key = has_key || pthread_key_create(&key, forget_pinned) == 0;
+    if (has_key && pthread_setspecific(key, &pinned[core]) == 0)
+        pinned[core] = (struct pinned){pthread_self(), true};
+    pthread_mutex_unlock(&pinned_lock);
+}
+
+static void set_policy(int core, int policy)
+{
+    if (core >= 0 && core < CPU_SETSIZE && pinned[core].is_alive)
+        pthread_setschedparam(pinned[core].thread, policy, &(struct sched_param){0});
+}
+
+void tw_keep_core(void)
+{
+    static atomic_int kept = -1;
+    const int core = sched_getcpu();
+    if (core == kept)
+        return;
+    pthread_mutex_lock(&pinned_lock);
+    set_policy(kept, SCHED_OTHER);
+    set_policy(core, SCHED_BATCH);
+    kept = core;
+    pthread_mutex_unlock(&pinned_lock);
+}
 
 size_t tw_pinnable_cores(void)
 {
@@ -43,7 +91,8 @@ void tw_pin_with_peers(size_t threads)
     for (int core = 0; core < CPU_SETSIZE; core++)
         if (CPU_ISSET(core, &allowed) && place-- != 0)
             CPU_CLR(core, &allowed);
-    sched_setaffinity(0, sizeof allowed, &allowed);
+    if (sched_setaffinity(0, sizeof allowed, &allowed) == 0)
+        remember_pinned(sched_getcpu());
 }
 
 #else
@@ -56,6 +105,10 @@ size_t tw_pinnable_cores(void)
 void tw_pin_with_peers(size_t threads)
 {
     (void)threads;
+}
+
+void tw_keep_core(void)
+{
 }
 
 #endif

@@ -50,6 +50,18 @@ void tw_run_on_two_threads(tw_task *task, void *context)
         pthread_join(thread, NULL);
 }
 
+void tw_map_small_pages(void *data, size_t bytes)
+{
+#ifdef MADV_POPULATE_WRITE
+    const size_t huge = 2 << 20, head = -(uintptr_t)data % huge;
+    const size_t tail = bytes > head ? (bytes - head) % huge : 0;
+    madvise(data, bytes < head ? bytes : head, MADV_POPULATE_WRITE);
+    madvise((char *)data + bytes - tail, tail, MADV_POPULATE_WRITE);
+#else
+    (void)data, (void)bytes;
+#endif
+}
+
 void tw_prefer_huge_pages(void *data, size_t bytes)
 {
 #ifdef MADV_HUGEPAGE

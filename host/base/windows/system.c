@@ -60,7 +60,16 @@ void tw_pin_with_peers(size_t threads)
     (void)threads;
 }
 
+void tw_keep_core(void)
+{
+}
+
 /* Windows gives them only to privileged programs, and only as they allocate. */
+void tw_map_small_pages(void *data, size_t bytes)
+{
+    (void)data, (void)bytes;
+}
+
 void tw_prefer_huge_pages(void *data, size_t bytes)
 {
     (void)data, (void)bytes;
