@@ -39,7 +39,7 @@ typedef struct {
     tw_span tiles;
     tw_span elements; /* of the state. None, if no tensor in the window takes a step */
     tw_span tensors;
-    const talweg_tensor *alone; /* NULL unless the step takes one tensor at a time */
+    tw_span alone; /* the tensors whose turn it is, in a step that goes by tensor; else empty */
 } tw_window;
 
 /* What a stage may need to know of the step that is under way. */

@@ -374,14 +374,6 @@ talweg_status talweg_reclaim(talweg_loan *loan)
     return copied != TALWEG_OK ? copied : closed;
 }
 
-static talweg_status step_those_given(const talweg_host_tensor *tensors, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (tensors[i].grad)
-            TW_TRY(talweg_step_tensor(tensors[i].tensor));
-    return TALWEG_OK;
-}
-
 /* The reads join the step in the queue, so that the host waits once for all of them. */
 static talweg_status step_and_read(talweg_optimizer *opt, talweg_progress *progress)
 {
@@ -405,7 +397,7 @@ talweg_status talweg_step_host_with_progress(talweg_optimizer *opt,
     talweg_loan *loan;
     TW_TRY(lend(&loan, opt, tensors, count, true));
     const talweg_status stepped =
-        opt->open_step ? step_those_given(tensors, count) : step_and_read(opt, progress);
+        opt->open_step ? tw_step_those_given(tensors, count) : step_and_read(opt, progress);
     TW_TRY(talweg_reclaim(loan));
     return stepped;
 }

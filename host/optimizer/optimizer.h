@@ -149,6 +149,11 @@ static inline talweg_status tw_end(talweg_optimizer *opt, talweg_status status)
     return opt->hooks ? opt->hooks->end(opt, status) : status;
 }
 
+/* steps.c */
+
+/* talweg_step_tensor for each that has a gradient. Neighbours in a bank share their launches. */
+talweg_status tw_step_those_given(const talweg_host_tensor *given, size_t count);
+
 /* ready.c */
 
 /* Takes the move over. If it fails, nothing has changed. If the driver fails it too late for that,

@@ -189,10 +189,9 @@ static talweg_status check_begun(const talweg_optimizer *opt)
                : TW_FAIL(TALWEG_INVALID, "no step is under way; call talweg_step_begin first");
 }
 
-talweg_status talweg_step_tensor(talweg_tensor *tensor)
+static talweg_status check_turn(const talweg_tensor *tensor)
 {
-    TW_REQUIRE(tensor);
-    talweg_optimizer *opt = tensor->owner;
+    const talweg_optimizer *opt = tensor->owner;
     TW_TRY(check_begun(opt));
     TW_TRY(tw_check_allocated(tensor));
     if (tensor->stepped_in == opt->open_step)
@@ -208,10 +207,41 @@ talweg_status talweg_step_tensor(talweg_tensor *tensor)
         TW_TRY(tw_check_present(tensor, tw_missing_roles(tensor)));
     if (tw_is_on(&tw_group_of(tensor)->spec, OPTION_ZERO_GRAD))
         TW_TRY(tw_check_grad_writable(tensor));
-    TW_TRY(tw_check_lone_gradient(tensor));
-    TW_TRY(tw_step_update_tensor(&opt->step, tensor));
-    tensor->stepped_in = opt->open_step;
-    return tw_flush(opt->device);
+    return tw_check_lone_gradient(tensor);
+}
+
+static talweg_status update_neighbours(const talweg_tensor *first, size_t count)
+{
+    talweg_optimizer *opt = first->owner;
+    TW_TRY(tw_step_update_tensors(&opt->step, first, count));
+    for (size_t i = 0; i < count; i++)
+        first->bank->tensors[first->index + i]->stepped_in = opt->open_step;
+    return TALWEG_OK;
+}
+
+talweg_status talweg_step_tensor(talweg_tensor *tensor)
+{
+    TW_REQUIRE(tensor);
+    TW_TRY(check_turn(tensor));
+    TW_TRY(update_neighbours(tensor, 1));
+    return tw_flush(tensor->owner->device);
+}
+
+talweg_status tw_step_those_given(const talweg_host_tensor *given, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TW_TRY(given[i].grad ? check_turn(given[i].tensor) : TALWEG_OK);
+    for (size_t begin = 0, end = 1; begin < count; begin = end++) {
+        if (!given[begin].grad)
+            continue;
+        /* Processes that join each tensor's norms must take the same turns. */
+        const bool is_joined = given[begin].tensor->owner->step.join_norms != NULL;
+        while (!is_joined && end < count && given[end].grad &&
+               tw_bank_follows(given[end].tensor, given[end - 1].tensor))
+            end++;
+        TW_TRY(update_neighbours(given[begin].tensor, end - begin));
+    }
+    return TALWEG_OK;
 }
 
 /* The tensors that were not given need a launch only for their averages to go on. */
@@ -223,8 +253,7 @@ static talweg_status idle_the_rest(talweg_optimizer *opt)
         if (tensor->stepped_in == opt->open_step || !(stored & ROLE_BIT(ROLE_AVERAGE)))
             continue;
         tw_set_resting(tensor, REST_SITS_OUT, true);
-        TW_TRY(tw_step_update_tensor(&opt->step, tensor));
-        tensor->stepped_in = opt->open_step;
+        TW_TRY(update_neighbours(tensor, 1));
     }
     return TALWEG_OK;
 }

@@ -90,16 +90,17 @@ bool tw_step_has(const tw_step *step, unsigned feature)
     return updater != NULL;
 }
 
-/* Totals a FEATURE_'s norms in one copy of the progress: of the tensor `alone`, or else of all. */
-static talweg_status total_norms(const tw_step *step, const tw_bank *bank,
-                                 const talweg_tensor *alone, unsigned copy, unsigned feature)
+/* Totals a FEATURE_'s norms in one copy of the progress: of the tensors `alone`, or of all. */
+static talweg_status total_norms(const tw_step *step, const tw_bank *bank, tw_span alone,
+                                 unsigned copy, unsigned feature)
 {
-    const cl_uint first = alone ? alone->index : 0, monitors = feature == FEATURE_MONITOR;
+    const cl_uint first = alone.begin, monitors = feature == FEATURE_MONITOR;
     const tw_argument arguments[] = {tw_argument_for(&bank->table), TW_ARGUMENT(first),
                                      tw_argument_for(&bank->tiles),
                                      tw_argument_for(&bank->progress[copy]), TW_ARGUMENT(monitors)};
-    return tw_kernel_launch(step->device, &step->total_norms, alone ? 1 : bank->tensor_count,
-                            arguments, TW_COUNT(arguments));
+    return tw_kernel_launch(step->device, &step->total_norms,
+                            alone.count ? alone.count : bank->tensor_count, arguments,
+                            TW_COUNT(arguments));
 }
 
 /* For adaptive_clip. The pass for the global norm has left the tiles' norms too, if it has run. */
@@ -120,8 +121,8 @@ static talweg_status total_monitored_norms(const tw_step *step, bool has_ended)
 {
     for (const tw_updater *updater = step->updaters; updater; updater = updater->next)
         if (!updater->bank.layout.sparse && !updater->bank.layout.stateless)
-            TW_TRY(total_norms(step, &updater->bank, NULL, updater->bank.current == has_ended,
-                               FEATURE_MONITOR));
+            TW_TRY(total_norms(step, &updater->bank, (tw_span){0},
+                               updater->bank.current == has_ended, FEATURE_MONITOR));
     return TALWEG_OK;
 }
 
@@ -232,14 +233,16 @@ talweg_status tw_step_begin_by_tensor(tw_step *step)
     return pools(step) ? clear_sums(step) : TALWEG_OK;
 }
 
-talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor)
+talweg_status tw_step_update_tensors(tw_step *step, const talweg_tensor *tensor, size_t count)
 {
     tw_updater *updater = step->updaters;
     while (&updater->bank != tensor->bank)
         updater = updater->next;
     TW_TRY(tensor->layout.sparse ? tw_updater_sync(updater) : tw_bank_send_rows(tensor->bank));
-    const tw_tensor_row *row = &tensor->bank->rows[tensor->index];
-    const tw_window part = {{row->first_tile, row->tile_count}, .alone = tensor};
+    const tw_tensor_row *first = &tensor->bank->rows[tensor->index], *last = first + count - 1;
+    const tw_window part = {
+        {first->first_tile, last->first_tile + last->tile_count - first->first_tile},
+        .alone = {tensor->index, count}};
     TW_TRY(run_in_window(step, PASS_SORT, updater, part));
     TW_TRY(run_in_window(step, PASS_SUM_RUNS, updater, part));
     if (tensor->layout.features & FEATURE_ADAPTIVE_CLIP && !tensor->rests) {
@@ -263,7 +266,7 @@ static talweg_status conclude(tw_step *step)
     if (!first)
         return TALWEG_OK;
     TW_TRY(add_up(step, &step->pool, (tw_argument){0}));
-    const talweg_tensor *tensor = leader->bank.tensors[first - leader->bank.rows];
+    const tw_span tensor = {first - leader->bank.rows, 1};
     return run_in_window(step, PASS_CONCLUDE, leader,
                          (tw_window){{first->first_tile, 1}, .alone = tensor});
 }

@@ -60,7 +60,8 @@ talweg_status tw_step_begin(tw_step *step);
 talweg_status tw_step_update(tw_step *step, tw_updater *updater, tw_span tiles);
 /* In place of those two, for a step with no global norm. Tensors may be left out. */
 talweg_status tw_step_begin_by_tensor(tw_step *step);
-talweg_status tw_step_update_tensor(tw_step *step, const talweg_tensor *tensor);
+/* Covers `count` tensors from this one, of which each tw_bank_follows the one before. */
+talweg_status tw_step_update_tensors(tw_step *step, const talweg_tensor *tensor, size_t count);
 /* Makes the counts and scalars that the updates wrote the current ones. If it `concludes`, a pooled
  * rule learns their sums. */
 talweg_status tw_step_end(tw_step *step, bool concludes);

@@ -277,12 +277,13 @@ static talweg_status launch_batch(const tw_updater *updater, tw_pass pass,
     return TALWEG_OK;
 }
 
-/* Its buffers fill every set up to the one that its row names. */
-static tw_batch batch_of(const talweg_tensor *tensor)
+/* The tensors lie in one set of buffers, which fills every set that their rows name. */
+static tw_batch batch_of(const tw_bank *bank, tw_span tensors)
 {
-    tw_batch batch = {{tensor->index, 1}, tensor->bank->rows[tensor->index].binding + 1U};
-    for (size_t set = 0; set < batch.binding_count; set++)
-        batch.holders[set] = tensor->index;
+    tw_batch batch = {tensors};
+    for (size_t i = tensors.begin; i < tensors.begin + tensors.count; i++)
+        while (batch.binding_count <= bank->rows[i].binding)
+            batch.holders[batch.binding_count++] = tensors.begin;
     return batch;
 }
 
@@ -294,8 +295,8 @@ talweg_status tw_updater_launch(tw_updater *updater, tw_pass pass,
     TW_TRY(tw_updater_compile(updater, pass));
     if (!updater->kernels[0][pass].handle)
         return TALWEG_OK;
-    if (shared->alone) {
-        const tw_batch batch = batch_of(shared->alone);
+    if (shared->alone.count) {
+        const tw_batch batch = batch_of(&updater->bank, shared->alone);
         return launch_batch(updater, pass, shared, tiles, &batch, 0);
     }
     for (size_t i = 0; i < updater->bank.batch_count; i++)

@@ -64,8 +64,8 @@ void tw_updater_forget_kernels(tw_updater *updater);
 typedef struct {
     tw_launch launch;
     const tw_buffer *groups, *ledger, *partials;
-    /* If not NULL, the tiles are this one's, and batches may be stale. */
-    const talweg_tensor *alone;
+    /* If not empty, the tiles are those of these tensors, and batches may be stale. */
+    tw_span alone;
 } tw_shared_arguments;
 
 static inline tw_argument tw_argument_for(const tw_buffer *buffer)

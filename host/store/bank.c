@@ -264,6 +264,14 @@ static bool share_buffers(const tw_bank *bank, size_t a, size_t b)
     return true;
 }
 
+bool tw_bank_follows(const talweg_tensor *tensor, const talweg_tensor *before)
+{
+    return tensor->bank == before->bank && !tensor->layout.sparse &&
+           tensor->index == before->index + 1 && tensor->rests == before->rests &&
+           tensor->layout.features == before->layout.features &&
+           share_buffers(tensor->bank, tensor->index, before->index);
+}
+
 /* Adds the tensor to the last batch, or to a new one, and returns its set of buffers there. */
 static uint16_t join_batch(tw_bank *bank, uint32_t index)
 {

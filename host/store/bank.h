@@ -116,6 +116,8 @@ void tw_bank_refresh(talweg_tensor *tensor);
 talweg_status tw_bank_sync(tw_bank *bank);
 /* Enough for a launch over one dense tensor, at a cost that does not grow with the bank. */
 talweg_status tw_bank_send_rows(tw_bank *bank);
+/* Whether the two are neighbours that such a launch can cover together. */
+bool tw_bank_follows(const talweg_tensor *tensor, const talweg_tensor *before);
 /* Lets a step leave out tensors, which then keep their progress. */
 talweg_status tw_bank_pass_progress_on(const tw_bank *bank);
 

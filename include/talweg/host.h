@@ -24,7 +24,8 @@ TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
 
 /* A loan for one talweg_step, whose status it returns once the memory holds the result. It copies
  * only what the step touches: the named rows of a sparse tensor, and no parameters that rest. After
- * talweg_step_begin it calls talweg_step_tensor instead, for each tensor that has a gradient. */
+ * talweg_step_begin it calls talweg_step_tensor instead, for each tensor that has a gradient.
+ * Tensors then share launches if they are given in the order in which they were added. */
 TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                           size_t count);
 /* The same, and then talweg_get_progress for every tensor, within the one wait. `progress` may be

@@ -327,6 +327,8 @@ def listed(item_at: Callable[[int], Any]) -> Iterator[Any]:
 
 
 def encode(string: str | os.PathLike[str] | None) -> bytes | None:
+    if type(string) is str and string.isascii() and "\0" not in string:
+        return string.encode()
     if string is None:
         return None
     if not isinstance(string, str | bytes | os.PathLike):

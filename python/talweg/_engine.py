@@ -1,11 +1,12 @@
 """One C optimizer, with a method for each call. The front ends drive it."""
 
 import ctypes
-import functools
 import os
-from collections.abc import Callable, Iterator, KeysView, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,7 +22,6 @@ from ._rules import Rule, Value, find_rule, value_of
 from ._stored import Stored
 
 Tensor: TypeAlias = int  # a talweg_tensor, valid while its engine is open
-Setter: TypeAlias = Callable[[bytes, bytes, float], None]  # of a group's option
 Joiner: TypeAlias = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -83,8 +83,17 @@ def _texts(text_at: Callable[[int, int], bytes | None], owner: int) -> list[str]
     return texts
 
 
-def _table(tensors: Sequence[Lent] | NDArray[np.uintp]) -> NDArray[np.uintp]:
-    return np.ascontiguousarray(tensors, dtype=np.uintp)
+# Loans, as an array of talweg_host_tensor. It is quicker to make and to pass than NumPy's.
+Table: TypeAlias = "array[int]"
+
+
+def table_of(tensors: Iterable[tuple[int, ...]]) -> Table:
+    return array("Q", chain.from_iterable(tensors))
+
+
+def _extent(table: Table) -> tuple[int, int]:
+    address, words = table.buffer_info()
+    return address, words // len(Lent._fields)
 
 
 class Engine:
@@ -97,6 +106,7 @@ class Engine:
             self._device_pointer = pointer  # the optimizer keeps it alive
             optimizer = _c.output(_c.pointer, lib.talweg_optimizer_create, pointer, encode(spec))
         self.handle = Handle("optimizer", optimizer, lib.talweg_optimizer_destroy)
+        self._pointer = optimizer
         self._rules = {"default": find_rule(self.rule(None), pointer)}
         self._allocated = True
         self._joiners: tuple[object, ...] = ()  # kept alive for the library
@@ -178,11 +188,9 @@ class Engine:
         with self.handle as opt:
             lib.talweg_configure(opt, encode(group), encode(options))
 
-    @contextmanager
-    def setter(self) -> Iterator[Setter]:
-        """For many numbers in a row, where taking the lock for each would double the cost."""
-        with self.handle as opt:
-            yield functools.partial(lib.talweg_set, opt)
+    def set(self, group: bytes, key: bytes, value: float) -> None:
+        """The caller holds the handle, which would double the cost of each of many numbers."""
+        lib.talweg_set(self._pointer, group, key, value)
 
     def spec(self, group: str | None) -> str:
         with self.handle as opt:
@@ -213,28 +221,25 @@ class Engine:
     # Stepping
 
     @contextmanager
-    def loan(self, tensors: Sequence[Lent]) -> Iterator[None]:
+    def loan(self, tensors: Iterable[Lent]) -> Iterator[None]:
         """Lets the device use host memory, which is up to date again when the block ends."""
-        table = _table(tensors)
+        table = table_of(tensors)
         loan = _c.pointer()
         with self.handle as opt:
             try:
-                lib.talweg_lend(ctypes.byref(loan), opt, table.ctypes.data, len(table))
+                lib.talweg_lend(ctypes.byref(loan), opt, *_extent(table))
                 yield
             finally:
                 lib.talweg_reclaim(loan)
 
-    def step_host(
-        self, tensors: Sequence[Lent] | NDArray[np.uintp], progress: int | None = None
-    ) -> None:
+    def step_host(self, table: Table, progress: int | None = None) -> None:
         """A step in a loan of its own, which copies only what the step touches.
 
         `progress` is the address of a talweg_progress for each tensor, which it then fills in.
         """
-        table = _table(tensors)
         with self.handle as opt:
             try:
-                lib.talweg_step_host_with_progress(opt, table.ctypes.data, len(table), progress)
+                lib.talweg_step_host_with_progress(opt, *_extent(table), progress)
             finally:
                 if self._failures:
                     raise self._failures.pop() from None

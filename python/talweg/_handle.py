@@ -65,7 +65,8 @@ class Handle:
             self._finalizer()
 
     def __enter__(self) -> int:
-        claim_driver()
+        if _driver_process != os.getpid():
+            claim_driver()
         self._lock.acquire()
         if not self._finalizer.alive:
             self._lock.release()

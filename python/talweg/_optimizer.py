@@ -264,16 +264,18 @@ class Optimizer:
 
     def _ready_for(self, grads: Arrays, action: str) -> Gradients:
         self._check_not_swapped(action)
-        if not isinstance(grads, Mapping):
-            listed = [grads] if _is_one(grads) else list(grads)
-            names = [parameter.name for parameter in self._all() if not parameter.is_buffer]
-            if len(listed) != len(names):
-                raise InvalidError(f"there are {len(listed)} gradients for {len(names)} arrays")
-            grads = dict(zip(names, listed, strict=True))
-        given = {self._find(str(name)): grad for name, grad in grads.items() if grad is not None}
-        for parameter in given:
-            if parameter.is_buffer:
-                raise InvalidError(f'"{parameter.name}" is a buffer, and takes no gradient')
+        if type(grads) is not list and isinstance(grads, Mapping):
+            given = {self._find(str(key)): grad for key, grad in grads.items() if grad is not None}
+            for parameter in given:
+                if parameter.is_buffer:
+                    raise InvalidError(f'"{parameter.name}" is a buffer, and takes no gradient')
+        else:
+            listed = [grads] if type(grads) is not list and _is_one(grads) else list(grads)
+            trained = [parameter for parameter in self._all() if not parameter.is_buffer]
+            if len(listed) != len(trained):
+                raise InvalidError(f"there are {len(listed)} gradients for {len(trained)} arrays")
+            pairs = zip(trained, listed, strict=True)
+            given = {parameter: grad for parameter, grad in pairs if grad is not None}
         for parameter, grad in given.items():
             if parameter.grad_format == "f16" and parameter.group in self._narrow:
                 values = grad.values if isinstance(grad, Rows) else grad

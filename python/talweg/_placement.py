@@ -1,5 +1,6 @@
 """An optimizer's parameters, and how NumPy's reach the engine: on loan for each call."""
 
+import ctypes
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import AddressMap, Array, DeviceArray, is_on_device, overlapping_pairs
 from ._c import NEW_ROW
-from ._engine import FORMATS, Engine, Lent, Tensor
+from ._engine import FORMATS, Engine, Lent, Tensor, table_of
 from ._errors import InvalidError
 
 
@@ -72,6 +73,28 @@ def row_numbers(rows: ArrayLike, count: int) -> NDArray[np.int32]:
 
 
 Gradients = Mapping[Parameter, Array]  # or Rows
+CODES = {"f32": "f", "f16": "e"}  # of the formats that NumPy has dtypes for
+
+
+def _as_they_lie(parameters: Sequence[Parameter], grads: Gradients) -> list[tuple[int, ...]] | None:
+    """The loan of a step in which no array needs a copy, a conversion or an error message."""
+    lent, address, first_byte = [], ctypes.addressof, ctypes.c_char.from_buffer
+    try:  # from_buffer is the quickest way to an address, and takes only what we can use as it is
+        for parameter in parameters:
+            array, grad = parameter.array, grads.get(parameter)
+            if (array.shape, array.dtype) != parameter.layout or parameter.sparse:
+                return None
+            if grad is not None and (
+                type(grad) is not np.ndarray
+                or (grad.shape, grad.dtype.char) != (array.shape, CODES.get(parameter.grad_format))
+                or not grad.dtype.isnative
+            ):
+                return None
+            given = 0 if grad is None else address(first_byte(grad))
+            lent.append((parameter.tensor, address(first_byte(array)), given, 0, 0))
+    except (TypeError, ValueError, BufferError):
+        return None
+    return lent
 
 
 class OnHost:
@@ -123,8 +146,11 @@ class OnHost:
             yield
 
     def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:
-        with self._with_gradients(parameters, grads) as lent:
-            self.engine.step_host(lent)
+        if lent := _as_they_lie(parameters, grads):
+            self.engine.step_host(table_of(lent))
+        else:
+            with self._with_gradients(parameters, grads) as staged:
+                self.engine.step_host(table_of(staged))
         self.engine.wait()
 
     def ascend(self, parameters: Sequence[Parameter], grads: Gradients, radius: float) -> None:

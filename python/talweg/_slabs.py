@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import weakref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,8 @@ class Location(NamedTuple):
 
     def stored(self) -> Stored:
         """With arrays of its own, on the same memory as every other's."""
-        arrays = (np.asarray(part or [], np.uint8) for part in (self.codes, self.side))
-        return Stored(self.format, self.size, *arrays)
+        codes, side = np.asarray(self.codes or [], np.uint8), np.asarray(self.side or [], np.uint8)
+        return Stored(self.format, self.size, codes, side)
 
 
 class Slabs:
@@ -68,16 +68,25 @@ class Slabs:
     def _part(self, slab: int, address: int, size: int) -> Part | None:
         if not size:
             return None
-        part = self._parts.get(address) or Part(self._slabs[slab], slab, address, size)
-        return self._parts.setdefault(address, part)
+        if not (part := self._parts.get(address)):
+            part = self._parts[address] = Part(self._slabs[slab], slab, address, size)
+        return part
 
-    def locate(self, tensor: Tensor, role: str) -> Location | None:
-        """None for a role that only `Engine.read` can work out."""
+    def _find(self, tensor: Tensor, role: str) -> tuple[Any, int] | None:
         found, slab = _c.Stored(), _c.pointer()
         with self.engine.handle:
             lib.talweg_locate(ctypes.byref(found), ctypes.byref(slab), tensor, encode(role))
-        if found.count and not slab:
+        return None if found.count and not slab else (found, slab.value or 0)
+
+    def holds(self, tensor: Tensor, role: str) -> bool:
+        """False for a role that only `Engine.read` can work out."""
+        return self._find(tensor, role) is not None
+
+    def locate(self, tensor: Tensor, role: str) -> Location | None:
+        """None unless a slab `holds` the role."""
+        if not (place := self._find(tensor, role)):
             return None
-        codes = self._part(slab.value or 0, found.codes, found.code_bytes)
-        side = self._part(slab.value or 0, found.side, found.side_bytes)
+        found, slab = place
+        codes = self._part(slab, found.codes, found.code_bytes)
+        side = self._part(slab, found.side, found.side_bytes)
         return Location(found.format.decode(), found.count, codes, side)

@@ -14,6 +14,7 @@ from twins import assert_same, loss_of, new_model, through_a_file, train
 
 import talweg.torch
 from talweg import _c
+from talweg._engine import Engine, Lent
 
 exhaustive = pytest.mark.exhaustive
 
@@ -57,6 +58,45 @@ def stepping():
 )
 def test_a_loop_with_a_scheduler_has_the_bits_of_ordinary_steps(name, dtype, options):
     both_ways(scheduled, name, new_model().to(dtype), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("AdamW", {"adaptive_clip": 1.01}),
+        ("LAMB", {}),
+        *(pytest.param(name, {}, marks=exhaustive) for name in ("Adafactor", "SOAP", "Prodigy")),
+    ],
+)
+def test_small_gradients_are_gathered_up_to_a_bound(name, options, monkeypatch):
+    start = nn.Sequential(*(nn.Linear(200, 200) for _ in range(16)))
+    start[5].requires_grad_(False)
+    sizes, step_host = [], Engine.step_host
+
+    def counting(engine, table, progress=None):
+        sizes.append(len(table) // len(Lent._fields))
+        step_host(engine, table, progress)
+
+    def scenario(model, make):
+        opt = make(model.parameters())
+        for step in range(3):
+            model[9].bias.requires_grad_(step != 1)
+            model(torch.ones(1, 200)).square().sum().backward()
+            opt.step()
+            opt.zero_grad()
+        return opt
+
+    monkeypatch.setattr(Engine, "step_host", counting)
+    both_ways(scenario, name, start, **options)
+    assert sizes[:3] == [14, 14, 2]  # seven layers are the first to pass 1 MiB
+
+
+def test_a_later_hook_sees_the_stepped_weights():
+    model, opt = stepping()
+    seen = []
+    model[2].bias.register_post_accumulate_grad_hook(lambda param: seen.append(param.clone()))
+    train(model, opt, [0])
+    assert torch.equal(seen[0], model[2].bias)
 
 
 def test_closures_and_gradients_that_are_assigned():
@@ -161,7 +201,7 @@ def state_bytes(opt, role=None):
 
 
 def test_adamw_takes_3_3_bytes_a_parameter_and_one_gradient():
-    model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4))).bfloat16()
+    model = nn.Sequential(*(nn.Linear(768, 768, bias=False) for _ in range(4))).bfloat16()
     seen, alive = [], []
 
     def count(grad):
@@ -173,11 +213,11 @@ def test_adamw_takes_3_3_bytes_a_parameter_and_one_gradient():
             lambda param: seen.append(StorageWeakRef(param.grad.untyped_storage()))
         )
     opt = talweg.torch.AdamW(model.parameters(), state_dtype="q4", master="none", in_backward=True)
-    model(torch.ones(1, 512).bfloat16()).sum().backward()
+    model(torch.ones(1, 768).bfloat16()).sum().backward()
     assert alive == [0] * 4
     assert [storage.expired() for storage in seen] == [True] * 4
     copies = 0 if talweg.Device("host").shares_memory else 4  # of the weights and the gradients
-    assert 3.25 <= 2 + state_bytes(opt) / (4 * 512**2) - copies <= 3.3
+    assert 3.25 <= 2 + state_bytes(opt) / (4 * 768**2) - copies <= 3.3
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,22 @@ def test_only_the_tensors_that_rest_by_turns_cost_python():
     assert lines(4) == lines(100)
 
 
+def test_a_swap_of_the_average_leaves_the_step_steady():
+    params = [torch.zeros(3) for _ in range(5)]
+    opt = talweg.torch.SGD(params, lr=1, ema=0.5)
+    for param in params:
+        param.grad = torch.ones(3)
+    lines = []
+    for step in range(5):
+        lines.append(lines_run_by(opt.step))
+        if step == 3:
+            opt.eval()
+            with pytest.raises(talweg.InvalidError, match=r"call train\(\)"):
+                opt.step()
+            opt.train()
+    assert lines[4] < lines[3] + 20 and params[0][0] == -5
+
+
 def test_a_group_with_a_new_rate_is_not_translated_again():
     assert lines_in_a_step(102, grouped=True) - lines_in_a_step(2, grouped=True) < 100 * 80
 

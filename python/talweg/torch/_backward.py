@@ -2,12 +2,14 @@
 
 The engine's step is open only while a backward pass runs, so that all else works between
 `backward()` and `step()`. A further pass, such as a reentrant checkpoint's, takes it up again.
+Small gradients wait until `GATHERED_BYTES` of them can share a launch, or the pass ends.
 """
 
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from math import inf
+from types import NoneType
 from typing import Any, Protocol
 
 import torch
@@ -24,6 +26,8 @@ from ._state import State
 from ._step import untraced
 
 aten = torch.ops.aten
+
+GATHERED_BYTES = 1 << 20
 
 # What the user wanted of a gradient, and what to do instead.
 ACCUMULATION = (
@@ -79,16 +83,16 @@ class SpentGradient(private.Wrapper):
     _norm: torch.Tensor
 
     @staticmethod
-    def __new__(cls: Any, grad: torch.Tensor) -> Any:
+    def __new__(cls: Any, grad: torch.Tensor, norm: torch.Tensor) -> Any:
         spent = cls.shaped_as(torch.empty(grad.shape, dtype=grad.dtype, device="meta"), grad.device)
-        spent._norm = grad._norm if isinstance(grad, cls) else _norm_of(grad)
+        spent._norm = norm
         return spent
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         first, rest = args[0], tuple(args[1:])
         if op is aten.detach.default:
-            return cls(first)
+            return cls(first, first._norm)
         if op is aten.linalg_vector_norm.default and rest in ((), (2,)) and not kwargs:
             return first._norm.clone().as_subclass(_Norm)
         if op is aten.mul_.Tensor and bool(torch.as_tensor(rest[0] == 1).all()):
@@ -171,11 +175,18 @@ class Backward:
         self._owner, self._owner_id = weakref.proxy(owner), id(owner)
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._handles: dict[int, RemovableHandle] = {}  # by the parameter's id
+        self._hooked: dict[int, weakref.ref[torch.Tensor]] = {}  # since an id can come again
         self._superseded = False
         self.is_evaluating = False  # from eval() to train(), a pass leaves its gradients alone
-        self._spent: dict[torch.Tensor, SpentGradient] = {}  # those that have had this step
+        # By the parameter's id: those that have had this step, and those that wait for it.
+        self._spent: dict[int, tuple[torch.Tensor, SpentGradient]] = {}
+        self._waiting: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._waiting_bytes = 0
+        # Those of direct steps serve again, for as long as the plan that checked their shapes.
+        self._stand_ins: dict[int, SpentGradient] = {}
+        self._plan: object = None
         self._options: list[dict[str, Any]] = []  # with which they had it, in each group
-        self._groups: dict[torch.Tensor, Any] = {}  # of each parameter, during a pass
+        self._groups: dict[int, Any] = {}  # of each parameter, during a pass
         self._in_pass = self._cut_short = False
         # While there are any, a pass leaves its gradients to step(), which sees if they are scaled.
         self._suspects: list[GradScaler] | None = None
@@ -184,6 +195,8 @@ class Backward:
     def watch(self) -> None:
         """Hooks the parameters that are new. An older optimizer of theirs has to let go."""
         for param in _params_in(self._owner.param_groups):
+            if id(param) in self._handles and self._hooked[id(param)]() is param:
+                continue
             owners = [hook.backward() for hook in _hooks_of(param)]
             can_train = param.is_leaf and (param.is_floating_point() or param.is_complex())
             if self in owners or not can_train:
@@ -192,6 +205,7 @@ class Backward:
                 older._superseded = True
                 older._handles.pop(id(param)).remove()
             self._handles[id(param)] = _register(param, _Hook(self))
+            self._hooked[id(param)] = weakref.ref(param)
 
     def close(self) -> None:
         _remove(self._handles)
@@ -199,15 +213,15 @@ class Backward:
 
     def forget(self) -> None:
         """The next gradient belongs to a new step."""
-        for param in self._spent:
-            if isinstance(param.grad, SpentGradient):
+        for param, _ in self._spent.values():
+            if type(param.grad) is SpentGradient:
                 param.grad = None
         self._spent, self._options, self._cut_short = {}, [], False
 
     # During a pass
 
     def take(self, param: torch.Tensor) -> None:
-        with self._lock, torch.no_grad():
+        with self._lock:
             if self._suspects is None:
                 self._suspects = private.scalers_in_use()
             if self._suspects or self.is_evaluating:
@@ -217,39 +231,71 @@ class Backward:
                     self.forget()
                 self._begin_pass()
                 _EndOfPass(self._end_pass)
-            if param in self._groups:  # or the user has taken it out of the optimizer
-                self._step(param)
+            if id(param) in self._groups:  # or the user has taken it out of the optimizer
+                self._gather(param)
 
     def _begin_pass(self) -> None:
         groups = self._owner.param_groups
-        self._groups = {param: group for group in groups for param in group["params"]}
-        if is_distributed(self._groups):
+        self._groups = {id(param): group for group in groups for param in group["params"]}
+        if is_distributed(_params_in(groups)):
             raise UnsupportedError(
                 "in_backward=True would step each gradient before DistributedDataParallel or FSDP "
                 "has averaged it over the processes; turn in_backward off"
             )
         self._in_pass = True
 
-    def _step(self, param: torch.Tensor) -> None:
-        runner, groups = self._owner._runner, self._owner.param_groups
-        if param in self._spent:
+    def _gather(self, param: torch.Tensor) -> None:
+        runner, key = self._owner._runner, id(param)
+        if key in self._spent or key in self._waiting:
             param.grad = None
             raise _too_late(*ACCUMULATION)
         if not runner.is_open_to(param):
-            runner.open_step(groups, self._owner.state, _is_on_the_way, again=bool(self._spent))
+            self._step_waiting()
+            groups, state = self._owner.param_groups, self._owner.state
+            plan = runner.open_step(groups, state, _is_on_the_way, again=bool(self._spent))
+            if plan is not self._plan:
+                self._plan, self._stand_ins = plan, {}
             self._options = self._options or self._options_now()
-        runner.step_one(self._groups[param], self._owner.state, param)
-        self._spent[param], param.grad = SpentGradient(param.grad), None
+        self._waiting[key], param.grad = (param, param.grad), None
+        self._waiting_bytes += param.nbytes
+        # Another hook may come after ours, and expect the step to have been taken.
+        if self._waiting_bytes >= GATHERED_BYTES or len(private.gradient_hooks_of(param)) > 1:
+            self._step_waiting()
+
+    @untraced
+    def _step_waiting(self) -> None:
+        if not self._waiting:
+            return
+        runner, waiting = self._owner._runner, list(self._waiting.values())
+        self._waiting, self._waiting_bytes = {}, 0
+        with torch.no_grad():
+            direct, others = runner.step_direct(waiting)
+            norms = private.norms_of([grad for _, grad in direct])
+            for (param, grad), norm in zip(direct, norms, strict=True):
+                if (spent := self._stand_ins.get(id(param))) is None:
+                    spent = self._stand_ins[id(param)] = SpentGradient(grad, norm)
+                spent._norm, self._spent[id(param)] = norm, (param, spent)
+            for param, grad in others:  # first, so that an error loses no gradient
+                param.grad = grad
+            for param, grad in others:
+                runner.step_one(self._groups[id(param)], self._owner.state, param)
+                self._spent[id(param)] = param, SpentGradient(grad, _norm_of(grad))
+                param.grad = None
 
     def _options_now(self) -> list[dict[str, Any]]:
         translate = self._owner._runner.translate
         return [translate.of(group)(group) for group in self._owner.param_groups]
 
     def _end_pass(self, completed: bool) -> None:
-        with self._lock, torch.no_grad():
-            self._in_pass, self._cut_short, self._groups = False, not completed, {}
-            self._owner._runner.pause_step(self._owner.state)
-            for param, spent in self._spent.items() if completed else ():
+        with self._lock:
+            self._in_pass, self._cut_short = False, True
+            try:
+                self._step_waiting()
+            finally:
+                self._groups = {}
+                self._owner._runner.pause_step(self._owner.state)
+            self._cut_short = not completed
+            for param, spent in self._spent.values() if completed else ():
                 if param.grad is None:
                     param.grad = spent
 
@@ -274,7 +320,7 @@ class Backward:
             return False
         options = self._options
         try:
-            if not self._cut_short and any(param.grad is None for param in self._spent):
+            if not self._cut_short and any(param.grad is None for param, _ in self._spent.values()):
                 raise _too_late(*CANCELLING)
             self._step_the_rest(self._owner.param_groups)
             self._owner._runner.end_step(self._owner.state, self._spent)
@@ -291,12 +337,12 @@ class Backward:
 
     def _step_the_rest(self, groups: ParamGroups) -> None:
         """Gradients that the user has assigned, and so came by no hook."""
-        rest = [p for p in _params_in(groups) if not isinstance(p.grad, SpentGradient | None)]
+        rest = [p for p in _params_in(groups) if type(p.grad) not in (SpentGradient, NoneType)]
         if rest:
             self._begin_pass()
             try:
                 for param in rest:
-                    self._step(param)
+                    self._gather(param)
             finally:
                 self._end_pass(False)
 

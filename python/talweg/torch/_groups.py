@@ -1,11 +1,12 @@
 """An engine's groups, kept equal to a PyTorch optimizer's."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from math import isfinite
+from operator import is_
 from typing import Any
 
-from .._engine import Engine, Setter
+from .._engine import Engine
 from .._errors import InvalidError
 from .._rules import Value, spec_text
 from ._options import CLAIMS, RULE, Group, Translator
@@ -125,22 +126,24 @@ class EngineGroup:
             self.variants[name] = fixed
         return name
 
-    def follow(self, group: Mapping[str, Any], setter: Setter) -> bool:
+    def follow(self, group: Mapping[str, Any]) -> bool:
         """Hands on the numbers that a scheduler has changed. False if more than that has."""
         seen, rate = self.reading.seen.get, group.get("lr")
         try:
             if rate is not seen("lr") and type(rate) is float and "lr" in self.options:
                 for variant in self.variants:
-                    setter(variant.encode(), b"lr", rate)
+                    self._engine.set(variant.encode(), b"lr", rate)
                 self.options["lr"] = self.reading.seen["lr"] = rate
-            for key, value in group.items():
-                if value is not seen(key, _UNSEEN) and not self._follow_key(key, value, setter):
-                    return False
+            known = self.reading.seen
+            if not (all(map(is_, group.values(), known.values())) and [*group] == [*known]):
+                for key, value in group.items():
+                    if value is not seen(key, _UNSEEN) and not self._follow_key(key, value):
+                        return False
         except InvalidError:  # two bounds, say, may have to move together
             return False
         return len(group) == len(self.reading.seen)
 
-    def _follow_key(self, key: str, value: Any, setter: Setter) -> bool:
+    def _follow_key(self, key: str, value: Any) -> bool:
         reading = self.reading
         if key not in reading.seen or key in STRUCTURE:
             return key == CLAIMS and key in reading.seen and value == reading.listed
@@ -152,14 +155,14 @@ class EngineGroup:
             if type(new) is not type(old) or new != old:
                 if not _only_rescales(name, old, new):
                     return False
-                self._set(name, new, setter)
+                self._set(name, new)
         reading.seen[key] = reading.remembered(key, value)
         return True
 
-    def _set(self, name: str, value: float, setter: Setter) -> None:
+    def _set(self, name: str, value: float) -> None:
         for variant, fixed in self.variants.items():
             if name not in fixed:
-                setter(variant.encode(), name.encode(), value)
+                self._engine.set(variant.encode(), name.encode(), value)
         self.options[name] = value
 
 
@@ -175,20 +178,19 @@ class EngineGroups:
 
     def follow(self, groups: ParamGroups) -> bool:
         """Hands changed numbers to the engine. False if the groups need an `update`."""
-        with self._engine.setter() as setter:
-            return (
-                self._is_valid
-                and len(groups) == len(self.current)
-                and all(map(EngineGroup.follow, self.current, groups, repeat(setter)))
-            )
+        return (
+            self._is_valid
+            and len(groups) == len(self.current)
+            and all(map(EngineGroup.follow, self.current, groups))
+        )
 
     def update(self, groups: ParamGroups) -> None:
         """Brings the groups' options to the engine, which checks them."""
         self._is_valid = False
-        with self._engine.setter() as setter:
+        with self._engine.handle:
             readings = [
                 own.reading
-                if own and own.follow(group, setter)
+                if own and own.follow(group)
                 else Reading(group, self._translate.of(group))
                 for group, own in zip(groups, [*self.current, *[None] * len(groups)], strict=False)
             ]

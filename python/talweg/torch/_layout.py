@@ -82,11 +82,12 @@ def layout_of(
     if always_sparse and sparse_dim is None:
         sparse_dim = min(1, local.ndim)
     keeps_rows = sparse_dim is not None or group.options.get("row_mask")
+    order = None if keeps_rows else _order_of(local)
     return Layout(
         param.dtype,
         grad.dtype if grad is not None else old.grad_dtype if old else _grad_dtype_of(param),
         local.shape,
-        None if keeps_rows or not group.ignores_order() else _order_of(local),
+        order if order and group.ignores_order() else None,
         sparse_dim,
     )
 

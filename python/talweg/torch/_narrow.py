@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from ._private import Wrapper, aliased_arguments, tree_map_only
 
 aten = torch.ops.aten
 Tree = TypeVar("Tree")
+_AS_IT_IS = nullcontext()
 # Codes in row-major order, a function that works the values out, or the values themselves.
 Source: TypeAlias = Stored | Callable[[], torch.Tensor] | torch.Tensor
 
@@ -23,16 +25,21 @@ def blank(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> t
     return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
 
 
+def editable() -> AbstractContextManager[object]:
+    """Tensors that are made under inference_mode could not be edited outside it."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS
+
+
 class Content:
     """What a NarrowTensor shares with its views. Its source is never written through it."""
 
     def __init__(self, source: Source, like: torch.Tensor) -> None:
-        self._geometry = like.shape, like.stride(), like.dtype
+        self.geometry = like.shape, like.stride(), like.dtype
         self.replace(source)
 
     @property
     def like(self) -> torch.Tensor:
-        return blank(*self._geometry)
+        return blank(*self.geometry)
 
     def replace(self, source: Source) -> None:
         self.source = source
@@ -41,7 +48,7 @@ class Content:
 
     def _read(self) -> torch.Tensor:
         source, like = self.source, self.like
-        with torch.inference_mode(False):
+        with editable():
             if isinstance(source, Stored):
                 flat = source.decode().view(np.complex64 if like.is_complex() else np.float32)
                 source = torch.from_numpy(flat)
@@ -75,7 +82,7 @@ class Content:
         if stored := self.stored():
             return stored.copy()
         is_new = callable(self.source) and self.edited is None
-        with torch.inference_mode(False):
+        with editable():
             return self.values() if is_new else self.values().clone()
 
 
@@ -113,8 +120,7 @@ class NarrowTensor(Wrapper):
 
     def is_whole(self) -> bool:
         """Whether it shows all of its content, in the content's own shape."""
-        like = self.content.like
-        return bool((self.shape, self.stride()) == (like.shape, like.stride()))
+        return bool((self.shape, self.stride()) == self.content.geometry[:2])
 
     def stored(self) -> Stored | None:
         """Its codes, if it is whole and has not been written."""
@@ -215,7 +221,7 @@ class NarrowTensor(Wrapper):
 
 def showing(content: Content, view: torch.Tensor | None = None) -> NarrowTensor:
     """All of `content`, or the part that `view` is of its blank."""
-    with torch.inference_mode(False):
+    with editable():
         tensor: NarrowTensor = NarrowTensor.shaped_as(content.like if view is None else view, "cpu")
     tensor.content = content
     return tensor

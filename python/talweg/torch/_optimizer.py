@@ -191,16 +191,15 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def _step(self) -> None:
-        with torch.no_grad():
-            if not (self._backward and self._backward.finish()):
-                self._step_unless_overflowed()
+        if not (self._backward and self._backward.finish()):
+            self._step_unless_overflowed()
         self._report()
 
     def _step_unless_overflowed(self) -> None:
         """GradScaler sets these two attributes, if it leaves its work to the step."""
         if getattr(self, "found_inf", False):
             for grad in _gradients(self._clearing_groups()):
-                grad.zero_()
+                grad.detach().zero_()
             return
         scale = getattr(self, "grad_scale", None)
         self._runner.scale_gradients(1 if scale is None else float(scale))

@@ -17,6 +17,7 @@ from ._private import is_flattened_by_fsdp, is_traced, set_shard, shard_of
 CHUNK_BYTES = 16 << 20
 # The kinds of device that copy to and from pinned memory while the host goes on.
 ASYNCHRONOUS = {"cuda", "xpu"}
+_PLAIN = {torch.Tensor, torch.nn.Parameter, type(None)}
 
 
 # Copies to and from the host
@@ -110,7 +111,7 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, and any other tensor as it is."""
-    return shard_of(tensor) if type(tensor) is not torch.Tensor and is_dtensor(tensor) else tensor
+    return tensor if type(tensor) in _PLAIN or not is_dtensor(tensor) else shard_of(tensor)
 
 
 def with_local(tensor: torch.Tensor, local: torch.Tensor) -> torch.Tensor:

@@ -130,8 +130,13 @@ def will_get_gradient(param: torch.Tensor) -> bool:
     )
 
 
-def gradient_hooks_of(param: torch.Tensor) -> Iterable[object]:
+def gradient_hooks_of(param: torch.Tensor) -> list[object]:
     return list((param._post_accumulate_grad_hooks or {}).values())
+
+
+def norms_of(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """The 2-norm of each, in one call."""
+    return torch._foreach_norm(tensors) if tensors else ()  # type: ignore[no-any-return]
 
 
 def call_after_backward(callback: Callable[[], None]) -> None:

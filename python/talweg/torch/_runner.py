@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -40,7 +40,18 @@ from ._state import (
     new_cells,
     steps_of,
 )
-from ._step import Batch, Plan, is_direct, is_plain, traits_of_step, waves
+from ._step import (
+    Batch,
+    Pairs,
+    PartialPlan,
+    Plan,
+    Roster,
+    is_direct,
+    is_in_place,
+    is_plain,
+    traits_of_step,
+    waves,
+)
 
 Expected = Callable[[torch.Tensor], bool]  # whether a parameter takes part in the step
 Changes = dict[Member, list[str]]  # the keys whose values the engine has to take
@@ -106,7 +117,9 @@ class Runner:
         self._slabs, self._cells = Slabs(self.engine), new_cells()
         self._members: dict[torch.Tensor, Member] = {}  # in the order of the engine's tensors
         self._watch: Watch | None = None
+        self._roster: Roster | None = None
         self._plan: Plan | None = None
+        self._partial_plan: PartialPlan | None = None
         self._is_open = False  # a step is taking one tensor at a time
         self._grad_scale = 1.0
         self._was_sharded = self._has_snapshots = False
@@ -117,11 +130,15 @@ class Runner:
         with uninterrupted(), self.engine.handle, torch.no_grad():
             yield
 
+    def _forget(self) -> None:
+        """Drops what was known of the groups and the state, so that `_prepare` must come next."""
+        self._watch = self._roster = self._plan = self._partial_plan = None
+
     def configure(self, groups: ParamGroups) -> None:
         """Brings the groups' options to the engine, which checks them."""
         with self._changing():
             if not self.groups.follow(groups):
-                self._plan = None
+                self._roster = None
                 self.groups.update(groups)
 
     def check_options(self, group: Mapping[str, Any]) -> None:
@@ -171,11 +188,14 @@ class Runner:
 
     def _seat(self, member: Member, seat: Seat, entry: Entry) -> None:
         member.take(seat, entry)
+        member.is_in_place = is_in_place(member)
         member.is_direct = is_direct(member)
 
     def _vacate_snapshots(self) -> bool:
         """Gives state_dicts memory of their own. False if views of them are still on the state."""
-        members = self._members.values() if self._has_snapshots else ()
+        if not self._has_snapshots:
+            return True
+        members = self._members.values()
         if sum(map(Member.bytes_in_snapshots, members)) > WORTH_COLLECTING:
             gc.collect()  # older versions of torch.save leave what they saved in a cycle
         self._has_snapshots = sum(bool(member.vacate(())) for member in members) > 0
@@ -283,7 +303,7 @@ class Runner:
     ) -> None:
         """Gives the engine the options and the state. With `copies`, no tensor is taken over."""
         steady = bool(self._watch and self._watch.holds(state))
-        self._watch = self._plan = None
+        self._forget()
         self.groups.update(groups)
         self._follow_entries(state)
         if self.engine.is_swapped():  # everything else waits for train()
@@ -307,7 +327,26 @@ class Runner:
         if self._was_sharded:
             sums = ShardedSums({member.name: member.param for member in members})
             self.engine.join_sums(sums.of_model, sums.of_tensors)
-        self._watch = Watch(state, members, progress)
+        self._watch, self._roster = Watch(state, members, progress), Roster(groups, self._members)
+
+    def _is_unchanged(self, groups: ParamGroups, state: State) -> bool:
+        """Whether the members are as `_prepare` left them. It follows a scheduler meanwhile."""
+        watch, roster = self._watch, self._roster
+        return bool(
+            watch
+            and roster
+            and self.groups.follow(groups)
+            and watch.holds(state)
+            and roster.holds(groups)
+            and self._vacate_snapshots()
+        )
+
+    def _catch_up(self, groups: ParamGroups, state: State, expected: Expected) -> None:
+        """`_prepare`, unless it has nothing to do."""
+        absent = self._roster.absent if self._roster else []
+        has_newcomers = any(map(expected, absent)) or any(map(state.get, absent))
+        if has_newcomers or not self._is_unchanged(groups, state):
+            self._prepare(groups, state, expected)
 
     # Stepping
 
@@ -347,7 +386,8 @@ class Runner:
                 f"{turns[1][0].name} shares memory with another parameter, so the two are updated "
                 f"in turn, which cannot go with {option}; tie them as one Parameter"
             )
-        plan = Plan(groups, turns, self._members.values())
+        assert self._roster
+        plan = Plan(self._roster, turns, self._members.values())
         # No plan follows which of a step's inputs want a graph.
         is_differentiable = any(group.get("differentiable") for group in groups)
         self._plan = plan if stepping and not is_differentiable else None
@@ -368,26 +408,28 @@ class Runner:
             if is_steady and not any("dampening" in member.fixed for member in stepped):
                 self._watch = Watch(state, list(self._members.values()), watch.progress)
 
-    def _steady_plan(self, groups: ParamGroups, state: State) -> Plan | None:
-        plan, watch = self._plan, self._watch
-        is_steady = plan and watch and self.groups.follow(groups) and watch.holds(state)
-        return (
-            plan if plan and is_steady and plan.fits(groups) and self._vacate_snapshots() else None
-        )
+    def _take_step(self, plan: Plan, state: State) -> None:
+        assert self._watch
+        try:
+            plan.step(self.engine, self._watch.progress)
+            if self._watch.incomplete:
+                self._complete_entries(state)
+        except BaseException as error:  # which may come after the step, as Ctrl-C does
+            self._show_progress(state)
+            if isinstance(error, InvalidError) and self.engine.is_swapped():
+                raise InvalidError(NOT_TRAINING) from None
+            raise
 
     def step(self, groups: ParamGroups, state: State) -> None:
         with self.engine.handle:
-            plan = self._steady_plan(groups, state)
-            is_one_call = plan and plan.is_one_call and self._watch and not self._watch.incomplete
-            with nullcontext() if is_one_call else uninterrupted():
-                plan = plan or self._new_plan(groups, state)
-                assert self._watch
-                try:
-                    plan.step(self.engine, self._watch.progress)
-                    self._complete_entries(state)
-                except BaseException:  # which may come after the step, as Ctrl-C does
-                    self._show_progress(state)
-                    raise
+            plan = self._plan
+            if not (plan and self._is_unchanged(groups, state) and plan.fits()):
+                plan = None
+            if plan and plan.is_one_call and self._watch and not self._watch.incomplete:
+                self._take_step(plan, state)
+            else:
+                with self._changing():
+                    self._take_step(plan or self._new_plan(groups, state), state)
             self.engine.wait()
 
     def tensor_stats(self, groups: ParamGroups) -> list[TensorStats]:
@@ -405,13 +447,16 @@ class Runner:
     def is_open_to(self, param: torch.Tensor) -> bool:
         return self._is_open and param in self._members
 
-    def open_step(self, groups: ParamGroups, state: State, expected: Expected, again: bool) -> None:
+    def open_step(
+        self, groups: ParamGroups, state: State, expected: Expected, again: bool
+    ) -> PartialPlan:
         """`again` goes on with the last step, since an open one can admit no parameter."""
         with self._changing():
             self.pause_step(state)
-            self._prepare(groups, state, expected)
+            self._catch_up(groups, state, expected)
             self._check_training()
-            if len(turns := waves(list(self._members.values()))) > 1:
+            assert self._roster
+            if len(turns := self._roster.waves) > 1:
                 raise InvalidError(
                     f"{turns[1][0].name} shares memory with another parameter, whose step under "
                     "in_backward=True would change it too early; tie them as one Parameter"
@@ -421,18 +466,35 @@ class Runner:
                     f"{name} needs all gradients from one backward pass under in_backward=True; "
                     "add up the losses, and checkpoint with use_reentrant=False"
                 )
-            for member in self._members.values():
-                member.freeze(False)
+            if self._plan or not self._partial_plan:
+                for member in self._members.values():
+                    member.freeze(False)
+                # No plan follows which of a step's inputs want a graph.
+                is_differentiable = any(group.get("differentiable") for group in groups)
+                planned = () if is_differentiable else self._members.values()
+                self._plan, self._partial_plan = None, PartialPlan(planned)
             self.engine.begin_step(resumes=again)
             self._is_open = True
+            return self._partial_plan
+
+    def step_direct(self, pairs: Pairs) -> tuple[Pairs, Pairs]:
+        """Steps together those that need no copy. Returns them, and the others."""
+        assert self._partial_plan
+        table, direct, others = self._partial_plan.sort_out(pairs)
+        if direct:
+            self.engine.step_host(table)
+            torch.autograd.graph.increment_version([param for param, _ in direct])
+        return direct, others
 
     def step_one(self, group: Mapping[str, Any], state: State, param: torch.Tensor) -> None:
         member = self._members[param]
         layouts.check_grad(param, param.grad, member.name, self.setup.offload)
         layouts.check_foreseen(param, member.layout, member.name)
         self._check_no_graph(group, member, state)
-        was_direct, member.is_direct = member.is_direct, is_direct(member)
-        batch, member.is_direct = Batch([member]), was_direct
+        before = member.is_in_place, member.is_direct
+        member.is_in_place = is_in_place(member)
+        member.is_direct = is_direct(member)
+        batch, (member.is_in_place, member.is_direct) = Batch([member]), before
         with uninterrupted() if batch.staged else nullcontext():
             batch.step(self.engine)
         torch.autograd.graph.increment_version(param)
@@ -446,10 +508,10 @@ class Runner:
                 finally:
                     self._show_progress(state)
 
-    def end_step(self, state: State, stepped: Collection[torch.Tensor]) -> None:
-        """Only now is it known which parameters have rested, and their averages go on."""
-        others = (member for param, member in self._members.items() if param not in stepped)
-        if resting := list(filter(Member.advances_average, others)):
+    def end_step(self, state: State, stepped: Container[int]) -> None:
+        """The averages go on of the parameters that have rested, whose ids are not `stepped`."""
+        averaging = filter(Member.advances_average, self._members.values())
+        if resting := [member for member in averaging if id(member.param) not in stepped]:
             with self._changing():
                 self._vacate_snapshots()
                 self.engine.begin_step(resumes=True)
@@ -469,9 +531,14 @@ class Runner:
     @contextmanager
     def _lend_params(self) -> Iterator[None]:
         """In place where the engine can work on them, and else through copies."""
+        if self._roster and (lent := self._roster.lent):
+            with self.engine.loan(lent):
+                yield
+            torch.autograd.graph.increment_version(list(self._members))
+            return
         members = list(self._members.values())
         targets = {each: each.layout.view(each.param) for each in members if each.fits_param()}
-        apart = len(waves(list(targets))) == 1
+        apart = len(waves(list(targets), is_current=False)) == 1
         in_place = {
             member: target
             for member, target in targets.items()
@@ -491,7 +558,7 @@ class Runner:
 
     def show_average(self, groups: ParamGroups, state: State) -> None:
         with self._changing():
-            self._prepare(at_rest(groups), state, _nobody)
+            self._catch_up(at_rest(groups), state, _nobody)
             has_average = any(map(Member.has_points, self._members.values()))
             if has_average and not self.engine.is_swapped():
                 with self._lend_params():
@@ -502,7 +569,7 @@ class Runner:
         if not (self.engine.is_swapped() or any(map(is_swapped, _entries_in(state).values()))):
             return
         with self._changing():
-            self._prepare(at_rest(groups), state, _nobody)
+            self._catch_up(at_rest(groups), state, _nobody)
             while self.engine.is_swapped():  # again for entries that were moved meanwhile
                 self._vacate_snapshots()
                 for param, member in self._members.items():
@@ -511,7 +578,8 @@ class Runner:
                     self.engine.swap_out_average()
                 for member in self._members.values():
                     member.fill_memory()
-                self._prepare(at_rest(groups), state, _nobody)
+                self._catch_up(at_rest(groups), state, _nobody)
+            self._show_progress(state)
 
     def _swap_in_saved(self, entries: Mapping[Member, Entry]) -> None:
         """For entries that were saved after eval(). The model shows its average, or will."""
@@ -556,7 +624,7 @@ class Runner:
             return saved
 
     def _clear(self, state: State) -> None:
-        self._watch = self._plan = None
+        self._forget()
         self._dismiss(list(self._members.values()), state)
         self.groups.update([])
         self.groups.remove_unused(())
@@ -586,7 +654,8 @@ class Runner:
         self._remove(waiting)
         for key, entry in state.items():
             ours = self._members[key].windows if key in self._members else {}
-            state[key] = copy.deepcopy(entry, {id(entry[name]): entry[name] for name in ours})
+            if not ours or len(entry) > len(ours):
+                state[key] = copy.deepcopy(entry, {id(entry[name]): entry[name] for name in ours})
         self._show_stashes(state)
         return state
 
@@ -612,7 +681,7 @@ class Runner:
 
     def close(self) -> None:
         """Tensors of the state that someone still holds keep their values."""
-        self._watch = self._plan = None
+        self._forget()
         for member in self._members.values():
             member.leave({})
         self.engine.handle.close()

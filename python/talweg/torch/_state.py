@@ -7,6 +7,7 @@ another. So a tensor that was handed out stays valid for as long as anyone holds
 import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter, is_
@@ -23,8 +24,8 @@ from .._slabs import Location, Slabs
 from .._stored import Stored
 from ._groups import EngineGroup, Options
 from ._layout import Layout
-from ._narrow import Content, NarrowTensor, showing
-from ._placement import Staging, local_of, placed_as, upload, with_local
+from ._narrow import Content, NarrowTensor, editable, showing
+from ._placement import Staging, is_dtensor, local_of, placed_as, upload, with_local
 from ._private import is_view, versions
 
 Entry = dict[str, Any]
@@ -116,7 +117,7 @@ class Window:
         if isinstance(holder, Content):
             holder.replace(holder.copy())
         elif holder is not None:
-            with torch.inference_mode(False):
+            with editable():
                 holder.data = holder.detach().clone()
 
 
@@ -169,7 +170,7 @@ class Member:
         self.traits: object = None
         self.keys: list[str] = []  # those of its entry that are Talweg's
         self.windows: dict[str, Window] = {}  # a key gets one once it has a value
-        self.is_direct = self._frozen = False
+        self.is_in_place = self.is_direct = self._frozen = False
         self.param_staging, self.grad_staging = Staging(), Staging()
         self._locations: dict[str, Location] = {}
         self._snapshots: list[Window] = []  # of the state_dicts since the last step
@@ -205,6 +206,7 @@ class Member:
         if seat.layout != self.layout:
             self._engine.reformat(self.tensor, seat.layout.formats())
         self.layout, self.traits = seat.layout, seat.traits
+        self._is_dtensor = is_dtensor(self.param)
         dtype = torch.complex64 if self.param.is_complex() else torch.float32
         self._like = torch.empty_like(local_of(self.param), dtype=dtype, device="meta")
         self._has_strides_of_param = self.layout.view(self._like).is_contiguous()
@@ -260,6 +262,8 @@ class Member:
         return torch.from_numpy(self._arranged(role, self._engine.read(self.tensor, role)))
 
     def _remember_weights(self) -> None:
+        if not (self.worked_out() or self._weights is not None):
+            return
         if self.fits_param():
             self._weights = local_of(self.param).detach() if self.worked_out() else None
 
@@ -296,10 +300,11 @@ class Member:
         )
         source = location.stored() if location else partial(self._work_out, key)
         content = Content(source, like)
-        return showing(content), _memory_of(content)
+        return showing(content, like), _memory_of(content)
 
     def _whole(self, key: str, local: torch.Tensor) -> torch.Tensor:
-        return with_local(self.param, local) if self._own_shape(key) is None else local
+        is_part = self._is_dtensor and self._own_shape(key) is None
+        return with_local(self.param, local) if is_part else local
 
     def show(self, entry: Entry, keys: Collection[str], pointed: set[int] | None = None) -> None:
         """Puts tensors on the engine's values in the entry.
@@ -307,12 +312,16 @@ class Member:
         With `pointed`, the entry's own tensors become those, but for any whose ids it has already.
         """
         for key in keys:
-            with torch.inference_mode(False):  # or they could not be edited
+            with editable():
                 tensor, memory = self._open(key)
                 whole, given = self._whole(key, tensor), entry.get(key)
-                local = local_of(given)
-                alike = getattr(given, "placements", None) == getattr(whole, "placements", None)
-                if pointed is not None and id(local) not in pointed and alike:
+                local = None if pointed is None else local_of(given)
+                if (
+                    pointed is not None
+                    and local is not None
+                    and id(local) not in pointed
+                    and getattr(given, "placements", None) == getattr(whole, "placements", None)
+                ):
                     pointed.add(id(local))
                     whole, tensor = (given, local) if _point_at(local, tensor) else (whole, tensor)
             entry[key], self.windows[key] = whole, Window(tensor, memory)
@@ -333,7 +342,7 @@ class Member:
         """After eval(), so that the training weights go wherever the user takes the entry."""
         if entry and self.layout.sparse_dim is None:
             content = Content(partial(self._read, STASH), self._like)
-            tensor = showing(content)
+            tensor = showing(content, self._like)
             self._stash_window = Window(tensor, content.source)
             entry.update({STASH: self._whole(STASH, tensor), SWAPPED: True})
 
@@ -432,21 +441,19 @@ class Member:
             has_stash = self.has_points() and self.has_stash(entry)
             weights = self.packed_stash(entry) if has_stash else self.packed_weights()
             lent = [Lent(self.tensor, weights.data_ptr())]
-        with self._engine.loan(lent):
+        with self._engine.loan(lent) if lent else nullcontext():
             for role in roles:
                 self._write_role(role, self._given(entry, role))
         if not {*CLIP_KEYS}.isdisjoint(keys):
             average, count = (entry.get(key) or 0 for key in CLIP_KEYS)
             self._engine.set_clip_average(self.tensor, float(average), int(count))
-        start, steps = self._average_start(), steps_of(entry)
+        start, steps = self._average_start() if self.windows else 0, steps_of(entry)
         if STEP in keys or STEP not in self.windows:
             self._engine.set_steps(self.tensor, steps)
         if AVERAGE_START in keys:
             start = int(entry[AVERAGE_START])
         elif not self.windows and "average" not in keys and self.group.options.get("mean"):
             start = steps
-        elif not self.windows:
-            start = 0
         own = min(steps, max(start, self._steps_before_mean()))
         self._engine.set_average_start(self.tensor, own, max(0, own - start))
 
@@ -454,7 +461,7 @@ class Member:
         """Puts in its memory an average that has started again, or that lags while it rests."""
         self._remember_weights()
         for role in self._locations.keys() & {"average", "ax"}:
-            if not self._slabs.locate(self.tensor, role):
+            if not self._slabs.holds(self.tensor, role):
                 self._write_role(role, self._work_out(role))
 
     # Saving and leaving
@@ -499,7 +506,7 @@ class Member:
         self.fill_memory()
         ours = self.windows.keys() - {*self.changed(entry)}
         is_renewed = self._engine.is_swapped() or self.has_points()
-        with torch.inference_mode(False):
+        with editable():
             saved = {
                 key: self._snapshot(key) if key in ours else copy_of(value)
                 for key, value in entry.items()
@@ -545,7 +552,8 @@ class Progress:
         has_scalars = any(member.group.rule.scalars for member in members)
         clips = any(CLIP_KEYS[0] in member.keys for member in members)
         self._copies: list[Callable[[], object]] = []
-        self._cells: list[tuple[NDArray[np.float32], ...]] = []
+        self._shown: list[NDArray[np.float32]] = []
+        self._fetched: list[NDArray[np.float32]] = []
 
         def run_of(index: int) -> tuple[int, int]:
             return id(members[index].cells.block), members[index].cells.row - index
@@ -555,7 +563,8 @@ class Progress:
             indices = list(run)
             part, (block, row) = slice(indices[0], indices[-1] + 1), members[indices[0]].cells
             cells = block[:, row : row + len(indices)]
-            self._cells.append(tuple(cells))
+            self._shown.append(cells[0])
+            self._fetched.append(cells[1])
             self._copies.append(partial(np.copyto, cells[..., 0], self.steps[part]))
             if has_average:
                 difference = partial(np.subtract, starts[part], idle_steps[part], cells[..., 1])
@@ -578,11 +587,17 @@ class Progress:
             copy()
 
     def is_unedited(self) -> bool:
-        return all(shown.tobytes() == fetched.tobytes() for shown, fetched in self._cells)
+        return list(map(np.ndarray.tobytes, self._shown)) == list(
+            map(np.ndarray.tobytes, self._fetched)
+        )
 
 
 def _are_same(found: Any, expected: Sequence[object]) -> bool:
     return all(map(is_, found, expected))
+
+
+def _sources_of(contents: Sequence[Content]) -> Iterator[object]:
+    return chain.from_iterable(map(attrgetter("source", "edited"), contents))
 
 
 class Watch:
@@ -595,13 +610,14 @@ class Watch:
         self._keys = list(chain.from_iterable(member.keys for member in members))
         entries = [state.get(member.param, {}) for member in members]
         self._entries = [e for e, member in zip(entries, members, strict=True) for _ in member.keys]
-        self._are_untouched = versions([state, *entries])
+        self._dicts = [state, *entries]
+        self._are_untouched = versions(self._dicts)
         self._values = list(map(dict.get, self._entries, self._keys))
         tensors = [local_of(value) for value in self._values if value is not None]
         self._plain = [each for each in tensors if not isinstance(each, NarrowTensor)]
         self._addresses = list(map(torch.Tensor.data_ptr, self._plain))
         self._contents = [each.content for each in tensors if isinstance(each, NarrowTensor)]
-        self._sources = list(chain.from_iterable(map(_SOURCE, self._contents)))
+        self._sources = list(_sources_of(self._contents))
         # As in PyTorch, a key joins the entry with the first step that gives it a value.
         self.incomplete = [
             (index, member, progress.steps[index])
@@ -615,20 +631,21 @@ class Watch:
         return [member for index, member, before in self.incomplete if steps[index] != before]
 
     def _has_the_same_values(self, state: State) -> bool:
-        return (
+        """Other keys may have changed, as the stash does."""
+        are_untouched = versions(self._dicts)
+        if are_same := (
             len(state) == self._size
             and _are_same([*state, *state.values()], self._top)
             and _are_same(map(dict.get, self._entries, self._keys), self._values)
-        )
+        ):
+            self._are_untouched = are_untouched
+        return are_same
 
     def holds(self, state: State) -> bool:
         return (
             state is self._state
             and (self._are_untouched() or self._has_the_same_values(state))
             and list(map(torch.Tensor.data_ptr, self._plain)) == self._addresses
-            and _are_same(chain.from_iterable(map(_SOURCE, self._contents)), self._sources)
+            and (not self._contents or _are_same(_sources_of(self._contents), self._sources))
             and self.progress.is_unedited()
         )
-
-
-_SOURCE = attrgetter("source", "edited")

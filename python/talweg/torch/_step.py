@@ -1,12 +1,14 @@
 """A step that was checked once, and is taken again for as long as nothing about it has changed.
 
-Python's share of a steady step is in `Plan.fits`. That goes over all tensors through `map` and
-PyTorch's own guards, so that no bytecode runs for a tensor.
+Python's share of a steady step is in `Roster.holds` and `Plan.fits`. They go over all tensors
+through `map` and PyTorch's own guards, so that no bytecode runs for a tensor.
 """
 
 import math
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter, is_, itemgetter
 from types import SimpleNamespace
@@ -17,7 +19,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._arrays import overlapping_pairs
-from .._engine import Engine, Lent
+from .._engine import Engine, Lent, Table, table_of
 from ._groups import ParamGroups
 from ._layout import UnsupportedError
 from ._placement import Staging, local_of, placed_as, plain_copy, upload, wait_for
@@ -25,6 +27,7 @@ from ._private import entries_of, guard, is_zero_without_memory, storage_id, tra
 from ._state import Member, Progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Pairs = list[tuple[torch.Tensor, torch.Tensor]]  # parameters, with their gradients
 
 # For a gradient without elements. With the address 0, its parameter's count would not advance.
 NOWHERE = 1
@@ -67,12 +70,20 @@ def _waves_of(members: Sequence[Member]) -> list[list[Member]]:
         indices = list(arrays)
         for earlier, later in sorted(overlapping_pairs(list(arrays.values()))):
             turns[indices[later]] = max(turns[indices[later]], turns[indices[earlier]] + 1)
-    return [list(compress(members, map(turn.__eq__, turns))) for turn in range(max(turns) + 1)]
+    return [
+        list(compress(members, map(turn.__eq__, turns)))
+        for turn in range(max(turns, default=0) + 1)
+    ]
 
 
-def waves(members: Sequence[Member]) -> list[list[Member]]:
-    """Turns in which parameters on the same memory are updated one after another."""
-    if all(member.is_direct for member in members):  # each fills the memory between its ends
+def waves(members: Sequence[Member], is_current: bool = True) -> list[list[Member]]:
+    """Turns in which parameters on the same memory are updated one after another.
+
+    Unless the members are current, their parameters may have changed since they were seated.
+    """
+    if is_current and all(
+        member.is_in_place for member in members
+    ):  # each fills the memory between its ends
         spans = sorted((member.param.data_ptr(), member.param.nbytes) for member in members)
         if all(begin + size <= later for (begin, size), (later, _) in pairwise(spans)):
             return [list(members)]
@@ -84,11 +95,18 @@ def _lacks_memory(grad: Any) -> bool:
     return is_dense and not grad.data_ptr()
 
 
+def _traits_of_param(param: torch.Tensor) -> tuple[Any, ...]:
+    local = local_of(param)
+    return _place_of(local) if local.layout is torch.strided else None, traits_of(local)
+
+
+def _traits_of_grad(param: torch.Tensor) -> tuple[Any, ...]:
+    return traits_of(grad := param.grad), _lacks_memory(grad)
+
+
 def traits_of_step(param: torch.Tensor) -> tuple[Any, ...]:
     """All that decides how a step takes a parameter and its gradient."""
-    local, grad = local_of(param), param.grad
-    place = _place_of(local) if local.layout is torch.strided else None
-    return place, traits_of(local), traits_of(grad), _lacks_memory(grad)
+    return _traits_of_param(param), _traits_of_grad(param)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -105,16 +123,21 @@ def _gradient_or_like(param: torch.Tensor) -> torch.Tensor:
     return param.detach() if param.grad is None else param.grad
 
 
-def is_direct(member: Member) -> bool:
-    """Whether two addresses are all that the engine needs of it."""
+def is_in_place(member: Member) -> bool:
+    """Whether an address is all that the engine needs of its parameter."""
     param, layout = member.param, member.layout
     if local_of(param) is not param or layout.sparse_dim is not None or layout.dtype.is_complex:
         return False
-    grad = _gradient_or_like(param)
+    return is_plain(layout.view(param))
+
+
+def is_direct(member: Member) -> bool:
+    """Whether that holds for the gradient too."""
+    grad, layout = _gradient_or_like(member.param), member.layout
     return (
-        type(grad) is torch.Tensor
+        member.is_in_place
+        and type(grad) is torch.Tensor
         and (grad.layout, grad.dtype) == (torch.strided, layout.grad_dtype)
-        and is_plain(layout.view(param))
         and is_plain(layout.view(grad))
     )
 
@@ -182,18 +205,18 @@ class Batch:
     def __init__(self, members: Sequence[Member]) -> None:
         self.direct = [member.param for member in members if member.is_direct]
         self.staged = [member for member in members if not member.is_direct]
-        self._table = np.zeros((len(members), len(Lent._fields)), np.uintp)
-        tensors, params, self._grads = self._table[: len(self.direct), :3].T
-        tensors[:] = [member.tensor for member in members if member.is_direct]
-        params[:] = list(map(_address_of, self.direct))
-        grads = map(_grad_of, self.direct)
+        self._table = table_of(
+            Lent(member.tensor, member.param.data_ptr()) for member in members if member.is_direct
+        )
         self._addresses: list[int] = []
+        grads = map(_grad_of, self.direct)
         self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
 
     def move_gradients(self, addresses: list[int]) -> None:
         """Those of the direct members. One whose address is 0 sits the step out."""
         if addresses != self._addresses:
-            self._grads[:] = self._addresses = addresses
+            self._table[Lent._fields.index("grad") :: len(Lent._fields)] = array("Q", addresses)
+            self._addresses = addresses
 
     def step(self, engine: Engine, progress: int | None = None) -> None:
         if not self.staged:
@@ -201,64 +224,110 @@ class Batch:
             return
         params = [member.param for member in self.staged]
         staged = list(map(_Staged, self.staged))
-        self._table[len(self.direct) :] = [each.lent for each in staged]
         wait_for([*params, *map(_grad_of, params)])
-        engine.step_host(self._table, progress)
+        engine.step_host(self._table + table_of(each.lent for each in staged), progress)
         for each in staged:
             each.finish()
         wait_for(params)
-
-
-def _params_in(groups: ParamGroups) -> tuple[list[int], list[torch.Tensor]]:
-    lists = list(map(itemgetter("params"), groups))
-    return list(map(len, lists)), list(chain.from_iterable(lists))
 
 
 def _resting(grads: Iterable[torch.Tensor | None]) -> list[int]:
     return list(compress(count(), map(is_, grads, repeat(None))))
 
 
+_params_of = itemgetter("params")
+
+
+class Roster:
+    """The groups' parameters, and where and how the members lay when the engine last saw them."""
+
+    def __init__(self, groups: ParamGroups, members: Mapping[torch.Tensor, Member]) -> None:
+        lists = list(map(_params_of, groups))
+        self._sizes, self.params = list(map(len, lists)), list(chain.from_iterable(lists))
+        self.absent = [param for param in self.params if param not in members]
+        self._members = list(members.values())
+        self._in_place = [member.param for member in self._members if member.is_in_place]
+        self._fit, self._addresses = guard(self._in_place), list(map(_address_of, self._in_place))
+        self._others = [member.param for member in self._members if not member.is_in_place]
+        self._traits = list(map(_traits_of_param, self._others))
+
+    def holds(self, groups: ParamGroups) -> bool:
+        lists = list(map(_params_of, groups))
+        return (
+            list(map(len, lists)) == self._sizes
+            and all(map(is_, chain.from_iterable(lists), self.params))
+            and self._fit(*self._in_place)
+            and list(map(_address_of, self._in_place)) == self._addresses
+            and (not self._others or list(map(_traits_of_param, self._others)) == self._traits)
+        )
+
+    @cached_property
+    def waves(self) -> list[list[Member]]:
+        return waves(self._members)
+
+    @cached_property
+    def lent(self) -> list[Lent] | None:
+        """The parameters of all members, if the engine can work on them where they are."""
+        if self._others or len(self.waves) > 1:
+            return None
+        return list(map(Lent, map(attrgetter("tensor"), self._members), self._addresses))
+
+
+class PartialPlan:
+    """For a step in parts, which begins before it has seen the gradients."""
+
+    def __init__(self, members: Iterable[Member]) -> None:
+        self._places = {
+            id(member.param): (index, member.tensor, guard([member.param, member.param.detach()]))
+            for index, member in enumerate(members)
+            if member.is_in_place and member.layout.grad_dtype == member.layout.dtype
+        }
+
+    def sort_out(self, pairs: Pairs) -> tuple[Table, Pairs, Pairs]:
+        """The loan of those that are direct, in the engine's order; then those, and the others."""
+        rows, direct, others = {}, [], []
+        for pair in pairs:
+            place = self._places.get(id(pair[0]))
+            if place and place[2](*pair) and all(addresses := [*map(_address_of, pair)]):
+                rows[place[0]] = place[1], *addresses, 0, 0
+                direct.append(pair)
+            else:
+                others.append(pair)
+        return table_of(map(rows.__getitem__, sorted(rows))), direct, others
+
+
 class Plan:
     """Direct members may have a gradient in some steps and not in others."""
 
     def __init__(
-        self, groups: ParamGroups, turns: Sequence[Sequence[Member]], members: Iterable[Member]
+        self, roster: Roster, turns: Sequence[Sequence[Member]], members: Iterable[Member]
     ) -> None:
-        self._sizes, self._params = _params_in(groups)
         self._batches = [Batch(wave) for wave in turns]
         awake = set(chain.from_iterable(turns))
         self._lagging = []  # the engine cannot bring an average up to date without the weights
         for member in members:
             member.freeze(member not in awake)
-            if member.advances_average() and (member not in awake or len(turns) > 1):
+            may_get_one = member in awake and "average" in member.keys  # from its first step
+            if (member.advances_average() or may_get_one) and (
+                member not in awake or len(turns) > 1
+            ):
                 self._lagging.append(member)
 
         self._direct = [param for batch in self._batches for param in batch.direct]
-        self._params_fit = guard(self._direct)
         self._grads_fit = guard(map(_gradient_or_like, self._direct))
-        self._addresses = list(map(_address_of, self._direct))
         self._staged = [member.param for batch in self._batches for member in batch.staged]
-        self._staged_traits = list(map(traits_of_step, self._staged))
+        self._staged_traits = list(map(_traits_of_grad, self._staged))
         self.is_one_call = len(turns) == 1 and not (self._staged or self._lagging)
 
         planned = {*map(id, self._direct), *map(id, self._staged)}
-        self._absent = [param for param in self._params if id(param) not in planned]
-        self._stepping = [param for param in self._params if param.grad is not None]
+        self._absent = [param for param in roster.params if id(param) not in planned]
+        self._stepping = [param for param in roster.params if param.grad is not None]
 
-    def _has_the_same_parameters(self, groups: ParamGroups) -> bool:
-        sizes, params = _params_in(groups)
-        return (
-            sizes == self._sizes
-            and all(map(is_, params, self._params))
-            and all(map(is_, map(_grad_of, self._absent), repeat(None)))
-            and list(map(traits_of_step, self._staged)) == self._staged_traits
-            and self._params_fit(*self._direct)
-            and list(map(_address_of, self._direct)) == self._addresses
-        )
-
-    def fits(self, groups: ParamGroups) -> bool:
-        """Also takes the gradients' addresses, which are free to change."""
-        if not self._has_the_same_parameters(groups):
+    def fits(self) -> bool:
+        """For as long as its roster holds. Takes the gradients' addresses, which may change."""
+        if self._absent and not all(map(is_, map(_grad_of, self._absent), repeat(None))):
+            return False
+        if self._staged and list(map(_traits_of_grad, self._staged)) != self._staged_traits:
             return False
         grads, resting = list(map(_grad_of, self._direct)), []
         if not self._grads_fit(*grads):
