@@ -155,8 +155,7 @@ talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, s
         TW_TRY(TW_CL(clSetKernelArg, kernel->handle, i, arguments[i].size, arguments[i].value));
         kernel->serials[i] = arguments[i].serial;
     }
-    if (device->is_coherent)
-        tw_keep_core();
+    tw_keep_core();
     const size_t items = groups * kernel->group_size;
     TW_TRY(TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
                  &kernel->group_size, 0, NULL, NULL));

@@ -78,7 +78,8 @@ CODES = {"f32": "f", "f16": "e"}  # of the formats that NumPy has dtypes for
 
 def _as_they_lie(parameters: Sequence[Parameter], grads: Gradients) -> list[tuple[int, ...]] | None:
     """The loan of a step in which no array needs a copy, a conversion or an error message."""
-    lent, address, first_byte = [], ctypes.addressof, ctypes.c_char.from_buffer
+    lent: list[tuple[int, ...]] = []
+    address, first_byte = ctypes.addressof, ctypes.c_char.from_buffer
     try:  # from_buffer is the quickest way to an address, and takes only what we can use as it is
         for parameter in parameters:
             array, grad = parameter.array, grads.get(parameter)

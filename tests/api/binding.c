@@ -186,6 +186,26 @@ static cl_mem second_half_of(cl_mem buffer)
     return half;
 }
 
+START_TEST(a_sub_buffer_on_the_hosts_memory_is_read_and_written_at_its_origin)
+{
+    static _Alignas(4096) float memory[ROOM] = {[ROOM / 2 + 1] = 3, 4};
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    talweg_tensor *w = add_bound(opt, "w", 2);
+    cl_mem parent = clCreateBuffer(talweg_device_context(test_device()), CL_MEM_USE_HOST_PTR,
+                                   sizeof memory, memory, NULL);
+    hand_over(w, "param", second_half_of(parent), 1);
+    OK(talweg_allocate(opt));
+    float values[ROOM];
+    OK(talweg_read(w, "param", values, 2));
+    ASSERT_SAME_BITS(values, FLOATS(3, 4), 2);
+    OK(talweg_write(w, "param", FLOATS(5, 6), 2));
+    read_buffer(values, parent, sizeof values);
+    ASSERT_SAME_BITS(values + ROOM / 2, FLOATS(0, 5, 6, 0), 4);
+    talweg_optimizer_destroy(opt);
+    CL_OK(clReleaseMemObject(parent));
+}
+END_TEST
+
 START_TEST(a_sub_buffer_is_a_stretch_of_its_parent)
 {
     talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
@@ -268,6 +288,7 @@ void add_binding_tests(Suite *suite)
     tcase_add_test(binding, roles_that_share_bytes_are_refused_before_anything_is_written);
     tcase_add_test(binding, gradients_may_share_bytes_until_a_step_would_clear_one);
     tcase_add_test(binding, a_sub_buffer_is_a_stretch_of_its_parent);
+    tcase_add_test(binding, a_sub_buffer_on_the_hosts_memory_is_read_and_written_at_its_origin);
     tcase_add_test(binding, a_read_only_gradient_serves_until_it_has_to_be_zeroed);
     tcase_add_test(binding, an_unfit_buffer_is_refused_and_the_last_one_stays);
     tcase_add_test(binding, state_cannot_be_bound);

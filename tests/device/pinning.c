@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "support/harness.h"
+#include "support/fixture.h"
 
 static cpu_set_t allowed;
 
@@ -64,6 +64,43 @@ START_TEST(each_thread_gets_a_core_and_the_environment_stays_as_it_was)
 }
 END_TEST
 
+/* The cores of the threads that do not preempt. */
+static cpu_set_t cores_of_batch_threads(void)
+{
+    cpu_set_t mask, cores;
+    CPU_ZERO(&cores);
+    DIR *threads = opendir("/proc/self/task");
+    ck_assert_ptr_nonnull(threads);
+    for (const struct dirent *entry; (entry = readdir(threads));) {
+        const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (sched_getscheduler(thread) == SCHED_BATCH &&
+            sched_getaffinity(thread, sizeof mask, &mask) == 0)
+            CPU_OR(&cores, &cores, &mask);
+    }
+    closedir(threads);
+    return cores;
+}
+
+START_TEST(only_the_thread_on_the_callers_core_gives_way)
+{
+    setenv("TALWEG_PROFILE", "cpu", true);
+    ck_assert_int_eq(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}), 0);
+    const single model = new_single("sgd", NULL, 1);
+    for (int core = 0; core < CPU_SETSIZE && pinned_threads() > 0; core++) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(core, &one);
+        if (!CPU_ISSET(core, &allowed) || sched_setaffinity(0, sizeof one, &one) != 0)
+            continue;
+        OK(talweg_step(model.opt));
+        ck_assert_int_eq(sched_setaffinity(0, sizeof allowed, &allowed), 0);
+        const cpu_set_t found = cores_of_batch_threads();
+        ck_assert(CPU_EQUAL(&found, &one));
+    }
+    OK(talweg_optimizer_destroy(model.opt));
+}
+END_TEST
+
 START_TEST(more_or_fewer_threads_than_cores_stay_unpinned)
 {
     ask_for_threads(_i ? CPU_COUNT(&allowed) + 1 : 1);
@@ -108,6 +145,7 @@ void add_tests(Suite *suite)
     TCase *tests = add_case(suite, "pinning", "pocl");
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, each_thread_gets_a_core_and_the_environment_stays_as_it_was, 0, 2);
+    tcase_add_test(tests, only_the_thread_on_the_callers_core_gives_way);
     tcase_add_loop_test(tests, more_or_fewer_threads_than_cores_stay_unpinned, 0, 2);
     tcase_add_loop_test(tests, no_thread_leaves_the_cores_that_the_process_was_given, 0, 2);
     tcase_add_loop_test(tests, ranks_of_a_job_and_users_who_decline_stay_unpinned, 0,

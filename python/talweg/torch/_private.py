@@ -136,7 +136,7 @@ def gradient_hooks_of(param: torch.Tensor) -> list[object]:
 
 def norms_of(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
     """The 2-norm of each, in one call."""
-    return torch._foreach_norm(tensors) if tensors else ()  # type: ignore[no-any-return]
+    return torch._foreach_norm(tensors) if tensors else ()
 
 
 def call_after_backward(callback: Callable[[], None]) -> None:
