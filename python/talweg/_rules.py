@@ -34,6 +34,7 @@ class Rule:
     options: Mapping[str, Option]  # all that it takes, its own first
     own_options: tuple[str, ...]
     slots: frozenset[str]  # the state that it keeps whatever its options
+    nonnegative: frozenset[str]  # the slots that take no negative value
     scalars: Mapping[str, int]  # the roles that hold one value for a whole tensor, and their slots
     driver: int  # a talweg_driver
     switches: frozenset[str]  # the options that give it more state when they are not 0
@@ -113,6 +114,7 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
         MappingProxyType(options),
         tuple(option.name.decode() for option in _named(row.options)),
         frozenset(key for key, slot in slots.items() if not slot.needs),
+        frozenset(key for key in slots if slots[key].kind in (_c.NONNEGATIVE, _c.WIDE_NONNEGATIVE)),
         MappingProxyType({key: i for i, key in enumerate(slots) if slots[key].kind == _c.SCALAR}),
         row.driver,
         frozenset(slot.needs.decode() for slot in slots.values() if slot.needs),

@@ -87,6 +87,41 @@ def test_a_swap_of_the_average_leaves_the_step_steady():
     assert lines[4] < lines[3] + 20 and params[0][0] == -5
 
 
+@pytest.mark.parametrize(
+    "hold", [lambda entry: None, dict, lambda entry: {"exp_avg": entry["exp_avg"][1:]}]
+)
+def test_a_load_reuses_the_states_memory_and_leaves_what_is_held_alone(hold):
+    def scenario(model, kind):
+        train(model, opt := kind(model.parameters(), lr=0.01), range(2))
+        saved = copy.deepcopy(opt.state_dict())
+        opt.param_groups[0]["lr"] = 0.1
+        train(model, opt, range(2, 4))
+        held = hold(opt.state[model[0].weight])
+        values, address = copy.deepcopy(held), opt.state[model[2].weight]["exp_avg"].data_ptr()
+        opt.load_state_dict(saved)
+        if kind is talweg.torch.AdamW and (held is None or "step" in held):
+            assert opt.state[model[2].weight]["exp_avg"].data_ptr() == address
+            assert opt.stats().step == 2
+        train(model, opt, range(4, 6))
+        torch.testing.assert_close(held, values, rtol=0, atol=0)
+
+    assert_alike(scenario)
+
+
+def test_a_load_that_is_refused_overwrites_nothing():
+    model = new_model()
+    train(model, opt := talweg.torch.AdamW(model.parameters()), range(2))
+    bad = copy.deepcopy(opt.state_dict())
+    bad["state"][3]["exp_avg_sq"][-1] = -1
+    bad["param_groups"][0]["lr"] = 0.5
+    train(model, opt, [2])
+    before = copy.deepcopy(opt.state_dict()["state"])
+    with pytest.raises(talweg.InvalidError, match="cannot be negative"):
+        opt.load_state_dict(bad)
+    torch.testing.assert_close(opt.state_dict()["state"], before, rtol=0, atol=0)
+    assert opt.stats().lr == pytest.approx(0.001)
+
+
 def test_a_group_with_a_new_rate_is_not_translated_again():
     assert lines_in_a_step(102, grouped=True) - lines_in_a_step(2, grouped=True) < 100 * 80
 

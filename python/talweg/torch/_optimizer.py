@@ -341,9 +341,14 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
                 runner.translate.of(before | group).claims.adopt(group, before, ran_here)
                 if "state_dtype" in self.defaults:  # the state is converted to what was asked for
                     group["state_dtype"] = before["state_dtype"]
-        was = vars(self).get("param_groups", []), vars(self).get("state", {})
-        with uninterrupted():
-            state["state"] = runner.load(groups, loaded, progress and Stats(**progress), was)
+        stats = progress and Stats(**progress)
+        with uninterrupted(), runner.engine.handle:
+            if runner.can_overwrite(groups, loaded, vars(self).get("state", {})):
+                self.state = defaultdict(dict)
+                state["state"] = runner.overwrite(groups, loaded, stats)
+            else:
+                was = vars(self).get("param_groups", []), vars(self).get("state", {})
+                state["state"] = runner.load(groups, loaded, stats, was)
             torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would replace counts
         if self._backward:
             self._backward.forget()

@@ -629,10 +629,7 @@ class Runner:
         self.groups.update([])
         self.groups.remove_unused(())
 
-    def _take_loaded(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
-        entries = _entries_in(loaded)
-        state: State = defaultdict(dict, loaded | {key: dict(entries[key]) for key in entries})
-        self._prepare(at_rest(groups), state, _nobody, copies=True)
+    def _resume_run(self, entries: Mapping[torch.Tensor, Entry], stats: Stats | None) -> None:
         run = next(
             (entry for entry in entries.values() if None not in map(entry.get, RUN_KEYS)), None
         )
@@ -642,6 +639,12 @@ class Runner:
         stats = stats or Stats(0, loss_scale=float(self.engine.get("initial_scale", None)))
         oldest = max((steps_of(entries[param]) for param in self._members), default=0)
         self.engine.set_stats(dataclasses.replace(stats, step=max(stats.step, oldest)))
+
+    def _take_loaded(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
+        entries = _entries_in(loaded)
+        state: State = defaultdict(dict, loaded | {key: dict(entries[key]) for key in entries})
+        self._prepare(at_rest(groups), state, _nobody, copies=True)
+        self._resume_run(entries, stats)
         # Offsets without their weights wait for the next step, since the model may be loaded later.
         waiting = [
             member
@@ -658,6 +661,32 @@ class Runner:
                 state[key] = copy.deepcopy(entry, {id(entry[name]): entry[name] for name in ours})
         self._show_stashes(state)
         return state
+
+    def can_overwrite(self, groups: ParamGroups, loaded: State, state: State) -> bool:
+        """Whether a load only gives the members other values, and cannot be refused."""
+        with self._changing():
+            return (
+                _entries_in(loaded).keys() == loaded.keys() == self._members.keys()
+                and self._is_unchanged(at_rest(groups), state)
+                and not self.engine.is_swapped()
+                and all(
+                    member.can_overwrite(state.get(param, {}), loaded[param])
+                    for param, member in self._members.items()
+                )
+            )
+
+    def overwrite(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
+        """As `load`, in the memory of the old state. Only what is still held of that is copied."""
+        with self._changing():
+            self._watch, members = None, list(self._members.values())
+            if sum(bool(member.vacate(member.keys)) for member in members):
+                return self.load(groups, loaded, stats, (groups, {}))
+            state: State = defaultdict(dict)
+            for param, entry in loaded.items():
+                state[param] = self._members[param].overwrite(entry)
+            self._resume_run(loaded, stats)
+            self._watch = Watch(state, members, Progress(self.engine, members))
+            return state
 
     def load(
         self,

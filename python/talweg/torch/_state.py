@@ -144,6 +144,9 @@ class Seat(NamedTuple):
     traits: object  # all that the layout was worked out from
 
 
+_kind = attrgetter("device", "layout", "dtype", "shape", "requires_grad")
+
+
 def _point_at(given: Any, tensor: torch.Tensor) -> bool:
     """Makes the user's tensor an alias of ours if it can be one, so that it follows the steps."""
     if isinstance(given, NarrowTensor) and isinstance(tensor, NarrowTensor):
@@ -152,8 +155,7 @@ def _point_at(given: Any, tensor: torch.Tensor) -> bool:
         return fits
     if type(given) is not torch.Tensor or type(tensor) is not torch.Tensor:
         return False
-    kind = attrgetter("device", "layout", "dtype", "shape", "requires_grad")
-    if fits := kind(given) == kind(tensor) and not (given.is_inference() or is_view(given)):
+    if fits := _kind(given) == _kind(tensor) and not (given.is_inference() or is_view(given)):
         given.data = tensor
     return bool(fits)
 
@@ -456,6 +458,31 @@ class Member:
             start = steps
         own = min(steps, max(start, self._steps_before_mean()))
         self._engine.set_average_start(self.tensor, own, max(0, own - start))
+
+    def can_overwrite(self, old: Entry, new: Entry) -> bool:
+        """Whether both entries are a count and plain arrays, none of which `write` would refuse."""
+        if self.fixed or self.has_points() or not (old.keys() == new.keys() == self.windows.keys()):
+            return False
+        for key, given in new.items():
+            if not (
+                type(old[key]) is type(given) is torch.Tensor and _kind(old[key]) == _kind(given)
+            ):
+                return False
+            if key != STEP and self._column(key) is not None:
+                return False
+            is_bounded = key == STEP or key in self.group.rule.nonnegative
+            if is_bounded and given.numel() and not given.min().item() >= 0:
+                return False
+        return bool(new[STEP].item() < EXACT_COUNTS)
+
+    def overwrite(self, loaded: Entry) -> Entry:
+        """After `vacate`. Returns a new entry on the same memory, with these values."""
+        entry: Entry = {}
+        self.show(entry, loaded)
+        for key, tensor in entry.items():
+            tensor.copy_(loaded[key])
+        self._engine.set_steps(self.tensor, steps_of(loaded))
+        return entry
 
     def fill_memory(self) -> None:
         """Puts in its memory an average that has started again, or that lags while it rests."""
