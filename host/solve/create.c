@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "solve/solver.h"
+#include "solve/call.h"
 
 static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,       &tw_gd,
                                            &tw_newton, &tw_newton_cg, &tw_linear_cg};
@@ -10,8 +10,8 @@ static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,   
 static const talweg_option common_options[] = {
     {"dtype", TALWEG_CHOICE, 0, NULL, "the precision of every vector", "fp32 fp64"},
     {"gtol", TALWEG_NUMBER, TW_AUTO, "[0, inf)",
-     "converged once no element of the gradient is larger; auto is 1e-5, or less where the "
-     "function's scale calls for it",
+     "converged once no element of the gradient is larger; auto is a test that no "
+     "unit of the function or the unknowns changes",
      "auto"},
     {"rtol", TALWEG_NUMBER, 0, "[0, 1)",
      "converged too once the gradient is this share of the first, or of linear-cg's rhs"},
@@ -21,13 +21,15 @@ static const talweg_option common_options[] = {
      "converged too once an iteration moves no unknown this far"},
     {"xrtol", TALWEG_NUMBER, 0, "[0, inf)", "the same, as a share of the largest unknown"},
     {"max_iterations", TALWEG_INTEGER, 10000, "[0, 9e15]", "the iteration limit"},
+    {"max_evaluations", TALWEG_INTEGER, 9e15, "[1, 9e15]",
+     "the most calls of the objective, or of linear-cg's product"},
     {"lanczos_steps", TALWEG_INTEGER, 200, "[1, 10000]",
      "the most products spent on classing a point, or on seeking a way out of a saddle"},
     {0},
 };
 
-/* These shape the solver's buffers. */
-static const char *const fixed_options[] = {"dtype", "history", "lower", "upper"};
+/* These shape the solver's buffers, or what it has learned. */
+static const char *const fixed_options[] = {"dtype", "history", "lower", "upper", "l1", "scale"};
 
 static talweg_status list_options(tw_spec *out, const tw_method *method)
 {
@@ -118,6 +120,20 @@ static tw_buffer *vector_at(talweg_solver *solver, size_t index)
     return index < SHARED_VECTORS ? shared[index] : &solver->work[index - SHARED_VECTORS];
 }
 
+static talweg_status set_traits(tw_space *space, const tw_spec *spec)
+{
+    const double lower = tw_option_or(spec, "lower", -INFINITY);
+    const double upper = tw_option_or(spec, "upper", INFINITY);
+    const double scale = tw_option_or(spec, "scale", TW_AUTO), l1 = tw_option_or(spec, "l1", 0);
+    tw_trait *traits = space->traits;
+    traits[TW_LOWER].common = tw_round_inwards(space, lower, INFINITY);
+    traits[TW_UPPER].common = tw_round_inwards(space, upper, -INFINITY);
+    traits[TW_SCALE].common = scale == TW_AUTO ? 1 : scale;
+    traits[TW_L1] = (tw_trait){.common = l1, .given = l1 > 0};
+    space->bounded = isfinite(lower) || isfinite(upper) || l1 > 0;
+    return l1 > 0 ? tw_spread_trait(space, TW_L1) : TALWEG_OK;
+}
+
 static talweg_status allocate(talweg_solver *solver)
 {
     const tw_method *method = solver->method;
@@ -132,9 +148,8 @@ static talweg_status allocate(talweg_solver *solver)
         return TW_FAIL(room, "%s; cg, and lbfgs with a short history, need the least",
                        talweg_last_error());
 
-    TW_TRY(tw_space_open(space, (size_t)tw_option_or(&solver->spec, "history", 1),
-                         tw_option_or(&solver->spec, "lower", -INFINITY),
-                         tw_option_or(&solver->spec, "upper", INFINITY)));
+    TW_TRY(tw_space_open(space, (size_t)tw_option_or(&solver->spec, "history", 0)));
+    TW_TRY(set_traits(space, &solver->spec));
     for (size_t i = 0; i < vectors; i++)
         TW_TRY(tw_vector_create(vector_at(solver, i), space));
     solver->state = calloc(1, tw_max(method->state_size, 1));
@@ -178,6 +193,7 @@ void talweg_solver_destroy(talweg_solver *solver)
 {
     if (!solver)
         return;
+    tw_close_callbacks(solver);
     if (solver->state && solver->method->destroy)
         solver->method->destroy(solver);
     free(solver->state);
@@ -201,7 +217,7 @@ talweg_status talweg_solver_set(talweg_solver *solver, const char *key, double v
     TW_TRY(check_options(&spec));
     solver->spec = spec;
     solver->report.outcome = TALWEG_RUNNING;
-    solver->idle = 0;
+    solver->course.idle = 0;
     return TALWEG_OK;
 }
 

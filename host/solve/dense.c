@@ -24,11 +24,12 @@ talweg_status tw_matrix_create(tw_buffer *out, const tw_space *space)
     return tw_buffer_create(out, space->device, space->size * space->size * space->element_bytes);
 }
 
-talweg_status tw_matrix_shift(const tw_space *space, tw_buffer out, tw_term matrix, double shift)
+talweg_status tw_matrix_shift(const tw_space *space, tw_buffer out, tw_term matrix, double shift,
+                              int power)
 {
     return TW_LAUNCH(space, TW_SHIFT_DIAGONAL, space->size * space->size, TW_BUFFER(out),
                      TW_BUFFER(matrix.vector), TW_UINT(space->size), TW_REAL(space, matrix.weight),
-                     TW_REAL(space, shift));
+                     TW_REAL(space, shift), TW_INT(power), TW_TRAITS(space));
 }
 
 talweg_status tw_matrix_apply(const tw_space *space, tw_buffer out, tw_term matrix,

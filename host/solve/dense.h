@@ -8,8 +8,9 @@
 talweg_status tw_matrices_plan(uint64_t *bytes, const talweg_solver *solver, size_t count);
 talweg_status tw_matrix_create(tw_buffer *out, const tw_space *space);
 
-/* out = the symmetric part of `matrix`, plus shift I. */
-talweg_status tw_matrix_shift(const tw_space *space, tw_buffer out, tw_term matrix, double shift);
+/* out = the symmetric part of `matrix`, plus a diagonal of `shift` times a power of the scale. */
+talweg_status tw_matrix_shift(const tw_space *space, tw_buffer out, tw_term matrix, double shift,
+                              int power);
 /* out = matrix vector */
 talweg_status tw_matrix_apply(const tw_space *space, tw_buffer out, tw_term matrix,
                               tw_buffer vector);

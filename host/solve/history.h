@@ -9,22 +9,20 @@ typedef struct {
     cl_uint first_tile, slots, oldest, pairs;
 } tw_pair_ring;
 
-/* The products of a pair, which the device holds as s / s_unit and y / y_unit. */
+/* The device holds a pair of the scaled unknowns, divided by these powers of two. */
 typedef struct {
-    double s_unit, y_unit;
-    double sg, yg;             /* with the current gradient */
-    double sy[TW_MAX_HISTORY]; /* s with the y of each slot that is no older */
-    double yy[TW_MAX_HISTORY];
-} tw_pair_products;
+    double s, y;
+} tw_pair_units;
 
 typedef struct {
     tw_pair_ring ring;
-    tw_pair_products *products; /* by slot */
-    bool lacks_newest;          /* the products with the newest pair's y are yet to be taken */
-    bool fits_gradient;         /* sg and yg are those of the solver's current gradient */
-    tw_buffer *parts;           /* each with up to `part_tiles` tiles */
+    tw_pair_units units[TW_MAX_HISTORY]; /* by slot */
+    double g_unit;                       /* of the gradient that the weights were found for */
+    bool lacks_newest;  /* the products with the newest pair's y are yet to be taken */
+    bool fits_gradient; /* the weights are those of the solver's current gradient */
+    tw_buffer *parts;   /* each with up to `part_tiles` tiles */
     size_t part_count, part_tiles;
-    tw_buffer weights;
+    tw_buffer products, weights;
 } tw_history;
 
 uint64_t tw_history_bytes(const tw_space *space, size_t slots);
@@ -32,18 +30,30 @@ talweg_status tw_history_create(tw_history *history, const tw_space *space, size
 /* Takes a zeroed or half-created history too. */
 void tw_history_destroy(tw_history *history, const tw_space *space);
 
-/* Adds the pair of the move from `old` to `current`, and gives its s'y. */
-talweg_status tw_history_record(double *curvature, tw_history *history, const tw_space *space,
-                                const tw_point *old, const tw_point *current);
-/* Takes the products with a gradient that no recorded move has led to. */
+/* Of the calls below, only tw_history_add waits. */
+
+/* Adds the pair of the move from `old` to `current`, and weighs the pairs for the new gradient. */
+talweg_status tw_history_record(tw_history *history, const tw_space *space, const tw_point *old,
+                                const tw_point *current);
+/* s'y of the newest pair, from its row of the report, which is the last. */
+double tw_history_curvature(const tw_history *history, const double row[4]);
+/* Weighs the pairs for a gradient that no recorded move has led to. */
 talweg_status tw_history_review(tw_history *history, const tw_space *space, const tw_point *at);
 /* Sets `direction` to `share` of the quasi-Newton step from `at`, and `trial` to where it leads.
- * There must be a pair, and the products must be those of `at`. */
+ * There must be a pair, and the weights must be those of `at`. */
 talweg_status tw_history_blend(const tw_history *history, const tw_space *space, const tw_point *at,
                                double share, tw_buffer direction, tw_buffer trial);
 
-/* Copies a pair out. Age 0 is the oldest. */
-talweg_status tw_history_get(const tw_history *history, const tw_space *space, size_t age,
+/* Whether the problem is so small that one work-group does an iteration fastest. */
+bool tw_history_fits_one_group(const tw_history *history, const tw_space *space);
+/* For such a problem, in one launch: measures `trial` along `old_direction`, records the move to
+ * it, and blends the step from it into `direction` and `next`. */
+talweg_status tw_history_look_ahead(tw_history *history, const tw_space *space, const tw_point *old,
+                                    const tw_point *trial, tw_buffer old_direction, double share,
+                                    tw_buffer direction, tw_buffer next);
+
+/* Copies pairs out, from the age `first` on, as rows of whole vectors. Age 0 is the oldest. */
+talweg_status tw_history_get(tw_history *history, const tw_space *space, size_t first, size_t pairs,
                              tw_buffer s, tw_buffer y);
 /* Adds a pair as the newest, if s'y is positive. */
 talweg_status tw_history_add(tw_history *history, const tw_space *space, tw_buffer s, tw_buffer y);

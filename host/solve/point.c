@@ -1,91 +1,59 @@
 #include "solve/point.h"
 
-static const char *const callback_names[TW_CALLBACK_KINDS] = {
-    [TALWEG_OBJECTIVE] = "TALWEG_OBJECTIVE",
-    [TALWEG_PRODUCT] = "TALWEG_PRODUCT",
-    [TALWEG_HESSIAN] = "TALWEG_HESSIAN",
-};
-
-talweg_status talweg_solver_set_callback(talweg_solver *solver, talweg_callback_kind kind,
-                                         talweg_callback callback, void *user)
-{
-    TW_REQUIRE(solver);
-    TW_TRY(tw_check_idle(solver));
-    if ((unsigned)kind >= TW_CALLBACK_KINDS)
-        return TW_FAIL(TALWEG_INVALID, "%s: %d is no talweg_callback_kind", solver->spec.owner,
-                       (int)kind);
-    solver->callbacks[kind] = (tw_callback){callback, user};
-    tw_solver_restart(solver);
-    return TALWEG_OK;
-}
-
-talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind kind, tw_buffer x,
-                      tw_buffer vector, tw_buffer out)
-{
-    const tw_callback callback = solver->callbacks[kind];
-    if (!callback.function)
-        return TW_FAIL(TALWEG_INVALID, "%s needs a %s callback; see talweg_solver_set_callback",
-                       solver->spec.owner, callback_names[kind]);
-    talweg_report *report = &solver->report;
-    uint64_t *const counts[] = {&report->evaluations, &report->products, &report->hessians};
-    ++*counts[kind];
-
-    talweg_call call = {solver->space.device->queue,
-                        solver->space.size,
-                        {x.handle},
-                        {vector.handle},
-                        {out.handle},
-                        NAN};
-    solver->busy = true;
-    const talweg_reply reply = callback.function(&call, callback.user);
-    solver->busy = false;
-    solver->stopping = reply == TALWEG_STOP;
-    if (reply != TALWEG_CONTINUE)
-        return TW_FAIL(TALWEG_CALLBACK_ERROR, "%s: the %s callback %s", solver->spec.owner,
-                       callback_names[kind], solver->stopping ? "asked to stop" : "failed");
-    if (value)
-        *value = call.value;
-    return TALWEG_OK;
-}
-
 talweg_status tw_place(talweg_solver *solver, tw_buffer direction, double step)
 {
     const tw_space *space = &solver->space;
     TW_TRY(TW_LAUNCH(space, TW_PLACE, space->tiles, TW_TILES(space), TW_BUFFER(solver->trial.x),
                      TW_BUFFER(solver->current.x), TW_BUFFER(solver->current.gradient),
-                     TW_BUFFER(direction), TW_REAL(space, step), TW_BOX(space)));
+                     TW_BUFFER(direction), TW_REAL(space, step), TW_TRAITS(space)));
     return tw_note_placement(solver, step);
 }
 
 talweg_status tw_note_placement(talweg_solver *solver, double step)
 {
     double row[4];
-    TW_TRY(tw_space_collect(&row, &solver->space, 1, 2));
-    tw_point *trial = &solver->trial;
+    TW_TRY(tw_prefetch(solver, solver->trial.x));
+    TW_TRY(tw_space_collect(row, &solver->space, 2));
+    tw_take_placement(&solver->trial, row, step);
+    return TALWEG_OK;
+}
+
+void tw_take_placement(tw_point *trial, const double row[4], double step)
+{
     trial->step = step;
     trial->forecast = row[0];
     trial->start_slope = row[1];
     trial->distance = row[2];
     trial->size = row[3];
-    return TALWEG_OK;
+}
+
+void tw_take_measure(tw_point *point, double rows[2][4])
+{
+    point->slope = rows[0][0];
+    point->sensitivity = rows[0][1];
+    point->norm = rows[0][2];
+    point->scaled_norm = rows[0][3];
+    point->penalty = rows[1][0];
+    point->pace = rows[1][2];
+    point->scaled_size = rows[1][3];
 }
 
 talweg_status tw_measure(tw_point *point, talweg_solver *solver, tw_buffer direction)
 {
     const tw_space *space = &solver->space;
     cl_mem along = direction.handle ? direction.handle : point->gradient.handle;
+    double rows[2][4];
     TW_TRY(TW_LAUNCH(space, TW_MEASURE, space->tiles, TW_TILES(space), TW_BUFFER(point->x),
-                     TW_ARGUMENT(space->bounded), TW_BUFFER(point->gradient), TW_ARGUMENT(along),
-                     TW_REAL(space, direction.handle ? 1 : 0), TW_BOX(space)));
-    double row[4];
-    TW_TRY(tw_space_collect(&row, space, 1, 2));
-    const double poison = row[1]; /* 0, or NaN if the gradient is not finite */
-    point->slope = row[0] + poison;
-    point->norm = row[3];
+                     TW_BUFFER(point->gradient), TW_ARGUMENT(along),
+                     TW_REAL(space, direction.handle ? 1 : 0), TW_TRAITS(space)));
+    TW_TRY(tw_space_reduce(space, TW_MEASURE_ROW, TW_COUNT(rows), 2));
+    TW_TRY(tw_space_fetch(rows, space, TW_MEASURE_ROW, TW_COUNT(rows), 2));
+    tw_take_measure(point, rows);
     return TALWEG_OK;
 }
 
-talweg_status tw_evaluate(tw_point *point, talweg_solver *solver, tw_buffer direction)
+static talweg_status evaluate(tw_point *point, talweg_solver *solver, tw_buffer direction,
+                              tw_measurer measure)
 {
     point->value = INFINITY;
     if (!isfinite(point->size))
@@ -94,19 +62,29 @@ talweg_status tw_evaluate(tw_point *point, talweg_solver *solver, tw_buffer dire
     TW_TRY(tw_call(&value, solver, TALWEG_OBJECTIVE, point->x, (tw_buffer){0}, point->gradient));
     solver->plunged |= value == -INFINITY;
     if (isfinite(value))
-        TW_TRY(tw_measure(point, solver, direction));
+        TW_TRY(measure ? measure(solver) : tw_measure(point, solver, direction));
     if (isfinite(value) && isfinite(point->slope)) {
-        point->value = value;
+        point->value = value + point->penalty;
         return TALWEG_OK;
     }
     /* BLAS routines read their output even with beta 0, so a NaN left here would never go. */
     return tw_assign(&solver->space, point->gradient, TW_NO_TERM);
 }
 
-talweg_status tw_try(talweg_solver *solver)
+talweg_status tw_evaluate(tw_point *point, talweg_solver *solver, tw_buffer direction)
 {
-    tw_point *trial = &solver->trial;
-    TW_TRY(tw_evaluate(trial, solver, solver->direction));
+    return evaluate(point, solver, direction, NULL);
+}
+
+talweg_status tw_evaluate_trial(talweg_solver *solver, tw_measurer measure)
+{
+    return evaluate(&solver->trial, solver, solver->direction, measure);
+}
+
+talweg_status tw_try(talweg_solver *solver, tw_measurer measure)
+{
+    const tw_point *trial = &solver->trial;
+    TW_TRY(tw_evaluate_trial(solver, measure));
     if (!isfinite(trial->value))
         return TALWEG_OK;
     const double value = solver->current.value;
@@ -138,7 +116,8 @@ bool tw_is_lower(const talweg_solver *solver, double share)
 {
     const tw_point origin = tw_origin(solver), *trial = &solver->trial;
     /* Rises that hide in the noise must not add up. */
-    const double ceiling = solver->lowest_value + tw_noise(solver, solver->lowest_value);
+    const double ceiling =
+        solver->course.lowest_value + tw_noise(solver, solver->course.lowest_value);
     return trial->value <= ceiling &&
            tw_rise(solver, &origin, trial) < share * fmin(trial->forecast, 0);
 }
@@ -168,7 +147,7 @@ static void swap(tw_point *a, tw_point *b)
 
 void tw_keep(talweg_solver *solver)
 {
-    if (solver->trial.value < fmin(solver->lowest_value, solver->kept.value))
+    if (solver->trial.value < fmin(solver->course.lowest_value, solver->kept.value))
         swap(&solver->trial, &solver->kept);
 }
 
@@ -189,9 +168,9 @@ bool tw_accept_kept(talweg_solver *solver)
     return true;
 }
 
-double tw_difference_reach(const talweg_solver *solver)
+double tw_scaled_reach(const talweg_solver *solver)
 {
-    return sqrt(solver->space.epsilon) * fmax(1, solver->current.size);
+    return sqrt(solver->space.epsilon) * fmax(1, solver->current.scaled_size);
 }
 
 static talweg_status difference(tw_sums *sums, talweg_solver *solver, tw_buffer out,
@@ -210,13 +189,13 @@ static talweg_status difference(tw_sums *sums, talweg_solver *solver, tw_buffer 
 }
 
 talweg_status tw_multiply(tw_sums *sums, talweg_solver *solver, tw_buffer out, tw_buffer vector,
-                          double peak)
+                          double step)
 {
     if (solver->callbacks[TALWEG_PRODUCT].function || solver->method->is_linear) {
         TW_TRY(tw_call(NULL, solver, TALWEG_PRODUCT, solver->current.x, vector, out));
         TW_TRY(tw_survey(sums, &solver->space, out, TW_TERM(1, vector)));
     } else {
-        const double step = tw_unit_of(tw_difference_reach(solver) / peak);
+        step = tw_unit_of(step);
         TW_TRY(difference(sums, solver, out, vector, step));
         if (!isfinite(sums->peak)) /* at the edge of the function's domain */
             TW_TRY(difference(sums, solver, out, vector, -step));

@@ -1,23 +1,29 @@
-/* Calling the caller, and trying points along the solver's direction. */
+/* Trying points along the solver's direction. */
 #ifndef TW_SOLVE_POINT_H
 #define TW_SOLVE_POINT_H
 
-#include "solve/solver.h"
-
-/* Both a failure and a request to stop come back as TALWEG_CALLBACK_ERROR. `value` may be NULL. */
-talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind kind, tw_buffer x,
-                      tw_buffer vector, tw_buffer out);
+#include "solve/call.h"
 
 /* Puts the trial's x a `step` along `direction`, projected on the bounds. */
 talweg_status tw_place(talweg_solver *solver, tw_buffer direction, double step);
 /* The same, for a method's own pass that has placed it. */
 talweg_status tw_note_placement(talweg_solver *solver, double step);
-/* Fills in the point's norm, and its slope along `direction`, which may be absent. */
+/* Takes in the report of such a pass. */
+void tw_take_placement(tw_point *trial, const double row[4], double step);
+
+/* Fills in the point's norms and sizes, and its slope along `direction`, which may be absent. */
 talweg_status tw_measure(tw_point *point, talweg_solver *solver, tw_buffer direction);
+/* Takes in the rows of another pass that measures. */
+void tw_take_measure(tw_point *point, double rows[2][4]);
+/* Measures the trial along the solver's direction, with such a pass. */
+typedef talweg_status (*tw_measurer)(talweg_solver *solver);
+
 /* Calls the objective and measures. Unless all is finite, the value becomes +INFINITY. */
 talweg_status tw_evaluate(tw_point *point, talweg_solver *solver, tw_buffer direction);
-/* Evaluates the trial as a candidate for the next iterate. */
-talweg_status tw_try(talweg_solver *solver);
+/* The same for the trial. `measure` may be NULL. */
+talweg_status tw_evaluate_trial(talweg_solver *solver, tw_measurer measure);
+/* The same, for a trial that is a candidate for the next iterate. */
+talweg_status tw_try(talweg_solver *solver, tw_measurer measure);
 
 /* How far rounding may have moved a value. */
 double tw_noise(const talweg_solver *solver, double value);
@@ -40,11 +46,11 @@ void tw_accept(talweg_solver *solver);
 /* Moves to the kept point, if there is one. */
 bool tw_accept_kept(talweg_solver *solver);
 
-/* out = the Hessian at the current point, times `vector`, whose largest element is about `peak`.
- * It reports the sums of `out`, probed by `vector`, and may use the trial point. */
+/* out = the Hessian at the current point, times `vector`. A difference goes about `step` times the
+ * vector. It reports the sums of `out`, probed by `vector`, and may use the trial point. */
 talweg_status tw_multiply(tw_sums *sums, talweg_solver *solver, tw_buffer out, tw_buffer vector,
-                          double peak);
-/* How far a product by differences moves the unknowns. */
-double tw_difference_reach(const talweg_solver *solver);
+                          double step);
+/* How far a product by differences should move the scaled unknowns. */
+double tw_scaled_reach(const talweg_solver *solver);
 
 #endif

@@ -3,24 +3,34 @@
 
 #include "solve/solver.h"
 
+enum {
+    NO_TRAIT = -1,
+    /* A write of up to this many bytes needs no wait. */
+    MAX_UPLOAD = 1 << 16
+};
+
 typedef struct {
     const char *name;
-    const char *method; /* the only one that has the role; NULL is all */
-    size_t offset;      /* of its buffer in the solver */
-    double inside;      /* of a bound, the side that it allows */
+    int trait;          /* a method has such a role if it has the option of that name */
+    size_t offset;      /* of another role's buffer in the solver */
+    const char *method; /* one that has the role, if not all do */
     bool read_only;
 } role_row;
 
 static const role_row roles[] = {
-    {"x", NULL, offsetof(talweg_solver, current.x)},
-    {"gradient", NULL, offsetof(talweg_solver, current.gradient), .read_only = true},
-    {"lower", "lbfgs", offsetof(talweg_solver, space.lower.values), INFINITY},
-    {"upper", "lbfgs", offsetof(talweg_solver, space.upper.values), -INFINITY},
-    {"rhs", "linear-cg", offsetof(talweg_solver, work[TW_RHS])},
+    {"x", NO_TRAIT, offsetof(talweg_solver, current.x)},
+    {"gradient", NO_TRAIT, offsetof(talweg_solver, current.gradient), .read_only = true},
+    {"lower", TW_LOWER, .method = "lbfgs"},
+    {"upper", TW_UPPER, .method = "lbfgs"},
+    {"l1", TW_L1, .method = "lbfgs"},
+    {"scale", TW_SCALE, .method = "cg"},
+    {"rhs", NO_TRAIT, offsetof(talweg_solver, work[TW_RHS]), "linear-cg"},
 };
 
 static bool has_role(const talweg_solver *solver, const role_row *role)
 {
+    if (role->trait != NO_TRAIT)
+        return tw_spec_index(&solver->spec, role->name) >= 0;
     return !role->method || tw_word_is(tw_word_of(solver->spec.owner), role->method);
 }
 
@@ -61,41 +71,40 @@ static talweg_status check_count(const talweg_solver *solver, const role_row *ro
                    role->name, solver->space.size, count);
 }
 
-/* Turns a bound that is one number into a whole vector of it. */
-static talweg_status spread(tw_bound *bound, const tw_space *space)
-{
-    if (bound->stride)
-        return TALWEG_OK;
-    tw_real element;
-    double value;
-    TW_TRY(tw_read_bytes(space->device, bound->values.handle, 0, &element, space->element_bytes));
-    tw_space_decode(&value, space, &element, 1);
-
-    tw_buffer values;
-    TW_TRY(tw_vector_create(&values, space));
-    const talweg_status status = tw_fill(space, values, value);
-    if (status == TALWEG_OK) {
-        const tw_buffer single = bound->values;
-        *bound = (tw_bound){values, 1};
-        values = single;
-    }
-    tw_buffer_release(space->device, &values);
-    return status;
-}
-
 static talweg_status find_buffer(cl_mem *out, talweg_solver *solver, const role_row *role)
 {
-    tw_space *space = &solver->space;
-    if (role->inside != 0)
-        TW_TRY(spread(role->inside > 0 ? &space->lower : &space->upper, space));
-    *out = ((const tw_buffer *)((const char *)solver + role->offset))->handle;
+    if (role->trait == NO_TRAIT) {
+        *out = ((const tw_buffer *)((const char *)solver + role->offset))->handle;
+        return TALWEG_OK;
+    }
+    TW_TRY(tw_spread_trait(&solver->space, role->trait));
+    *out = solver->space.traits[role->trait].values.handle;
     return TALWEG_OK;
 }
 
 static void note_write(talweg_solver *solver, const role_row *role)
 {
-    solver->space.bounded |= role->inside != 0;
+    if (role->trait != NO_TRAIT)
+        solver->space.traits[role->trait].given = true;
+    if (role->trait == TW_SCALE)
+        tw_forget_scaled_state(solver);
+    else
+        solver->space.bounded |= role->trait != NO_TRAIT;
     tw_solver_restart(solver);
+}
+
+/* The element that stands for a value of the role, or NaN if the role cannot have that value. */
+static double element_for(const tw_space *space, const role_row *role, double value)
+{
+    if (role->trait == TW_LOWER || role->trait == TW_UPPER) {
+        const double inside = role->trait == TW_LOWER ? INFINITY : -INFINITY;
+        const double bound = tw_round_inwards(space, value, inside);
+        return bound == inside ? NAN : bound;
+    }
+    const double element = space->fp64 ? value : (float)value;
+    const bool in_range =
+        role->trait == TW_SCALE ? element > 0 : role->trait != TW_L1 || element >= 0;
+    return isfinite(element) && in_range ? element : NAN;
 }
 
 static talweg_status encode(char *out, const talweg_solver *solver, const role_row *role,
@@ -103,14 +112,12 @@ static talweg_status encode(char *out, const talweg_solver *solver, const role_r
 {
     const tw_space *space = &solver->space;
     for (size_t i = 0; i < count; i++) {
-        const bool is_bound = role->inside != 0;
-        const double value =
-            is_bound ? tw_round_inwards(space, values[i], role->inside) : values[i];
-        if (!isfinite(space->fp64 ? value : (float)value) && !(is_bound && value == -role->inside))
+        const double element = element_for(space, role, values[i]);
+        if (isnan(element))
             return TW_FAIL(TALWEG_INVALID, "%s: element %zu of \"%s\" cannot be %s in %s",
                            solver->spec.owner, i, role->name, tw_format_number(values[i]).text,
                            space->fp64 ? "fp64" : "fp32");
-        tw_space_encode(out + i * space->element_bytes, space, &value, 1);
+        tw_space_encode(out + i * space->element_bytes, space, &element, 1);
     }
     return TALWEG_OK;
 }
@@ -118,12 +125,14 @@ static talweg_status encode(char *out, const talweg_solver *solver, const role_r
 static talweg_status write_values(const talweg_solver *solver, const role_row *role, cl_mem buffer,
                                   const double *values, size_t count)
 {
+    talweg_device *device = solver->space.device;
     const size_t bytes = count * solver->space.element_bytes;
     char *elements = malloc(bytes);
     talweg_status status =
         elements ? encode(elements, solver, role, values, count) : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK)
-        status = tw_write_bytes(solver->space.device, buffer, 0, elements, bytes);
+        status = bytes <= MAX_UPLOAD ? tw_upload_table(device, buffer, 0, elements, bytes)
+                                     : tw_write_bytes(device, buffer, 0, elements, bytes);
     free(elements);
     return status;
 }
@@ -131,7 +140,7 @@ static talweg_status write_values(const talweg_solver *solver, const role_row *r
 talweg_status tw_write_vector(const talweg_solver *solver, const char *name, tw_buffer target,
                               const double *values, size_t count)
 {
-    return write_values(solver, &(role_row){name}, target.handle, values, count);
+    return write_values(solver, &(role_row){name, NO_TRAIT}, target.handle, values, count);
 }
 
 talweg_status talweg_solver_write(talweg_solver *solver, const char *role, const double *values,

@@ -1,92 +1,71 @@
 /* The loop that every method shares: the start, the iterations, and how a solve ends. */
-#include "solve/probe.h"
+#include "solve/scale.h"
+#include "solve/stopping.h"
 
-/* Iterations that lower neither the value nor the gradient before they count as rounding. */
-static const unsigned max_idle = 50;
+enum {
+    MAX_IDLE = 50, /* iterations that lower neither the value nor the gradient */
+    FIRST_REVIEW =
+        32 /* the scale is reviewed after this many iterations, twice as many, and so on */
+};
 
 static talweg_status launch_confine(const talweg_solver *solver, bool commit)
 {
     const tw_space *space = &solver->space;
     return TW_LAUNCH(space, TW_CONFINE, space->tiles, TW_TILES(space), TW_BUFFER(solver->current.x),
-                     TW_UINT(commit), TW_BOX(space));
+                     TW_UINT(commit), TW_TRAITS(space));
 }
 
 static talweg_status confine(talweg_solver *solver)
 {
+    static const char *const faults[] = {"a bound is NaN, or \"lower\" is above \"upper\"",
+                                         "\"scale\" must be finite and above 0",
+                                         "\"l1\" must be finite and not below 0"};
+    const bool bounded = solver->space.bounded;
     double row[4];
     TW_TRY(launch_confine(solver, false));
-    TW_TRY(tw_space_collect(&row, &solver->space, 1, 3));
-    if (row[0] > 0)
-        return TW_FAIL(TALWEG_INVALID, "%s: a bound is NaN, or \"lower\" is above \"upper\"",
-                       solver->spec.owner);
+    if (!bounded)
+        TW_TRY(tw_prefetch(solver, solver->current.x));
+    TW_TRY(tw_space_collect(row, &solver->space, 3));
+    for (size_t i = 0; i < TW_COUNT(faults); i++)
+        if (row[i] > 0)
+            return TW_FAIL(TALWEG_INVALID, "%s: %s", solver->spec.owner, faults[i]);
     solver->current.size = row[3];
     if (!isfinite(solver->current.size))
         return TW_FAIL(TALWEG_NONFINITE, "%s: the start holds NaN or infinity", solver->spec.owner);
-    return solver->space.bounded ? launch_confine(solver, true) : TALWEG_OK;
+    return bounded ? launch_confine(solver, true) : TALWEG_OK;
+}
+
+static talweg_status evaluate_start(talweg_solver *solver)
+{
+    /* What a method has been told, or has kept from the last solve, holds for the scale so far. */
+    const bool rescales = tw_has_automatic_scale(solver) && !solver->informed;
+    if (rescales)
+        tw_reset_scale(solver);
+    TW_TRY(tw_evaluate(&solver->current, solver, (tw_buffer){0}));
+    solver->start = solver->current;
+    return rescales && isfinite(solver->current.value) ? tw_review_scale(solver) : TALWEG_OK;
 }
 
 talweg_status tw_solver_begin(talweg_solver *solver)
 {
     if (solver->started)
         return TALWEG_OK;
-    tw_point *current = &solver->current;
     TW_TRY(confine(solver));
-    if (solver->method->begin) {
-        TW_TRY(solver->method->begin(solver));
-    } else {
-        TW_TRY(tw_evaluate(current, solver, (tw_buffer){0}));
-        solver->start = *current;
-    }
-    if (!isfinite(current->value))
+    TW_TRY(solver->method->begin ? solver->method->begin(solver) : evaluate_start(solver));
+    if (!isfinite(solver->current.value))
         return TW_FAIL(TALWEG_NONFINITE,
                        "%s: the value or the gradient is not finite at the start; start elsewhere, "
                        "or check what the objective returns",
                        solver->spec.owner);
-    solver->lowest_value = current->value;
-    solver->lowest_norm = current->norm;
-    solver->idle = 0;
-    solver->gtol_ceiling = INFINITY;
+    tw_begin_course(solver);
     solver->started = true;
     return TALWEG_OK;
 }
 
-static bool is_stationary(const talweg_solver *solver)
-{
-    return solver->current.norm <= tw_solver_tolerance(solver);
-}
-
-/* gtol=auto asks more of a small first gradient, which may only mean a start near the minimum. */
-static bool is_good_enough(const talweg_solver *solver)
-{
-    return is_stationary(solver) || (tw_has_automatic_gtol(solver) &&
-                                     solver->current.norm <= TW_AUTO_GTOL && !solver->suspect);
-}
-
-/* A tolerance that the caller chose is the caller's test. Ours is a guess at the problem's scale.
- */
 static bool needs_probe(const talweg_solver *solver)
 {
-    const double rtol = tw_solver_option(solver, "rtol");
     return tw_has_automatic_gtol(solver) && !solver->method->is_linear &&
-           !(rtol > 0 && solver->current.norm <= rtol * solver->start.norm);
-}
-
-/* Looks for a way down from a point whose gradient is small enough. */
-static talweg_status challenge(bool *moved, talweg_solver *solver)
-{
-    if (solver->method->escape)
-        TW_TRY(solver->method->escape(moved, solver));
-    if (!*moved && needs_probe(solver)) {
-        const double before = solver->current.value;
-        TW_TRY(tw_probe(moved, solver, tw_automatic_gtol(solver)));
-        /* The slope of that move is one that matters, so the tolerance must lie well below it. */
-        const double slope = (before - solver->current.value) / solver->current.distance;
-        if (*moved)
-            solver->gtol_ceiling = fmin(solver->gtol_ceiling, slope / 1000);
-    }
-    if (*moved) /* the gradient at a saddle says nothing of the function's scale */
-        solver->start.norm = fmax(solver->start.norm, solver->current.norm);
-    return TALWEG_OK;
+           !tw_meets_given_tolerance(solver);
 }
 
 static bool is_at_limit(const talweg_solver *solver)
@@ -94,42 +73,77 @@ static bool is_at_limit(const talweg_solver *solver)
     return (double)solver->report.iterations >= tw_solver_option(solver, "max_iterations");
 }
 
-static void note_move(talweg_solver *solver)
-{
-    const tw_point *current = &solver->current;
-    const bool better =
-        current->value < solver->lowest_value || current->norm < solver->lowest_norm;
-    solver->idle = better ? 0 : solver->idle + 1;
-    solver->lowest_value = fmin(solver->lowest_value, current->value);
-    solver->lowest_norm = fmin(solver->lowest_norm, current->norm);
-    solver->report.iterations += !is_at_limit(solver); /* a challenge is made at the limit too */
-}
-
-/* Whether the move from a point of the given value was as slight as the caller will stop for. */
-static bool is_slight(const talweg_solver *solver, double before)
-{
-    const tw_point *current = &solver->current;
-    if (solver->suspect) /* a wrong gradient makes for slight moves too */
-        return false;
-    const double scale = fmax(fmax(fabs(before), fabs(current->value)), 1);
-    return fabs(before - current->value) < tw_solver_option(solver, "ftol") * scale ||
-           current->distance < tw_solver_option(solver, "xtol") ||
-           current->distance < tw_solver_option(solver, "xrtol") * current->size;
-}
-
 /* The outcome that needs no further work, if there is one. */
 static talweg_outcome judge(const talweg_solver *solver)
 {
     if (tw_has_run_off(solver, &solver->current))
         return TALWEG_UNBOUNDED;
-    if (is_stationary(solver))
+    if (tw_is_stationary(solver))
         return solver->method->escape || needs_probe(solver) ? TALWEG_RUNNING : TALWEG_CONVERGED;
     return is_at_limit(solver) ? TALWEG_ITERATION_LIMIT : TALWEG_RUNNING;
 }
 
-static talweg_status advance(talweg_solver *solver)
+static void count_move(talweg_solver *solver)
 {
-    talweg_outcome *outcome = &solver->report.outcome;
+    solver->report.iterations += !is_at_limit(solver); /* a challenge is made at the limit too */
+    tw_note_move(solver);
+}
+
+/* A method may be stuck only because its scale is poor. Each new scale must have been earned. */
+static bool may_rescale(const talweg_solver *solver)
+{
+    const double value = solver->current.value;
+    return tw_has_automatic_scale(solver) && solver->current.norm > 0 &&
+           solver->course.rescaled_at - value > 1e-6 * fabs(value);
+}
+
+static talweg_status rescale(talweg_solver *solver)
+{
+    solver->course.rescaled_at = solver->current.value;
+    tw_distrust_last_move(solver);
+    return tw_scale_by_sizes(solver);
+}
+
+/* Looks for a way down from a point that seems to be a minimum, or that the method cannot leave. */
+static talweg_status challenge(talweg_outcome *outcome, talweg_solver *solver)
+{
+    const bool stationary = tw_is_stationary(solver), probes = needs_probe(solver);
+    tw_probe_result probe = {0};
+    if (solver->method->escape && (stationary || (probes && !solver->suspect)))
+        TW_TRY(solver->method->escape(&probe.moved, solver));
+    if (!probe.moved && probes)
+        TW_TRY(tw_probe(&probe, solver));
+    if (probe.moved) {
+        count_move(solver);
+        tw_distrust_last_move(solver);
+        /* The gradient at a saddle says nothing of the function's scale. */
+        solver->start.norm = fmax(solver->start.norm, solver->current.norm);
+        solver->start.scaled_norm = fmax(solver->start.scaled_norm, solver->current.scaled_norm);
+        *outcome = judge(solver);
+        return tw_review_scale(solver);
+    }
+    const bool trusts_probe = probes && !solver->suspect && isfinite(probe.stiffness);
+    if ((stationary && !solver->suspect) || (trusts_probe && tw_is_roughly_stationary(solver)))
+        *outcome = TALWEG_CONVERGED;
+    else if (may_rescale(solver))
+        return rescale(solver);
+    else if (trusts_probe && tw_is_at_rounding_floor(solver, probe.stiffness))
+        *outcome = TALWEG_CONVERGED;
+    else
+        *outcome = TALWEG_PRECISION_LIMIT;
+    return TALWEG_OK;
+}
+
+static talweg_status iterate(bool *moved, talweg_solver *solver)
+{
+    const uint64_t done = solver->report.iterations;
+    if (done >= FIRST_REVIEW && (done & (done - 1)) == 0)
+        TW_TRY(tw_review_scale(solver));
+    return solver->method->iterate(moved, solver);
+}
+
+static talweg_status advance(talweg_outcome *outcome, talweg_solver *solver)
+{
     TW_TRY(tw_solver_begin(solver));
     *outcome = judge(solver);
     if (*outcome != TALWEG_RUNNING)
@@ -140,23 +154,16 @@ static talweg_status advance(talweg_solver *solver)
     solver->finite_trials = 0;
     solver->suspect = solver->plunged = false;
     bool moved = false;
-    if (!is_stationary(solver) && solver->idle < max_idle)
-        TW_TRY(solver->method->iterate(&moved, solver));
-    const bool settled = !moved && is_good_enough(solver);
-    if (settled)
-        TW_TRY(challenge(&moved, solver));
-
-    if (moved)
-        note_move(solver);
+    if (!tw_is_stationary(solver) && solver->course.idle < MAX_IDLE)
+        TW_TRY(iterate(&moved, solver));
+    if (moved) {
+        count_move(solver);
+        *outcome = tw_is_slight(solver, before) ? TALWEG_CONVERGED : judge(solver);
+    } else if (!solver->plunged) {
+        TW_TRY(challenge(outcome, solver));
+    }
     if (solver->plunged || tw_has_run_off(solver, &solver->current))
         *outcome = TALWEG_UNBOUNDED;
-    else if (moved)
-        *outcome = !settled && is_slight(solver, before) ? TALWEG_CONVERGED : judge(solver);
-    else if (settled && !solver->suspect &&
-             (is_stationary(solver) || solver->current.norm <= solver->gtol_ceiling))
-        *outcome = TALWEG_CONVERGED;
-    else
-        *outcome = TALWEG_PRECISION_LIMIT;
     if (last && *outcome == TALWEG_RUNNING)
         *outcome = TALWEG_ITERATION_LIMIT;
     return TALWEG_OK;
@@ -172,26 +179,27 @@ static talweg_status drive(talweg_report *out, talweg_solver *solver, bool to_th
     TW_TRY(tw_check_idle(solver));
     talweg_report *report = &solver->report;
     talweg_status status = TALWEG_OK;
-    solver->stopping = false;
+    solver->interruption = TALWEG_RUNNING;
+    solver->iterating = true;
     for (bool more = !is_final(report->outcome); more;) {
         report->outcome = TALWEG_RUNNING;
-        status = advance(solver);
+        status = advance(&report->outcome, solver);
         more = to_the_end && status == TALWEG_OK && report->outcome == TALWEG_RUNNING;
     }
+    solver->iterating = false;
     if (status != TALWEG_OK) {
+        report->outcome = solver->interruption;
         tw_accept_kept(solver);
-        solver->lowest_value = fmin(solver->lowest_value, solver->current.value);
+        solver->course.lowest_value = fmin(solver->course.lowest_value, solver->current.value);
         solver->informed = false;
     }
-    if (solver->stopping)
-        report->outcome = TALWEG_STOPPED;
     if (solver->started) {
         report->value = solver->current.value;
         report->gradient_norm = solver->current.norm;
     }
     if (out)
         *out = *report;
-    return solver->stopping ? TALWEG_OK : status;
+    return solver->interruption == TALWEG_RUNNING ? status : TALWEG_OK;
 }
 
 talweg_status talweg_solver_iterate(talweg_report *out, talweg_solver *solver)
@@ -212,11 +220,29 @@ const char *talweg_outcome_text(talweg_outcome outcome)
         [TALWEG_RUNNING] = "running",
         [TALWEG_CONVERGED] = "converged",
         [TALWEG_ITERATION_LIMIT] = "iteration limit: raise max_iterations to go on",
-        [TALWEG_PRECISION_LIMIT] =
-            ("precision limit: no lower point can be found; if the gradient "
-             "is still large, check it, and that dtype is fp64 and max_trials is not low"),
+        [TALWEG_PRECISION_LIMIT] = "precision limit: no lower point can be found",
         [TALWEG_STOPPED] = "stopped by a callback",
         [TALWEG_UNBOUNDED] = "unbounded: the function falls without end",
+        [TALWEG_EVALUATION_LIMIT] = "evaluation limit: raise max_evaluations to go on",
     };
     return (unsigned)outcome < TW_COUNT(texts) ? texts[outcome] : "unknown outcome";
+}
+
+const char *talweg_solver_message(const talweg_solver *solver)
+{
+    if (!solver)
+        return "";
+    if (solver->report.outcome != TALWEG_PRECISION_LIMIT)
+        return talweg_outcome_text(solver->report.outcome);
+    if (tw_option_or(&solver->spec, "max_trials", INFINITY) < 10)
+        return "precision limit: the line search found no lower point; raise max_trials";
+    if (solver->suspect)
+        return "precision limit: the values contradict the derivatives; check those, and that the "
+               "function is smooth";
+    if (!tw_has_automatic_gtol(solver))
+        return "precision limit: rounding keeps the gradient above the tolerance; raise that, or "
+               "leave it at its default";
+    return solver->space.fp64 ? "precision limit: no lower point can be found, but the gradient is "
+                                "not small; the function may have a kink, an edge or noise here"
+                              : "precision limit: rounding hides any lower point; use dtype=fp64";
 }

@@ -89,7 +89,7 @@ static bool is_spent(const interval *line, const talweg_solver *solver)
 }
 
 /* Begins with the trial that is already placed. */
-static talweg_status search(bool *found, talweg_solver *solver)
+static talweg_status search(bool *found, talweg_solver *solver, tw_measurer measure)
 {
     const tw_point *trial = &solver->trial;
     interval line = {.low = tw_origin(solver), .width = {INFINITY, INFINITY}, .stride = 4};
@@ -104,7 +104,7 @@ static talweg_status search(bool *found, talweg_solver *solver)
             TW_TRY(tw_place(solver, solver->direction, trial->step * 16));
             continue;
         }
-        TW_TRY(tw_try(solver));
+        TW_TRY(tw_try(solver, measure));
         const bool lower = tw_is_lower(solver, tw_solver_option(solver, "c1")) &&
                            tw_rise(solver, &line.low, trial) <= 0;
         *found = lower && (is_flat(solver) || tw_has_run_off(solver, trial));
@@ -120,9 +120,9 @@ static talweg_status search(bool *found, talweg_solver *solver)
     return TALWEG_OK;
 }
 
-static talweg_status search_and_move(bool *moved, talweg_solver *solver)
+static talweg_status search_and_move(bool *moved, talweg_solver *solver, tw_measurer measure)
 {
-    TW_TRY(search(moved, solver));
+    TW_TRY(search(moved, solver, measure));
     if (*moved) {
         solver->plunged = false; /* it was a pit that the search stepped back from */
         tw_accept(solver);
@@ -132,13 +132,16 @@ static talweg_status search_and_move(bool *moved, talweg_solver *solver)
     return TALWEG_OK;
 }
 
-/* Without any sense of scale, the first trial moves no unknown by more than a half. */
+/* Without any sense of the curvature, the first trial moves no unknown by over half its scale. */
 static talweg_status aim_steepest(talweg_solver *solver)
 {
+    const tw_space *space = &solver->space;
     const tw_point *current = &solver->current;
-    const double unit = tw_unit_of(current->norm);
-    TW_TRY(tw_assign(&solver->space, solver->direction, TW_TERM(-1 / unit, current->gradient)));
-    return tw_place(solver, solver->direction, unit / current->norm / 2);
+    const double unit = tw_unit_of(current->scaled_norm);
+    TW_TRY(TW_LAUNCH(space, TW_POINT_DOWNHILL, space->tiles, TW_TILES(space),
+                     TW_BUFFER(solver->direction), TW_BUFFER(current->x),
+                     TW_BUFFER(current->gradient), TW_REAL(space, 1 / unit), TW_TRAITS(space)));
+    return tw_place(solver, solver->direction, unit / current->scaled_norm / 2);
 }
 
 talweg_status tw_descend(bool *moved, talweg_solver *solver, tw_descent descent)
@@ -146,12 +149,12 @@ talweg_status tw_descend(bool *moved, talweg_solver *solver, tw_descent descent)
     *moved = false;
     if (solver->informed) {
         TW_TRY(descent.aim(solver));
-        TW_TRY(search_and_move(moved, solver));
+        TW_TRY(search_and_move(moved, solver, descent.measure));
     }
     if (!*moved) {
         solver->informed = false;
         TW_TRY(aim_steepest(solver));
-        TW_TRY(search_and_move(moved, solver));
+        TW_TRY(search_and_move(moved, solver, descent.measure));
     }
     return *moved && descent.learn ? descent.learn(solver) : TALWEG_OK;
 }

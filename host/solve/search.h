@@ -11,6 +11,7 @@ typedef struct {
     talweg_status (*aim)(talweg_solver *solver);
     /* Takes in the move from the trial to the current point, and says if the solver is informed. */
     talweg_status (*learn)(talweg_solver *solver);
+    tw_measurer measure; /* may be NULL */
 } tw_descent;
 
 /* Searches along the method's direction. If the solver is not informed, or that search finds

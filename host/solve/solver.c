@@ -23,6 +23,15 @@ talweg_status tw_check_idle(const talweg_solver *solver)
                    solver->spec.owner);
 }
 
+talweg_status tw_check_smooth(const talweg_solver *solver)
+{
+    if (solver->space.traits[TW_L1].given)
+        return TW_FAIL(TALWEG_INVALID,
+                       "%s: l1 puts kinks in the function; examine it in a solver without l1",
+                       solver->spec.owner);
+    return tw_check_idle(solver);
+}
+
 talweg_status tw_check_access(const talweg_solver *solver, const tw_method *owner, const char *what,
                               size_t count, size_t needed)
 {
@@ -38,10 +47,18 @@ talweg_status tw_check_access(const talweg_solver *solver, const tw_method *owne
 void tw_solver_restart(talweg_solver *solver)
 {
     solver->started = solver->informed = false;
+    solver->host_x_serial = 0;
     solver->kept.value = INFINITY;
     solver->report = (talweg_report){.value = NAN, .gradient_norm = NAN};
     if (solver->method->restart)
         solver->method->restart(solver);
+}
+
+void tw_forget_scaled_state(talweg_solver *solver)
+{
+    solver->informed = false;
+    if (solver->method->forget)
+        solver->method->forget(solver);
 }
 
 bool tw_has_automatic_gtol(const talweg_solver *solver)
@@ -49,15 +66,13 @@ bool tw_has_automatic_gtol(const talweg_solver *solver)
     return tw_solver_option(solver, "gtol") == TW_AUTO;
 }
 
-double tw_automatic_gtol(const talweg_solver *solver)
+double tw_total_fall(const talweg_solver *solver)
 {
-    return TW_AUTO_GTOL * fmin(1, solver->start.norm);
+    return solver->start.value - solver->current.value;
 }
 
 double tw_solver_tolerance(const talweg_solver *solver)
 {
-    const double gtol = tw_has_automatic_gtol(solver)
-                            ? fmin(tw_automatic_gtol(solver), solver->gtol_ceiling)
-                            : tw_solver_option(solver, "gtol");
+    const double gtol = tw_has_automatic_gtol(solver) ? 0 : tw_solver_option(solver, "gtol");
     return fmax(gtol, tw_solver_option(solver, "rtol") * solver->start.norm);
 }

@@ -9,7 +9,8 @@
 #include "base/number.h"
 
 enum {
-    MAX_WIDTH = 16,
+    /* The host, or the pass that needs the total, merges this many pieces itself. */
+    FEW_TILES = 16,
     FINISH_GROUP_SIZE = 64,
     /* In tiles. So few for a work-item that their sum needs no compensation. */
     FINISH_SPAN = 4 * FINISH_GROUP_SIZE,
@@ -29,16 +30,21 @@ static const struct {
     [TW_ADVANCE] = {"advance"},
     [TW_CONFINE] = {"confine"},
     [TW_PLACE] = {"place"},
+    [TW_POINT_DOWNHILL] = {"point_downhill"},
     [TW_MEASURE] = {"measure"},
     [TW_KEEP_INSIDE] = {"keep_inside"},
     [TW_TURN_DOWNHILL] = {"turn_downhill"},
     [TW_KEEP_FALLING] = {"keep_falling"},
+    [TW_COMPARE_SCALES] = {"compare_scales"},
+    [TW_TAKE_SIZES] = {"take_sizes"},
     [TW_RECORD_PAIR] = {"record_pair"},
     [TW_REVIEW_PAIRS] = {"review_pairs"},
-    [TW_COPY_PAIR] = {"copy_pair"},
+    [TW_COPY_PAIRS] = {"copy_pairs"},
     [TW_BLEND_PAIRS] = {"blend_pairs"},
     [TW_MULTIPLY_ROWS] = {"multiply_rows"},
     [TW_ADD_OUTER] = {"add_outer"},
+    [TW_WEIGH_PAIRS] = {"weigh_pairs"},
+    [TW_LOOK_AHEAD] = {"look_ahead"},
     [TW_SOLVE_BLOCK] = {"solve_block"},
     [TW_FINISH] = {"finish", FINISH_GROUP_SIZE},
     [TW_SCATTER] = {"scatter", PLAIN_GROUP_SIZE},
@@ -53,6 +59,11 @@ static const struct {
 static size_t vectors_per_item(tw_profile profile, size_t width)
 {
     return tw_max(tw_min(profile.vectors, MAX_VECTORS), MIN_TILE / (width * profile.group_size));
+}
+
+bool tw_is_small(const tw_space *space)
+{
+    return space->tiles <= FEW_TILES;
 }
 
 talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, bool fp64)
@@ -79,8 +90,10 @@ talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, b
         .vectors = tw_divide_up(size, width),
         .tile_bytes = tile * width * element_bytes,
         .tiles = tw_divide_up(size, tile * width),
+        .traits =
+            {[TW_LOWER].common = -INFINITY, [TW_UPPER].common = INFINITY, [TW_SCALE].common = 1},
     };
-    out->spans = tw_divide_up(out->tiles, FINISH_SPAN);
+    out->parts = tw_is_small(out) ? out->tiles : tw_divide_up(out->tiles, FINISH_SPAN);
     return TALWEG_OK;
 }
 
@@ -98,9 +111,13 @@ static talweg_status compile(unsigned *limit, tw_space *space, unsigned group_si
     for (size_t i = 0; i < TW_PASS_COUNT; i++) {
         tw_kernel *kernel = &space->kernels[i];
         tw_kernel_release(kernel);
-        TW_TRY(tw_kernel_create(kernel, space->device, (tw_source){"solve/passes.cl", defines},
-                                passes[i].name,
-                                passes[i].group_size ? passes[i].group_size : group_size));
+        const tw_kernel like = {.program = space->kernels[0].program,
+                                .group_size =
+                                    passes[i].group_size ? passes[i].group_size : group_size};
+        TW_TRY(like.program ? tw_kernel_create_like(kernel, space->device, &like, passes[i].name)
+                            : tw_kernel_create(kernel, space->device,
+                                               (tw_source){"solve/passes.cl", defines},
+                                               passes[i].name, like.group_size));
         if (!passes[i].group_size)
             *limit = tw_min(*limit, kernel->group_size);
     }
@@ -117,29 +134,15 @@ static talweg_status create_kernels(tw_space *space)
     return TALWEG_OK;
 }
 
-static talweg_status create_bound(tw_bound *bound, const tw_space *space, double value)
-{
-    double values[MAX_WIDTH], elements[MAX_WIDTH];
-    for (size_t i = 0; i < space->width; i++)
-        values[i] = value;
-    tw_space_encode(elements, space, values, space->width);
-    const size_t bytes = space->width * space->element_bytes;
-    TW_TRY(tw_buffer_create(&bound->values, space->device, bytes));
-    return tw_write_bytes(space->device, bound->values.handle, 0, elements, bytes);
-}
-
-talweg_status tw_space_open(tw_space *space, size_t rows, double lower, double upper)
+talweg_status tw_space_open(tw_space *space, size_t pairs)
 {
     TW_TRY(create_kernels(space));
-    const size_t bytes = rows * 4 * space->element_bytes;
+    const size_t bytes = (TW_PAIR_ROW + pairs) * 4 * space->element_bytes;
     TW_TRY(tw_buffer_create(&space->partials, space->device, space->tiles * bytes));
-    TW_TRY(tw_buffer_create(&space->totals, space->device, space->spans * bytes));
-    space->host_totals = malloc(space->spans * bytes);
-    if (!space->host_totals)
-        return TW_OUT_OF_MEMORY();
-    space->bounded = isfinite(lower) || isfinite(upper);
-    TW_TRY(create_bound(&space->lower, space, tw_round_inwards(space, lower, INFINITY)));
-    return create_bound(&space->upper, space, tw_round_inwards(space, upper, -INFINITY));
+    if (!tw_is_small(space))
+        TW_TRY(tw_buffer_create(&space->totals, space->device, space->parts * bytes));
+    space->host_totals = malloc(space->parts * bytes);
+    return space->host_totals ? TALWEG_OK : TW_OUT_OF_MEMORY();
 }
 
 void tw_space_close(tw_space *space)
@@ -151,8 +154,8 @@ void tw_space_close(tw_space *space)
     tw_buffer_release(space->device, &space->partials);
     tw_buffer_release(space->device, &space->totals);
     free(space->host_totals);
-    tw_buffer_release(space->device, &space->lower.values);
-    tw_buffer_release(space->device, &space->upper.values);
+    for (size_t i = 0; i < TW_TRAIT_COUNT; i++)
+        tw_buffer_release(space->device, &space->traits[i].values);
     talweg_device_close(space->device);
 }
 
@@ -170,6 +173,29 @@ tw_argument tw_real_argument(tw_real *storage, const tw_space *space, double val
 {
     tw_space_encode(storage, space, &value, 1);
     return (tw_argument){space->element_bytes, storage};
+}
+
+tw_argument tw_common_traits(cl_double4 *storage, const tw_space *space)
+{
+    for (size_t i = 0; i < TW_TRAIT_COUNT; i++)
+        tw_space_encode((char *)storage + i * space->element_bytes, space, &space->traits[i].common,
+                        1);
+    return (tw_argument){TW_TRAIT_COUNT * space->element_bytes, storage};
+}
+
+cl_uint tw_varying_traits(const tw_space *space)
+{
+    cl_uint bits = 0;
+    for (size_t i = 0; i < TW_TRAIT_COUNT; i++)
+        bits |= (cl_uint)space->traits[i].varies << i;
+    return bits;
+}
+
+tw_argument tw_trait_argument(const tw_space *space, int trait)
+{
+    const tw_buffer *buffer =
+        space->traits[trait].varies ? &space->traits[trait].values : &space->partials;
+    return tw_buffer_argument(&buffer->handle, buffer->serial);
 }
 
 talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
@@ -191,52 +217,66 @@ static void merge(double total[4], const double row[4], int sums)
     }
 }
 
-talweg_status tw_space_collect(double (*out)[4], const tw_space *space, size_t rows, int sums)
+talweg_status tw_space_reduce(const tw_space *space, size_t first, size_t rows, int sums)
 {
-    const size_t count = rows * space->spans, row_bytes = 4 * space->element_bytes;
-    const tw_buffer totals = space->tiles > 1 ? space->totals : space->partials;
-    if (space->tiles > 1)
-        TW_TRY(TW_LAUNCH(space, TW_FINISH, count * space->kernels[TW_FINISH].group_size,
-                         TW_BUFFER(totals), TW_BUFFER(space->partials), TW_UINT(space->tiles),
-                         TW_UINT(FINISH_SPAN), TW_ARGUMENT(sums)));
-    TW_TRY(tw_read_bytes(space->device, totals.handle, 0, space->host_totals, count * row_bytes));
+    if (tw_is_small(space))
+        return TALWEG_OK;
+    return TW_LAUNCH(space, TW_FINISH, rows * space->parts * space->kernels[TW_FINISH].group_size,
+                     TW_BUFFER(space->totals), TW_BUFFER(space->partials), TW_UINT(space->tiles),
+                     TW_UINT(FINISH_SPAN), TW_UINT(first), TW_ARGUMENT(sums));
+}
+
+const tw_buffer *tw_space_totals(const tw_space *space)
+{
+    return tw_is_small(space) ? &space->partials : &space->totals;
+}
+
+talweg_status tw_space_fetch(double (*out)[4], const tw_space *space, size_t first, size_t rows,
+                             int sums)
+{
+    const size_t count = rows * space->parts, piece_bytes = 4 * space->element_bytes;
+    TW_TRY(tw_read_bytes(space->device, tw_space_totals(space)->handle,
+                         first * space->parts * piece_bytes, space->host_totals,
+                         count * piece_bytes));
     memset(out, 0, rows * sizeof *out);
     for (size_t i = 0; i < count; i++) {
-        double row[4];
-        tw_space_decode(row, space, (const char *)space->host_totals + i * row_bytes, 4);
-        merge(out[i / space->spans], row, sums);
+        double piece[4];
+        tw_space_decode(piece, space, (const char *)space->host_totals + i * piece_bytes, 4);
+        merge(out[i / space->parts], piece, sums);
     }
     return TALWEG_OK;
 }
 
+talweg_status tw_space_collect(double out[4], const tw_space *space, int sums)
+{
+    TW_TRY(tw_space_reduce(space, 0, 1, sums));
+    return tw_space_fetch((double(*)[4])out, space, 0, 1, sums);
+}
+
 void tw_space_encode(void *out, const tw_space *space, const double *values, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        const float narrow = (float)values[i];
-        memcpy((char *)out + i * space->element_bytes,
-               space->fp64 ? (const void *)&values[i] : &narrow, space->element_bytes);
-    }
+    if (space->fp64)
+        memcpy(out, values, count * sizeof *values);
+    for (size_t i = 0; i < count && !space->fp64; i++)
+        memcpy((char *)out + i * sizeof(float), &(float){(float)values[i]}, sizeof(float));
 }
 
 void tw_space_decode(double *out, const tw_space *space, const void *elements, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        tw_real element;
-        memcpy(&element, (const char *)elements + i * space->element_bytes, space->element_bytes);
-        out[i] = space->fp64 ? element.wide : element.narrow;
+    if (space->fp64)
+        memmove(out, elements, count * sizeof *out);
+    for (size_t i = count; !space->fp64 && i-- > 0;) {
+        float element;
+        memcpy(&element, (const char *)elements + i * sizeof element, sizeof element);
+        out[i] = element;
     }
 }
 
 talweg_status tw_space_read(const tw_space *space, cl_mem buffer, double *values, size_t count)
 {
-    const size_t bytes = count * space->element_bytes;
-    void *elements = malloc(bytes);
-    const talweg_status status =
-        elements ? tw_read_bytes(space->device, buffer, 0, elements, bytes) : TW_OUT_OF_MEMORY();
-    if (status == TALWEG_OK)
-        tw_space_decode(values, space, elements, count);
-    free(elements);
-    return status;
+    TW_TRY(tw_read_bytes(space->device, buffer, 0, values, count * space->element_bytes));
+    tw_space_decode(values, space, values, count);
+    return TALWEG_OK;
 }
 
 double tw_round_inwards(const tw_space *space, double bound, double inside)

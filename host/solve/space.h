@@ -1,33 +1,38 @@
-/* The vectors of one problem: their precision, their bounds, and the passes over them. */
+/* The vectors of one problem: their precision, their traits, and the passes over them. */
 #ifndef TW_SOLVE_SPACE_H
 #define TW_SOLVE_SPACE_H
 
 #include "device/buffer.h"
 #include "device/kernel.h"
+#include "solve/layout.h"
 
 enum {
-    TW_MAX_HISTORY = 100, /* also the most rows that a pass reports */
     TW_DENSE_BLOCK = 32,
     TW_DENSE_PATCH = 4
 };
 
 /* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, the next two row by
- * row, and TW_SOLVE_BLOCK on one block. */
+ * row, and the three after those in one work-group. */
 typedef enum {
     TW_COMBINE,
     TW_ADVANCE,
     TW_CONFINE,
     TW_PLACE,
+    TW_POINT_DOWNHILL,
     TW_MEASURE,
     TW_KEEP_INSIDE,
     TW_TURN_DOWNHILL,
     TW_KEEP_FALLING,
+    TW_COMPARE_SCALES,
+    TW_TAKE_SIZES,
     TW_RECORD_PAIR,
     TW_REVIEW_PAIRS,
-    TW_COPY_PAIR,
+    TW_COPY_PAIRS,
     TW_BLEND_PAIRS,
     TW_MULTIPLY_ROWS,
     TW_ADD_OUTER,
+    TW_WEIGH_PAIRS,
+    TW_LOOK_AHEAD,
     TW_SOLVE_BLOCK,
     TW_FINISH,
     TW_SCATTER,
@@ -40,10 +45,13 @@ typedef enum {
     TW_PASS_COUNT
 } tw_pass;
 
+/* One of the traits in layout.h. */
 typedef struct {
-    tw_buffer values;
-    cl_uint stride; /* 0 while `values` is one number repeated */
-} tw_bound;
+    tw_buffer values; /* for each unknown, once that is needed */
+    bool varies;      /* whether those count, or `common` */
+    double common;
+    bool given; /* by the caller, as a vector or as a penalty above 0 */
+} tw_trait;
 
 typedef struct {
     talweg_device *device;
@@ -56,23 +64,28 @@ typedef struct {
     cl_ulong vectors; /* of those, in a buffer */
     size_t tile_bytes, tiles;
     tw_kernel kernels[TW_PASS_COUNT];
-    size_t spans;               /* of tiles, each of which a work-group of TW_FINISH merges */
-    tw_buffer partials, totals; /* a row for each tile, and for each span */
+    /* Each row of a report has a piece from each tile, in `partials`. Unless those are few,
+     * TW_FINISH merges them into the `parts` pieces of `totals`. */
+    size_t parts;
+    tw_buffer partials, totals;
     void *host_totals;
 
-    tw_bound lower, upper;
-    cl_int bounded;
+    tw_trait traits[TW_TRAIT_COUNT];
+    bool bounded; /* by bounds, or by the orthants of an L1 penalty */
 } tw_space;
 
 /* Works out the sizes, and takes nothing from the device yet. */
 talweg_status tw_space_plan(tw_space *out, talweg_device *device, size_t size, bool fp64);
-/* `rows` is the most that a pass will report. */
-talweg_status tw_space_open(tw_space *space, size_t rows, double lower, double upper);
+/* `pairs` is the length of the history, if there is one. */
+talweg_status tw_space_open(tw_space *space, size_t pairs);
 /* Takes a zeroed or half-opened space too. */
 void tw_space_close(tw_space *space);
 
 size_t tw_vector_bytes(const tw_space *space);
 talweg_status tw_vector_create(tw_buffer *out, const tw_space *space);
+
+/* Whether a pass takes less time than a wait for its result. */
+bool tw_is_small(const tw_space *space);
 
 /* Kernel arguments */
 
@@ -82,15 +95,21 @@ typedef union {
 } tw_real;
 
 tw_argument tw_real_argument(tw_real *storage, const tw_space *space, double value);
+tw_argument tw_common_traits(cl_double4 *storage, const tw_space *space);
+cl_uint tw_varying_traits(const tw_space *space);
+/* Not every driver takes a NULL buffer, so another stands in for one that is not read. */
+tw_argument tw_trait_argument(const tw_space *space, int trait);
 #define TW_REAL(space, value) tw_real_argument(&(tw_real){0}, space, value)
 #define TW_UINT(value) ((tw_argument){sizeof(cl_uint), &(cl_uint){(cl_uint)(value)}})
+#define TW_INT(value) ((tw_argument){sizeof(cl_int), &(cl_int){value}})
 #define TW_ULONG(value) ((tw_argument){sizeof(cl_ulong), &(cl_ulong){value}})
 #define TW_BUFFER(buffer) TW_ARGUMENT((buffer).handle)
-/* What a pass over tiles begins with, and what BOX stands for in the kernels. */
+/* What a pass over tiles begins with, and what TRAITS stands for in the kernels. */
 #define TW_TILES(space) TW_BUFFER((space)->partials), TW_ARGUMENT((space)->vectors)
-#define TW_BOX(space)                                                                              \
-    TW_BUFFER((space)->lower.values), TW_ARGUMENT((space)->lower.stride),                          \
-        TW_BUFFER((space)->upper.values), TW_ARGUMENT((space)->upper.stride)
+#define TW_TRAITS(space)                                                                           \
+    tw_common_traits(&(cl_double4){{0}}, space), TW_UINT(tw_varying_traits(space)),                \
+        tw_trait_argument(space, TW_LOWER), tw_trait_argument(space, TW_UPPER),                    \
+        tw_trait_argument(space, TW_SCALE), tw_trait_argument(space, TW_L1)
 
 /* `work` counts tiles, rows or blocks for the passes that work by those, else work-items. */
 talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
@@ -99,10 +118,18 @@ talweg_status tw_space_launch(const tw_space *space, tw_pass pass, size_t work,
     tw_space_launch(space, pass, work, (const tw_argument[]){__VA_ARGS__},                         \
                     TW_COUNT(((const tw_argument[]){__VA_ARGS__})))
 
-/* Waits for the last pass's rows: `sums` sums and then maxima, four numbers in all. */
-talweg_status tw_space_collect(double (*out)[4], const tw_space *space, size_t rows, int sums);
+/* A row of a report has `sums` sums and then maxima, four numbers in all. */
 
-/* Converts between doubles and the space's elements. */
+/* Merges the pieces of some rows on the device, as far as that pays, into tw_space_totals. */
+talweg_status tw_space_reduce(const tw_space *space, size_t first, size_t rows, int sums);
+const tw_buffer *tw_space_totals(const tw_space *space);
+/* Waits for rows that have been reduced. */
+talweg_status tw_space_fetch(double (*out)[4], const tw_space *space, size_t first, size_t rows,
+                             int sums);
+/* Reduces and fetches row 0. */
+talweg_status tw_space_collect(double out[4], const tw_space *space, int sums);
+
+/* Converts between doubles and the space's elements. Decoding may be in place. */
 void tw_space_encode(void *out, const tw_space *space, const double *values, size_t count);
 void tw_space_decode(double *out, const tw_space *space, const void *elements, size_t count);
 /* Waits for a buffer's first elements, as doubles. */

@@ -19,8 +19,8 @@ TALWEG_API talweg_status talweg_solver_create(talweg_solver **out, talweg_device
                                               const char *spec, size_t size);
 TALWEG_API void talweg_solver_destroy(talweg_solver *solver);
 
-/* Any option can be read. All but dtype, history, lower and upper can be set, also in mid-solve. A
- * boolean is 0 or 1, a choice is its index, and "auto" reads as -1. */
+/* Any option can be read. All but dtype, history, lower, upper, l1 and scale can be set, also in
+ * mid-solve. A boolean is 0 or 1, a choice is its index, and "auto" reads as -1. */
 TALWEG_API talweg_status talweg_solver_set(talweg_solver *solver, const char *key, double value);
 TALWEG_API talweg_status talweg_solver_get(double *out, const talweg_solver *solver,
                                            const char *key);
@@ -42,6 +42,12 @@ typedef struct {
     talweg_view vector; /* only for TALWEG_PRODUCT */
     talweg_view out;
     double value; /* NaN or infinity says that x is outside the function's domain */
+
+    /* Only for a host callback: the same vectors in host memory, in the solver's dtype, which
+     * are valid until it returns. */
+    const void *host_x;
+    const void *host_vector;
+    void *host_out;
 } talweg_call;
 
 typedef enum {
@@ -58,10 +64,17 @@ TALWEG_API talweg_status talweg_solver_set_callback(talweg_solver *solver,
                                                     talweg_callback_kind kind,
                                                     talweg_callback callback, void *user);
 
-/* Vectors, by role: "x", "gradient" (read only), lbfgs's "lower" and "upper", and linear-cg's
- * "rhs". Setting a vector or a callback starts a new solve from x, moved into the bounds. */
+/* The same for a function that runs on the host: it reads `host_x` and `host_vector`, and fills
+ * `host_out`. This takes fewer copies and waits than moving the views by hand. */
+TALWEG_API talweg_status talweg_solver_set_host_callback(talweg_solver *solver,
+                                                         talweg_callback_kind kind,
+                                                         talweg_callback callback, void *user);
 
-/* These two wait, and convert to and from the solver's dtype. */
+/* Vectors, by role: "x", "gradient" (read only), linear-cg's "rhs", and a value for each unknown in
+ * place of the options "lower", "upper", "l1" and "scale". Setting a vector or a callback starts a
+ * new solve from x, moved into the bounds. */
+
+/* These two are done with `values` when they return, and convert to and from the solver's dtype. */
 TALWEG_API talweg_status talweg_solver_write(talweg_solver *solver, const char *role,
                                              const double *values, size_t count);
 TALWEG_API talweg_status talweg_solver_read(talweg_solver *solver, const char *role, double *values,
@@ -73,16 +86,16 @@ TALWEG_API talweg_status talweg_solver_copy(talweg_solver *solver, const char *r
 TALWEG_API talweg_status talweg_solver_get_view(talweg_view *out, talweg_solver *solver,
                                                 const char *role);
 
-/* Solving. However a call ends, even in a failure, "x" is the best point seen. Under gtol=auto, a
- * small gradient counts only once a probe along the unknowns has found no real way down. */
+/* Solving. However a call ends, even in a failure, "x" is the best point seen. */
 
 typedef enum {
     TALWEG_RUNNING = 0,
-    TALWEG_CONVERGED,       /* the test of gtol, rtol, ftol, xtol or xrtol holds */
-    TALWEG_ITERATION_LIMIT, /* raise max_iterations to go on */
-    TALWEG_PRECISION_LIMIT, /* no lower point can be found: rounding, or a wrong gradient */
-    TALWEG_STOPPED,         /* a callback asked; run again to go on */
-    TALWEG_UNBOUNDED,       /* the function falls without end */
+    TALWEG_CONVERGED,        /* the test of gtol, rtol, ftol, xtol or xrtol holds */
+    TALWEG_ITERATION_LIMIT,  /* raise max_iterations to go on */
+    TALWEG_PRECISION_LIMIT,  /* no lower point can be found: rounding, or a wrong gradient */
+    TALWEG_STOPPED,          /* a callback asked; run again to go on */
+    TALWEG_UNBOUNDED,        /* the function falls without end */
+    TALWEG_EVALUATION_LIMIT, /* raise max_evaluations to go on */
 } talweg_outcome;
 
 typedef struct {
@@ -98,14 +111,19 @@ typedef struct {
 /* One iteration, or all that are left. `out` may be NULL, and is filled after a failure too. */
 TALWEG_API talweg_status talweg_solver_iterate(talweg_report *out, talweg_solver *solver);
 TALWEG_API talweg_status talweg_solver_run(talweg_report *out, talweg_solver *solver);
-/* A phrase for people: the outcome, and what to do about it. Never NULL. */
+/* A phrase for people that names an outcome. Never NULL. */
 TALWEG_API const char *talweg_outcome_text(talweg_outcome outcome);
+/* The same for the solver's last outcome, with advice that fits its options and what it saw. The
+ * text is static, and never NULL. */
+TALWEG_API const char *talweg_solver_message(const talweg_solver *solver);
 
 /* What the quasi-Newton methods have learned of the curvature. All these calls wait. A new solve
  * forgets it, unless lbfgs has warm_start=true, so give it after the vectors and the callbacks. */
 
 /* lbfgs keeps pairs of a step and the gradient's change over it. Index 0 is the oldest. */
 TALWEG_API size_t talweg_solver_pair_count(const talweg_solver *solver);
+/* `count` is the number of unknowns. A multiple of it reads that many pairs from `index` on, as
+ * rows, which is faster but needs as much memory on the device. */
 TALWEG_API talweg_status talweg_solver_read_pair(talweg_solver *solver, size_t index, double *step,
                                                  double *change, size_t count);
 /* A full history drops its oldest. A pair whose product is not positive is left out. */

@@ -1,27 +1,30 @@
 // Linear algebra on whole vectors. Each pass also reports the products that its callers need next.
 #pragma once
 
-#include "solve/tile.cl"
+#include "solve/traits.cl"
 
 // A weight of 0 leaves the vector unread, whatever it holds.
-vec term(real weight, global const vec *v, ulong i)
+vec term(real weight, global const vec *v, ulong i, vec scale, int power)
 {
-    return weight != 0 ? weight * v[i] : (vec)0;
+    return weight != 0 ? SCALED(weight * v[i], scale, power) : (vec)0;
 }
 
-// out = a u + b v, which may be in place. The probe is c w.
+// out = a u + b v, which may be in place. The probe is c w. `powers` holds the power of the scale
+// that multiplies each of these terms, and last the one that multiplies `out` in the report.
 PASS void combine(global real4 *partials, ulong count, global vec *out, real a, global const vec *u,
-                  real b, global const vec *v, real c, global const vec *w)
+                  real b, global const vec *v, real c, global const vec *w, int4 powers, TRAITS)
 {
     local real4 shared[GROUP_SIZE];
     vec square = 0, product = 0, probe_square = 0, largest = 0;
     FOR_EACH_VECTOR (i, count) {
-        const vec sum = term(a, u, i) + term(b, v, i), probe = term(c, w, i);
+        const vec scale = SCALE_AT(i), probe = term(c, w, i, scale, powers.z);
+        const vec sum = term(a, u, i, scale, powers.x) + term(b, v, i, scale, powers.y);
+        const vec seen = SCALED(sum, scale, powers.w);
         out[i] = sum;
-        square += sum * sum;
-        product += sum * probe;
+        square += seen * seen;
+        product += seen * probe;
         probe_square += probe * probe;
-        largest = peak(largest, sum);
+        largest = peak(largest, seen);
     }
     const real4 row = {sum_of(square), sum_of(product), sum_of(probe_square), max_of(largest)};
     report(partials + get_group_id(0), row, 3, shared, GROUP_SIZE);
@@ -29,15 +32,16 @@ PASS void combine(global real4 *partials, ulong count, global vec *out, real a, 
 
 // A step of conjugate gradients along p, whose image under the matrix is q.
 PASS void advance(global real4 *partials, ulong count, global vec *solution, global vec *residual,
-                  global const vec *p, global const vec *q, real step, real per_unit)
+                  global const vec *p, global const vec *q, real step, real per_unit, TRAITS)
 {
     local real4 shared[GROUP_SIZE];
     vec square = 0, largest_residual = 0, largest_solution = 0;
     FOR_EACH_VECTOR (i, count) {
         const vec z = solution[i] + step * p[i], r = residual[i] + step * q[i];
+        const vec scaled = r * SCALE_AT(i) * per_unit;
         solution[i] = z;
         residual[i] = r;
-        square += (r * per_unit) * (r * per_unit);
+        square += scaled * scaled;
         largest_residual = peak(largest_residual, r);
         largest_solution = peak(largest_solution, z);
     }

@@ -2,7 +2,7 @@
 // by blocks: the one at `corner` is BLOCK wide, or `width` at the matrix's edge.
 #pragma once
 
-#include "solve/tile.cl"
+#include "solve/traits.cl"
 
 // A row need not begin at a whole vector.
 #define load_vec(at) VECTOR_OF(vload, WIDTH)(0, at)
@@ -35,25 +35,27 @@ PASS void add_outer(global real *restrict a, uint n, global const real *u, globa
         a[row * n + column] += u[row] * v[column] + v[row] * u[column];
 }
 
-// out = weight (A + A') / 2 + shift I. A weight of 0 leaves A unread.
-kernel void shift_diagonal(global real *out, global const real *a, uint n, real weight, real shift)
+// out = weight (A + A') / 2, with `shift` times a power of the scale added to the diagonal. A
+// weight of 0 leaves A unread.
+kernel void shift_diagonal(global real *out, global const real *a, uint n, real weight, real shift,
+                           int power, TRAITS)
 {
     const uint at = get_global_id(0), row = at / n, column = at % n;
     if (row < n)
         out[at] = (weight != 0 ? weight / 2 * a[at] + weight / 2 * a[column * n + row] : 0) +
-                  (row == column ? shift : 0);
+                  (row == column ? SCALED(shift, SCALE_OF_ELEMENT(row), power) : 0);
 }
 
-// The largest of these sums bounds the size of every eigenvalue.
-kernel void sum_columns(global real *out, global const real *a, uint n)
+// The largest of these sums bounds the size of every eigenvalue, for the scaled unknowns.
+kernel void sum_columns(global real *out, global const real *a, uint n, TRAITS)
 {
     const uint column = get_global_id(0);
     if (column >= n)
         return;
     real sum = 0;
     for (uint row = 0; row < n; row++)
-        sum += fabs(a[row * n + column]);
-    out[column] = sum;
+        sum += fabs(a[row * n + column]) * SCALE_OF_ELEMENT(row);
+    out[column] = sum * SCALE_OF_ELEMENT(column);
 }
 
 // Takes the finished columns of the factor out of the block of columns that comes next. A work-item

@@ -6,19 +6,27 @@
 
 #include "common/group.cl"
 #include "config.h"
+#include "solve/layout.h"
 
 #pragma OPENCL FP_CONTRACT OFF
 
 #if FP64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #define REAL double
+#define BITS ulong
+#define MANTISSA_BITS 52
 #define EPSILON DBL_EPSILON
+#define SMALLEST DBL_MIN
 #else
 #define REAL float
+#define BITS uint
+#define MANTISSA_BITS 23
 #define EPSILON FLT_EPSILON
+#define SMALLEST FLT_MIN
 #endif
 
 #define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
 #define VECTOR_OF(type, width) PASTE(type, width)
 typedef REAL real;
 typedef VECTOR_OF(REAL, 4) real4;
@@ -27,10 +35,18 @@ typedef VECTOR_OF(REAL, WIDTH) vec;
 #define TILE (VECTORS * GROUP_SIZE)
 #define PASS kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 
-#define FOR_EACH_VECTOR(i, count)                                                                  \
-    for (ulong i = get_group_id(0) * (ulong)TILE + get_local_id(0),                                \
-               i##_end = min(count, (get_group_id(0) + 1) * (ulong)TILE);                          \
+#define INLINE static inline __attribute__((always_inline))
+
+#define FOR_VECTORS_OF_TILE(i, tile, count)                                                        \
+    for (ulong i = (tile) * (ulong)TILE + get_local_id(0),                                         \
+               i##_end = min(count, ((tile) + 1) * (ulong)TILE);                                   \
          i < i##_end; i += GROUP_SIZE)
+#define FOR_EACH_VECTOR(i, count) FOR_VECTORS_OF_TILE (i, get_group_id(0), count)
+
+ulong tiles_of(ulong count)
+{
+    return (count - 1) / TILE + 1;
+}
 
 // Hints for a CPU, where reading memory is the limit. fetch asks early for a vector, which need not
 // exist. send stores one without first reading the line that it replaces.
@@ -54,6 +70,14 @@ vec peak(vec largest, vec v)
 {
     const vec size = fabs(v);
     return LARGER(largest, size);
+}
+
+// log2 of a positive number, rounded down.
+vec exponent_of(vec v)
+{
+    typedef VECTOR_OF(BITS, WIDTH) bits;
+    const bits field = JOIN(as_, VECTOR_OF(BITS, WIDTH))(v) >> MANTISSA_BITS;
+    return JOIN(convert_, VECTOR_OF(REAL, WIDTH))(field) - (FP64 ? 1023 : 127);
 }
 
 real sum_of(vec v)
@@ -94,10 +118,10 @@ void report(global real4 *out, real4 row, int sums, local real4 *shared, const u
 // `partials` has each row's `tiles` reports side by side. A work-group merges `span` of them, and
 // the host merges the groups' few results, which it has to wait for anyway.
 kernel void finish(global real4 *totals, global const real4 *partials, uint tiles, uint span,
-                   int sums)
+                   uint first_row, int sums)
 {
     local real4 shared[FINISH_GROUP_SIZE];
-    const uint group = get_group_id(0), spans = (tiles - 1) / span + 1;
+    const uint spans = (tiles - 1) / span + 1, group = first_row * spans + get_group_id(0);
     const uint first = group % spans * span, end = min(first + span, tiles);
     global const real4 *row = partials + group / spans * (ulong)tiles;
     real4 total = 0;

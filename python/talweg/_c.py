@@ -80,7 +80,18 @@ Rule = struct(
     flags=enum,
 )
 Method = struct("talweg_method", name=text, help=text)
-Call = struct("talweg_call", queue=pointer, size=size, x=View, vector=View, out=View, value=number)
+Call = struct(
+    "talweg_call",
+    queue=pointer,
+    size=size,
+    x=View,
+    vector=View,
+    out=View,
+    value=number,
+    host_x=pointer,
+    host_vector=pointer,
+    host_out=pointer,
+)
 Report = struct(
     "talweg_report",
     outcome=enum,
@@ -123,7 +134,9 @@ NEW_ROW = -1
 PARTIAL_SUMS, TENSOR_SUMS = 4, 3
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
 CONTINUE, STOP, FAIL = range(3)
-RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED = range(6)
+RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED, EVALUATION_LIMIT = range(
+    7
+)
 INVALID, NO_DEVICE, NO_MEMORY, DEVICE_ERROR, COMPILE_ERROR, NONFINITE, IO_ERROR, BAD_FILE = range(
     1, 9
 )
@@ -224,10 +237,13 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_solver_create": [pointer, pointer, text, size],
     "talweg_solver_get": [pointer, pointer, text],
     "talweg_solver_set_callback": [pointer, enum, Callback, pointer],
+    "talweg_solver_set_host_callback": [pointer, enum, Callback, pointer],
     "talweg_solver_write": [pointer, text, pointer, size],
+    "talweg_solver_read": [pointer, text, pointer, size],
     "talweg_solver_copy": [pointer, text, View],
     "talweg_solver_get_view": [pointer, pointer, text],
     "talweg_solver_iterate": [pointer, pointer],
+    "talweg_solver_run": [pointer, pointer],
     "talweg_solver_set": [pointer, text, number],
     "talweg_solver_read_pair": [pointer, size, pointer, pointer, size],
     "talweg_solver_add_pair": [pointer, pointer, pointer, size],
@@ -261,11 +277,8 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_solver_pair_count": [size, pointer],
     "talweg_method_at": [ct.POINTER(Method), size],
     "talweg_method_option_at": [ct.c_bool, pointer, pointer, size],
-    "talweg_outcome_text": [text, enum],
+    "talweg_solver_message": [text, pointer],
 }
-
-# For a solver's vectors. They are found in the OpenCL loader that the library links.
-OPENCL_TRANSFERS = ["clEnqueueReadBuffer", "clEnqueueWriteBuffer"]
 
 
 def check_status(status: Any, *_: object) -> Any:
@@ -302,11 +315,6 @@ def load() -> ct.CDLL:
     for name, (result, *arguments) in INFALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.restype = arguments, result
-    for name in OPENCL_TRANSFERS:
-        function = getattr(library, name)
-        function.argtypes = [pointer, pointer, ct.c_uint, size, size, pointer, ct.c_uint]
-        function.argtypes += [pointer, pointer]
-        function.errcheck = check_opencl
     library.clReleaseEvent.argtypes, library.clReleaseEvent.errcheck = [pointer], check_opencl
     return library
 

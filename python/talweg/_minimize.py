@@ -24,7 +24,14 @@ SCIPY_OPTIONS = {"maxiter": "max_iterations", "maxcor": "history", "maxls": "max
 # These are lengths, where ours are root mean squares.
 SCIPY_RADII = {"initial_trust_radius": "radius", "max_trust_radius": "max_radius"}
 # SciPy's status: 1 is a limit, 2 a loss of precision, and 99 a stop by the callback.
-STATUSES = {_c.CONVERGED: 0, _c.ITERATION_LIMIT: 1, _c.PRECISION_LIMIT: 2, _c.UNBOUNDED: 3}
+STATUSES = {
+    _c.CONVERGED: 0,
+    _c.ITERATION_LIMIT: 1,
+    _c.PRECISION_LIMIT: 2,
+    _c.UNBOUNDED: 3,
+    _c.EVALUATION_LIMIT: 1,
+}
+ROLES = ("scale", "l1")
 NOT_FINITE = 4
 STOPPED_BY_CALLBACK = 99
 MAX_ITERATIONS = 9e15
@@ -120,6 +127,10 @@ def _limits(bounds: Any, start: Array) -> tuple[Array, ...]:
     )
 
 
+def _is_vector(value: Any) -> bool:
+    return value is not None and (is_on_device(value) or np.ndim(value) > 0)
+
+
 def _first_inverse(matrix: Any, size: int) -> Array:
     matrix = np.asarray(matrix, np.float64)
     if matrix.shape != (size, size):
@@ -155,7 +166,7 @@ def _run(
     while True:
         iterations = report.iterations
         try:
-            solver.iterate()
+            solver.iterate(to_the_end=not callbacks and max_calls == math.inf)
         except NotFiniteError as error:
             return NOT_FINITE, str(error)
         if report.iterations > iterations and any(
@@ -163,7 +174,7 @@ def _run(
         ):
             return STOPPED_BY_CALLBACK, "`callback` raised `StopIteration`."
         if report.outcome != _c.RUNNING:
-            return STATUSES[report.outcome], _c.lib.talweg_outcome_text(report.outcome).decode()
+            return STATUSES[report.outcome], solver.message()
         if objective.calls >= max_calls:
             return STATUSES[_c.ITERATION_LIMIT], "evaluation limit: raise maxfun to go on"
 
@@ -246,6 +257,8 @@ def minimize(
     show, max_calls = given.pop("disp", False), given.pop("maxfun", np.inf)
     keeps_all = given.pop("return_all", False)
     first_inverse = given.pop("hess_inv0", None) if name == "bfgs" else None
+    # These options may have a value for each unknown.
+    roles = {key: given.pop(key) for key in ROLES if _is_vector(given.get(key))}
     limits = () if bounds is None else _limits(bounds, start)
     if limits and name != "lbfgs" and name in method_options():
         raise InvalidError(f"{name} takes no bounds; use lbfgs")
@@ -255,6 +268,8 @@ def minimize(
     try:
         for role, side in zip(("lower", "upper"), limits, strict=False):
             solver.write(role, side)
+        for role, values in roles.items():
+            solver.write(role, values)
         solver.set_objective(objective)
         set_curvature(solver, name, hess, hessp, args)
         if first_inverse is not None:

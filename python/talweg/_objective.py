@@ -15,6 +15,8 @@ Function = Callable[..., Any]
 
 
 def _scalar(value: Any) -> float:
+    if isinstance(value, float):
+        return float(value)
     array = value.get() if is_on_device(value) else np.asarray(value, dtype=object)
     if array.size != 1:
         raise InvalidError("fun must return one number, or with jac=True (value, gradient)")

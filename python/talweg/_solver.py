@@ -1,6 +1,7 @@
 """One C solver, whose callbacks are Python functions of NumPy or PyOpenCL arrays."""
 
 import ctypes
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -14,11 +15,14 @@ from ._errors import Error, InvalidError
 from ._handle import Handle
 
 Shape = tuple[int, ...]
+Serve = Callable[[Any], None]  # answers one talweg_call
 
 # Indexing gives a function that returns its status. `lib` takes TALWEG_NONFINITE for a warning, as
 # it is of an optimizer's step, but a solver cannot go on from it.
-_iterate = lib["talweg_solver_iterate"]
-_iterate.argtypes = lib.talweg_solver_iterate.argtypes
+_iterate, _run = lib["talweg_solver_iterate"], lib["talweg_solver_run"]
+_iterate.argtypes = _run.argtypes = lib.talweg_solver_iterate.argtypes
+
+PAIR_ELEMENTS = 2**16  # pairs are read this many elements at a time, if one has no more
 
 
 class NotFiniteError(Error):
@@ -28,38 +32,64 @@ class NotFiniteError(Error):
 class HostVectors:
     """Copies a solver's vectors to and from NumPy arrays."""
 
-    def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.queue, self.shape, self.dtype = device.queue, shape, dtype
+    set_callback = lib.talweg_solver_set_host_callback
 
-    def _transfer(self, function: Callable[..., None], view: Any, array: Array) -> None:
-        offset, address = view.offset * array.itemsize, array.ctypes.data
-        function(self.queue, view.buffer, True, offset, array.nbytes, address, 0, None, None)
+    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self._arrays: dict[tuple[int, Shape], Array] = {}  # on the library's memory
 
-    def copy(self, view: Any) -> Array:
-        array = np.empty(self.shape, self.dtype)
-        self._transfer(lib.clEnqueueReadBuffer, view, array)
+    def _at(self, address: int, shape: Shape) -> Array:
+        array = self._arrays.get((address, shape))
+        if array is None:
+            memory = (ctypes.c_char * (math.prod(shape) * self.dtype.itemsize)).from_address(
+                address
+            )
+            array = self._arrays[address, shape] = np.frombuffer(memory, self.dtype).reshape(shape)
         return array
 
-    def prepare(self, values: Array, what: str) -> Array:
-        dense = values.toarray() if hasattr(values, "toarray") else values
-        return np.ascontiguousarray(dense, self.dtype)
+    def read(self, solver: int, role: str, shape: Shape) -> Array:
+        array = np.empty(shape)
+        lib.talweg_solver_read(solver, encode(role), array.ctypes.data, array.size)
+        return array.astype(self.dtype, copy=False)
 
-    def store(self, view: Any, array: Array) -> None:
-        self._transfer(lib.clEnqueueWriteBuffer, view, array)
+    def x(self, call: Any, shape: Shape) -> Array:
+        return self._at(call.host_x, shape).copy()
+
+    def vector(self, call: Any, shape: Shape) -> Array:
+        return self._at(call.host_vector, shape).copy()
+
+    def prepare(self, values: Array, what: str) -> Array:
+        return np.asarray(values.toarray() if hasattr(values, "toarray") else values, self.dtype)
+
+    def store(self, call: Any, array: Array, shape: Shape) -> None:
+        self._at(call.host_out, shape)[...] = array.reshape(shape)
 
 
 class DeviceVectors:
     """Copies a solver's vectors to and from PyOpenCL arrays, within the device."""
 
-    def __init__(self, device: Device, shape: Shape, dtype: np.dtype[Any]) -> None:
+    set_callback = lib.talweg_solver_set_callback
+
+    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
         import pyopencl.array
 
-        self.cl, self.shape, self.dtype = pyopencl, shape, dtype
+        self.cl, self.dtype = pyopencl, dtype
         self.queue = pyopencl.CommandQueue.from_int_ptr(device.queue)
 
-    def copy(self, view: Any) -> Array:
+    def _copy(self, view: Any, shape: Shape) -> Array:
         buffer = self.cl.Buffer.from_int_ptr(view.buffer)
-        return self.cl.array.Array(self.queue, self.shape, self.dtype, data=buffer).copy()
+        return self.cl.array.Array(self.queue, shape, self.dtype, data=buffer).copy()
+
+    def read(self, solver: int, role: str, shape: Shape) -> Array:
+        return self._copy(
+            _c.output(_c.View, lib.talweg_solver_get_view, solver, encode(role)), shape
+        )
+
+    def x(self, call: Any, shape: Shape) -> Array:
+        return self._copy(call.x, shape)
+
+    def vector(self, call: Any, shape: Shape) -> Array:
+        return self._copy(call.vector, shape)
 
     def prepare(self, values: Array, what: str) -> Array:
         if not is_on_device(values):
@@ -70,8 +100,8 @@ class DeviceVectors:
         self.cl.enqueue_barrier(self.queue, values.events)
         return values if values.dtype == self.dtype else values.astype(self.dtype, self.queue)
 
-    def store(self, view: Any, array: Array) -> None:
-        buffer = self.cl.Buffer.from_int_ptr(view.buffer)
+    def store(self, call: Any, array: Array, shape: Shape) -> None:
+        buffer = self.cl.Buffer.from_int_ptr(call.out.buffer)
         self.cl.enqueue_copy(
             self.queue, buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset
         )
@@ -80,6 +110,7 @@ class DeviceVectors:
 class Solver:
     def __init__(self, device: Device, spec: str, start: Array) -> None:
         self.size: int = start.size
+        self.shape: Shape = start.shape
         with device._handle as pointer:
             solver = _c.output(
                 _c.pointer, lib.talweg_solver_create, pointer, encode(spec), self.size
@@ -87,7 +118,7 @@ class Solver:
         self.handle = Handle("solver", solver, lib.talweg_solver_destroy)
         fp64 = _c.output(_c.number, lib.talweg_solver_get, solver, b"dtype")
         vectors = DeviceVectors if is_on_device(start) else HostVectors
-        self.vectors = vectors(device, start.shape, np.dtype(np.float64 if fp64 else np.float32))
+        self.vectors = vectors(device, np.dtype(np.float64 if fp64 else np.float32))
         self.report = _c.Report()
         self._callbacks: dict[int, object] = {}
         self._raised: BaseException | None = None
@@ -105,8 +136,11 @@ class Solver:
 
     def read(self, role: str) -> Array:
         with self.handle as solver:
-            view = _c.output(_c.View, lib.talweg_solver_get_view, solver, encode(role))
-            return self.vectors.copy(view)
+            return self.vectors.read(solver, role, self.shape)
+
+    def message(self) -> str:
+        with self.handle as solver:
+            return str(lib.talweg_solver_message(solver).decode())
 
     def set(self, key: str, value: float) -> None:
         with self.handle as solver:
@@ -127,13 +161,15 @@ class Solver:
     def pairs(self) -> tuple[Array, Array]:
         """The steps of lbfgs and the gradient's changes over them, as rows, the oldest first."""
         steps, changes = np.empty((2, self.pair_count(), self.size), self.vectors.dtype)
-        step, change = np.empty((2, self.size))
+        rows = max(PAIR_ELEMENTS // self.size, 1)
+        doubles = np.empty((2, min(rows, len(steps)), self.size))
         with self.handle as solver:
-            for i in range(len(steps)):
+            for first in range(0, len(steps), rows):
+                step, change = doubles[:, : len(steps) - first]
                 lib.talweg_solver_read_pair(
-                    solver, i, step.ctypes.data, change.ctypes.data, self.size
+                    solver, first, step.ctypes.data, change.ctypes.data, step.size
                 )
-                steps[i], changes[i] = step, change
+                steps[first : first + rows], changes[first : first + rows] = step, change
         return steps, changes
 
     def add_pair(self, step: Array, change: Array) -> None:
@@ -155,42 +191,42 @@ class Solver:
         if array.size != size:
             raise InvalidError(f"{what} has {array.size} elements, and needs {size}")
 
-    def _answer(self, call: Any, values: Array, size: int, what: str) -> None:
+    def _answer(self, call: Any, values: Array, shape: Shape, what: str) -> None:
         array = self.vectors.prepare(values, what)
-        self._check_size(array, size, what)
-        given, wanted = (
-            [n for n in shape if n != 1] for shape in (array.shape, self.vectors.shape)
-        )
-        if size == self.size and len(given) > 1 and len(wanted) > 1 and given != wanted:
-            raise InvalidError(f"{what} has the shape {array.shape}, and x0 {self.vectors.shape}")
-        self.vectors.store(call.out, array)
+        if array.shape != shape:
+            self._check_size(array, math.prod(shape), what)
+            given, wanted = ([n for n in it if n != 1] for it in (array.shape, shape))
+            if len(given) > 1 and len(wanted) > 1 and given != wanted:
+                raise InvalidError(f"{what} has the shape {array.shape}, and needs {shape}")
+        self.vectors.store(call, array, shape)
 
     def set_objective(self, function: Callable[[Array], tuple[float, Array]]) -> None:
         def serve(call: Any) -> None:
-            call.value, gradient = function(self.vectors.copy(call.x))
-            self._answer(call, gradient, self.size, "the gradient")
+            call.value, gradient = function(self.vectors.x(call, self.shape))
+            self._answer(call, gradient, self.shape, "the gradient")
 
         self._set_callback(_c.OBJECTIVE, serve)
 
     def set_product(self, function: Callable[[Array, Array], Array]) -> None:
         def serve(call: Any) -> None:
-            product = function(self.vectors.copy(call.x), self.vectors.copy(call.vector))
-            self._answer(call, product, self.size, "the Hessian's product")
+            x, vector = self.vectors.x(call, self.shape), self.vectors.vector(call, self.shape)
+            self._answer(call, function(x, vector), self.shape, "the Hessian's product")
 
         self._set_callback(_c.PRODUCT, serve)
 
     def set_hessian(self, function: Callable[[Array], Array]) -> None:
         def serve(call: Any) -> None:
-            self._answer(call, function(self.vectors.copy(call.x)), self.size**2, "the Hessian")
+            hessian = function(self.vectors.x(call, self.shape))
+            self._answer(call, hessian, (self.size**2,), "the Hessian")
 
         self._set_callback(_c.HESSIAN, serve)
 
-    def _set_callback(self, kind: int, serve: Callable[[Any], None]) -> None:
+    def _set_callback(self, kind: int, serve: Serve) -> None:
         replies = self._replies(serve)
         next(replies)
         callback = _c.Callback(replies.send)
         with self.handle as solver:
-            lib.talweg_solver_set_callback(solver, kind, callback, None)
+            self.vectors.set_callback(solver, kind, callback, None)
             self._callbacks[kind] = callback
 
     def drop_callbacks(self) -> None:
@@ -200,7 +236,7 @@ class Solver:
                     solver, self._callbacks.popitem()[0], _c.Callback(), None
                 )
 
-    def _replies(self, serve: Callable[[Any], None]) -> Generator[int, Any, None]:
+    def _replies(self, serve: Serve) -> Generator[int, Any, None]:
         """Answers each call that is sent in.
 
         ctypes drops an exception that leaves a callback. Ctrl-C raises one as soon as Python
@@ -216,10 +252,10 @@ class Solver:
         while True:
             yield _c.FAIL
 
-    def iterate(self) -> None:
-        """Updates `report`, and raises what a callback did."""
+    def iterate(self, to_the_end: bool = False) -> None:
+        """Takes one iteration, or all. Updates `report`, and raises what a callback did."""
         with self.handle as solver:
-            status = _iterate(ctypes.byref(self.report), solver)
+            status = (_run if to_the_end else _iterate)(ctypes.byref(self.report), solver)
         if self._raised is not None:
             try:
                 raise self._raised

@@ -31,6 +31,17 @@ static talweg_reply product(talweg_call *call, void *user)
     return multiply(call, call->vector);
 }
 
+static talweg_reply objective_on_host(talweg_call *call, void *user)
+{
+    (void)user;
+    const float *x = call->host_x;
+    float *gradient = call->host_out;
+    gradient[0] = x[0];
+    gradient[1] = 2 * x[1];
+    call->value = (x[0] * gradient[0] + x[1] * gradient[1]) / 2;
+    return TALWEG_CONTINUE;
+}
+
 static bool is_linear(const scene *s)
 {
     return strncmp(s->spec, "linear-cg", strlen("linear-cg")) == 0;
@@ -45,6 +56,8 @@ static void set_up(bool *ready, scene *s)
     if (is_linear(s)) {
         CALL(talweg_solver_set_callback(s->solver, TALWEG_PRODUCT, product, NULL));
         CALL(talweg_solver_copy(s->solver, "rhs", (talweg_view){s->buffer, 1}));
+    } else if (strstr(s->spec, "l1")) {
+        CALL(talweg_solver_set_host_callback(s->solver, TALWEG_OBJECTIVE, objective_on_host, NULL));
     } else {
         CALL(talweg_solver_set_callback(s->solver, TALWEG_OBJECTIVE, objective, NULL));
     }
@@ -81,6 +94,7 @@ static void examine(scene *s)
 const scenario solver_scenarios[] = {
     {"lbfgs", solve, "lbfgs history=2"},
     {"bounded lbfgs", solve, "lbfgs history=2 lower=0.5"},
+    {"lbfgs on the host", solve, "lbfgs history=2 l1=0.1"},
     {"cg", solve, "cg"},
     {"newton-cg", solve, "newton-cg"},
     {"bfgs", solve, "bfgs"},

@@ -234,6 +234,57 @@ def test_limits_end_the_solve_without_success():
     assert (result.success, result.status) == (False, 1) and 5 <= result.nfev < 15
 
 
+def test_max_evaluations_is_an_exact_limit():
+    result = talweg.minimize(rosen, START, jac=rosen_der, options={"max_evaluations": 5})
+    assert (result.status, result.nfev) == (1, 5) and "max_evaluations" in result.message
+
+
+def test_a_scale_for_each_unknown_serves_a_start_at_zero():
+    units = np.logspace(-6, 6, 20)
+
+    def fun(x):
+        return rosen(x / units), rosen_der(x / units) / units
+
+    result = talweg.minimize(fun, np.zeros(20), jac=True, options={"scale": units})
+    plain = talweg.minimize(rosen, np.zeros(20), jac=rosen_der)
+    assert result.success and result.nfev < 1.1 * plain.nfev
+    assert_allclose(result.x, units, rtol=1e-4)
+
+
+def test_l1_meets_the_conditions_of_the_lasso_with_exact_zeros():
+    random = np.random.default_rng(0)
+    matrix = random.standard_normal((60, 100)) + 0.5
+    y = matrix[:, :5] @ [4, 3, -2, 2, -1] + 0.1 * random.standard_normal(60)
+    weights = np.r_[0, np.full(99, 5.0)]
+
+    def fun(x):
+        residuals = matrix @ x - y
+        return residuals @ residuals / 2, matrix.T @ residuals
+
+    result = talweg.minimize(fun, np.zeros(100), jac=True, options={"l1": weights})
+    zeros, (value, gradient) = result.x == 0, fun(result.x)
+    assert result.success and zeros.sum() > 80
+    assert all(abs(gradient[zeros]) <= 5)
+    assert_allclose(gradient[~zeros], -(weights * np.sign(result.x))[~zeros], atol=1e-3)
+    assert_allclose(result.fun, value + weights @ abs(result.x))
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_an_fp32_deblurring_converges_in_any_unit_of_its_data(unit):
+    blur = np.exp(-(np.subtract.outer(*[np.arange(200)] * 2) ** 2) / 18).astype(np.float32)
+    blur[blur < 1e-6] = 0
+    data = np.float32(unit * (blur @ np.sin(np.arange(200) / 9) + np.cos(np.arange(200) ** 2) / 9))
+
+    def fun(x):
+        residuals = blur @ x - data
+        return (residuals @ residuals + x @ x / 10) / 2, blur @ residuals + x / 10
+
+    result = talweg.minimize(fun, np.zeros(200, np.float32), jac=True)
+    solution = np.linalg.solve(np.float64(blur) @ blur + np.eye(200) / 10, blur @ np.float64(data))
+    assert result.success and result.nit < 200
+    assert_allclose(result.fun, fun(solution)[0], rtol=1e-5)
+
+
 def test_callbacks_see_each_iterate_and_can_stop():
     iterates = []
     result = talweg.minimize(rosen, START, jac=rosen_der, callback=iterates.append)
@@ -307,9 +358,12 @@ def test_a_solve_ends_at_the_first_iteration_within_a_tolerance(method, option, 
 
 
 def test_maxls_limits_each_search():
+    def far(x):
+        return 2 * (x - 1e9)
+
     def first_search(**options):
         options = {"maxiter": 1, "gtol": 0, **options}
-        return talweg.minimize(lambda x: (x @ x, 2 * x), 1e9, jac=True, options=options).nfev - 1
+        return talweg.minimize(lambda x: (x - 1e9) ** 2, 1, jac=far, options=options).nfev - 1
 
     assert first_search(maxls=2) == 2 < first_search()
 

@@ -62,7 +62,8 @@ START_TEST(a_refused_call_changes_nothing)
             "element 1");
     REFUSED(talweg_solver_write(solver, "gradient", x, 2), TALWEG_INVALID, "cannot be written");
     REFUSED(talweg_solver_write(solver, "rhs", x, 2), TALWEG_INVALID, "use linear-cg");
-    REFUSED(talweg_solver_read(solver, "w", x, 2), TALWEG_INVALID, "x, gradient, lower, upper)");
+    REFUSED(talweg_solver_read(solver, "w", x, 2), TALWEG_INVALID,
+            "x, gradient, lower, upper, l1, scale)");
     REFUSED(talweg_solver_read(solver, "gradient", x, 2), TALWEG_INVALID, "iterate first");
     REFUSED(talweg_solver_set_callback(solver, 7, NULL, NULL), TALWEG_INVALID, "7 is no");
     REFUSED(talweg_solver_read_pair(solver, 0, x, x, 2), TALWEG_INVALID, "none at index 0");

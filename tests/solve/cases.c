@@ -75,12 +75,9 @@ TEST_EVERY_METHOD(steps_back_from_nan_and_finds_one_minimum_at_any_scale)
         host_problem problem = {1, log_barrier, .scale = scales[i]};
         double x = 0.5;
         open_solver(&problem, &x, "%s", method);
-        const talweg_outcome outcome = run_solver(&problem).outcome;
+        ck_assert_int_eq(run_solver(&problem).outcome, TALWEG_CONVERGED);
         close_solver(&problem, &x);
         ck_assert_double_eq_tol(x, 0.1, 1e-6);
-        /* A huge gradient need not have a value as small as gtol. */
-        ck_assert(outcome == TALWEG_CONVERGED ||
-                  (scales[i] > 1 && outcome == TALWEG_PRECISION_LIMIT));
     }
 }
 
@@ -167,6 +164,7 @@ TEST_EVERY_METHOD(a_wrong_gradient_is_the_precision_limit_and_loses_nothing)
         double x[] = {4, 4, 4};
         open_solver(&problem, x, "%s", method);
         ck_assert_int_eq(run_solver(&problem).outcome, TALWEG_PRECISION_LIMIT);
+        ck_assert_ptr_nonnull(strstr(talweg_solver_message(problem.solver), "derivatives"));
         close_solver(&problem, x);
         ck_assert(x[0] == 4 && x[1] == 4 && x[2] == 4);
     }
@@ -177,6 +175,7 @@ TEST_EVERY_METHOD(a_tolerance_past_reach_is_the_precision_limit)
     host_problem problem = {1, bowl_at_a_third};
     open_solver(&problem, NULL, "%s gtol=0", method);
     const talweg_report report = run_solver(&problem);
+    ck_assert_ptr_nonnull(strstr(talweg_solver_message(problem.solver), "tolerance"));
     close_solver(&problem, NULL);
     ck_assert_int_eq(report.outcome, TALWEG_PRECISION_LIMIT);
     ck_assert_double_lt(report.gradient_norm, problem.fp64 ? 1e-15 : 1e-6);
@@ -250,6 +249,20 @@ TEST_EVERY_METHOD(a_callback_that_stops_or_fails_leaves_the_best_point)
         interrupt(method, call, call % 2 ? TALWEG_STOP : TALWEG_FAIL);
 }
 
+TEST_EVERY_METHOD(the_evaluation_limit_is_exact_and_leaves_the_best_point)
+{
+    host_problem problem = rosenbrock;
+    open_solver(&problem, rosenbrock_start, "%s", method);
+    for (unsigned limit = 1; limit <= 12; limit += 1 + limit / 2) {
+        OK(talweg_solver_set(problem.solver, "max_evaluations", limit));
+        const talweg_report report = run_solver(&problem);
+        ck_assert_int_eq(report.outcome, TALWEG_EVALUATION_LIMIT);
+        ck_assert(report.evaluations == limit && problem.calls == limit);
+        ck_assert_double_eq(report.value, problem.lowest);
+    }
+    close_solver(&problem, NULL);
+}
+
 TEST_EVERY_METHOD(a_start_outside_the_domain_is_refused)
 {
     host_problem problem = {1, log_barrier};
@@ -271,16 +284,6 @@ static double bowl_in_units(const host_problem *problem, const double *x, double
         value += gap * gap;
         gradient[i] = 2 * gap / units[i];
     }
-    return value;
-}
-
-static double rosenbrock_in_units(const host_problem *problem, const double *x, double *gradient)
-{
-    const double *units = problem->data;
-    const double value =
-        rosenbrock.function(problem, (double[]){x[0] / units[0], x[1] / units[1]}, gradient);
-    gradient[0] /= units[0];
-    gradient[1] /= units[1];
     return value;
 }
 
@@ -386,6 +389,7 @@ void add_tests(Suite *suite)
         rtol_is_relative_to_the_first_gradient,
         iterating_and_going_on_past_a_limit_give_the_bits_of_one_run,
         a_callback_that_stops_or_fails_leaves_the_best_point,
+        the_evaluation_limit_is_exact_and_leaves_the_best_point,
         a_start_outside_the_domain_is_refused,
         a_gradient_that_is_small_by_its_unit_does_not_pass_for_converged,
         lbfgs_solves_unknowns_of_unlike_units,

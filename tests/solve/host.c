@@ -40,15 +40,19 @@ static double *allocate(size_t count)
     return values;
 }
 
-static double *download(const host_problem *problem, const talweg_call *call, talweg_view view)
+static double *download(const host_problem *problem, const talweg_call *call, talweg_view view,
+                        const void *on_host)
 {
     double *values = allocate(call->size);
     float *narrow = (float *)allocate(call->size);
     INSIST(view.offset == 0);
-    INSIST(clEnqueueReadBuffer(call->queue, view.buffer, CL_TRUE, 0,
-                               call->size * (problem->fp64 ? sizeof(double) : sizeof(float)),
-                               problem->fp64 ? (void *)values : narrow, 0, NULL,
-                               NULL) == CL_SUCCESS);
+    void *elements = problem->fp64 ? (void *)values : narrow;
+    const size_t bytes = call->size * (problem->fp64 ? sizeof(double) : sizeof(float));
+    if (problem->on_host)
+        memcpy(elements, on_host, bytes);
+    else
+        INSIST(clEnqueueReadBuffer(call->queue, view.buffer, CL_TRUE, 0, bytes, elements, 0, NULL,
+                                   NULL) == CL_SUCCESS);
     for (size_t i = 0; !problem->fp64 && i < call->size; i++)
         values[i] = narrow[i];
     free(narrow);
@@ -71,10 +75,13 @@ static void upload(const host_problem *problem, const talweg_call *call, double 
         narrow[i] = (float)values[i];
     }
     INSIST(call->out.offset == 0);
-    INSIST(clEnqueueWriteBuffer(call->queue, call->out.buffer, CL_TRUE, 0,
-                                count * (problem->fp64 ? sizeof(double) : sizeof(float)),
-                                problem->fp64 ? (void *)values : narrow, 0, NULL,
-                                NULL) == CL_SUCCESS);
+    const void *elements = problem->fp64 ? (void *)values : narrow;
+    const size_t bytes = count * (problem->fp64 ? sizeof(double) : sizeof(float));
+    if (problem->on_host)
+        memcpy(call->host_out, elements, bytes);
+    else
+        INSIST(clEnqueueWriteBuffer(call->queue, call->out.buffer, CL_TRUE, 0, bytes, elements, 0,
+                                    NULL, NULL) == CL_SUCCESS);
     free(narrow);
     free(values);
 }
@@ -84,7 +91,7 @@ static talweg_reply objective(talweg_call *call, void *user)
     host_problem *problem = user;
     if (++problem->calls == problem->last_call)
         return problem->last_reply;
-    double *x = download(problem, call, call->x), *gradient = allocate(call->size);
+    double *x = download(problem, call, call->x, call->host_x), *gradient = allocate(call->size);
     for (size_t i = 0; i < call->size; i++)
         INSIST(isfinite(x[i]) && (!problem->lower || x[i] >= problem->lower[i]) &&
                (!problem->upper || x[i] <= problem->upper[i]));
@@ -97,7 +104,8 @@ static talweg_reply objective(talweg_call *call, void *user)
 
 static double *hessian_at(const host_problem *problem, const talweg_call *call)
 {
-    double *x = download(problem, call, call->x), *matrix = allocate(call->size * call->size);
+    double *x = download(problem, call, call->x, call->host_x),
+           *matrix = allocate(call->size * call->size);
     problem->hessian(problem, x, matrix);
     free(x);
     return matrix;
@@ -113,7 +121,7 @@ static talweg_reply product(talweg_call *call, void *user)
 {
     const host_problem *problem = user;
     const size_t n = call->size;
-    double *vector = download(problem, call, call->vector), *out = allocate(n);
+    double *vector = download(problem, call, call->vector, call->host_vector), *out = allocate(n);
     if (problem->product) {
         problem->product(problem, vector, out);
     } else {
@@ -149,12 +157,14 @@ void open_solver(host_problem *problem, const double *start, const char *spec, .
     problem->fp64 = dtype != 0;
     problem->calls = 0;
     problem->lowest = INFINITY;
+    __typeof__(talweg_solver_set_callback) *set =
+        problem->on_host ? talweg_solver_set_host_callback : talweg_solver_set_callback;
     if (problem->function)
-        OK(talweg_solver_set_callback(solver, TALWEG_OBJECTIVE, objective, problem));
+        OK(set(solver, TALWEG_OBJECTIVE, objective, problem));
     if (problem->hessian || problem->product)
-        OK(talweg_solver_set_callback(solver, TALWEG_PRODUCT, product, problem));
+        OK(set(solver, TALWEG_PRODUCT, product, problem));
     if (problem->hessian)
-        OK(talweg_solver_set_callback(solver, TALWEG_HESSIAN, hessian, problem));
+        OK(set(solver, TALWEG_HESSIAN, hessian, problem));
     if (start)
         OK(talweg_solver_write(solver, "x", start, problem->size));
 }
@@ -191,3 +201,13 @@ static void rosenbrock_hessian(const host_problem *problem, const double *x, dou
 
 const host_problem rosenbrock = {2, rosenbrock_value, rosenbrock_hessian};
 const double rosenbrock_start[2] = {-1.2, 1};
+
+double rosenbrock_in_units(const host_problem *problem, const double *x, double *gradient)
+{
+    const double *units = problem->data;
+    const double value =
+        rosenbrock.function(problem, (double[]){x[0] / units[0], x[1] / units[1]}, gradient);
+    gradient[0] /= units[0];
+    gradient[1] /= units[1];
+    return value;
+}

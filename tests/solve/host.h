@@ -21,6 +21,7 @@ struct host_problem {
     const double *lower, *upper; /* if given, no evaluation may leave them */
     unsigned last_call;          /* if not 0, this call of the objective gets `last_reply` */
     talweg_reply last_reply;
+    bool on_host;          /* the callbacks are host callbacks */
     talweg_device *device; /* NULL is the test's own */
 
     talweg_solver *solver;
@@ -54,5 +55,7 @@ void add_all(TCase *tests, const TTest *const *list, size_t count);
 /* In two unknowns. */
 extern const host_problem rosenbrock;
 extern const double rosenbrock_start[2];
+/* The same of each unknown divided by its unit. `data` holds the units. */
+double rosenbrock_in_units(const host_problem *problem, const double *x, double *gradient);
 
 #endif

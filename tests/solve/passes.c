@@ -257,6 +257,85 @@ START_TEST(a_bound_from_a_device_buffer_joins_a_scalar_one)
         ck_assert_double_eq_tol(x[i], fmin(fmax(target(i), lower[i]), upper[i]), 1e-5);
 }
 
+/* Its minimum with an L1 penalty is the target, moved towards 0 by the weight over the stiffness.
+ */
+static double parabolas(const host_problem *problem, const double *x, double *gradient)
+{
+    double value = 0;
+    for (size_t i = 0; i < problem->size; i++) {
+        gradient[i] = (double)(1 + i % 7) * (x[i] - target(i));
+        value += gradient[i] * (x[i] - target(i)) / 2;
+    }
+    return value;
+}
+
+static void shrink(size_t size, double lower, bool spares_first)
+{
+    static double x[TWO_TILES], weights[TWO_TILES], gradient[TWO_TILES];
+    host_problem problem = {size, parabolas};
+    for (size_t i = 0; i < size; i++) {
+        x[i] = cos(3.0 * (double)i);
+        weights[i] = spares_first && i == 0 ? 0 : 3;
+    }
+    open_solver(&problem, x, "lbfgs history=3 l1=3 lower=%g", lower);
+    if (spares_first)
+        OK(talweg_solver_write(problem.solver, "l1", weights, size));
+    const talweg_report report = run_solver(&problem);
+    close_solver(&problem, x);
+    double value = parabolas(&problem, x, gradient), worst = 0;
+    size_t wrong_zeros = 0;
+    for (size_t i = 0; i < size; i++) {
+        const double shrunk = fmax(fabs(target(i)) - weights[i] / (double)(1 + i % 7), 0);
+        const double expected = fmax(copysign(shrunk, target(i)), lower);
+        worst = fmax(worst, fabs(x[i] - expected));
+        wrong_zeros += (x[i] == 0) != (expected == 0);
+        value += weights[i] * fabs(x[i]);
+    }
+    ck_assert_int_eq(report.outcome, TALWEG_CONVERGED);
+    ck_assert_uint_eq(wrong_zeros, 0);
+    ck_assert_double_le(worst, 1e-4);
+    ck_assert_double_eq_tol(report.value, value, 1e-6 * value);
+}
+
+START_TEST(an_l1_penalty_gives_exact_zeros_within_bounds_and_by_its_weights)
+{
+    shrink(13, -0.5, true);
+}
+
+START_TEST(so_it_does_across_tiles_and_where_the_box_leaves_out_zero)
+{
+    shrink(TWO_TILES, -INFINITY, false);
+    shrink(13, 0.25, false);
+}
+
+START_TEST(host_callbacks_give_the_bits_of_those_on_the_device)
+{
+    const char *const methods[] = {"lbfgs", "lbfgs lower=-1", "newton-cg", "newton"};
+    for (size_t i = 0; i < COUNT(methods); i++) {
+        double x[2][2];
+        for (int on_host = 0; on_host < 2; on_host++) {
+            host_problem problem = rosenbrock;
+            problem.on_host = on_host;
+            open_solver(&problem, rosenbrock_start, "%s max_iterations=6", methods[i]);
+            ck_assert_double_lt(run_solver(&problem).value, 4);
+            close_solver(&problem, x[on_host]);
+        }
+        ck_assert_mem_eq(x[0], x[1], sizeof x[0]);
+    }
+}
+
+START_TEST(the_sizes_of_the_unknowns_become_their_scale)
+{
+    const double units[] = {0x1p20, 0x1p-20}, start[] = {-1.25 * units[0], units[1]};
+    host_problem problem = {2, rosenbrock_in_units, .data = units};
+    double scale[2];
+    open_solver(&problem, start, "lbfgs max_iterations=3");
+    ck_assert_double_lt(run_solver(&problem).value, 5);
+    OK(talweg_solver_read(problem.solver, "scale", scale, 2));
+    close_solver(&problem, NULL);
+    ck_assert(scale[0] == -start[0] && scale[1] == start[1]);
+}
+
 START_TEST(the_second_order_passes_solve_a_small_problem)
 {
     solve_bowls(5, "newton-cg", "fp32");
@@ -275,6 +354,8 @@ void add_tests(Suite *suite)
         a_slope_ends_on_its_bound_and_is_never_evaluated_past_it,
         a_bound_from_a_device_buffer_joins_a_scalar_one,
         the_second_order_passes_solve_a_small_problem,
+        an_l1_penalty_gives_exact_zeros_within_bounds_and_by_its_weights,
+        the_sizes_of_the_unknowns_become_their_scale,
         a_history_that_is_copied_or_kept_goes_on_as_the_same_solve,
     };
     const TTest *const others[] = {
@@ -283,10 +364,13 @@ void add_tests(Suite *suite)
         lbfgs_takes_those_steps_with_a_million_unknowns,
         one_element_in_a_million_decides_the_gradients_norm,
         the_dense_methods_solve_across_blocks,
+        so_it_does_across_tiles_and_where_the_box_leaves_out_zero,
     };
     add_all(add_case(suite, "small", "small"), small, COUNT(small));
     tcase_add_loop_test(add_case(suite, "textbook", "small"),
                         lbfgs_takes_the_steps_of_the_two_loop_recursion, 0, COUNT(dtypes));
+    tcase_add_test(add_case(suite, "host", "small"),
+                   host_callbacks_give_the_bits_of_those_on_the_device);
     add_all(add_case(suite, "sizes", ""), others, COUNT(others));
     tcase_add_loop_test(add_case(suite, "large", "large"), ten_million_unknowns_converge_in_fp32, 0,
                         3);

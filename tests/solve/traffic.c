@@ -1,4 +1,4 @@
-/* What L-BFGS asks of the device. The program stands in for three OpenCL functions, to count calls
+/* What L-BFGS asks of the device. The program stands in for some OpenCL functions, to count calls
  * and to make the device look small. */
 #include <dlfcn.h>
 
@@ -9,7 +9,8 @@
     *(void **)&real = dlsym(RTLD_NEXT, #function)
 
 enum {
-    SIZE = 20001
+    SIZE = 20001,
+    LARGE = 70001 /* so many tiles that a pass of its own merges their reports */
 };
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
 } traffic;
 
 static traffic seen;
+static bool has_launched; /* since the last wait */
 static cl_ulong allocation_limit;
 
 cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
@@ -26,8 +28,22 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
 {
     REAL(clEnqueueNDRangeKernel);
     seen.launches++;
+    has_launched = true;
     return real(command_queue, kernel, work_dim, global_work_offset, global_work_size,
                 local_work_size, num_events_in_wait_list, event_wait_list, event);
+}
+
+static void count_wait(void)
+{
+    seen.waits += has_launched;
+    has_launched = false;
+}
+
+cl_int clFinish(cl_command_queue command_queue)
+{
+    REAL(clFinish);
+    count_wait();
+    return real(command_queue);
 }
 
 cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read,
@@ -35,7 +51,8 @@ cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_boo
                            const cl_event *event_wait_list, cl_event *event)
 {
     REAL(clEnqueueReadBuffer);
-    seen.waits++;
+    if (blocking_read)
+        count_wait();
     seen.bytes_read += size;
     return real(command_queue, buffer, blocking_read, offset, size, ptr, num_events_in_wait_list,
                 event_wait_list, event);
@@ -62,25 +79,38 @@ static double stiff_bowl(const host_problem *problem, const double *x, double *g
     return value;
 }
 
-START_TEST(an_iteration_takes_six_launches_and_three_waits_whatever_the_history)
+/* Counts an iteration with a full history, whose search accepts its first trial. */
+static void count_iteration(size_t size, size_t history)
+{
+    host_problem problem = {size, stiff_bowl, .on_host = true};
+    open_solver(&problem, NULL, "lbfgs history=%zu max_iterations=45 gtol=0", history);
+    run_solver(&problem);
+    OK(talweg_solver_set(problem.solver, "max_iterations", 100));
+    do {
+        seen = (traffic){0};
+        problem.calls = 0;
+        OK(talweg_solver_iterate(NULL, problem.solver));
+    } while (problem.calls > 1);
+    close_solver(&problem, NULL);
+    /* At most x for the callback, and a few rows. */
+    ck_assert_uint_le(seen.bytes_read, (size + 4 * (history + 4)) * sizeof(float));
+}
+
+START_TEST(a_large_iteration_takes_seven_launches_and_three_waits_whatever_the_history)
 {
     const size_t histories[] = {1, 10, 40};
     for (size_t i = 0; i < COUNT(histories); i++) {
-        host_problem problem = {SIZE, stiff_bowl};
-        open_solver(&problem, NULL, "lbfgs history=%zu max_iterations=45", histories[i]);
-        run_solver(&problem);
-        OK(talweg_solver_set(problem.solver, "max_iterations", 100));
-        do { /* until the line search takes its first trial */
-            seen = (traffic){0};
-            problem.calls = 0;
-            OK(talweg_solver_iterate(NULL, problem.solver));
-        } while (problem.calls > 1);
-        close_solver(&problem, NULL);
-        /* The callback itself reads x. */
-        ck_assert_uint_eq(seen.launches, 6);
-        ck_assert_uint_eq(seen.waits, 3 + 1);
-        ck_assert_uint_eq(seen.bytes_read, (4 * (histories[i] + 2) + SIZE) * sizeof(float));
+        count_iteration(LARGE, histories[i]);
+        ck_assert_uint_eq(seen.launches, 7);
+        ck_assert_uint_eq(seen.waits, 3);
     }
+}
+
+START_TEST(a_small_iteration_takes_one_launch_and_one_wait)
+{
+    count_iteration(1000, 10);
+    ck_assert_uint_eq(seen.launches, 1);
+    ck_assert_uint_eq(seen.waits, 1);
 }
 
 static size_t take_steps(double *x, cl_ulong limit)
@@ -111,7 +141,8 @@ START_TEST(a_history_past_one_allocation_gives_the_same_bits)
 void add_tests(Suite *suite)
 {
     const TTest *const tests[] = {
-        an_iteration_takes_six_launches_and_three_waits_whatever_the_history,
+        a_large_iteration_takes_seven_launches_and_three_waits_whatever_the_history,
+        a_small_iteration_takes_one_launch_and_one_wait,
         a_history_past_one_allocation_gives_the_same_bits,
     };
     add_all(add_case(suite, "traffic", ""), tests, COUNT(tests));

@@ -1,5 +1,6 @@
 /* BFGS on a dense estimate H of the inverse Hessian, kept as a number times a matrix. */
 #include "solve/dense.h"
+#include "solve/scale.h"
 #include "solve/search.h"
 
 typedef struct {
@@ -72,7 +73,8 @@ static talweg_status learn(talweg_solver *solver)
     if (!tw_is_curved(solver, change.product * s_unit * y_unit))
         return TALWEG_OK;
     if (!solver->informed) {
-        TW_TRY(tw_matrix_shift(space, bfgs->matrix, TW_TERM(0, bfgs->matrix), 1));
+        const int power = space->traits[TW_SCALE].varies ? 2 : 0; /* a common factor is learned */
+        TW_TRY(tw_matrix_shift(space, bfgs->matrix, TW_TERM(0, bfgs->matrix), 1, power));
         bfgs->scale = 0;
         solver->informed = true;
     }
@@ -86,7 +88,7 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
 
 const tw_method tw_bfgs = {
     .about = {"bfgs", "Dense quasi-Newton"},
-    .options = {tw_search_options},
+    .options = {tw_search_options, tw_scale_options},
     .state_size = sizeof(bfgs_state),
     .iterate = iterate,
     .restart = restart,

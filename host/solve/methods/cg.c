@@ -1,6 +1,8 @@
-/* Nonlinear conjugate gradients: d = -g + beta d. Steepest descent is the case beta = 0.
+/* Nonlinear conjugate gradients: d = -g + beta d, in the scaled unknowns. Steepest descent is the
+ * case beta = 0.
  *
  * The stored direction is d divided by the unit of the gradient that it was made from. */
+#include "solve/scale.h"
 #include "solve/search.h"
 
 enum {
@@ -26,7 +28,7 @@ static talweg_status aim(talweg_solver *solver)
     const tw_buffer gradient = solver->current.gradient;
     tw_sums sums;
     TW_TRY(tw_combine(&sums, &solver->space, solver->direction,
-                      TW_TERM(-1 / tw_unit_of(solver->current.norm), gradient),
+                      TW_SCALED_TERM(-1 / tw_unit_of(solver->current.scaled_norm), gradient, 2),
                       TW_TERM(cg->carry, solver->direction), TW_TERM(1, gradient)));
     /* Expect to gain as much as last time. */
     return tw_place(solver, solver->direction, cg->forecast / sums.product);
@@ -51,7 +53,7 @@ static double beta_of(const talweg_solver *solver, tw_sums change, double unit)
         /* Powell's restart, once successive gradients are far from orthogonal. */
         return fabs(gg - yg) < 0.2 * gg ? gg / old_gg : 0;
     case HAGER_ZHANG: {
-        const double per_slope = tw_unit_of(solver->trial.norm) / unit / unit;
+        const double per_slope = tw_unit_of(solver->trial.scaled_norm) / unit / unit;
         const double dg = current->slope * per_slope, old_dg = current->start_slope * per_slope;
         /* A floor on beta keeps the method convergent; this one does not depend on f's scale. */
         return fmax((yg - 2 * yy * dg / (dg - old_dg)) / (dg - old_dg), -0.4 * gg / old_gg);
@@ -64,13 +66,16 @@ static double beta_of(const talweg_solver *solver, tw_sums change, double unit)
 static talweg_status learn_direction(talweg_solver *solver)
 {
     const tw_point *current = &solver->current, *old = &solver->trial;
-    const double unit = tw_unit_of(fmax(current->norm, old->norm));
+    const double unit = tw_unit_of(fmax(current->scaled_norm, old->scaled_norm));
     tw_sums change;
-    TW_TRY(tw_combine(&change, &solver->space, old->gradient, TW_TERM(1 / unit, current->gradient),
-                      TW_TERM(-1 / unit, old->gradient), TW_TERM(1 / unit, current->gradient)));
+    TW_TRY(tw_combine(&change, &solver->space, old->gradient,
+                      TW_SCALED_TERM(1 / unit, current->gradient, 1),
+                      TW_SCALED_TERM(-1 / unit, old->gradient, 1),
+                      TW_SCALED_TERM(1 / unit, current->gradient, 1)));
     TW_TRY(learn_step(solver));
     cg_state *cg = solver->state;
-    cg->carry = beta_of(solver, change, unit) * tw_unit_of(old->norm) / tw_unit_of(current->norm);
+    cg->carry = beta_of(solver, change, unit) * tw_unit_of(old->scaled_norm) /
+                tw_unit_of(current->scaled_norm);
     return TALWEG_OK;
 }
 
@@ -86,14 +91,14 @@ static talweg_status iterate_cg(bool *moved, talweg_solver *solver)
 
 const tw_method tw_gd = {
     .about = {"gd", "Steepest descent with a line search"},
-    .options = {tw_search_options},
+    .options = {tw_search_options, tw_scale_options},
     .state_size = sizeof(cg_state),
     .iterate = iterate_gd,
 };
 
 const tw_method tw_cg = {
     .about = {"cg", "Nonlinear conjugate gradients"},
-    .options = {cg_options, tw_search_options},
+    .options = {cg_options, tw_search_options, tw_scale_options},
     .defaults = "c2=0.1",
     .state_size = sizeof(cg_state),
     .iterate = iterate_cg,

@@ -15,7 +15,7 @@ static talweg_status check_residual(talweg_solver *solver)
     tw_point *current = &solver->current;
     const tw_buffer image = solver->trial.gradient, rhs = solver->work[TW_RHS];
     tw_sums quadratic, residual;
-    TW_TRY(tw_multiply(&quadratic, solver, image, current->x, current->size));
+    TW_TRY(tw_multiply(&quadratic, solver, image, current->x, 0));
     TW_TRY(tw_combine(&residual, space, current->gradient, TW_TERM(1, image), TW_TERM(-1, rhs),
                       TW_TERM(1, current->x)));
     current->value = residual.product - quadratic.product / 2;
@@ -73,7 +73,7 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
         return TALWEG_OK;
     TW_TRY(take_step(solver, cg));
     *moved = true;
-    solver->idle = 0;
+    solver->course.idle = 0;
     if (current->norm > fmax(tw_solver_tolerance(solver), solver->space.epsilon * cg->unit))
         return TALWEG_OK;
 
@@ -91,6 +91,7 @@ const tw_method tw_linear_cg = {
     .work_vectors = 1,
     .state_size = sizeof(linear_state),
     .is_linear = true,
+    .main_callback = TALWEG_PRODUCT,
     .iterate = iterate,
     .begin = begin,
 };

@@ -1,6 +1,7 @@
-/* Newton's method with a line search: (H + shift I) d = -g. The shift is 0 where the Hessian is
- * positive definite, and elsewhere a little more than what makes it so. */
+/* Newton's method with a line search: (H + shift I) d = -g, in the scaled unknowns. The shift is 0
+ * where the Hessian is positive definite, and elsewhere a little more than what makes it so. */
 #include "solve/dense.h"
+#include "solve/scale.h"
 #include "solve/search.h"
 
 typedef struct {
@@ -36,7 +37,8 @@ static talweg_status fetch_hessian(talweg_solver *solver, tw_buffer hessian)
     for (size_t i = 0; i < space->size; i++) {
         tw_sums sums;
         TW_TRY(tw_scatter(space, axis, i, i + 1, 0));
-        TW_TRY(tw_multiply(&sums, solver, row, axis, 1));
+        TW_TRY(tw_combine_scaled(&sums, space, axis, -1, TW_TERM(1, axis), TW_NO_TERM, TW_NO_TERM));
+        TW_TRY(tw_multiply(&sums, solver, row, axis, tw_scaled_reach(solver) / sums.peak));
         TW_TRY(
             tw_copy_bytes(space->device, hessian.handle, i * row_bytes, row.handle, 0, row_bytes));
     }
@@ -49,12 +51,12 @@ static talweg_status bound_spectrum(double *out, talweg_solver *solver, tw_buffe
     const tw_space *space = &solver->space;
     tw_sums sums;
     TW_TRY(TW_LAUNCH(space, TW_SUM_COLUMNS, space->size, TW_BUFFER(solver->work[0]),
-                     TW_BUFFER(hessian), TW_UINT(space->size)));
+                     TW_BUFFER(hessian), TW_UINT(space->size), TW_TRAITS(space)));
     TW_TRY(tw_survey(&sums, space, solver->work[0], TW_NO_TERM));
     *out = sums.peak;
     if (isfinite(sums.peak))
         return TALWEG_OK;
-    TW_TRY(tw_matrix_shift(space, hessian, TW_TERM(0, hessian), 0));
+    TW_TRY(tw_matrix_shift(space, hessian, TW_TERM(0, hessian), 0, 0));
     return TW_FAIL(TALWEG_NONFINITE, "newton: the Hessian is not finite; check it at x");
 }
 
@@ -67,7 +69,7 @@ static talweg_status try_shift(bool *definite, talweg_solver *solver, double bou
     const double per_unit = 1 / tw_unit_of(bound);
     TW_TRY(tw_assign(space, direction, TW_TERM(-per_unit, solver->current.gradient)));
     TW_TRY(tw_matrix_shift(space, newton->factor, TW_TERM(per_unit, newton->hessian),
-                           shift * bound * per_unit));
+                           shift * bound * per_unit, -2));
     TW_TRY(tw_matrix_solve(space, newton->factor, direction));
     TW_TRY(tw_place(solver, direction, 1));
     *definite = isfinite(solver->trial.size) && solver->trial.start_slope < 0;
@@ -103,7 +105,7 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
 
 const tw_method tw_newton = {
     .about = {"newton", "Dense Newton, shifted where the Hessian is indefinite"},
-    .options = {tw_search_options},
+    .options = {tw_search_options, tw_scale_options},
     .work_vectors = 1,
     .state_size = sizeof(newton_state),
     .iterate = iterate,

@@ -1,7 +1,8 @@
 /* Truncated Newton in a trust region. Conjugate gradients lower the quadratic model until they are
  * near its minimum, reach the region's edge, or find negative curvature, which they follow to the
- * edge (Steihaug). */
+ * edge (Steihaug). Lengths are those of the scaled unknowns. */
 #include "solve/krylov.h"
+#include "solve/scale.h"
 
 enum {
     MAX_TRIALS = 40
@@ -9,7 +10,7 @@ enum {
 
 static const talweg_option newton_cg_options[] = {
     {"radius", TALWEG_NUMBER, 1, "(0, inf)",
-     "the first trust region, as a root mean square change of the unknowns"},
+     "the first trust region, as a root mean square change of the scaled unknowns"},
     {"max_radius", TALWEG_NUMBER, INFINITY, "(0, inf]", "the largest trust region"},
     {"cg_steps", TALWEG_INTEGER, 1000, "[1, 1e9]", "the most products spent on one iteration"},
     {"escape", TALWEG_BOOLEAN, 1, NULL, "before converging, seek negative curvature and follow it"},
@@ -54,10 +55,10 @@ static talweg_status propose(proposal *out, talweg_solver *solver, double radius
     const tw_point *current = &solver->current;
     tw_krylov cg;
     TW_TRY(tw_assign(space, solver->work[0], TW_TERM(1, current->gradient)));
-    TW_TRY(begin_krylov(&cg, solver, current->norm));
+    TW_TRY(begin_krylov(&cg, solver, current->scaled_norm));
     /* Asking more as the gradient falls makes the convergence superlinear. */
     const double forcing =
-        fmax(fmin(0.1, sqrt(current->norm / solver->start.norm)), space->epsilon);
+        fmax(fmin(0.1, sqrt(current->scaled_norm / solver->start.scaled_norm)), space->epsilon);
     const double goal = forcing * forcing * cg.residual_square;
     const size_t steps = tw_min((size_t)tw_solver_option(solver, "cg_steps"), 10 * space->size);
 
@@ -84,7 +85,7 @@ static talweg_status backtrack(bool *found, talweg_solver *solver, double step)
         TW_TRY(tw_place(solver, solver->direction, step));
         if (trial->distance == 0)
             break;
-        TW_TRY(tw_try(solver));
+        TW_TRY(tw_try(solver, NULL));
         *found = tw_is_lower(solver, 0);
         if (*found)
             break;
@@ -116,7 +117,7 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
     solver->informed = true;
     trust->radius = fmin(trust->radius, length_of(solver, "max_radius"));
     /* A region that rounding swallows could never show that it is too small. */
-    trust->radius = fmax(trust->radius, 4 * solver->space.epsilon * solver->current.size *
+    trust->radius = fmax(trust->radius, 4 * solver->space.epsilon * solver->current.scaled_size *
                                             sqrt((double)solver->space.size));
     proposal step;
     TW_TRY(propose(&step, solver, trust->radius));
@@ -137,6 +138,7 @@ static talweg_status seek_negative_curvature(double *length, talweg_solver *solv
     const size_t steps = tw_min((size_t)tw_solver_option(solver, "lanczos_steps"), 2 * space->size);
     tw_krylov cg;
     TW_TRY(tw_scatter(space, solver->work[0], 0, space->size, 1));
+    TW_TRY(tw_assign(space, solver->work[0], TW_SCALED_TERM(1, solver->work[0], -1)));
     TW_TRY(begin_krylov(&cg, solver, 1));
     double largest = 0;
     *length = 0;
@@ -171,7 +173,7 @@ static talweg_status escape(bool *moved, talweg_solver *solver)
         TW_TRY(tw_place(solver, solver->direction, step));
         step /= -2;
         TW_TRY(tw_evaluate(&solver->trial, solver, solver->direction));
-        *moved = trial->value < solver->lowest_value - tw_noise(solver, current->value);
+        *moved = trial->value < solver->course.lowest_value - tw_noise(solver, current->value);
     }
     if (*moved) {
         tw_accept(solver);
@@ -182,7 +184,7 @@ static talweg_status escape(bool *moved, talweg_solver *solver)
 
 const tw_method tw_newton_cg = {
     .about = {"newton-cg", "Truncated Newton in a trust region; follows negative curvature"},
-    .options = {newton_cg_options},
+    .options = {newton_cg_options, tw_scale_options},
     .work_vectors = 3,
     .state_size = sizeof(region),
     .iterate = iterate,

@@ -279,7 +279,7 @@ class LBFGS(torch.optim.LBFGS):
         if group["history_size"] > MAX_HISTORY:
             warn(f"LBFGS keeps a history of at most {MAX_HISTORY}", UserWarning)
         room = min(max(needed, 2 * room), limit)
-        spec = f"lbfgs warm_start=true history={room} max_trials={MAX_TRIALS}"
+        spec = f"lbfgs scale=1 warm_start=true history={room} max_trials={MAX_TRIALS}"
         spec += " dtype=fp64" if unknowns.fp64 else ""
         start = np.zeros(sum(unknowns.sizes))
         solver = Solver(choose_device(start, self._device, spec), spec, start)

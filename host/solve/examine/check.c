@@ -115,7 +115,7 @@ talweg_status talweg_solver_check_gradient(talweg_gradient_check *out, talweg_so
 {
     TW_REQUIRE(out);
     TW_REQUIRE(solver);
-    TW_TRY(tw_check_idle(solver));
+    TW_TRY(tw_check_smooth(solver));
     if (solver->method->is_linear)
         return TW_FAIL(TALWEG_INVALID, "linear-cg has no gradient callback to check");
     TW_TRY(tw_solver_begin(solver));

@@ -76,6 +76,13 @@ static double margin_of(const lanczos *run)
     return 4 * run->error + tw_noise(run->solver, largest);
 }
 
+/* How far a product by differences moves the unknowns. The eigenvalues are in the caller's units.
+ */
+static double reach_of(const talweg_solver *solver)
+{
+    return sqrt(solver->space.epsilon) * fmax(1, solver->current.size);
+}
+
 /* Leaves out the unknowns that a bound holds, or that a difference would carry past one. */
 static talweg_status keep_inside(talweg_solver *solver, tw_buffer vector)
 {
@@ -83,13 +90,13 @@ static talweg_status keep_inside(talweg_solver *solver, tw_buffer vector)
     const bool exact = solver->callbacks[TALWEG_PRODUCT].function;
     return TW_LAUNCH(space, TW_KEEP_INSIDE, space->bounded ? space->tiles : 0, TW_TILES(space),
                      TW_BUFFER(vector), TW_BUFFER(solver->current.x),
-                     TW_REAL(space, exact ? 0 : 4 * tw_difference_reach(solver)), TW_BOX(space));
+                     TW_REAL(space, exact ? 0 : 4 * reach_of(solver)), TW_TRAITS(space));
 }
 
 static talweg_status multiply(tw_sums *sums, lanczos *run, tw_buffer out, tw_buffer vector,
                               double peak)
 {
-    TW_TRY(tw_multiply(sums, run->solver, out, vector, peak));
+    TW_TRY(tw_multiply(sums, run->solver, out, vector, reach_of(run->solver) / peak));
     return keep_inside(run->solver, out);
 }
 
@@ -153,12 +160,24 @@ static talweg_status find_extremes(lanczos *run, size_t max_steps)
     return TALWEG_OK;
 }
 
+static bool is_stationary(const lanczos *run)
+{
+    const talweg_solver *solver = run->solver;
+    const talweg_outcome outcome = solver->report.outcome;
+    if (solver->current.norm <= tw_solver_tolerance(solver) ||
+        (outcome == TALWEG_PRECISION_LIMIT && !solver->suspect))
+        return true;
+    /* Without a tolerance, the gradient must be one that a slight move could cause. */
+    const double curvature = fmax(fabs(run->smallest.value), fabs(run->largest.value)) * run->unit;
+    return tw_has_automatic_gtol(solver) &&
+           (outcome == TALWEG_CONVERGED ||
+            solver->current.norm <= 1e-6 * solver->current.size * curvature);
+}
+
 static talweg_point_kind kind_of(const lanczos *run)
 {
     const talweg_solver *solver = run->solver;
-    const bool automatic = tw_solver_option(solver, "gtol") == TW_AUTO;
-    if (solver->current.norm > fmax(tw_solver_tolerance(solver), automatic ? TW_AUTO_GTOL : 0) &&
-        (solver->report.outcome != TALWEG_PRECISION_LIMIT || solver->suspect))
+    if (!is_stationary(run))
         return TALWEG_NOT_STATIONARY;
     if (run->steps == 0) /* the bounds hold every unknown */
         return solver->current.norm == 0 ? TALWEG_MINIMUM : TALWEG_UNDECIDED;
@@ -192,7 +211,7 @@ talweg_status talweg_solver_classify(talweg_curvature *out, talweg_solver *solve
 {
     TW_REQUIRE(out);
     TW_REQUIRE(solver);
-    TW_TRY(tw_check_idle(solver));
+    TW_TRY(tw_check_smooth(solver));
     TW_TRY(tw_solver_begin(solver));
     const talweg_report report = solver->report;
     lanczos run = {.solver = solver, .unit = NAN};
