@@ -134,9 +134,14 @@ def draw_losses(results: Results, path: Path) -> None:
                 )
             axes.set(xlabel=unit.capitalize(), xlim=(0, None))
             axes.spines[["top", "right"]].set_visible(False)
-            _, highest = axes.get_ylim()
-            if highest > 100 * entries[0]["target"]:
-                axes.set_yscale("log")
+        # The first steps' losses would flatten the rest.
+        lowest = min(min(entry["curve"]["losses"]) for entry in entries)
+        highest = max(entries[-1]["curve"]["losses"])
+        if highest > 100 * lowest:
+            column[0].set(yscale="log", ylim=(lowest / 2, highest))
+            column[0].yaxis.set_major_formatter("{x:g}")
+        else:
+            column[0].set_ylim(lowest - (highest - lowest) / 15, highest)
     for axes in panels[:, 0]:
         axes.set_ylabel("Held-out loss")
     figure.legend(
