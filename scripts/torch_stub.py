@@ -8,7 +8,7 @@ Run it after a change to the table, from the repository's root and with the libr
 
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from inspect import Parameter
 from math import inf
 from pathlib import Path
@@ -23,7 +23,7 @@ from talweg.torch._options import BORROWED_KEYWORDS, SETUP, annotation_of, keywo
 STUB = Path(__file__).parents[1] / "python/talweg/torch/_classes.pyi"
 HEADING = """# Written by scripts/torch_stub.py.
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias, TypedDict
 
 import torch
@@ -44,6 +44,8 @@ def spelled(annotation: Any) -> str:
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return f"Literal{list(parts)}"
+    if origin is Sequence:
+        return f"Sequence[{spelled(parts[0])}]"
     if origin is tuple:
         return f"tuple[{', '.join(spelled(part | None) for part in parts)}]"
     if origin:

@@ -55,6 +55,16 @@ def small_tensors() -> list[Entry]:
     return on_both(SMALL_TENSORS, lambda adamw, params: adamw(params).step)
 
 
+@workload("AdamW on the encoder with monitor=True, beside the same without", plain=1 / 1.05)
+def monitor() -> list[Entry]:
+    ours, theirs = parameters(ENCODER), parameters(ENCODER)
+    return race(
+        lambda *_: agree(values(ours), values(theirs), atol=0),
+        talweg=talweg.torch.AdamW(ours, monitor=True).step,
+        plain=talweg.torch.AdamW(theirs).step,
+    )
+
+
 @workload("A training loop on 120 small tensors, with in_backward=True", torch=0.8)
 def in_backward() -> list[Entry]:
     torch.manual_seed(0)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/ratio.h"
 
 typedef struct {
     double low, high;
@@ -79,6 +80,9 @@ static talweg_status refuse(const talweg_option *option, const char *owner, tw_w
                         option->range ? option->range : "(-inf, inf)");
         separator = " or ";
     }
+    if (option->flags & TALWEG_TAKES_RATIO)
+        tw_append_error(", or a ratio such as 4:1:1, of at most %d parts that reduce to %d or less",
+                        TW_MOST_PARTS, TW_MOST_SHARES);
     for (int i = 0; word_at(option, i).length; i++, separator = " or ")
         tw_append_error("%s%.*s", separator, word_at(option, i).length, word_at(option, i).start);
     return TALWEG_INVALID;
@@ -90,9 +94,15 @@ static bool takes_number(const talweg_option *option, double value)
            (option->kind != TALWEG_INTEGER || value == floor(value));
 }
 
+static bool takes_ratio(const talweg_option *option, double value)
+{
+    return option->flags & TALWEG_TAKES_RATIO && tw_is_ratio(value);
+}
+
 talweg_status tw_option_check(const talweg_option *option, const char *owner, double value)
 {
-    if (takes_number(option, value) || word_for(option, value).length > 0)
+    if (takes_number(option, value) || takes_ratio(option, value) ||
+        word_for(option, value).length > 0)
         return TALWEG_OK;
     const tw_number_text number = tw_format_number(value);
     return refuse(option, owner, tw_word_of(number.text));
@@ -120,6 +130,11 @@ talweg_status tw_option_parse(double *out, const talweg_option *option, const ch
         *out = value;
         return TALWEG_OK;
     }
+    double ratio;
+    if (option->flags & TALWEG_TAKES_RATIO && tw_parse_ratio(&ratio, text)) {
+        *out = ratio;
+        return TALWEG_OK;
+    }
     return find_word(out, option, text, tw_means) ? TALWEG_OK : refuse(option, owner, text);
 }
 
@@ -127,7 +142,7 @@ tw_number_text tw_option_format(const talweg_option *option, double value)
 {
     const tw_word word = word_for(option, value);
     if (!word.length)
-        return tw_format_number(value);
+        return takes_ratio(option, value) ? tw_format_ratio(value) : tw_format_number(value);
     tw_number_text text;
     snprintf(text.text, sizeof text.text, "%.*s", word.length, word.start);
     return text;

@@ -117,9 +117,9 @@ static talweg_status parse_option(tw_spec *spec, const tw_spec *defaults, bool *
         return TW_FAIL(TALWEG_INVALID, "%s: %s has no value; write %s=VALUE", spec->owner,
                        option->name, option->name);
     if (**at == ',' && is_digit((*at)[1]))
-        return TW_FAIL(TALWEG_INVALID,
-                       "%s: %s has a comma in its number; write it as in 0.001 or 10000",
-                       spec->owner, option->name);
+        return TW_FAIL(TALWEG_INVALID, "%s: %s has a comma in its number; write it as in %s",
+                       spec->owner, option->name,
+                       option->flags & TALWEG_TAKES_RATIO ? "3 or 4:1:1" : "0.001 or 10000");
     seen[index] = spec->given[index] = true;
     const talweg_status status = tw_option_parse(&spec->values[index], option, spec->owner, value);
     if (status == TALWEG_OK || !defaults)

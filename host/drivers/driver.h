@@ -11,7 +11,7 @@
 
 enum {
     TW_MAX_STAGES = 4,
-    TW_WORK_KERNELS = 4
+    TW_WORK_KERNELS = 5
 };
 
 /* The buffers that drivers work in. They hold nothing from one bank's update to the next, so an

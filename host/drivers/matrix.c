@@ -19,13 +19,9 @@ enum {
     KERNEL_SUM_ROWS,
     KERNEL_NORMALISE,
     KERNEL_SCALE_ROWS,
-    KERNEL_BALANCE
+    KERNEL_BALANCE,
+    KERNEL_ADJUST_PART
 };
-
-static tw_matrices matrices_of(const tw_step_context *job)
-{
-    return tw_matrices_in(job->work->buffers[WORK_SCRATCH].handle, job->bank, job->window);
-}
 
 /* The value, then for a decay its complement. */
 static const float *option(const tw_step_context *job, const char *name)
@@ -38,12 +34,11 @@ static const float *option(const tw_step_context *job, const char *name)
 }
 
 /* `factors` is the kernel that turns the sums of a matrix's rows into their factors. */
-static talweg_status scale_rows(const tw_step_context *job, cl_mem out, unsigned factors,
-                                const tw_argument *own, size_t own_count)
+static talweg_status scale_rows(const tw_step_context *job, tw_matrices x, cl_mem out,
+                                unsigned factors, const tw_argument *own, size_t own_count)
 {
     talweg_device *device = job->bank->device;
     const tw_kernel *kernels = job->work->kernels;
-    const tw_matrices x = matrices_of(job);
     const size_t matrices = tw_matrix_count(x), rows = matrices * x.batch.rows;
     const tw_argument shared[] = {TW_ARGUMENT(x.batch), TW_ARGUMENT(x.layout),
                                   TW_ARGUMENT(job->work->buffers[WORK_ROWS].handle),
@@ -53,19 +48,16 @@ static talweg_status scale_rows(const tw_step_context *job, cl_mem out, unsigned
     return tw_kernel_launch(device, &kernels[KERNEL_SCALE_ROWS], rows, shared, TW_COUNT(shared));
 }
 
-static talweg_status normalise(const tw_step_context *job, cl_mem out)
+static talweg_status normalise(const tw_step_context *job, tw_matrices x, cl_mem out)
 {
-    const tw_matrices x = matrices_of(job);
     const float eps = *option(job, "eps");
     const tw_argument arguments[] = {
         TW_ARGUMENT(x.batch), TW_ARGUMENT(job->work->buffers[WORK_ROWS].handle), TW_ARGUMENT(eps)};
-    return scale_rows(job, out, KERNEL_NORMALISE, arguments, TW_COUNT(arguments));
+    return scale_rows(job, x, out, KERNEL_NORMALISE, arguments, TW_COUNT(arguments));
 }
 
-static talweg_status balance(const tw_step_context *job)
+static talweg_status balance(const tw_step_context *job, tw_matrices x, MatrixLayout row_var)
 {
-    const tw_matrices x = matrices_of(job);
-    const MatrixLayout row_var = tw_row_var_in(job->bank, job->window);
     const float intake = option(job, "beta2")[1], least = *option(job, "row_eps");
     const tw_argument arguments[] = {
         TW_ARGUMENT(x.batch),
@@ -77,13 +69,12 @@ static talweg_status balance(const tw_step_context *job)
         TW_ARGUMENT(job->ledger),
         TW_ARGUMENT(job->measured),
     };
-    return scale_rows(job, x.buffer, KERNEL_BALANCE, arguments, TW_COUNT(arguments));
+    return scale_rows(job, x, x.buffer, KERNEL_BALANCE, arguments, TW_COUNT(arguments));
 }
 
-static talweg_status orthogonalise(const tw_step_context *job)
+static talweg_status orthogonalise(const tw_step_context *job, tw_matrices x)
 {
     const tw_workspace *work = job->work;
-    const tw_matrices x = matrices_of(job);
     const tw_newton_schulz method = {
         &work->multiplier,
         &work->buffers[WORK_SQUARES],
@@ -93,14 +84,45 @@ static talweg_status orthogonalise(const tw_step_context *job)
     };
     tw_matrices places[] = {x, x};
     places[1].buffer = work->buffers[WORK_COPY].handle;
-    TW_TRY(normalise(job, places[tw_starting_place(&method, x.batch)].buffer));
+    TW_TRY(normalise(job, x, places[tw_starting_place(&method, x.batch)].buffer));
     return tw_orthogonalise(&method, places);
+}
+
+static talweg_status adjust_part(const tw_step_context *job, tw_matrices x)
+{
+    const tw_tensor_row *whole = &job->bank->rows[job->window.tensors.begin];
+    const cl_uint adjustment = (cl_uint)*option(job, "adjust_lr_fn");
+    const tw_argument arguments[] = {
+        TW_ARGUMENT(x.batch),
+        TW_ARGUMENT(x.layout),
+        TW_ARGUMENT(x.buffer),
+        TW_ARGUMENT(adjustment),
+        TW_ARGUMENT(whole->matrix_rows),
+        TW_ARGUMENT(whole->matrix_columns),
+    };
+    return tw_kernel_launch(job->bank->device, &job->work->kernels[KERNEL_ADJUST_PART],
+                            tw_matrix_count(x) * x.batch.rows, arguments, TW_COUNT(arguments));
+}
+
+static talweg_status transform(const tw_step_context *job)
+{
+    const unsigned count = tw_part_count(job->bank, job->window);
+    for (unsigned index = 0; index < count; index++) {
+        const tw_part part =
+            tw_part_of(job->work->buffers[WORK_SCRATCH].handle, job->bank, job->window, index);
+        TW_TRY(orthogonalise(job, part.x));
+        if (job->bank->layout.roles & ROLE_BIT(ROLE_ROW_VAR))
+            TW_TRY(balance(job, part.x, part.row_var));
+        if (count > 1)
+            TW_TRY(adjust_part(job, part.x));
+    }
+    return TALWEG_OK;
 }
 
 static talweg_status compile(tw_workspace *work, const tw_bank *bank)
 {
     static const char *const names[] = {"tw_sum_rows", "tw_normalise", "tw_scale_rows",
-                                        "tw_balance"};
+                                        "tw_balance", "tw_adjust_part"};
     const tw_profile profile = bank->profile;
     const tw_profile_macros config = tw_macros_of(profile);
     for (size_t i = 0; i < TW_COUNT(names); i++)
@@ -122,15 +144,13 @@ static void size_buffers(uint64_t bytes[TW_WORK_BUFFERS], const tw_bank *bank)
 
 const tw_driver tw_matrix_driver = {
     .source = "drivers/matrix.cl",
-    .stages = {{"tw_gather_matrices"},
-               {.enqueue = orthogonalise},
-               {.enqueue = balance, .needs = ROLE_BIT(ROLE_ROW_VAR)}},
+    .stages = {{"tw_gather_matrices"}, {.enqueue = transform}},
     .refuses = {"row_mask"},
     .reason = "it needs whole tensors",
     .whole_tensors = true,
     .preconditions = true,
     .roles = ROLE_BIT(ROLE_ROW_VAR),
-    .shaped = {{{"row_var", tw_all_matrix_rows}}},
+    .shaped = {{{"row_var", tw_rows_of_parts}}},
     .adapt_layout = tw_divide_into_matrices,
     .check_shape = tw_check_matrices,
     .compare = tw_compare_matrices,

@@ -32,8 +32,17 @@ typedef struct {
 /* The most of each that any window of the bank can have. */
 tw_window_size tw_largest_window(const tw_bank *bank);
 
-/* A window's matrices, as they lie in the scratch, and their rows' entries in row_var. */
-tw_matrices tw_matrices_in(cl_mem scratch, const tw_bank *bank, tw_window window);
-MatrixLayout tw_row_var_in(const tw_bank *bank, tw_window window);
+/* The entries of a tensor's row_var: one for each row of each part. */
+size_t tw_rows_of_parts(const talweg_tensor *tensor);
+
+/* Matrices of one shape, as they lie in the scratch, and their rows' entries in row_var. */
+typedef struct {
+    tw_matrices x;
+    MatrixLayout row_var;
+} tw_part;
+
+/* 1, unless a ratio cuts the window's matrices into unequal parts, which go one after another. */
+unsigned tw_part_count(const tw_bank *bank, tw_window window);
+tw_part tw_part_of(cl_mem scratch, const tw_bank *bank, tw_window window, unsigned index);
 
 #endif

@@ -1,28 +1,37 @@
 #include "drivers/matrix.h"
 
-static uint32_t option(const tw_spec *spec, const char *name)
+#include "base/ratio.h"
+
+static double option(const tw_spec *spec, const char *name)
 {
-    return (uint32_t)spec->values[tw_spec_index(spec, name)];
+    return spec->values[tw_spec_index(spec, name)];
 }
 
 tw_layout tw_divide_into_matrices(tw_layout layout, const tw_spec *spec, size_t rank)
 {
-    layout.division = (tw_division){rank > 2 && option(spec, "matrices") != MATRICES_STACK,
-                                    option(spec, "split"), option(spec, "split_columns")};
+    const double rows = option(spec, "split"), columns = option(spec, "split_columns");
+    layout.division = (tw_division){
+        .flattens = rank > 2 && option(spec, "matrices") != MATRICES_STACK,
+        .row_parts = (uint32_t)fmax(rows, 1),
+        .column_parts = (uint32_t)fmax(columns, 1),
+        .row_ratio = fmin(rows, 0),
+        .column_ratio = fmin(columns, 0),
+    };
     if (tw_spec_index(spec, "row_eps") < 0)
         layout.roles &= ~ROLE_BIT(ROLE_ROW_VAR);
     return layout;
 }
 
-static talweg_status check_parts(const talweg_tensor *tensor, size_t size, uint32_t parts,
+static talweg_status check_parts(const talweg_tensor *tensor, size_t size, const tw_spec *spec,
                                  const char *name, const char *what)
 {
-    if (size % parts == 0)
+    const double split = option(spec, name);
+    if (size % (split < 0 ? tw_ratio_of(split).total : (size_t)split) == 0)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID,
-                   "tensor \"%s\": %s=%u does not divide its %zu %s; it must for every tensor "
+                   "tensor \"%s\": %s=%s does not divide its %zu %s; it must for every tensor "
                    "of the group, so give fused projections their own",
-                   tensor->name, name, parts, size, what);
+                   tensor->name, name, tw_format_ratio(split).text, size, what);
 }
 
 talweg_status tw_check_matrices(const talweg_tensor *tensor, const tw_spec *spec)
@@ -37,13 +46,11 @@ talweg_status tw_check_matrices(const talweg_tensor *tensor, const tw_spec *spec
                        "tensor \"%s\" has rank 3; give %s matrices=stack if it is several "
                        "matrices, as experts are, or matrices=flatten if it is a convolution",
                        tensor->name, spec->owner);
-    const tw_division *division = &tensor->layout.division;
-    TW_TRY(check_parts(tensor, tw_sheet_rows(tensor), division->row_parts, "split", "rows"));
-    return check_parts(tensor, tw_sheet_columns(tensor), division->column_parts, "split_columns",
-                       "columns");
+    TW_TRY(check_parts(tensor, tw_sheet_rows(tensor), spec, "split", "rows"));
+    return check_parts(tensor, tw_sheet_columns(tensor), spec, "split_columns", "columns");
 }
 
-/* From here on, each of the parts that `split` makes counts as a sheet. */
+/* From here on, each of the equal parts that `split` makes counts as a sheet. */
 static size_t sheet_size(const talweg_tensor *tensor)
 {
     return tw_matrix_rows(tensor) * tw_sheet_columns(tensor);
@@ -175,28 +182,48 @@ tw_window_size tw_largest_window(const tw_bank *bank)
                             tw_min(most.squares, total.squares), tw_min(most.rows, total.rows)};
 }
 
-tw_matrices tw_matrices_in(cl_mem scratch, const tw_bank *bank, tw_window window)
+size_t tw_rows_of_parts(const talweg_tensor *tensor)
 {
-    const talweg_tensor *tensor = bank->tensors[window.tensors.begin];
-    const uint32_t sheets = tw_min(window.elements.count, tensor->count) / sheet_size(tensor);
-    const uint32_t columns = tw_matrix_columns(tensor);
-    return (tw_matrices){
-        scratch,
-        window.tensors.count,
-        {sheets, tensor->layout.division.column_parts, tw_matrix_rows(tensor), columns},
-        {0, tw_padded_size(tensor, SPACE_STATE), sheet_size(tensor), columns,
-         tw_sheet_columns(tensor), 1}};
+    return tw_all_matrix_rows(tensor) * tw_ratio_of(tensor->layout.division.column_ratio).count;
 }
 
-MatrixLayout tw_row_var_in(const tw_bank *bank, tw_window window)
+unsigned tw_part_count(const tw_bank *bank, tw_window window)
+{
+    const tw_division *division = &bank->tensors[window.tensors.begin]->layout.division;
+    return tw_ratio_of(division->row_ratio).count * tw_ratio_of(division->column_ratio).count;
+}
+
+/* The rows or columns, of `size` in all, that one part of a ratio has. */
+static tw_span share_of(size_t size, tw_ratio ratio, unsigned part)
+{
+    tw_span share = {0, size / ratio.total * ratio.shares[part]};
+    for (unsigned before = 0; before < part; before++)
+        share.begin += size / ratio.total * ratio.shares[before];
+    return share;
+}
+
+tw_part tw_part_of(cl_mem scratch, const tw_bank *bank, tw_window window, unsigned index)
 {
     const talweg_tensor *tensor = bank->tensors[window.tensors.begin];
-    const size_t before = window.elements.begin - tensor->offsets[SPACE_STATE];
-    const uint32_t parts = tensor->layout.division.column_parts;
-    return (MatrixLayout){tensor->offsets[SPACE_ROW_VAR] + before / tw_matrix_columns(tensor),
-                          tw_padded_size(tensor, SPACE_ROW_VAR),
-                          tw_matrix_rows(tensor) * parts,
-                          1,
-                          parts,
-                          1};
+    const tw_division *division = &tensor->layout.division;
+    const tw_ratio across = tw_ratio_of(division->column_ratio);
+    const tw_span rows =
+        share_of(tw_matrix_rows(tensor), tw_ratio_of(division->row_ratio), index / across.count);
+    const tw_span columns = share_of(tw_matrix_columns(tensor), across, index % across.count);
+    const uint32_t sheets = tw_min(window.elements.count, tensor->count) / sheet_size(tensor);
+    const uint32_t width = tw_sheet_columns(tensor),
+                   side_by_side = division->column_parts * across.count;
+    const size_t first_row =
+        (window.elements.begin - tensor->offsets[SPACE_STATE]) / width + rows.begin;
+    return (tw_part){
+        .x = {scratch,
+              window.tensors.count,
+              {sheets, division->column_parts, rows.count, columns.count},
+              {rows.begin * width + columns.begin, tw_padded_size(tensor, SPACE_STATE),
+               sheet_size(tensor), tw_matrix_columns(tensor), width, 1}},
+        .row_var = {tensor->offsets[SPACE_ROW_VAR] + first_row * side_by_side +
+                        index % across.count,
+                    tw_padded_size(tensor, SPACE_ROW_VAR), tw_matrix_rows(tensor) * side_by_side, 1,
+                    side_by_side, 1},
+    };
 }

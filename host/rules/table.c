@@ -32,10 +32,11 @@
      "original match_rms_adamw none spectral_unclamped"}, \
     {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of another rank than 2 is", \
      "auto flatten stack any", TALWEG_DIVIDES_TENSORS}, \
-    {"split", TALWEG_INTEGER, 1, "[1, 2e9]", "Cuts each matrix into this many, between rows", \
-     .flags = TALWEG_DIVIDES_TENSORS}, \
+    {"split", TALWEG_INTEGER, 1, "[1, 2e9]", \
+     "Cuts each matrix between rows: into this many, or by a ratio such as 4:1:1", \
+     .flags = TALWEG_DIVIDES_TENSORS | TALWEG_TAKES_RATIO}, \
     {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns", \
-     .flags = TALWEG_DIVIDES_TENSORS}
+     .flags = TALWEG_DIVIDES_TENSORS | TALWEG_TAKES_RATIO}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
 #define SLOTS(...) (const talweg_slot[]){__VA_ARGS__, {0}}

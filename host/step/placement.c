@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/ratio.h"
 #include "store/values.h"
 
 /* Tensors without state share banks whatever their groups. Their passes only clear gradients and
@@ -43,14 +44,17 @@ talweg_status tw_check_matrices_kept(const talweg_tensor *tensor, const tw_group
                        "the blocks of tensor \"%s\" cannot change; give its group block_size=%u "
                        "from the start",
                        tensor->name, next.block_size);
-    if (tensor->is_buffer || (now.flattens == next.flattens && now.row_parts == next.row_parts &&
-                              now.column_parts == next.column_parts))
+    if (tensor->is_buffer ||
+        (now.flattens == next.flattens && now.row_parts == next.row_parts &&
+         now.column_parts == next.column_parts && now.row_ratio == next.row_ratio &&
+         now.column_ratio == next.column_ratio))
         return tw_check_shape(group, &redrawn);
     return TW_FAIL(TALWEG_INVALID,
                    "the matrices of tensor \"%s\" cannot change; give its group matrices=%s "
-                   "split=%u split_columns=%u from the start",
-                   tensor->name, next.flattens ? "flatten" : "stack", next.row_parts,
-                   next.column_parts);
+                   "split=%s split_columns=%s from the start",
+                   tensor->name, next.flattens ? "flatten" : "stack",
+                   tw_format_ratio(next.row_ratio ? next.row_ratio : next.row_parts).text,
+                   tw_format_ratio(next.column_ratio ? next.column_ratio : next.column_parts).text);
 }
 
 unsigned tw_role_named(const talweg_rule *rule, const char *name)

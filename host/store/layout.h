@@ -30,6 +30,8 @@ static inline tw_span tw_cover(tw_span a, tw_span b)
 typedef struct {
     bool flattens; /* one sheet, whose rows are the tensor's first size */
     uint32_t row_parts, column_parts;
+    /* If not 0, the driver cuts each of those parts again, by a ratio. See base/ratio.h. */
+    double row_ratio, column_ratio;
     /* If not 0, a flattened sheet takes as many sizes for its rows as bring it nearest to a square,
      * and the driver cuts it into blocks by this limit. See kernels/drivers/blocks.h. */
     uint32_t block_size;

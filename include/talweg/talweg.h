@@ -174,7 +174,7 @@ TALWEG_API talweg_status talweg_get_progress(talweg_progress *out, talweg_optimi
 
 /* Options. A NULL `group` is every group when setting, and "default" when getting. A boolean is 0
  * or 1, a choice is its index, and the words that some numbers take, such as "off", are -1, -2.
- * A limit such as clip_norm is off at INFINITY. */
+ * A limit such as clip_norm is off at INFINITY. A ratio such as split=4:1:1 is -4001001. */
 
 TALWEG_API talweg_status talweg_set(talweg_optimizer *opt, const char *group, const char *key,
                                     double value);
@@ -318,6 +318,7 @@ typedef enum {
     TALWEG_DIVIDES_TENSORS = 2,     /* says where a tensor's matrices are */
     TALWEG_NEEDS_ALL_GRADIENTS = 4, /* when on, no update can start before the last gradient */
     TALWEG_NEEDS_ALL_ROWS = 8,      /* when on, it cannot go with sparse=true */
+    TALWEG_TAKES_RATIO = 16,        /* also takes unequal parts, such as 4:1:1 */
 } talweg_option_flag;
 
 typedef struct {

@@ -2,6 +2,7 @@
  * time. host/drivers/matrix.c has it made orthogonal there, and the rule gets the result. */
 #pragma once
 
+#include "drivers/matrix_rate.cl" /* for the rule */
 #include "drivers/window.cl"
 
 #define PRECONDITION(state, tile, i, g) (state)->tw_preconditioned = *tw_in_window(tile, 0, i)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/reduce.cl"
+#include "drivers/matrix_rate.cl"
 #include "product/product.h"
 
 #define FOR_EACH_COLUMN(column, batch)                                                             \
@@ -17,7 +18,7 @@ INLINE uint start_of_row(MatrixBatch batch, MatrixLayout layout, uint matrix, ui
     return tw_start_of_matrix(batch, layout, matrix) + row * layout.row_step;
 }
 
-/* In the two kernels that have a work-group for each row. */
+/* In the kernels that have a work-group for each row. */
 INLINE uint start_of_own_row(MatrixBatch batch, MatrixLayout layout)
 {
     return start_of_row(batch, layout, get_group_id(0) / batch.rows, get_group_id(0) % batch.rows);
@@ -51,18 +52,33 @@ kernel void tw_sum_rows(MatrixBatch batch, MatrixLayout layout, global float4 *r
         rows[get_group_id(0)] = sum;
 }
 
-/* `out` may be `x`. */
-kernel void tw_scale_rows(MatrixBatch batch, MatrixLayout layout, global const float4 *rows,
+INLINE void scale_own_row(MatrixBatch batch, MatrixLayout layout, float4 factors,
                           global const uint *x, global uint *out)
 {
     const uint start = start_of_own_row(batch, layout);
-    const float4 factors = rows[get_group_id(0)];
     FOR_EACH_COLUMN(column, batch)
     {
         const uint lanes = lanes_from(batch, column);
         const vec values = as_vec(tw_load_uint(x + start + column, true, lanes));
         tw_store_uint(out + start + column, true, lanes, as_uvec(values * factors.x * factors.y));
     }
+}
+
+/* `out` may be `x`. */
+kernel void tw_scale_rows(MatrixBatch batch, MatrixLayout layout, global const float4 *rows,
+                          global const uint *x, global uint *out)
+{
+    scale_own_row(batch, layout, rows[get_group_id(0)], x, out);
+}
+
+/* For one of the unequal parts of a matrix. The rule takes the rate of the whole matrix, and this
+ * makes up the difference to the part's own. */
+kernel void tw_adjust_part(MatrixBatch batch, MatrixLayout layout, global uint *x, uint adjustment,
+                           uint whole_rows, uint whole_columns)
+{
+    const float own = tw_rate_of_shape(adjustment, batch.rows, batch.columns);
+    const float whole = tw_rate_of_shape(adjustment, whole_rows, whole_columns);
+    scale_own_row(batch, layout, (float4)(own / whole, 1, 0, 0), x, x);
 }
 
 /* A work-group finds the factors that divide its matrix by its norm, or by `eps` if that is more.

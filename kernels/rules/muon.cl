@@ -7,23 +7,7 @@ typedef struct {
 
 Step rule_prepare(Options o, Scalars *k)
 {
-    enum {
-        ORIGINAL,
-        MATCH_RMS_ADAMW,
-        NONE,
-        SPECTRAL_UNCLAMPED
-    };
-    const float rows = o.tw_matrix_rows, columns = o.tw_matrix_columns;
-    switch (o.adjust_lr_fn) {
-    case ORIGINAL:
-        return (Step){o.lr * sqrt(fmax(rows / columns, 1))};
-    case MATCH_RMS_ADAMW:
-        return (Step){o.lr * (0.2F * sqrt(fmax(rows, columns)))};
-    case SPECTRAL_UNCLAMPED:
-        return (Step){o.lr * sqrt(rows / columns)};
-    default:
-        return (Step){o.lr};
-    }
+    return (Step){o.lr * tw_rate_of_shape(o.adjust_lr_fn, o.tw_matrix_rows, o.tw_matrix_columns)};
 }
 
 Pair rule_survey(vec w, vec g, State *s, Options o, Step step)

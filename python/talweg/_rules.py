@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
@@ -52,11 +52,15 @@ def value_of(option: Any, number: float) -> Value:
         return words[int(number)]
     if -len(words) <= number < 0:
         return words[-1 - int(number)]
+    if option.flags & _c.TAKES_RATIO and number < 0:  # which has three digits for each part
+        return ":".join(str(int(part)) for part in f"{-int(number):,}".split(","))
     return int(number) if option.kind == _c.INTEGER else number
 
 
 def _type_of(option: Any) -> Any:
     number = {_c.BOOLEAN: bool, _c.INTEGER: int}.get(option.kind, float)
+    if option.flags & _c.TAKES_RATIO:
+        return number | str | Sequence[int]
     if not option.words:
         return number
     words = Literal.__getitem__(tuple(option.words.decode().split()))
@@ -160,6 +164,9 @@ def _word(key: str, value: Any) -> str:
     """None and the dtypes of any library go by their names, which the C library knows."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    parts = value if isinstance(value, tuple | list) else ()
+    if len(parts) > 1 and all(isinstance(part, int | np.integer) for part in parts):
+        return ":".join(map(str, parts))
     try:
         word = value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
     except (TypeError, ValueError):

@@ -392,3 +392,8 @@ def test_tensor_stats_follow_the_list_of_gradients():
     w, idle = opt.tensor_stats()
     assert w == talweg.TensorStats("w", grad_norm=5, weight_norm=2.5, update_norm=2.5)
     assert (idle.name, idle.grad_norm, idle.update_norm) == ("idle", 0, 0)
+
+
+def test_a_ratio_reads_back_in_its_lowest_terms():
+    opt = talweg.Optimizer("muon", np.zeros((12, 2), np.float32), split=(32, 8, 8), frozen=0)
+    assert opt.get("split") == "4:1:1"

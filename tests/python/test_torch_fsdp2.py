@@ -180,10 +180,50 @@ def a_step_in_the_backward_pass_is_refused():
     assert_same(model, plain_model())
 
 
-def a_rule_for_whole_tensors_refuses_shards():
+def groups_of(model, rule):
+    matrices = [param for param in model.parameters() if param.ndim == 2]
+    vectors = [param for param in model.parameters() if param.ndim == 1]
+    return [{"params": matrices, "rule": rule, "lr": 0.02}, {"params": vectors}]
+
+
+def a_rule_for_whole_tensors_gives_the_unsharded_result(rule, folder, **options):
+    model, twin = sharded_model(mesh := mesh_of(2)), plain_model()
+
+    def make(params):
+        params = nn.ParameterList(params)
+        return talweg.torch.AdamW(groups_of(params, rule), **options)
+
+    train(model, opt := make(model.parameters()), range(2))
+    model, opt = resumed(model, opt, mesh, make, folder / rule)
+    train(model, opt, range(2, 4))
+    train_unsharded(twin, peer := make(twin.parameters()), range(4))
+    assert_same(model, twin)
+    assert not whole(model[0].weight).allclose(plain_model()[0].weight, atol=1e-3)
+    return model, opt, twin, peer
+
+
+def whole_tensors_go_with_the_other_options(folder):
+    options = {"clip_norm": MAX_NORM, "ema": 0.5, "monitor": True, "zero_grad": True}
+    model, opt, twin, peer = a_rule_for_whole_tensors_gives_the_unsharded_result(
+        "normuon", folder, **options
+    )
+    assert opt.stats().grad_norm == pytest.approx(peer.stats().grad_norm, rel=1e-5)
+    assert opt.tensor_stats()[0][1:] == pytest.approx(peer.tensor_stats()[0][1:], rel=1e-4)
+    assert not any(whole(param.grad).any() for param in model.parameters())
+    for switch in ("eval", "train"):
+        getattr(opt, switch)()
+        getattr(peer, switch)()
+        assert_same(model, twin)
+
+
+def muon_takes_over_momentum_in_shards():
     model = sharded_model(mesh_of(2))
-    with pytest.raises(RuntimeError, match=r"lamb needs whole tensors.*0\.weight"):
-        train(model, talweg.torch.LAMB(model.named_parameters()), [0])
+    weight, opt = model[0].weight, talweg.torch.Muon([model[0].weight], momentum=0.5)
+    saved = opt.state_dict() | {"state": {0: {"momentum_buffer": weight.detach().clone()}}}
+    opt.load_state_dict(saved)
+    expected, weight.grad = whole(weight.detach()) / 2, torch.zeros_like(weight)
+    opt.step()
+    torch.testing.assert_close(opt.state[weight]["momentum_buffer"], expected)
 
 
 def rank_of_two(rank, folder):
@@ -197,7 +237,10 @@ def rank_of_two(rank, folder):
     an_average_is_that_of_the_whole_model()
     prodigy_finds_the_rate_of_the_whole_model()
     each_tensors_norms_are_those_of_the_whole(folder / "norms")
-    a_rule_for_whole_tensors_refuses_shards()
+    for rule in ("muon", "soap"):
+        a_rule_for_whole_tensors_gives_the_unsharded_result(rule, folder)
+    whole_tensors_go_with_the_other_options(folder)
+    muon_takes_over_momentum_in_shards()
     narrow_state_resumes_bit_for_bit(folder / "narrow")
     a_step_in_the_backward_pass_is_refused()
     dist.destroy_process_group()

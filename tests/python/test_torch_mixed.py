@@ -106,6 +106,8 @@ def test_muon_and_adamw_in_one_optimizer_follow_pytorchs_two():
         ((3, 4, 6), {"matrices": "stack"}, lambda tensor: tensor.unbind()),
         ((4, 3, 2), {"matrices": "flatten"}, lambda tensor: [tensor.flatten(1)]),
         ((12, 6), {"split": 3}, lambda tensor: tensor.chunk(3)),
+        ((12, 6), {"split": (32, 8, 8)}, lambda tensor: tensor.split([8, 2, 2])),
+        ((12, 6), {"split_columns": [1, 2]}, lambda tensor: tensor.split([2, 4], 1)),
         ((4, 18), {"split_columns": 3}, lambda tensor: tensor.chunk(3, 1)),
     ],
 )

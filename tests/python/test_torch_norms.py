@@ -67,9 +67,17 @@ def test_the_clipping_average_is_in_the_state_and_resumes():
     assert_same(model, twin, 0)
     assert entry["clip_steps"] == 3
 
+    saved = copy.deepcopy(opt.state_dict())
+    spiky_step(model, opt, 3, 1000)
+    opt.load_state_dict(saved)  # into the memory of the running state
+    spiky_step(model, opt, 3, 1000)
+    spiky_step(twin, peer, 3, 1000)
+    entry = opt.state[model[0].weight]
+    assert entry["clip_average"] == peer.state[twin[0].weight]["clip_average"]
+
     entry["clip_average"].fill_(0.5)
     spiky_step(model, opt, 3, 1000)
-    assert entry["clip_average"] == pytest.approx(0.75)  # halfway to 1
+    assert entry["clip_average"] == pytest.approx(0.5 + 0.5 * 3 / 7)  # the fifth norm, of 1
     opt.param_groups[0]["adaptive_clip"] = "off"
     train(model, opt, [4, 5])
     assert entry["clip_steps"] == 0

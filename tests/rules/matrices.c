@@ -124,6 +124,102 @@ START_TEST(gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer)
 }
 END_TEST
 
+typedef struct {
+    const char *options;
+    size_t rows[4], columns[3]; /* where the parts begin, and where the last ends */
+} unequal_split;
+
+enum {
+    FUSED_ROWS = 18,
+    FUSED_COLUMNS = 10,
+    FUSED_SIZE = FUSED_ROWS * FUSED_COLUMNS
+};
+
+static const unequal_split unequal_splits[] = {
+    {"split=32:8:8 split_columns=2", {0, 12, 15, 18}, {0, 5, 10}},
+    {"split=3 split_columns=1:4 adjust_lr_fn=spectral_unclamped", {0, 6, 12, 18}, {0, 2, 10}},
+    {"split=1:6:2 split_columns=3:2 adjust_lr_fn=match_rms_adamw", {0, 2, 14, 18}, {0, 6, 10}},
+};
+
+/* The part `index` of two stacks of two sheets, which follow one another in `all`. */
+static void copy_part(float *out, size_t shape[2], const float *all, unequal_split split,
+                      size_t index)
+{
+    const size_t *rows = &split.rows[index / 2 % 3], *columns = &split.columns[index % 2];
+    size_t count = 0;
+    for (size_t row = rows[0]; row < rows[1]; row++)
+        for (size_t column = columns[0]; column < columns[1]; column++)
+            out[count++] = all[index / 6 * FUSED_SIZE + row * FUSED_COLUMNS + column];
+    shape[0] = rows[1] - rows[0];
+    shape[1] = columns[1] - columns[0];
+}
+
+START_TEST(unequal_parts_move_as_they_would_alone)
+{
+    const unequal_split split = unequal_splits[_i];
+    const char *rule = "normuon lr=1 ns_steps=3 matrices=stack";
+    talweg_optimizer *fused = new_optimizer(rule), *alone = new_optimizer(rule);
+    OK(talweg_configure(fused, NULL, split.options));
+    OK(talweg_configure(alone, NULL, split.options));
+    OK(talweg_configure(alone, NULL, "split=1 split_columns=1"));
+    float all[4 * FUSED_SIZE] = {0}, part[FUSED_SIZE];
+    size_t shape[2];
+    for (size_t i = 0; i < 2; i++)
+        add(fused, 3, (size_t[]){2, FUSED_ROWS, FUSED_COLUMNS});
+    for (size_t i = 0; i < 4 * 6; i++) {
+        copy_part(part, shape, all, split, i);
+        add(alone, 2, shape);
+    }
+    OK(talweg_allocate(fused));
+    OK(talweg_allocate(alone));
+    for (uint64_t step = 0, seed = 1; step < 2; step++) {
+        for (size_t i = 0; i < COUNT(all); i++)
+            all[i] = random_float(&seed);
+        for (size_t i = 0; i < 2; i++)
+            write_role(talweg_tensor_at(fused, i), "grad", all + i * 2 * FUSED_SIZE);
+        for (size_t i = 0; talweg_tensor_at(alone, i); i++) {
+            copy_part(part, shape, all, split, i);
+            write_role(talweg_tensor_at(alone, i), "grad", part);
+        }
+        OK(talweg_step(fused));
+        OK(talweg_step(alone));
+    }
+    for (size_t i = 0; i < 2; i++)
+        OK(talweg_read(talweg_tensor_at(fused, i), "param", all + i * 2 * FUSED_SIZE,
+                       2 * FUSED_SIZE));
+    for (size_t i = 0; talweg_tensor_at(alone, i); i++) {
+        copy_part(part, shape, all, split, i);
+        ASSERT_ROLE(talweg_tensor_at(alone, i), "param", part, 1e-5);
+    }
+    OK(talweg_optimizer_destroy(fused));
+    OK(talweg_optimizer_destroy(alone));
+}
+END_TEST
+
+START_TEST(a_ratio_is_kept_in_its_lowest_terms_or_refused)
+{
+    talweg_optimizer *opt = new_optimizer("muon split=4096:1024:1024 split_columns=7:7");
+    const char *spec;
+    double value;
+    OK(talweg_get_spec(&spec, opt, NULL));
+    ck_assert_str_eq(spec, "muon split=4:1:1 split_columns=2");
+    OK(talweg_get(&value, opt, NULL, "split"));
+    ck_assert_double_eq(value, -4001001);
+    const char *const wrong[] = {"split=4:",  "split=:4",     "split=4:0",         "split=1.5:1",
+                                 "split=1:x", "split=1000:1", "split=1:2:3:4:5:6", "split=4,1,1"};
+    for (size_t i = 0; i < COUNT(wrong); i++)
+        REFUSED(talweg_configure(opt, NULL, wrong[i]), TALWEG_INVALID, "4:1:1");
+    REFUSED(talweg_set(opt, NULL, "split", -4000), TALWEG_INVALID, "a ratio");
+    REFUSED(talweg_configure(opt, NULL, "ns_steps=2:1"), TALWEG_INVALID, "whole number");
+    REFUSED(talweg_add_tensor(NULL, opt, "w", 2, (size_t[]){8, 2}, NULL), TALWEG_INVALID,
+            "split=4:1:1 does not divide its 8 rows");
+    add(opt, 2, (size_t[]){12, 2});
+    OK(talweg_set(opt, NULL, "split", value));
+    REFUSED(talweg_configure(opt, NULL, "split=1:1:4"), TALWEG_INVALID, "split=1:1:4");
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
 START_TEST(a_shape_that_leaves_its_matrices_in_doubt_is_refused)
 {
     const char *const refusals[][2] = {
@@ -251,6 +347,8 @@ void add_tests(Suite *suite)
     tcase_add_loop_test(add_case(suite, "parts", "small"),
                         each_part_of_each_sheet_moves_as_it_would_alone_whatever_its_size, 0, 2);
     TCase *tests = add_case(suite, "matrices", NULL);
+    tcase_add_loop_test(tests, unequal_parts_move_as_they_would_alone, 0, COUNT(unequal_splits));
+    tcase_add_test(tests, a_ratio_is_kept_in_its_lowest_terms_or_refused);
     tcase_add_test(tests, a_long_stack_goes_through_the_scratch_in_parts);
     tcase_add_loop_test(tests, gpt2s_matrices_take_14_bytes_a_parameter_apart_or_stacked_by_layer,
                         0, 2);

@@ -1,6 +1,6 @@
 # Written by scripts/torch_stub.py.
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias, TypedDict
 
 import torch
@@ -500,8 +500,8 @@ class Muon(Optimizer, torch.optim.Muon):
         *,
         coefficients: Literal["triple", "polar_express"] | None = "triple",
         matrices: Literal["auto", "flatten", "stack", "any"] | None = "auto",
-        split: int | None = 1,
-        split_columns: int | None = 1,
+        split: int | str | Sequence[int] | None = 1,
+        split_columns: int | str | Sequence[int] | None = 1,
         decoupled_weight_decay: bool | None = True,
         maximize: bool | None = False,
         **options: Unpack[_Options],
@@ -525,8 +525,8 @@ class NorMuon(Optimizer):
         adjust_lr_fn: Literal["original", "match_rms_adamw", "none", "spectral_unclamped"]
         | None = "original",
         matrices: Literal["auto", "flatten", "stack", "any"] | None = "auto",
-        split: int | None = 1,
-        split_columns: int | None = 1,
+        split: int | str | Sequence[int] | None = 1,
+        split_columns: int | str | Sequence[int] | None = 1,
         beta2: _Number | None = 0.95,
         row_eps: _Number | None = 1e-08,
         *,

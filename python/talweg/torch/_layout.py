@@ -143,7 +143,7 @@ def check_rule(param: torch.Tensor, name: str, rule: Rule) -> None:
     if cuts_of(param) and not rule.takes_shards:
         raise UnsupportedError(
             f"{rule.name} needs whole tensors, and this rank has only a shard of {name}; "
-            'put it in a group with "rule": "adamw", or replicate it'
+            "make the optimizer after init_process_group, so that it can gather the others"
         )
 
 

@@ -30,9 +30,9 @@ from ._options import (
     rules_with,
     signature_of,
 )
-from ._placement import is_fsdp_shard
+from ._placement import is_distributed, is_fsdp_shard
 from ._private import SeesOverflows, is_inside_zero
-from ._runner import Runner, Setup
+from ._runner import DistributedRunner, Runner, Setup
 from ._state import State, steps_of
 from ._step import untraced
 
@@ -156,7 +156,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     def _new_runner(self, defaults: Mapping[str, Any], setup: Setup) -> Runner:
         known = rules_with(setup.rules)
-        return Runner(Translator(known[self.rule.name], self.presets, defaults, known), setup)
+        kind = DistributedRunner if is_distributed(()) else Runner
+        return kind(Translator(known[self.rule.name], self.presets, defaults, known), setup)
 
     @untraced
     def add_param_group(self, param_group: dict[str, Any]) -> None:

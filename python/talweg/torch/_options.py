@@ -327,5 +327,7 @@ class Translator:
                     f"{key} cannot have the shape {tuple(value.shape)}; give one number"
                 )
             value = value.item()
+        if isinstance(value, list):  # a ratio
+            return tuple(value)
         is_flag = isinstance(value, int) and isinstance(self.rule.options[key].default, bool)
         return bool(value) if is_flag else value

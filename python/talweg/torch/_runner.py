@@ -20,13 +20,14 @@ from . import _layout as layouts
 from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
 from ._layout import Layout
 from ._options import Translator
-from ._placement import ShardedSums, cuts_of, upload, wait_for
+from ._placement import ShardedSums, StandIns, cuts_of, upload, wait_for
 from ._private import Wrapper
 from ._state import (
     AT_AVERAGE,
     AVERAGE_START,
     CLIP_KEYS,
     COUNTS,
+    POINTS,
     RUN_KEYS,
     SAVED_KEYS,
     Entry,
@@ -715,3 +716,95 @@ class Runner:
             member.leave({})
         self.engine.handle.close()
         self._members = {}
+
+
+def _has_points(state: State) -> bool:
+    return not all(map(POINTS.isdisjoint, _entries_in(state).values()))
+
+
+class DistributedRunner(Runner):
+    """For a run of several processes. A rule that cannot take shards steps whole copies."""
+
+    def __init__(self, translate: Translator, setup: Setup) -> None:
+        super().__init__(translate, setup)
+        self._stand_ins = StandIns()
+
+    def _choose(self, groups: ParamGroups, state: State) -> ParamGroups:
+        """Returns the groups as the engine has them."""
+        self._stand_ins.choose(
+            param
+            for group in groups
+            if not self.translate.of(group).rule.takes_shards
+            for param in group["params"]
+            if cuts_of(param) and (param.grad is not None or state.get(param))
+        )
+        return self._stand_ins.groups_for(groups) if self._stand_ins else groups
+
+    def _on_wholes(
+        self,
+        call: Callable[[ParamGroups, State], None],
+        groups: ParamGroups,
+        state: State,
+        uses_weights: bool,
+    ) -> None:
+        """Only a call that uses the weights needs the other ranks."""
+        stand_ins, groups = self._stand_ins, self._choose(groups, state)
+        if not stand_ins:
+            call(groups, state)
+            return
+        if uses_weights:
+            stand_ins.gather(state)
+        try:
+            with stand_ins.state_for(state) as entries:
+                call(groups, entries)
+        finally:  # a step can be taken and then raise, as a warning does
+            if uses_weights:
+                stand_ins.scatter()
+
+    def _step_wholes(self, groups: ParamGroups, state: State) -> None:
+        with self._stand_ins.gradients():
+            super().step(groups, state)
+
+    def step(self, groups: ParamGroups, state: State) -> None:
+        self._on_wholes(self._step_wholes, groups, state, True)
+        for group, own in zip(groups, self.groups.current, strict=True):
+            for param in group["params"] if own.options.get("zero_grad") else ():
+                if not own.rule.takes_shards and param.grad is not None:
+                    param.grad.zero_()
+
+    def show_average(self, groups: ParamGroups, state: State) -> None:
+        self._on_wholes(super().show_average, groups, state, _has_points(state))
+
+    def hide_average(self, groups: ParamGroups, state: State) -> None:
+        self._on_wholes(super().hide_average, groups, state, _has_points(state))
+
+    def tensor_stats(self, groups: ParamGroups) -> list[TensorStats]:
+        return super().tensor_stats(self._stand_ins.groups_for(groups))
+
+    def follow_rules(self, groups: ParamGroups, state: State) -> None:
+        self._on_wholes(super().follow_rules, groups, state, False)
+
+    def saved(self, state: State) -> State:
+        stand_ins = self._stand_ins
+        return stand_ins.keyed_by_params(super().saved(stand_ins.keyed_by_copies(state)))
+
+    def load(
+        self,
+        groups: ParamGroups,
+        loaded: State,
+        stats: Stats | None,
+        was: tuple[ParamGroups, State],
+    ) -> State:
+        stand_ins = self._stand_ins
+        was = stand_ins.groups_for(was[0]), stand_ins.keyed_by_copies(was[1])
+        groups, loaded = (
+            self._choose(groups, loaded),
+            loaded | {key: dict(entry) for key, entry in _entries_in(loaded).items()},
+        )
+        stand_ins.gather(loaded)
+        state = super().load(groups, stand_ins.keyed_by_copies(loaded), stats, was)
+        return defaultdict(dict, stand_ins.keyed_by_params(state))
+
+    def close(self) -> None:
+        super().close()
+        self._stand_ins = StandIns()
