@@ -14,8 +14,15 @@ INLINE float tw_clip_adaptively(tw_clip_history *history, float norm, float rati
     /* An average that had fallen to 0 could never grow again. */
     if (norm < FLT_MIN)
         return 1;
-    const float clipped = history->count > 0 ? fmin(norm, ratio * history->average) : norm;
-    /* Nothing limited the first norm. If it was a spike, the second shows it. */
+    /* A first gradient has no past, and a spike in it would stay in Adam's state for thousands of
+     * steps. So it is clipped to the customary norm of 1, which at worst wastes this one step. The
+     * average starts from its true norm, and if that was a spike, the second norm shows it. */
+    if (history->count == 0) {
+        history->average = norm;
+        history->count = 1;
+        return norm > 1 ? 1 / norm : 1;
+    }
+    const float clipped = fmin(norm, ratio * history->average);
     if (history->count == 1)
         history->average = fmin(history->average, ratio * norm);
     /* Norms change fastest at the start, so the average favours the latest ones there. Its decay

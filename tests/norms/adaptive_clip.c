@@ -30,7 +30,7 @@ START_TEST(a_gradient_is_clipped_to_a_multiple_of_the_average_at_any_scale)
 {
     const float unit = (const float[]){1, 1e-30F, 1e30F}[_i];
     const single model = new_single(CLIPPED, NULL, 2);
-    ASSERT_STRIDE(model, 4 * unit, 4 * unit);
+    ASSERT_STRIDE(model, 4 * unit, fmin(4 * unit, 1));
     ASSERT_STRIDE(model, 4000 * unit, 8 * unit);
     ASSERT_STRIDE(model, 4000 * unit, 14 * unit);
     ASSERT_STRIDE(model, 22 * unit, 22 * unit);
@@ -48,7 +48,7 @@ START_TEST(the_decay_settles_at_99_percent)
     REFUSED(talweg_set_clip_average(model.w, 0, 1), TALWEG_INVALID, "above 0");
     REFUSED(talweg_set_clip_average(model.w, NAN, 1), TALWEG_INVALID, "finite");
     OK(talweg_reset_tensor(model.w));
-    ASSERT_STRIDE(model, 1000, 1000);
+    ASSERT_STRIDE(model, 1000, 1);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST
@@ -57,7 +57,7 @@ START_TEST(neither_zeros_nor_a_first_spike_spoil_the_average)
 {
     const single model = new_single(CLIPPED, NULL, 2);
     ASSERT_STRIDE(model, 0, 0);
-    ASSERT_STRIDE(model, 4000, 4000);
+    ASSERT_STRIDE(model, 4000, 1);
     ASSERT_STRIDE(model, 4, 4); /* so the first counts as 8, and the average is 5 */
     ASSERT_STRIDE(model, 0, 0);
     ASSERT_STRIDE(model, 4000, 10);
@@ -71,7 +71,7 @@ START_TEST(a_gradient_that_is_not_finite_moves_nothing)
     step_with(model, FLOATS(3, 4));
     step_with(model, FLOATS(INFINITY, 1e6F));
     REFUSED(talweg_wait(model.opt), TALWEG_NONFINITE, "2 elements");
-    ASSERT_ROLE(model.w, "param", FLOATS(-3, -4), 0);
+    ASSERT_ROLE(model.w, "param", FLOATS(-0.6F, -0.8F), 1e-6);
     ASSERT_STRIDE(model, 1000, 10);
     talweg_optimizer_destroy(model.opt);
 }
@@ -81,14 +81,14 @@ START_TEST(it_follows_the_loss_scale_and_the_global_clip_and_ignores_skipped_ste
 {
     const single model =
         new_single(CLIPPED " loss_scale=8 micro_batches=2 clip_norm=6 skip_norm=100", NULL, 2);
-    ASSERT_STRIDE(model, 16 * 50, 6);
+    ASSERT_STRIDE(model, 16 * 50, 1); /* and the average starts at 6 */
     ASSERT_STRIDE(model, 16 * 200, 0);
     OK(talweg_configure(model.opt, NULL, "loss_scale=off clip_norm=off skip_norm=off"));
     ASSERT_STRIDE(model, 2 * 50, 12);
     OK(talweg_configure(model.opt, NULL, "adaptive_clip=off"));
     ASSERT_STRIDE(model, 2 * 50, 50);
     OK(talweg_configure(model.opt, NULL, "adaptive_clip=2"));
-    ASSERT_STRIDE(model, 2 * 900, 900);
+    ASSERT_STRIDE(model, 2 * 900, 1);
     REFUSED(talweg_set(model.opt, NULL, "adaptive_clip", 1), TALWEG_INVALID, "adaptive_clip");
     talweg_optimizer_destroy(model.opt);
 }
@@ -119,7 +119,7 @@ START_TEST(a_sparse_gradient_is_clipped_by_its_summed_rows)
     give_rows(model.w, ROWS(1, 2, 1), FLOATS(100, 400, 200), 3);
     OK(talweg_step_tensor(model.w));
     OK(talweg_step_end(model.opt));
-    ASSERT_ROLE(model.w, "param", FLOATS(-2.5F, -3, -4), 1e-6);
+    ASSERT_ROLE(model.w, "param", FLOATS(-1, -3, -4), 1e-6);
     talweg_optimizer_destroy(model.opt);
 }
 END_TEST
@@ -145,8 +145,8 @@ static talweg_optimizer *run_with_spike(const char *spec, const char *clipping, 
             talweg_tensor *tensor = talweg_tensor_at(opt, t);
             const size_t count = role_size(tensor, "grad");
             float *grad = random_floats(&(uint64_t){t}, count);
-            for (size_t i = 0; i < count && step > 0; i++)
-                grad[i] *= growth[t];
+            for (size_t i = 0; i < count; i++)
+                grad[i] *= (step > 0 ? growth[t] : 1) / 128; /* the first has a norm below 1 */
             write_role(tensor, "grad", grad);
             free(grad);
         }

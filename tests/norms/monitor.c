@@ -208,6 +208,7 @@ START_TEST(norms_outlast_a_move_and_an_ascent)
     talweg_tensor *gone = add_vector(opt, "gone", 2, NULL);
     const single model = {opt, add_vector(opt, "w", 2, NULL)};
     OK(talweg_allocate(opt));
+    OK(talweg_set_clip_average(model.w, 5, 9));
     step_with(model, FLOATS(3, 4));
     OK(talweg_remove_tensors(&gone, 1));
     ASSERT_NORMS(stats_at(opt, 0), 5, 5, 5);

@@ -264,4 +264,4 @@ def test_tensor_stats_show_a_spike_and_its_clipped_update():
     for slope in ([3, 4], [3000, 4000]):
         descend(opt, lambda slope=slope: (weight * put(slope)).sum())
     (stats,) = opt.tensor_stats()
-    assert stats.name == "weight" and stats[1:] == pytest.approx((5000, 15, 10))
+    assert stats.name == "weight" and stats[1:] == pytest.approx((5000, 11, 10))

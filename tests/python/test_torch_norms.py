@@ -99,6 +99,6 @@ def held_out_loss(spikes, **options):
 
 
 def test_spikes_in_the_backward_pass_cost_under_two_percent_of_the_loss():
-    clean, spikes = held_out_loss(()), range(3, 400, 25)
+    clean, spikes = held_out_loss(()), range(0, 400, 25)
     assert held_out_loss(spikes) > 2 * clean
     assert held_out_loss(spikes, adaptive_clip=2) < 1.02 * clean
