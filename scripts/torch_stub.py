@@ -80,6 +80,7 @@ def stub_of(name: str) -> Iterator[str]:
     rest = [declaration(kind, each) for each in arguments if each.kind == each.KEYWORD_ONLY]
     listed = ["self", "params: ParamsT", *first, "*", *rest, "**options: Unpack[_Options]"]
     yield f"class {name}(Optimizer{f', torch.optim.{name}' * hasattr(torch.optim, name)}):"
+    yield f'    """{kind.__doc__.splitlines()[0]}"""'
     yield f"    def __init__({', '.join(listed)}) -> None: ..."
 
 

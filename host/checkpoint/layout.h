@@ -1,5 +1,5 @@
-/* The keys, types and checksums of a checkpoint, which docs/checkpoints.md lays down. Files outlive
- * releases, so none of these may change its meaning. */
+/* The keys, types and checksums of a checkpoint, which docs/checkpoint-format.md lays down. Files
+ * outlive releases, so none of these may change its meaning. */
 #ifndef TW_CHECKPOINT_LAYOUT_H
 #define TW_CHECKPOINT_LAYOUT_H
 

@@ -1,4 +1,5 @@
-/* The built-in rules. Everything that the host knows about a rule is its row here. */
+/* The built-in rules. A row gives a rule's options, state and flags. What a kind of rule needs
+ * beyond that, such as Muon's matrix products, is in host/drivers/. */
 #include "drivers/blocks.h"
 #include "rules/rule.h"
 #include "talweg_kernels.h"

@@ -1,4 +1,9 @@
-/* Parameters and gradients that live in the host's memory, as a CPU framework's do. */
+/** @file
+ * Parameters and gradients that live in host memory, as those of a CPU framework do.
+ *
+ * A role that was bound to NULL with talweg_bind() uses your memory in place. A role in Talweg's
+ * own buffers is copied to the device and back. Memory that a step writes must not overlap, and a
+ * gradient that overlaps anything is copied. */
 #ifndef TALWEG_HOST_H
 #define TALWEG_HOST_H
 
@@ -8,62 +13,82 @@
 extern "C" {
 #endif
 
-typedef struct talweg_loan talweg_loan;
+/** @name Stepping arrays in host memory */
 
-/* The values are in their roles' storage formats, row-major, at any address. */
+/** A tensor's arrays in host memory: row-major, in their storage formats, at any address. */
 typedef struct {
-    talweg_tensor *tensor;
-    void *param;
-    void *grad;          /* NULL sits the tensor out of the loan's first step */
-    const int32_t *rows; /* in a sparse group: the rows that `grad` holds, */
-    size_t row_count;    /* and their number */
+    talweg_tensor *tensor; /**< An allocated tensor. */
+    void *param;           /**< Its parameters. */
+    void *grad;            /**< Its gradient. NULL leaves the tensor out of the next step. */
+    const int32_t *rows;   /**< In a sparse group: the indices of the rows that `grad` holds. */
+    size_t row_count;      /**< The number of those rows. */
 } talweg_host_tensor;
 
-/* Whether the device works on the host's own memory, as a CPU or a built-in GPU does. */
+/** Returns whether the device works on the host's own memory, as a CPU or a built-in GPU does. */
 TALWEG_API bool talweg_device_shares_memory(const talweg_device *device);
 
-/* A loan for one talweg_step, whose status it returns once the memory holds the result. It copies
- * only what the step touches: the named rows of a sparse tensor, and no parameters that rest. After
- * talweg_step_begin it calls talweg_step_tensor instead, for each tensor that has a gradient.
- * Tensors then share launches if they are given in the order in which they were added. */
+/** Takes one step on the arrays of `count` tensors, and waits until they hold the result.
+ *
+ * It copies only what the step touches: the named rows of a sparse tensor, and nothing of a tensor
+ * that is left out. In a step that talweg_step_begin() opened, it acts as talweg_step_tensor() for
+ * each tensor that has a gradient. Tensors then share launches if they are given in the order in
+ * which they were added.
+ * @return What talweg_lend() or talweg_step() would. */
 TALWEG_API talweg_status talweg_step_host(talweg_optimizer *opt, const talweg_host_tensor *tensors,
                                           size_t count);
-/* The same, and then talweg_get_progress for every tensor, within the one wait. `progress` may be
- * NULL, and must be after talweg_step_begin. */
+
+/** Like talweg_step_host() followed by talweg_get_progress(), but it waits only once.
+ * @param progress Has room for all allocated tensors, or is NULL. In an open step it must be NULL.
+ */
 TALWEG_API talweg_status talweg_step_host_with_progress(talweg_optimizer *opt,
                                                         const talweg_host_tensor *tensors,
                                                         size_t count, talweg_progress *progress);
 
-/* Hands host memory to allocated tensors. A role that was promised, by talweg_bind with a NULL
- * buffer, uses the memory in place. A role in Talweg's own buffers gets a copy, which the driver
- * may wait for. Leave the memory alone, and the optimizer alive, until talweg_reclaim. Between
- * loans, calls that need the parameters are refused. Weights that were loaded before the first loan
- * replace the memory's. */
+/** @name Loans */
+
+/** Host memory that Talweg may use until it is reclaimed. */
+typedef struct talweg_loan talweg_loan;
+
+/** Lends the arrays of `count` tensors to the optimizer, for calls that need the parameters, such
+ * as a save, a load, a swap or a step. Such calls are refused between loans.
+ *
+ * Until talweg_reclaim(), do not touch the arrays or destroy the optimizer. Weights that were
+ * loaded before a tensor's first loan replace those in its array. The driver may wait for copies.
+ * @retval TALWEG_INVALID A tensor is not allocated, is in another optimizer, is on loan already or
+ *     has no parameters. */
 TALWEG_API talweg_status talweg_lend(talweg_loan **out, talweg_optimizer *opt,
                                      const talweg_host_tensor *tensors, size_t count);
-/* Waits until the memory holds the parameters as they are now, and any gradients that were
- * cleared. The loan ends even if the call fails. It may be NULL. */
+
+/** Ends a loan, which may be NULL. It waits until the arrays hold the current parameters, and any
+ * gradients that were cleared. The loan ends even if the call fails. */
 TALWEG_API talweg_status talweg_reclaim(talweg_loan *loan);
 
-/* Memory of the caller's for the state. A slab holds one role of many tensors. */
+/** @name State in your own memory */
+
+/** Provides host memory for the optimizer's state, in slabs. A slab holds one role of many tensors.
+ */
 typedef struct {
-    /* Returns zeroed memory that is aligned to 4,096 bytes, or NULL if there is none. */
+    /** Returns zeroed memory that is aligned to 4,096 bytes, or NULL if there is none. */
     void *(*allocate)(size_t bytes, void *user);
-    /* Says that Talweg is done with a slab. The caller may go on using it. */
+    /** Tells you that Talweg is done with a slab. You may go on using it. */
     void (*release)(void *slab, void *user);
+    /** Passed to both functions. */
     void *user;
 } talweg_allocator;
 
-/* Keeps the state in slabs from `allocator`, which is copied. Every loan lends all of them, and so
- * does talweg_step_begin until talweg_step_end. At any other time they are the caller's to read and
- * change, and calls that launch a kernel, such as a step, are refused.
- * Fails with TALWEG_INVALID once the optimizer has an allocated tensor. */
+/** Makes the optimizer keep its state in slabs from `allocator`, which is copied.
+ *
+ * Talweg uses all slabs during any loan, even one of no tensors, and while a step is open. At other
+ * times you may read and change them, and calls that launch a kernel, such as a step, are refused.
+ * @retval TALWEG_INVALID The optimizer has an allocated tensor already. */
 TALWEG_API talweg_status talweg_set_allocator(talweg_optimizer *opt,
                                               const talweg_allocator *allocator);
-/* Says in which `slab` a role lies, where in it and in what format. As under talweg_get_view, the
- * role then stays there. `*slab` is NULL for a role that only talweg_read can work out: a scalar,
- * a master, an offset from the weights, or an average that no step has filled yet, or that lags.
- * Fails with TALWEG_INVALID for an unknown role, or a tensor that is not allocated. */
+
+/** Finds a role in your slabs. As after talweg_get_view(), the role then stays in that place.
+ * @param out Receives its address and format.
+ * @param slab Receives its slab, or NULL for a role that only talweg_read() can give: a scalar, the
+ *     master weights, an offset from the weights, or an average that is not up to date in memory.
+ * @retval TALWEG_INVALID The tensor is not allocated. */
 TALWEG_API talweg_status talweg_locate(talweg_stored *out, void **slab, talweg_tensor *tensor,
                                        const char *role);
 

@@ -1,7 +1,9 @@
-/* Full-batch solvers for smooth functions whose unknowns live on an OpenCL device.
+/** @file
+ * Full-batch solvers for smooth functions whose unknowns live on an OpenCL device.
  *
- * Create a solver, give it callbacks and a start, and run it. One solver belongs to one thread at
- * a time; separate solvers may share a device. */
+ * Create a solver, give it callbacks and a start, and run it. One thread at a time may use a
+ * solver, and separate solvers may share a device. A callback that tries to run or change its own
+ * solver gets TALWEG_INVALID. */
 #ifndef TALWEG_SOLVE_H
 #define TALWEG_SOLVE_H
 
@@ -11,178 +13,241 @@
 extern "C" {
 #endif
 
+/** @name Creating a solver */
+
+/** A minimisation method, with its options, its callbacks and its current point. */
 typedef struct talweg_solver talweg_solver;
 
-/* `spec` is a method and its options: "lbfgs history=20 lower=0 dtype=fp64". `size` is the number
- * of unknowns, which start at 0. Vectors hold floats, or doubles with dtype=fp64. */
+/** Creates a solver for `size` unknowns, which start at 0.
+ * @param spec A method and its options, such as "lbfgs history=20 lower=0". Vectors on the device
+ *     hold floats, or doubles with dtype=fp64.
+ * @retval TALWEG_INVALID The method or an option is wrong, or `size` is 0.
+ * @retval TALWEG_NO_MEMORY The problem is too large for this method on this device. */
 TALWEG_API talweg_status talweg_solver_create(talweg_solver **out, talweg_device *device,
                                               const char *spec, size_t size);
+
+/** Frees a solver, which may be NULL. */
 TALWEG_API void talweg_solver_destroy(talweg_solver *solver);
 
-/* Any option can be read. All but dtype, history, lower, upper, l1 and scale can be set, also in
- * mid-solve. A boolean is 0 or 1, a choice is its index, and "auto" reads as -1. */
+/** Sets the option `key`, even in the middle of a solve. A boolean is 0 or 1, and a choice is its
+ * index.
+ * @retval TALWEG_INVALID The option is unknown or out of range, or it is fixed at creation: dtype,
+ *     history, lower, upper, l1 or scale. */
 TALWEG_API talweg_status talweg_solver_set(talweg_solver *solver, const char *key, double value);
+
+/** Gives the value of the option `key`. "auto" is -1.
+ * @retval TALWEG_INVALID The method has no such option. */
 TALWEG_API talweg_status talweg_solver_get(double *out, const talweg_solver *solver,
                                            const char *key);
 
-/* Callbacks */
+/** @name Callbacks */
 
+/** What a callback computes. */
 typedef enum {
-    TALWEG_OBJECTIVE, /* sets `value` to f(x) and `out` to its gradient */
-    TALWEG_PRODUCT,   /* sets `out` to the Hessian at x, or linear-cg's matrix, times `vector` */
-    TALWEG_HESSIAN,   /* sets `out` to the whole Hessian at x: `size` rows of `size` */
+    TALWEG_OBJECTIVE, /**< `value` is f(x), and `out` its gradient. */
+    TALWEG_PRODUCT,   /**< `out` is the Hessian at x, or linear-cg's matrix, times `vector`. */
+    TALWEG_HESSIAN,   /**< `out` is the whole Hessian at x, in row-major order. */
 } talweg_callback_kind;
 
-/* The views are at offset 0, and their buffers differ from call to call. Write only to `out`, and
- * only to its elements: the buffers are padded. Work left on `queue` need not be waited for. */
+/** The arguments and results of a callback. The views are at offset 0, and their buffers differ
+ * from call to call. Write only the elements of `out`, and not the padding after them. */
 typedef struct {
-    cl_command_queue queue;
-    size_t size;
-    talweg_view x;
-    talweg_view vector; /* only for TALWEG_PRODUCT */
-    talweg_view out;
-    double value; /* NaN or infinity says that x is outside the function's domain */
-
-    /* Only for a host callback: the same vectors in host memory, in the solver's dtype, which
-     * are valid until it returns. */
-    const void *host_x;
-    const void *host_vector;
-    void *host_out;
+    cl_command_queue queue;  /**< Enqueue your work here. You need not wait for it. */
+    size_t size;             /**< The number of unknowns. */
+    talweg_view x;           /**< The point. */
+    talweg_view vector;      /**< Only for TALWEG_PRODUCT: the vector to multiply. */
+    talweg_view out;         /**< Where the result goes. */
+    double value;            /**< Set it to f(x), or to NaN or infinity outside f's domain. */
+    const void *host_x;      /**< Only in a host callback, until it returns: `x` on the host. */
+    const void *host_vector; /**< Likewise `vector`. All three are in the solver's dtype. */
+    void *host_out;          /**< Likewise `out`. */
 } talweg_call;
 
+/** What a callback returns. */
 typedef enum {
-    TALWEG_CONTINUE = 0,
-    TALWEG_STOP, /* end with the outcome TALWEG_STOPPED; this call's results are not used */
-    TALWEG_FAIL, /* end with the status TALWEG_CALLBACK_ERROR */
+    TALWEG_CONTINUE = 0, /**< Go on. */
+    TALWEG_STOP,         /**< End with the outcome TALWEG_STOPPED, and ignore this result. */
+    TALWEG_FAIL,         /**< End with the status TALWEG_CALLBACK_ERROR. */
 } talweg_reply;
 
+/** A function of yours. `user` is what you gave with it. */
 typedef talweg_reply (*talweg_callback)(talweg_call *call, void *user);
 
-/* linear-cg needs TALWEG_PRODUCT, and the others TALWEG_OBJECTIVE. A missing Hessian is built from
- * products, and missing products from differences of gradients. NULL removes a callback. */
+/** Sets one kind of callback, or removes it with NULL, and starts a new solve from x.
+ *
+ * linear-cg needs TALWEG_PRODUCT, and the other methods TALWEG_OBJECTIVE. A missing Hessian is
+ * built from products, and missing products from differences of gradients. */
 TALWEG_API talweg_status talweg_solver_set_callback(talweg_solver *solver,
                                                     talweg_callback_kind kind,
                                                     talweg_callback callback, void *user);
 
-/* The same for a function that runs on the host: it reads `host_x` and `host_vector`, and fills
- * `host_out`. This takes fewer copies and waits than moving the views by hand. */
+/** Like talweg_solver_set_callback(), for a function that runs on the host. It reads `host_x` and
+ * `host_vector`, and fills `host_out`. That takes fewer copies and waits than using the views. */
 TALWEG_API talweg_status talweg_solver_set_host_callback(talweg_solver *solver,
                                                          talweg_callback_kind kind,
                                                          talweg_callback callback, void *user);
 
-/* Vectors, by role: "x", "gradient" (read only), linear-cg's "rhs", and a value for each unknown in
- * place of the options "lower", "upper", "l1" and "scale". Setting a vector or a callback starts a
- * new solve from x, moved into the bounds. */
+/** @name Vectors
+ * A solver's roles are "x", "gradient" (read-only, after the first iteration) and linear-cg's
+ * "rhs". The roles "lower", "upper", "l1" and "scale" replace those options with a value for each
+ * unknown. Setting a vector starts a new solve from x, which is first moved into the bounds. */
 
-/* These two are done with `values` when they return, and convert to and from the solver's dtype. */
+/** Copies `count` values from the host into a role, converted to the solver's dtype.
+ * @retval TALWEG_INVALID The method lacks the role, `count` is not its size, or the role cannot
+ *     hold one of the values. */
 TALWEG_API talweg_status talweg_solver_write(talweg_solver *solver, const char *role,
                                              const double *values, size_t count);
+
+/** Copies a role to the host, as `count` doubles. It waits for the device.
+ * @retval TALWEG_INVALID The method lacks the role, or `count` is not its size. */
 TALWEG_API talweg_status talweg_solver_read(talweg_solver *solver, const char *role, double *values,
                                             size_t count);
-/* Enqueues a copy from the caller's buffer, which holds the solver's dtype. */
+
+/** Enqueues a copy into a role from your buffer, which holds values of the solver's dtype.
+ * @retval TALWEG_INVALID The method lacks the role, or the buffer is too small. */
 TALWEG_API talweg_status talweg_solver_copy(talweg_solver *solver, const char *role,
                                             talweg_view source);
-/* For reading, until the solver next iterates or is written to. */
+
+/** Gives the place of a role on the device, for reading. The view is valid until the solver next
+ * iterates or is written to. */
 TALWEG_API talweg_status talweg_solver_get_view(talweg_view *out, talweg_solver *solver,
                                                 const char *role);
 
-/* Solving. However a call ends, even in a failure, "x" is the best point seen. */
+/** @name Solving
+ * However a call ends, even in a failure, the role "x" is the best point seen. */
 
+/** Why a solve ended. */
 typedef enum {
-    TALWEG_RUNNING = 0,
-    TALWEG_CONVERGED,        /* the test of gtol, rtol, ftol, xtol or xrtol holds */
-    TALWEG_ITERATION_LIMIT,  /* raise max_iterations to go on */
-    TALWEG_PRECISION_LIMIT,  /* no lower point can be found: rounding, or a wrong gradient */
-    TALWEG_STOPPED,          /* a callback asked; run again to go on */
-    TALWEG_UNBOUNDED,        /* the function falls without end */
-    TALWEG_EVALUATION_LIMIT, /* raise max_evaluations to go on */
+    TALWEG_RUNNING = 0,      /**< It has not ended yet. */
+    TALWEG_CONVERGED,        /**< The test of gtol, rtol, ftol, xtol or xrtol holds. */
+    TALWEG_ITERATION_LIMIT,  /**< To go on, raise max_iterations and run again. */
+    TALWEG_PRECISION_LIMIT,  /**< No lower point was found, for rounding or a wrong gradient. */
+    TALWEG_STOPPED,          /**< A callback returned TALWEG_STOP. Run again to go on. */
+    TALWEG_UNBOUNDED,        /**< f falls without end, or linear-cg's matrix is not definite. */
+    TALWEG_EVALUATION_LIMIT, /**< To go on, raise max_evaluations and run again. */
 } talweg_outcome;
 
+/** The state of a solve. */
 typedef struct {
-    talweg_outcome outcome;
-    uint64_t iterations;
-    uint64_t evaluations; /* calls of TALWEG_OBJECTIVE, those for differences too */
-    uint64_t products;    /* calls of TALWEG_PRODUCT */
-    uint64_t hessians;    /* calls of TALWEG_HESSIAN */
-    double value;         /* at x; NaN before the first evaluation */
-    double gradient_norm; /* the largest element of the gradient at x that no bound holds */
+    talweg_outcome outcome; /**< Why it ended. */
+    uint64_t iterations;    /**< Iterations so far. */
+    uint64_t evaluations;   /**< Calls of TALWEG_OBJECTIVE, including those for differences. */
+    uint64_t products;      /**< Calls of TALWEG_PRODUCT. */
+    uint64_t hessians;      /**< Calls of TALWEG_HESSIAN. */
+    double value;           /**< f(x), with any L1 penalty. NaN before the first evaluation. */
+    double gradient_norm;   /**< The gradient's largest element, of those that no bound blocks. */
 } talweg_report;
 
-/* One iteration, or all that are left. `out` may be NULL, and is filled after a failure too. */
+/** Like talweg_solver_run(), but takes only one iteration. */
 TALWEG_API talweg_status talweg_solver_iterate(talweg_report *out, talweg_solver *solver);
+
+/** Iterates until the solve ends. A solve that does not converge still returns TALWEG_OK, so look
+ * at its outcome. `out` may be NULL, and is filled after a failure too.
+ * @retval TALWEG_INVALID A callback that the method needs is missing, or the bounds are wrong.
+ * @retval TALWEG_NONFINITE The start, its value or its gradient is not finite, or a Hessian is not.
+ * @retval TALWEG_CALLBACK_ERROR A callback returned TALWEG_FAIL. */
 TALWEG_API talweg_status talweg_solver_run(talweg_report *out, talweg_solver *solver);
-/* A phrase for people that names an outcome. Never NULL. */
+
+/** Returns a phrase that describes an outcome. It is never NULL. */
 TALWEG_API const char *talweg_outcome_text(talweg_outcome outcome);
-/* The same for the solver's last outcome, with advice that fits its options and what it saw. The
- * text is static, and never NULL. */
+
+/** Returns a description of the solver's last outcome, with advice for this solve. The text is
+ * static, and never NULL. */
 TALWEG_API const char *talweg_solver_message(const talweg_solver *solver);
 
-/* What the quasi-Newton methods have learned of the curvature. All these calls wait. A new solve
- * forgets it, unless lbfgs has warm_start=true, so give it after the vectors and the callbacks. */
+/** @name The inverse Hessian
+ * lbfgs keeps it as pairs of a step and the gradient's change over that step, and bfgs as a matrix.
+ * A new solve forgets it, unless lbfgs has warm_start=true, so set it after the vectors and the
+ * callbacks. These calls wait, and give TALWEG_INVALID for another method or a wrong `count`. */
 
-/* lbfgs keeps pairs of a step and the gradient's change over it. Index 0 is the oldest. */
+/** Returns the number of pairs that lbfgs has now. */
 TALWEG_API size_t talweg_solver_pair_count(const talweg_solver *solver);
-/* `count` is the number of unknowns. A multiple of it reads that many pairs from `index` on, as
- * rows, which is faster but needs as much memory on the device. */
+
+/** Copies pair number `index` to the host. Pair 0 is the oldest.
+ * @param count The number of unknowns. A multiple of that reads several pairs as rows, which is
+ *     faster but needs as much memory on the device.
+ * @retval TALWEG_INVALID There is no such pair. */
 TALWEG_API talweg_status talweg_solver_read_pair(talweg_solver *solver, size_t index, double *step,
                                                  double *change, size_t count);
-/* A full history drops its oldest. A pair whose product is not positive is left out. */
+
+/** Adds a pair of `count` values each, unless their inner product is 0 or less. A full history
+ * drops its oldest pair. */
 TALWEG_API talweg_status talweg_solver_add_pair(talweg_solver *solver, const double *step,
                                                 const double *change, size_t count);
-/* Minus the pairs' inverse Hessian times `gradient`, for a caller who takes the steps. */
+
+/** Sets `direction` to minus the pairs' inverse Hessian times `gradient`, for a caller that takes
+ * the steps itself. Both have `count` values.
+ * @retval TALWEG_INVALID The solver has bounds or an L1 penalty. */
 TALWEG_API talweg_status talweg_solver_direction(talweg_solver *solver, const double *gradient,
                                                  double *direction, size_t count);
 
-/* bfgs keeps the inverse Hessian, `size` rows of `size`. It reads as the identity at first. What is
- * written should be symmetric and positive definite. */
+/** Copies the inverse Hessian of bfgs to the host. It starts as the identity.
+ * @param count The square of the number of unknowns. */
 TALWEG_API talweg_status talweg_solver_read_inverse(talweg_solver *solver, double *matrix,
                                                     size_t count);
+
+/** Replaces the inverse Hessian of bfgs with the `count` values of `matrix`, which should be
+ * symmetric and positive definite. */
 TALWEG_API talweg_status talweg_solver_write_inverse(talweg_solver *solver, const double *matrix,
                                                      size_t count);
 
-/* Examining x, before, during or after a solve. Neither call disturbs the solve. */
+/** @name Examining a point
+ * These calls examine x before, during or after a solve, and do not disturb it. They can fail as
+ * talweg_solver_run() does, and give TALWEG_INVALID under an L1 penalty. */
 
+/** What kind of point x is. */
 typedef enum {
-    TALWEG_UNDECIDED = 0, /* an extreme eigenvalue is too near 0, or needs more lanczos_steps */
-    TALWEG_MINIMUM,
-    TALWEG_MAXIMUM,
-    TALWEG_SADDLE,
-    TALWEG_NOT_STATIONARY, /* the gradient is not 0 */
+    TALWEG_UNDECIDED = 0,  /**< An extreme eigenvalue is near 0, or needs more lanczos_steps. */
+    TALWEG_MINIMUM,        /**< All eigenvalues are positive. */
+    TALWEG_MAXIMUM,        /**< All are negative. */
+    TALWEG_SADDLE,         /**< There are both. */
+    TALWEG_NOT_STATIONARY, /**< The gradient is not 0. */
 } talweg_point_kind;
 
+/** The Hessian's extreme eigenvalues, over the unknowns that no bound blocks. */
 typedef struct {
-    talweg_point_kind kind;
-    double smallest, largest; /* eigenvalues of the Hessian, over the unknowns not at a bound */
+    talweg_point_kind kind; /**< What they and the gradient show. */
+    double smallest;        /**< The smallest eigenvalue. */
+    double largest;         /**< The largest. */
 } talweg_curvature;
 
+/** Tells whether x is a minimum, a maximum or a saddle, by Lanczos's method. */
 TALWEG_API talweg_status talweg_solver_classify(talweg_curvature *out, talweg_solver *solver);
 
+/** Whether a gradient is right. */
 typedef enum {
-    TALWEG_GRADIENT_UNCLEAR = 0, /* rounding hides the slope here; try another point */
-    TALWEG_GRADIENT_RIGHT,
-    TALWEG_GRADIENT_WRONG,
+    TALWEG_GRADIENT_UNCLEAR = 0, /**< Rounding hides the slope here. Try another point. */
+    TALWEG_GRADIENT_RIGHT,       /**< The error is within 2e-3 in fp32, or 1e-6 in fp64. */
+    TALWEG_GRADIENT_WRONG,       /**< The error is larger. */
 } talweg_gradient_verdict;
 
+/** The result of checking a gradient. */
 typedef struct {
-    talweg_gradient_verdict verdict;
-    double error;           /* relative, between the gradient and differences of the value */
-    size_t index;           /* of a wrong gradient: an element that is off, */
-    double given, expected; /* what the callback says it is, and what differences say */
+    talweg_gradient_verdict verdict; /**< Whether it is right. */
+    double error;                    /**< Its relative error, against finite differences. */
+    size_t index;                    /**< If it is wrong: an element that is. */
+    double given;                    /**< That element, from the callback. */
+    double expected;                 /**< That element, from finite differences. */
 } talweg_gradient_check;
 
+/** Compares the gradient at x with finite differences, along three random directions. If they
+ * disagree, it finds a wrong element by bisection: a million unknowns cost a few hundred calls. */
 TALWEG_API talweg_status talweg_solver_check_gradient(talweg_gradient_check *out,
                                                       talweg_solver *solver);
 
-/* Methods */
+/** @name Listing the methods */
 
+/** A solver's method. */
 typedef struct {
-    const char *name;
-    const char *help;
+    const char *name; /**< The first word of a spec. */
+    const char *help; /**< A line that describes it. */
 } talweg_method;
 
-/* NULL past the last. */
+/** Returns method number `index`, or NULL past the last. */
 TALWEG_API const talweg_method *talweg_method_at(size_t index);
-/* Every option of `method`, its own first, with the method's defaults. False past the last. */
+
+/** Gives a method's option number `index`, with the method's default. Its own options come first.
+ * @return False past the last option. */
 TALWEG_API bool talweg_method_option_at(talweg_option *out, const talweg_method *method,
                                         size_t index);
 

@@ -20,13 +20,21 @@ Array: TypeAlias = Any  # a numpy.ndarray, a pyopencl.array.Array or a DeviceArr
 
 @dataclass(frozen=True)
 class DeviceArray:
-    """A row-major array in an OpenCL buffer that belongs to someone else."""
+    """A row-major array in an OpenCL buffer that belongs to another library.
 
-    buffer: int  # a cl_mem
-    offset: int  # in elements
+    Attributes:
+        buffer: The `cl_mem`, as an integer.
+        offset: Where the array starts, in elements.
+        shape: Its sizes.
+        dtype: "float32", "float16" or "bfloat16", or "int32" for row indices.
+        owner: An object that Talweg holds for as long as it uses the buffer, so that a memory pool
+            does not hand the buffer out again.
+    """
+
+    buffer: int
+    offset: int
     shape: tuple[int, ...]
-    dtype: str  # "float32", "float16" or "bfloat16"; "int32" for row indices
-    # Held for as long as Talweg uses the buffer, so that no memory pool hands it out again.
+    dtype: str
     owner: object = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -40,6 +48,7 @@ class DeviceArray:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
 

@@ -131,6 +131,7 @@ ELEMENTWISE, TENSOR_NORMS = 0, 2
 STORAGE, TAKES_RATIO = 1, 16
 TAKES_SHARDS, IGNORES_SHAPE, POOLS = 4, 8, 16
 NEW_ROW = -1
+"""For `Optimizer.select_rows`: a row that starts with initial state."""
 PARTIAL_SUMS, TENSOR_SUMS = 4, 3
 OBJECTIVE, PRODUCT, HESSIAN = range(3)
 CONTINUE, STOP, FAIL = range(3)

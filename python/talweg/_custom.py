@@ -31,11 +31,21 @@ def _kind(kinds: Mapping[str, int], kind: str, owner: str) -> int:
 
 @dataclass(frozen=True)
 class CustomOption:
-    """A number, unless its default is a boolean or one of its `choices`."""
+    """An option of a `CustomRule`. It is a number, unless its default is a boolean or a word.
+
+    Attributes:
+        name: Its key in a spec, and its field of `Options` in the source.
+        default: Its default value.
+        range: An interval, such as "[0, 1)". None allows any finite number.
+        kind: For "decay", the source also gets `one_minus_NAME` and `log_NAME`. An "integer" must
+            be whole.
+        choices: The words that it can be. The source gets the word's index.
+        help: A line that describes it.
+    """
 
     name: str
     default: Value
-    range: str | None = None  # an interval, such as "[0, 1)"
+    range: str | None = None
     kind: Literal["number", "decay", "integer"] = "number"
     choices: Sequence[str] = ()
     help: str = ""
@@ -57,7 +67,15 @@ class CustomOption:
 
 @dataclass(frozen=True)
 class Slot:
-    """State that a rule keeps."""
+    """An array of state that a `CustomRule` keeps for each tensor, such as a momentum.
+
+    Attributes:
+        name: The name of its role, and of its field of `State` in the source.
+        kind: How it is stored: a name from `talweg_slot_kind`, in lower case and without its
+            prefix.
+        needs: One of the rule's options. The slot then exists only once that is not 0.
+        initial: The number, or the name of the option, that it starts as.
+    """
 
     name: str
     kind: Literal[
@@ -71,8 +89,8 @@ class Slot:
         "scalar",
         "iterate",
     ] = "signed"
-    needs: str | None = None  # an option: the slot exists once that is not 0
-    initial: float | str = 0  # a number, or an option's name
+    needs: str | None = None
+    initial: float | str = 0
 
     def _row(self) -> Any:
         initial = encode(str(self.initial)) if self.initial else None
@@ -82,14 +100,24 @@ class Slot:
 
 @dataclass(frozen=True)
 class CustomRule:
-    """OpenCL C that defines `rule_update`, with the options and the state that it uses."""
+    """An update rule of your own. The optimizer that takes it checks and compiles it.
+
+    Attributes:
+        name: The first word of a spec.
+        source: OpenCL C that defines `rule_update`.
+        options: Its own options.
+        slots: Its state.
+        defaults: Other defaults for the options that every rule takes, as in "lr=0.1".
+        tensor_norms: Whether the source also defines `rule_survey` and `rule_adapt`.
+        help: A line that describes it.
+    """
 
     name: str
     source: str
     options: Sequence[CustomOption] = ()
     slots: Sequence[Slot] = ()
-    defaults: str = ""  # of the common options, as in "lr=0.1"
-    tensor_norms: bool = False  # it defines rule_survey and rule_adapt too
+    defaults: str = ""
+    tensor_norms: bool = False
     help: str = ""
 
     def _row(self) -> Any:

@@ -21,9 +21,12 @@ DeviceLike: TypeAlias = "Device | Selector"
 
 
 def devices() -> list[str]:
-    """A description of each device, in the order of their indices.
+    """Returns a description of each OpenCL device, in the order of their indices.
 
-    It warns of a GPU that is present but that no OpenCL platform shows, and says what to do.
+    It warns of a GPU that is installed but has no OpenCL driver, and says what to do.
+
+    Raises:
+        NoDeviceError: There is no device.
     """
     claim_driver()
     description = ctypes.create_string_buffer(1024)
@@ -40,10 +43,20 @@ def devices() -> list[str]:
 
 
 class Device:
-    """An open device: "gpu", "cpu", an index, part of a name, or an in-order PyOpenCL queue.
+    """An open OpenCL device, which optimizers can share.
 
-    None takes TALWEG_DEVICE if it is set, else the best GPU, else a CPU. "host" is the same, but
-    prefers a CPU, then a built-in GPU, and is the default for arrays in host memory.
+    Args:
+        selector: "gpu", "cpu", an index, part of a name, or an in-order PyOpenCL queue. None takes
+            the environment variable TALWEG_DEVICE if it is set, else the best GPU, else a CPU.
+            "host" is like None, but prefers a CPU and then a built-in GPU.
+
+    Attributes:
+        name: The device's name.
+        queue: Its `cl_command_queue`, as an integer. It is not retained for you.
+        shares_memory: Whether it works on the host's own memory.
+
+    Raises:
+        NoDeviceError: No device matches.
     """
 
     def __init__(self, selector: Selector = None) -> None:
@@ -62,7 +75,11 @@ class Device:
 
     @classmethod
     def from_queue(cls, queue: int) -> Device:
-        """The device behind an in-order `cl_command_queue`, which is retained and gets all work."""
+        """Returns the device behind a `cl_command_queue`, which is retained and gets all work.
+
+        Raises:
+            InvalidError: `queue` is not an integer, or the queue is out-of-order.
+        """
         if not isinstance(queue, int):
             raise InvalidError(f"the queue is {queue!r}; give its cl_command_queue as an int")
         claim_driver()
@@ -89,12 +106,12 @@ class Device:
             self._custom_rules[rule.name] = copy.deepcopy(rule)
 
     def tune(self, tuning: str) -> None:
-        """Sets how the kernels of later optimizers walk memory, as in "gpu vectors=8"."""
+        """Sets how the kernels of later optimizers walk through memory, as in "gpu vectors=8"."""
         with self._handle as device:
             lib.talweg_device_tune(device, _c.encode(tuning))
 
     def close(self) -> None:
-        """Gives the device up. Its optimizers keep working."""
+        """Releases the device. Its optimizers keep working."""
         self._handle.close()
 
     def __repr__(self) -> str:

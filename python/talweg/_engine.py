@@ -41,29 +41,53 @@ class Lent(NamedTuple):
 
 @dataclass(frozen=True)
 class Stats:
-    step: int  # steps taken, without the skipped ones
+    """The numbers to log about a run.
+
+    Attributes:
+        step: Steps taken, not counting the skipped ones.
+        skipped: Steps skipped.
+        held_back: Element updates dropped so far, for a NaN or infinity.
+        lr: The group's scheduled rate at the last step.
+        grad_norm: Of the last step, unscaled and unclipped. NaN if it was not measured.
+        loss_scale: The loss scale for the next backward pass.
+        streak: Finite steps since a dynamic loss scale last changed.
+    """
+
+    step: int
     skipped: int = 0
-    held_back: int = 0  # elements that kept their values instead of turning non-finite
-    lr: float = float("nan")  # the group's scheduled rate at the last step
-    grad_norm: float = float("nan")  # of the last step before clipping, if it was measured
-    loss_scale: float = 1.0  # for the next backward pass
-    streak: int = 0  # finite steps since a dynamic loss scale last changed
+    held_back: int = 0
+    lr: float = float("nan")
+    grad_norm: float = float("nan")
+    loss_scale: float = 1.0
+    streak: int = 0
 
 
 class TensorStats(NamedTuple):
-    """A tensor's L2 norms in the last step. The defaults are those of one that sat it out."""
+    """A tensor's L2 norms in the last step. The defaults are those of one that was left out.
+
+    Attributes:
+        name: The tensor's name.
+        grad_norm: Of its gradient, unscaled and unclipped.
+        weight_norm: Of its weights after the step.
+        update_norm: Of the change to its weights.
+    """
 
     name: str
-    grad_norm: float = 0.0  # unscaled, and before any clipping
-    weight_norm: float = float("nan")  # after the step
-    update_norm: float = 0.0  # of the change to the weights
+    grad_norm: float = 0.0
+    weight_norm: float = float("nan")
+    update_norm: float = 0.0
 
 
 class Unmatched(NamedTuple):
-    """The names that a file of weights and an optimizer do not share."""
+    """The names that a file of weights and an optimizer do not share.
 
-    missing: list[str]  # from the file
-    unused: list[str]  # only in the file
+    Attributes:
+        missing: Those that the file lacks.
+        unused: Those that only the file has.
+    """
+
+    missing: list[str]
+    unused: list[str]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from types import FrameType
 
 
 class Error(Exception):
-    """The base of everything that Talweg raises."""
+    """The base of Talweg's exceptions. They carry the C library's message."""
 
 
 class InvalidError(Error, ValueError):
@@ -39,11 +39,14 @@ class BadFileError(Error, ValueError):
 
 
 class HeldBackWarning(RuntimeWarning):
-    """A step left something out: for a NaN or an infinity, or for a row index out of range."""
+    """A NaN, an infinity or a row index out of range kept a step from updating some elements.
+
+    It also tells of a step that clip_norm had to skip.
+    """
 
 
 class StalledWarning(RuntimeWarning):
-    """The run has stopped learning: its steps are skipped, or its schedule has ended at 0."""
+    """100 steps in a row were skipped, or came after the learning rate's schedule reached 0."""
 
 
 # The advice in the library's messages, and what it is in Python. Each pattern spans several words,

@@ -22,7 +22,18 @@ BLOCK_SIZE = 1 << 23
 
 
 class FitOutcome(enum.IntEnum):
-    """How one fit ended. One that did not begin, from BAD_START on, has NaN results."""
+    """How one fit ended. From BAD_START on, it did not begin and its results are NaN.
+
+    Attributes:
+        CONVERGED: It reached a local minimum, within the bounds.
+        ITERATION_LIMIT: It took `max_iterations` iterations.
+        SINGULAR: Where it ended, the data do not determine every parameter in this precision.
+        STALLED: No step lowers the cost although its slope is not 0, as at a corner of the model.
+        BAD_START: The model or a derivative is not finite at the start.
+        BAD_BOUNDS: A bound is NaN, or the lower is above the upper.
+        BAD_DATA: There is an infinite value, or a negative weight or count.
+        TOO_FEW_POINTS: There are fewer points than parameters to fit.
+    """
 
     CONVERGED = _c.FIT_CONVERGED
     ITERATION_LIMIT = _c.FIT_ITERATION_LIMIT
@@ -41,13 +52,17 @@ class FitOutcome(enum.IntEnum):
 
 @dataclass(frozen=True)
 class CustomModel:
-    """A model in OpenCL C. `source` defines one of these, in which `real` is float or double:
+    """A model for `talweg.fit` in OpenCL C, in which `real` is float or double.
+
+    The source defines one of these two. Talweg differentiates the first by central differences::
 
         real model(const real *x, const real *p)
         real model_with_gradient(const real *x, const real *p, real *gradient)
 
-    `parameters` names the elements of p and of the gradient, and `variables` those of x. The first
-    form is differentiated by central differences.
+    Attributes:
+        source: The OpenCL C.
+        parameters: The names of the elements of `p`, and of the gradient.
+        variables: The names of the elements of `x`.
     """
 
     source: str
@@ -57,14 +72,24 @@ class CustomModel:
 
 @dataclass(frozen=True, repr=False)
 class FitResult:
-    """What `talweg.fit` returns. Each array has the leading shape of y."""
+    """What `talweg.fit` returns. Each array has the leading shape of y.
+
+    Attributes:
+        params: Each parameter's fitted values, by name.
+        stderr: Their standard errors. As in SciPy, they take no account of bounds. They are 0 for a
+            fixed parameter, and infinite where the data cannot give them.
+        cost: Half the weighted sum of squares, or half the Poisson deviance.
+        outcome: How each fit ended, as values of `FitOutcome`.
+        nit: Each fit's number of iterations.
+        covariance: If it was asked for, with two more axes in the order of `params`.
+    """
 
     params: dict[str, NDArray[Any]]
     stderr: dict[str, NDArray[Any]]
-    cost: NDArray[Any]  # half the weighted sum of squares, or half Poisson's deviance
-    outcome: NDArray[np.uint8]  # values of FitOutcome
-    nit: NDArray[np.uint32]  # iterations
-    covariance: NDArray[Any] | None  # with two more axes, in the order of `params`
+    cost: NDArray[Any]
+    outcome: NDArray[np.uint8]
+    nit: NDArray[np.uint32]
+    covariance: NDArray[Any] | None
 
     @property
     def success(self) -> NDArray[np.bool_]:

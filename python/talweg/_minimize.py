@@ -38,7 +38,22 @@ MAX_ITERATIONS = 9e15
 
 
 class OptimizeResult(dict[str, Any]):
-    """A dict whose keys are attributes too: x, fun, jac, success, status, message, nit, nfev..."""
+    """The result of a solve: a dict whose keys are attributes too.
+
+    Where SciPy is installed, a result is also SciPy's OptimizeResult.
+
+    Attributes:
+        x: The best point seen.
+        fun: The function's value there.
+        jac: Its gradient there.
+        success: Whether the solve converged.
+        status: 0 if it did. 1: a limit on iterations or calls was reached. 2: no lower point was
+            found. 3: the function falls without end. 4: the function or its gradient is not finite
+            at the start, or its Hessian at x. 99: the callback stopped it.
+        message: Why it ended, and what to do about it.
+        nit: The number of iterations. `nfev`, `njev` and `nhev` count the calls.
+        hess_inv: With NumPy arrays only: a matrix from bfgs, or an operator from lbfgs with SciPy.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -228,12 +243,36 @@ def minimize(
     *,
     device: DeviceLike = None,
 ) -> OptimizeResult:
-    """Minimises a smooth `fun(x, *args)` from `x0`, as scipy.optimize.minimize does.
+    """Minimises a smooth function, as scipy.optimize.minimize does.
 
-    `method` is lbfgs (the default), bfgs, cg, gd, newton or newton-cg, or SciPy's name for one, and
-    may carry options: "lbfgs history=20". A float32 `x0` is solved in fp32, any other in fp64.
+    Args:
+        fun: The function, called as `fun(x, *args)`. It may change or keep `x`.
+        x0: The start, of any shape. float32 is solved in fp32, and anything else in fp64. If it is
+            a PyOpenCL array, so is every vector, and `jac` is required.
+        args: More arguments for the functions.
+        method: lbfgs (the default), bfgs, cg, gd, newton or newton-cg, with any options, as in
+            "lbfgs history=20". L-BFGS-B, BFGS, CG, Newton-CG, trust-ncg and trust-exact work too.
+        jac: The gradient as a function, or True if `fun` returns it with the value. By default it
+            comes from central differences, at about two calls of `fun` for each unknown. Their
+            steps stay within the bounds, and fit each unknown's scale and the function's rounding.
+        hess: For the Newton methods: the Hessian as a function. The default is finite differences.
+        hessp: Or its product with a vector, called as `hessp(x, vector, *args)`.
+        bounds: For lbfgs: a (lower, upper) pair for each unknown, or a scipy.optimize.Bounds.
+        constraints: Must be empty.
+        tol: The option gtol.
+        callback: Called after each iteration, as `callback(x)` or `callback(intermediate_result)`.
+            Raising StopIteration ends the solve.
+        options: The solver's own, of which `scale` and `l1` may have a value for each unknown. Also
+            SciPy's `maxiter`, `maxfun`, `maxcor`, `maxls`, `initial_trust_radius`,
+            `max_trust_radius`, `eps`, `finite_diff_rel_step`, `workers`, `hess_inv0`, `return_all`
+            and `disp`. Any other brings a warning.
+        device: By default TALWEG_DEVICE, or else one that has the precision, preferably a CPU.
 
-    If `x0` is a PyOpenCL array, so is every vector, on its queue.
+    Returns:
+        The result. A solve that does not converge raises nothing, so check its `success`.
+
+    Raises:
+        InvalidError: The method, an option or a shape is wrong, or the method takes no bounds.
     """
     args = args if isinstance(args, tuple) else (args,)
     on_device = is_on_device(x0)
@@ -305,8 +344,9 @@ def _for_scipy(
 def scipy_method(
     method: str | None = None, *, device: DeviceLike = None
 ) -> Callable[..., OptimizeResult]:
-    """A solver as the `method` of scipy.optimize.minimize, and of all that is built on that.
+    """Returns a solver for the `method` argument of scipy.optimize.minimize.
 
-    `method` and `device` are as in `minimize`.
+    So it also works in what is built on that, such as basinhopping. `method` and `device` are as in
+    `minimize`.
     """
     return functools.partial(_for_scipy, method, device)

@@ -62,11 +62,26 @@ def _gives_grad_dtype(spec: str) -> bool:
 class Optimizer:
     """Updates NumPy, PyOpenCL or device arrays in place, by a rule such as "adamw lr=3e-4".
 
-    `params` is an array, a sequence of arrays or a dict of them by name, and becomes the group
-    "default". Keywords add options to the spec. PyOpenCL arrays are used on their own queue, and
-    DeviceArrays on that of `device`. NumPy arrays are used in place where the device shares the
-    host's memory, and streamed through it elsewhere; `in_place` forces either. Specs can name the
-    `rules` too. The arrays that `frozen` names have no state until they are thawed.
+    Use it in a `with` block, or call `close`. Any method raises `InvalidError` for an unknown name,
+    group, role or option, and after `close`. A call that is refused changes nothing.
+
+    Args:
+        spec: A rule and its options.
+        params: An array, a sequence of arrays, or a dict of them by name. Those without a name go
+            by their index. Each is float32, float16 or, with ml_dtypes, bfloat16. They become the
+            group "default".
+        device: A `Device`, or what one is made from. By default, PyOpenCL arrays use their own
+            queue, and NumPy arrays the device "host".
+        in_place: Whether the device uses NumPy arrays' own memory, or copies of them. By default
+            it does so if it shares the host's memory.
+        rules: Rules of your own, which specs can then name.
+        frozen: The names of arrays that start frozen. They have no state until they are unfrozen.
+        **options: More options for the spec. A value may be a dtype, or None for "off".
+
+    Raises:
+        InvalidError: The spec, an option or an array is wrong.
+        NoDeviceError: No device matches.
+        NoMemoryError: The state does not fit.
     """
 
     def __init__(
@@ -110,7 +125,14 @@ class Optimizer:
         frozen: Names | None = (),
         **options: object,
     ) -> None:
-        """Adds arrays with options of their own. `spec` may begin with another rule."""
+        """Adds arrays, as a group with options of its own. Their state is allocated at first use.
+
+        `params`, `frozen` and `options` are as in the constructor. The group starts with the
+        options of "default", and `spec` may begin with another rule.
+
+        Raises:
+            InvalidError: A name is taken, there is no array, or an option or an array is wrong.
+        """
         with self._engine.handle, ExitStack() as undo:
             self._check_not_swapped("add a group")
             spec = spec_text(spec, options)
@@ -120,7 +142,7 @@ class Optimizer:
             undo.pop_all()
 
     def add_buffers(self, buffers: Mapping[str, Array]) -> None:
-        """Adds arrays that are saved and loaded with the run, and never trained.
+        """Adds arrays, by name, that are saved and loaded with the run but never trained.
 
         A step's list of gradients leaves them out.
         """
@@ -169,7 +191,10 @@ class Optimizer:
             self._narrow.add(group)
 
     def remove(self, names: Names) -> None:
-        """Takes arrays out, and frees their state. A later group ends with its last one."""
+        """Removes the arrays of these names, and frees their state.
+
+        A group other than "default" is removed with its last array.
+        """
         with self._engine.handle:
             self._check_not_swapped("remove an array")
             leaving = list(map(self._find, dict.fromkeys(_listed(names))))
@@ -183,7 +208,7 @@ class Optimizer:
                 self._narrow.discard(group)
 
     def reset(self, names: Names) -> None:
-        """Starts the arrays' state and step counts again. Their values stay."""
+        """Resets the state and step counts of the named arrays. Their values stay."""
         with self._engine.handle:
             self._check_not_swapped("reset an array")
             for parameter in list(map(self._find, _listed(names))):
@@ -222,7 +247,11 @@ class Optimizer:
     # Memory on the device
 
     def bind(self, name: str | int, array: Array) -> None:
-        """Follows a parameter that has moved on the device. It keeps its state."""
+        """Replaces the device array `name` with `array`, after a move. It keeps its state.
+
+        Raises:
+            InvalidError: The arrays are NumPy's, or the new one does not match the old.
+        """
         with self._engine.handle:
             self._check_not_swapped("bind an array")
             if isinstance(self._placement, OnHost):
@@ -230,22 +259,32 @@ class Optimizer:
             self._placement.bind(self._find(name), array)
 
     def release_grads(self) -> None:
-        """Lets go of the last step's gradients on the device, which are held until the next."""
+        """Drops the last step's device gradients, which are otherwise held until the next step."""
         with self._engine.handle:
             if isinstance(self._placement, OnDevice):
                 for parameter in self._all():
                     self._placement.release_gradient(parameter)
 
     def loss_scale_array(self) -> DeviceArray:
-        """The float on the device that the loss is to be multiplied by. It lasts until `close`."""
+        """Returns the float on the device to multiply the loss by. It is valid until `close`."""
         return DeviceArray(*self._engine.loss_scale_view(), (), "float32", self)
 
     # Stepping
 
     def step(self, grads: Arrays) -> None:
-        """Takes gradients by name, or one for each array in order. None sits an array out.
+        """Updates the arrays. With NumPy arrays it waits, and with device arrays it only enqueues.
 
-        With NumPy arrays it waits for the step. With those on a device it only enqueues it.
+        A NaN or infinity is never stored, and brings a `HeldBackWarning`.
+
+        Args:
+            grads: A dict of gradients by name, or one for each array in order. An array whose
+                gradient is None or missing is left out of the step. In a group with sparse=true, a
+                gradient is a `Rows`. NumPy gradients are converted to grad_dtype. Device arrays are
+                never copied, so they must be C-contiguous, and of their array's dtype or of
+                grad_dtype.
+
+        Raises:
+            InvalidError: The gradients do not match the arrays, or the call is inside `averaged`.
         """
         with self._engine.handle:
             given = self._ready_for(grads, "step")
@@ -253,9 +292,10 @@ class Optimizer:
             self._ascended = False
 
     def ascend(self, grads: Arrays, radius: float) -> None:
-        """Moves the arrays `radius` along the gradient, for sharpness-aware minimisation.
+        """Moves the arrays a distance `radius` along `grads`, for sharpness-aware minimisation.
 
-        The next step puts them back, bit for bit, before it updates them.
+        The next step restores them, bit for bit, before it updates them. So does `close`.
+        `grads` and the errors are as for `step`.
         """
         with self._engine.handle:
             given = self._ready_for(grads, "ascend")
@@ -292,9 +332,16 @@ class Optimizer:
                 parameter.grad_format = "f32"
 
     def select_rows(self, rows: ArrayLike | Array, params: Arrays) -> None:
-        """Prunes, clones and appends: `params` replace the arrays of their names, and their row i
-        gets the state of the old row `rows[i]`, or fresh state for NEW_ROW. `rows` may be on the
-        device, as int32.
+        """Prunes, clones and appends rows, and rearranges the state to match.
+
+        Args:
+            rows: For each new row, the old row whose state it gets, or `NEW_ROW` for initial state.
+                A boolean mask keeps the rows that it marks. On the device, it must be int32.
+            params: The new arrays, which already hold their weights: a dict of those to replace,
+                or one for each array in order.
+
+        Raises:
+            InvalidError: A row is out of range, or a new array has the wrong shape or dtype.
         """
         with self._engine.handle:
             self._check_not_swapped("select rows")
@@ -342,17 +389,21 @@ class Optimizer:
             self._engine.remove([tensor])
 
     def wait(self) -> None:
-        """Waits for the queue, and warns of what has gone wrong in the steps so far."""
+        """Waits for the queued steps, and gives any `HeldBackWarning` or `StalledWarning` due."""
         self._engine.wait()
 
     def freeze(self, name: str | int, frozen: bool = True) -> None:
-        """Leaves an array, its state and its count alone, whatever gradient it is given."""
+        """Freezes or unfreezes an array. Steps leave a frozen array, and its state, unchanged."""
         with self._engine.handle:
             self._engine.freeze(self._find(name).tensor, frozen)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """The arrays hold their average inside the block, and the same bits as before after it."""
+        """Puts the weight average into the arrays for a `with` block, and then restores them.
+
+        Raises:
+            InvalidError: No group keeps an average.
+        """
         with self._reach(self._all()):
             self._check_not_swapped("call averaged()")
             self._engine.swap_in_average()
@@ -369,7 +420,7 @@ class Optimizer:
                 self._swapped = False
 
     def stats(self, group: str = "default") -> Stats:
-        """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
+        """Waits for the queued steps, and returns the statistics, with this group's rate."""
         return self._engine.stats(group)
 
     def tensor_stats(self) -> list[TensorStats]:
@@ -385,26 +436,32 @@ class Optimizer:
     # Options
 
     def set(self, group: str | None = None, **options: object) -> None:
-        """Changes options between steps, in one group or in all."""
+        """Changes options for the following steps, in one group or, with None, in all.
+
+        The value "default" gives an option its default again.
+
+        Raises:
+            InvalidError: A value is out of range, or the option can no longer change.
+        """
         self._engine.configure(group, spec_text("", options))
 
     def get(self, key: str, group: str = "default") -> Value:
-        """An option's value, as a boolean, a number or a word."""
+        """Returns the value of the option `key` in a group, as a boolean, a number or a word."""
         return self._engine.get(key, group)
 
     def spec(self, group: str = "default") -> str:
-        """A spec that recreates the group."""
+        """Returns a spec that recreates the group."""
         return self._engine.spec(group)
 
     # State
 
     def roles(self, name: str | int) -> list[str]:
-        """What `read` and `write` reach for an array, such as "exp_avg"."""
+        """Lists the roles of an array that `read` and `write` take, such as "exp_avg"."""
         with self._engine.handle:
             return [role for role in self._engine.roles(self._find(name).tensor) if role != "grad"]
 
     def read(self, name: str | int, role: str) -> NDArray[np.float32]:
-        """A copy of a role, in the array's shape if it has a value for each element."""
+        """Returns a copy of a role, in the array's shape if it has a value for each element."""
         parameter = self._find(name)
         with self._reach([parameter]):
             values = self._engine.read(parameter.tensor, role)
@@ -414,41 +471,75 @@ class Optimizer:
         return values.reshape(shape) if values.size == parameter.array.size else values
 
     def write(self, name: str | int, role: str, values: ArrayLike) -> None:
-        """Replaces all the values of a role."""
+        """Replaces all the values of one role of an array.
+
+        Raises:
+            InvalidError: Their number is wrong, or the role's format cannot hold one of them.
+        """
         parameter = self._find(name)
         with self._reach([parameter]):
             self._engine.write(parameter.tensor, role, np.asarray(values))
 
     def free_role(self, role: str, group: str | None = None) -> None:
-        """Discards state whose option is off, such as "average", in one group or in all."""
+        """Frees state whose option is off, such as "average", in one group or, with None, in all.
+
+        Raises:
+            InvalidError: The role is still in use.
+        """
         with self._reach(self._all()):
             self._engine.free_role(group, role)
 
     def memory(self, role: str | None = None) -> int:
-        """The bytes that the optimizer itself takes on the device, for one role or for all."""
+        """Returns the bytes of device memory that the optimizer owns, for one role or for all."""
         return self._engine.memory(role)
 
     # Files
 
     def save(self, path: Path) -> None:
-        """Writes parameters, state and options to a safetensors file, replacing it in one move."""
+        """Saves the parameters, state and options in a safetensors file, replaced atomically.
+
+        Raises:
+            FileError: The file cannot be written. An earlier file at `path` stays whole.
+        """
         with self._reach(self._all()):
             self._engine.save(path)
 
     def export(self, path: Path) -> None:
-        """Writes the weights to evaluate, the average if one is kept, to a safetensors file."""
+        """Writes a safetensors file of the weights to evaluate: the average, if one is kept.
+
+        Raises:
+            FileError: The file cannot be written.
+            InvalidError: A weight is NaN or infinite.
+        """
         with self._reach(self._all()):
             self._engine.export(path)
 
     def load(self, path: Path) -> list[str]:
-        """Resumes a saved run. Returns a line for each option that changed and array that froze."""
+        """Resumes a run that `save` wrote, including the arrays' values.
+
+        Returns:
+            A line for each option that it changed, and each array that it froze or unfroze.
+
+        Raises:
+            FileError: The file cannot be read.
+            BadFileError: It is damaged, or has other arrays, shapes or rules.
+        """
         with self._reach(self._all()):
             return self._engine.load(path)
 
     def load_weights(self, path: Path, partial: bool = False) -> Unmatched:
-        """Fills the arrays, by name, from a safetensors file, an index of several, or their folder.
+        """Fills the arrays by name, and leaves the rule's state alone.
 
-        An array that the file lacks is refused, or with `partial` left as it is.
+        Args:
+            path: A safetensors file, a model.safetensors.index.json, or their folder.
+            partial: Whether arrays that the file lacks may keep their values.
+
+        Returns:
+            The names that only the optimizer has, and those that only the file has.
+
+        Raises:
+            FileError: The file cannot be read.
+            BadFileError: An array is missing, a shape differs, or a weight is not finite.
         """
         with self._reach(self._all()):
             return self._engine.load_weights(path, partial)

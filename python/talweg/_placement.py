@@ -17,7 +17,12 @@ from ._errors import InvalidError
 
 
 class Rows(NamedTuple):
-    """The gradient of a tensor in a sparse group: row indices, which may repeat, and their rows."""
+    """The gradient of an array in a group with sparse=true.
+
+    Attributes:
+        indices: Row indices, which may repeat. On the device, they must be int32.
+        values: One row of the gradient for each index.
+    """
 
     indices: Array
     values: Array

@@ -19,28 +19,56 @@ Value: TypeAlias = bool | int | float | str
 
 @dataclass(frozen=True)
 class Option:
+    """An option of a `Rule`.
+
+    Attributes:
+        name: Its key in a spec, or its keyword.
+        default: Its default under this rule.
+        help: A line that describes it.
+        is_global: Whether it applies to the whole optimizer, and so cannot differ between groups.
+        type: The type of its values, as an annotation.
+        is_storage: Whether it sets a storage format, and so is fixed once a group has tensors.
+    """
+
     name: str
     default: Value
     help: str
-    is_global: bool  # it holds for the whole optimizer, not for a group
-    type: Any  # of the values that it takes, as an annotation
-    is_storage: bool  # it says how tensors are stored, and is fixed once a group has some
+    is_global: bool
+    type: Any
+    is_storage: bool
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The description of an update rule, as `rules` gives it.
+
+    Attributes:
+        name: The first word of a spec.
+        help: A line that describes it.
+        options: All options that it takes, with its own first.
+        own_options: The names of its own options.
+        slots: The state that it keeps whatever its options.
+        nonnegative: The slots that take no negative value.
+        scalars: The roles that have one value for a whole tensor, with the indices of their slots.
+        driver: Its `talweg_driver`.
+        switches: The options that give it more state when they are not 0.
+        pools: Whether its step ends with sums over all tensors.
+        takes_shards: Whether a part of a tensor is updated as it would be in the whole.
+        ignores_order: Whether a tensor's elements may come in any order.
+    """
+
     name: str
     help: str
-    options: Mapping[str, Option]  # all that it takes, its own first
+    options: Mapping[str, Option]
     own_options: tuple[str, ...]
-    slots: frozenset[str]  # the state that it keeps whatever its options
-    nonnegative: frozenset[str]  # the slots that take no negative value
-    scalars: Mapping[str, int]  # the roles that hold one value for a whole tensor, and their slots
-    driver: int  # a talweg_driver
-    switches: frozenset[str]  # the options that give it more state when they are not 0
-    pools: bool  # its step ends with sums over all tensors
-    takes_shards: bool  # a part of a tensor steps as it would within the whole
-    ignores_order: bool  # a tensor's elements may come in any order
+    slots: frozenset[str]
+    nonnegative: frozenset[str]
+    scalars: Mapping[str, int]
+    driver: int
+    switches: frozenset[str]
+    pools: bool
+    takes_shards: bool
+    ignores_order: bool
 
 
 def value_of(option: Any, number: float) -> Value:
@@ -130,7 +158,7 @@ def _describe(name: str, row: Any, listed: Mapping[str, Any]) -> Rule:
 
 @functools.cache
 def rules() -> Mapping[str, Rule]:
-    """The built-in rules, by name."""
+    """Returns the built-in rules, by name."""
     return MappingProxyType(
         {name: _describe(name, row.contents, rule_options(name)) for name, row in _rows().items()}
     )

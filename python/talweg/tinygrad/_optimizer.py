@@ -27,10 +27,25 @@ Params: TypeAlias = Iterable[Tensor] | Mapping[str, Tensor]
 
 
 class Optimizer(optim.Optimizer):
-    """Trains tensors on tinygrad's CL device by a spec, such as "lion lr=1e-4 clip_norm=1".
+    """Trains tensors on tinygrad's CL device, by a spec such as "lion lr=1e-4 clip_norm=1".
 
-    `params` is a list, or a dict such as `get_state_dict(model)`, whose names go into files.
-    Keywords add options to the spec.
+    It is the base of the other classes. Its methods raise what those of `talweg.Optimizer` do.
+
+    Args:
+        params: A list of tensors, or a dict such as `get_state_dict(model)`, whose names go into
+            files. Floating-point tensors that are not parameters are saved, but not trained.
+        spec: A rule and its options.
+        device: tinygrad's name for the device. The default is that of the parameters.
+        **options: More options for the spec.
+
+    Attributes:
+        params: The tensors that are trained.
+        buffers: The other tensors.
+        device: tinygrad's name for the device.
+
+    Raises:
+        talweg.InvalidError: An option is wrong, there is nothing to train, or a parameter is not on
+            the CL device.
     """
 
     def __init__(
@@ -58,9 +73,9 @@ class Optimizer(optim.Optimizer):
     # Groups
 
     def add_group(self, name: str, params: Params, spec: str = "", **options: object) -> None:
-        """Adds tensors with options of their own. `spec` may begin with another rule.
+        """Adds tensors, as a group with options of its own. `spec` may begin with another rule.
 
-        Without a rate or a rule of its own, the group follows `lr`.
+        A group that has no rate or rule of its own follows `lr`.
         """
         self._take_lr()
         self._add(name, self._new(params), spec, options)
@@ -130,7 +145,7 @@ class Optimizer(optim.Optimizer):
         return ids, {name for name, tensor in self._tensors.items() if id(tensor) in ids}
 
     def remove(self, params: Tensor | Iterable[Tensor]) -> None:
-        """Takes tensors out, and frees their state. A later group ends with its last one."""
+        """Removes tensors, and frees their state. A group that is left empty goes too."""
         ids, names = self._find(params)
         self._core.remove(names)
         self._grads, self._settled = {}, []
@@ -141,12 +156,13 @@ class Optimizer(optim.Optimizer):
         self.buffers = [tensor for tensor in self.buffers if id(tensor) not in ids]
 
     def reset(self, params: Tensor | Iterable[Tensor]) -> None:
-        """Starts the tensors' state and step counts again. Their values stay."""
+        """Resets the tensors' state and step counts. Their values stay."""
         self._current().reset(self._find(params)[1])
 
     # Stepping
 
     def zero_grad(self) -> None:
+        """Drops the gradients."""
         super().zero_grad()
         self._grads = {}
         self._core.release_grads()  # so that the next ones can have their memory
@@ -161,7 +177,11 @@ class Optimizer(optim.Optimizer):
         buffers.realize(losses + self.schedule_step())
 
     def schedule_step(self) -> list[Tensor]:
-        """The tensors to realize for a step. A parameter that has no gradient sits it out."""
+        """Returns the tensors to realize for a step. A parameter without a gradient is left out.
+
+        Raises:
+            talweg.InvalidError: Training mode is off, or no parameter has a gradient.
+        """
         if not TRAINING:
             raise InvalidError("a step needs training mode; use `with Context(TRAINING=1):`")
         buffers.check(self._tensors, self.device)
@@ -235,7 +255,7 @@ class Optimizer(optim.Optimizer):
         return Tensor(self._loss_scale.detach())  # a tensor that we kept would gather gradients
 
     def stats(self, group: str = "default") -> Stats:
-        """The counts, rate, gradient norm and loss scale, once the queued steps are done."""
+        """Waits for the queued steps, and returns the statistics, with this group's rate."""
         return self._core.stats(group)
 
     def tensor_stats(self) -> list[TensorStats]:
@@ -284,7 +304,7 @@ class Optimizer(optim.Optimizer):
             self._lr_seen = rate
 
     def set(self, group: str | None = None, **options: object) -> None:
-        """Changes options between steps, in one group or in all. A TinyJit follows."""
+        """Changes options in one group or, with None, in all. A recorded TinyJit follows."""
         self._core.set(group, **options)
         if "lr" not in options:
             return
@@ -296,7 +316,7 @@ class Optimizer(optim.Optimizer):
             self._at_lr.discard(group)
 
     def get(self, key: str, group: str = "default") -> Value:
-        """An option's value, as a boolean, a number or a word."""
+        """Returns the value of the option `key` in a group, as a boolean, a number or a word."""
         self._take_lr()
         return self._core.get(key, group)
 
@@ -318,30 +338,33 @@ class Optimizer(optim.Optimizer):
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """The parameters hold their average in the block, which realizes its lazy results."""
+        """Puts the weight average into the parameters for a `with` block, and then restores them.
+
+        Lazy results from inside the block are realized when it ends.
+        """
         with self._current().averaged():
             before = buffers.snapshot()
             yield
             buffers.realize(buffers.computed_since(before, self._tensors.values()))
 
     def read(self, name: str | int, role: str) -> NDArray[np.float32]:
-        """A copy of a parameter's state, such as "exp_avg"."""
+        """Returns a copy of one role of the parameter `name`, such as "exp_avg"."""
         return self._current().read(name, role)
 
     def write(self, name: str | int, role: str, values: ArrayLike) -> None:
-        """Replaces all the values of a role."""
+        """Replaces all the values of one role of the parameter `name`."""
         self._current().write(name, role, values)
 
     def free_role(self, role: str, group: str | None = None) -> None:
-        """Discards state whose option is off, such as "average", in one group or in all."""
+        """Frees state whose option is off, such as "average", in one group or in all."""
         self._current().free_role(role, group)
 
     def memory(self, role: str | None = None) -> int:
-        """The bytes that the optimizer itself takes on the device, for one role or for all."""
+        """Returns the bytes of device memory that the optimizer owns, for one role or for all."""
         return self._core.memory(role)
 
     def save(self, path: Path) -> None:
-        """Writes parameters, buffers, state and options to a safetensors file, in one move."""
+        """Saves parameters, buffers, state and options in a safetensors file, atomically."""
         self._current().save(path)
 
     def load(self, path: Path) -> list[str]:
@@ -351,11 +374,11 @@ class Optimizer(optim.Optimizer):
         return changes
 
     def export(self, path: Path) -> None:
-        """Writes the weights to evaluate, the average if one is kept, to a safetensors file."""
+        """Writes a safetensors file of the weights to evaluate: the average, if one is kept."""
         self._current().export(path)
 
     def load_weights(self, path: Path, partial: bool = False) -> Unmatched:
-        """Fills the tensors in place, by name, from a safetensors file, an index or a folder."""
+        """Fills the tensors in place, by name. See `talweg.Optimizer.load_weights`."""
         return self._current().load_weights(path, partial)
 
     def close(self) -> None:

@@ -103,6 +103,7 @@ class _Options(TypedDict, total=False):
     rules: CustomRule | Iterable[CustomRule]
 
 class SGD(Optimizer, torch.optim.SGD):
+    """Gradient descent, with optional momentum."""
     def __init__(
         self,
         params: ParamsT,
@@ -121,6 +122,7 @@ class SGD(Optimizer, torch.optim.SGD):
     ) -> None: ...
 
 class SGDM(Optimizer):
+    """Momentum as a moving average."""
     def __init__(
         self,
         params: ParamsT,
@@ -134,6 +136,7 @@ class SGDM(Optimizer):
     ) -> None: ...
 
 class NAG(Optimizer):
+    """Nesterov's method, with the gradient taken ahead."""
     def __init__(
         self,
         params: ParamsT,
@@ -149,6 +152,7 @@ class NAG(Optimizer):
     ) -> None: ...
 
 class Adagrad(Optimizer, torch.optim.Adagrad):
+    """Rates that fall with each element's gradients so far."""
     def __init__(
         self,
         params: ParamsT,
@@ -168,6 +172,7 @@ class Adagrad(Optimizer, torch.optim.Adagrad):
     ) -> None: ...
 
 class Adadelta(Optimizer, torch.optim.Adadelta):
+    """Rates from the ratio of recent updates to gradients."""
     def __init__(
         self,
         params: ParamsT,
@@ -185,6 +190,7 @@ class Adadelta(Optimizer, torch.optim.Adadelta):
     ) -> None: ...
 
 class RMSprop(Optimizer, torch.optim.RMSprop):
+    """Rates from each element's recent gradients."""
     def __init__(
         self,
         params: ParamsT,
@@ -205,6 +211,7 @@ class RMSprop(Optimizer, torch.optim.RMSprop):
     ) -> None: ...
 
 class Adam(Optimizer, torch.optim.Adam):
+    """Momentum over a running root mean square."""
     def __init__(
         self,
         params: ParamsT,
@@ -227,6 +234,7 @@ class Adam(Optimizer, torch.optim.Adam):
     ) -> None: ...
 
 class AdamW(Optimizer, torch.optim.AdamW):
+    """Adam with decoupled weight decay."""
     def __init__(
         self,
         params: ParamsT,
@@ -248,6 +256,7 @@ class AdamW(Optimizer, torch.optim.AdamW):
     ) -> None: ...
 
 class AMSGrad(Optimizer):
+    """Adam with rates that never rise."""
     def __init__(
         self,
         params: ParamsT,
@@ -266,6 +275,7 @@ class AMSGrad(Optimizer):
     ) -> None: ...
 
 class NAdam(Optimizer, torch.optim.NAdam):
+    """Adam with Nesterov's momentum."""
     def __init__(
         self,
         params: ParamsT,
@@ -285,6 +295,7 @@ class NAdam(Optimizer, torch.optim.NAdam):
     ) -> None: ...
 
 class Adamax(Optimizer, torch.optim.Adamax):
+    """Momentum over a fading maximum."""
     def __init__(
         self,
         params: ParamsT,
@@ -302,6 +313,7 @@ class Adamax(Optimizer, torch.optim.Adamax):
     ) -> None: ...
 
 class RAdam(Optimizer, torch.optim.RAdam):
+    """Adam with a warm-up of its own."""
     def __init__(
         self,
         params: ParamsT,
@@ -319,6 +331,7 @@ class RAdam(Optimizer, torch.optim.RAdam):
     ) -> None: ...
 
 class ASGD(Optimizer, torch.optim.ASGD):
+    """Gradient descent at a falling rate, with the mean iterate."""
     def __init__(
         self,
         params: ParamsT,
@@ -337,6 +350,7 @@ class ASGD(Optimizer, torch.optim.ASGD):
     ) -> None: ...
 
 class Rprop(Optimizer, torch.optim.Rprop):
+    """Steps sized by the signs of full-batch gradients."""
     def __init__(
         self,
         params: ParamsT,
@@ -354,6 +368,7 @@ class Rprop(Optimizer, torch.optim.Rprop):
     ) -> None: ...
 
 class Lion(Optimizer):
+    """The sign of momentum, in half of Adam's state."""
     def __init__(
         self,
         params: ParamsT,
@@ -367,6 +382,7 @@ class Lion(Optimizer):
     ) -> None: ...
 
 class AdaBelief(Optimizer):
+    """Momentum over the gradient's deviation from it."""
     def __init__(
         self,
         params: ParamsT,
@@ -382,6 +398,7 @@ class AdaBelief(Optimizer):
     ) -> None: ...
 
 class AdEMAMix(Optimizer):
+    """Adam with a second, slow momentum."""
     def __init__(
         self,
         params: ParamsT,
@@ -400,6 +417,7 @@ class AdEMAMix(Optimizer):
     ) -> None: ...
 
 class ScheduleFreeSGD(Optimizer):
+    """Gradient descent whose average needs no schedule."""
     def __init__(
         self,
         params: ParamsT,
@@ -414,6 +432,7 @@ class ScheduleFreeSGD(Optimizer):
     ) -> None: ...
 
 class ScheduleFreeAdamW(Optimizer):
+    """AdamW whose average needs no schedule."""
     def __init__(
         self,
         params: ParamsT,
@@ -429,6 +448,7 @@ class ScheduleFreeAdamW(Optimizer):
     ) -> None: ...
 
 class LAMB(Optimizer):
+    """AdamW with a rate for each tensor, for large batches."""
     def __init__(
         self,
         params: ParamsT,
@@ -445,6 +465,7 @@ class LAMB(Optimizer):
     ) -> None: ...
 
 class LARS(Optimizer):
+    """Momentum with a rate for each tensor, for large batches."""
     def __init__(
         self,
         params: ParamsT,
@@ -463,6 +484,7 @@ class LARS(Optimizer):
     ) -> None: ...
 
 class Adafactor(Optimizer, torch.optim.Adafactor):
+    """Adaptive rates from a row and a column of state."""
     def __init__(
         self,
         params: ParamsT,
@@ -481,6 +503,7 @@ class Adafactor(Optimizer, torch.optim.Adafactor):
     ) -> None: ...
 
 class Muon(Optimizer, torch.optim.Muon):
+    """Orthogonal momentum, for matrices."""
     def __init__(
         self,
         params: ParamsT,
@@ -508,6 +531,7 @@ class Muon(Optimizer, torch.optim.Muon):
     ) -> None: ...
 
 class NorMuon(Optimizer):
+    """Muon that moves all rows alike."""
     def __init__(
         self,
         params: ParamsT,
@@ -537,6 +561,7 @@ class NorMuon(Optimizer):
     ) -> None: ...
 
 class ADOPT(Optimizer):
+    """Adam that converges at any beta2."""
     def __init__(
         self,
         params: ParamsT,
@@ -552,6 +577,7 @@ class ADOPT(Optimizer):
     ) -> None: ...
 
 class Prodigy(Optimizer):
+    """Adam that finds its own rate."""
     def __init__(
         self,
         params: ParamsT,
@@ -576,6 +602,7 @@ class Prodigy(Optimizer):
     ) -> None: ...
 
 class SOAP(Optimizer):
+    """Adam in the eigenbasis of each matrix's gradients."""
     def __init__(
         self,
         params: ParamsT,
@@ -592,6 +619,7 @@ class SOAP(Optimizer):
     ) -> None: ...
 
 class SparseAdam(Optimizer, torch.optim.SparseAdam):
+    """Adam for the rows that a sparse gradient names, and no others."""
     def __init__(
         self,
         params: ParamsT,

@@ -197,6 +197,9 @@ class LBFGS(torch.optim.LBFGS):
     Without a `line_search_fn` it takes PyTorch's steps. With "strong_wolfe" the search is Talweg's,
     and a step ends on the lowest point that it has seen. `device` is the OpenCL device that keeps
     the history; the parameters may be anywhere.
+
+    Attributes:
+        state: As in PyTorch, but without the history, which `state_dict` has.
     """
 
     state: defaultdict[torch.Tensor, Any]
@@ -318,6 +321,7 @@ class LBFGS(torch.optim.LBFGS):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self) -> dict[str, Any]:
+        """Returns the state, with the history, in the format of torch.optim.LBFGS."""
         with self._history_in_state():
             saved: dict[str, Any] = super().state_dict()
         return saved

@@ -60,15 +60,25 @@ def muon_groups(
     rule: str = "muon",
     **options: Any,
 ) -> list[Group]:
-    """Two parameter groups: the hidden matrices under Muon, and the rest under the optimizer.
+    """Splits a model into two parameter groups: hidden matrices for Muon, and the rest.
 
-        opt = talweg.torch.AdamW(talweg.torch.muon_groups(model, lr=0.02), lr=3e-4)
+    The hidden matrices are the weights of linear, convolution, attention and recurrent modules,
+    except for the output layer. That is what the model's `get_output_embeddings()` returns, or else
+    its last `Linear`. Tensors of rank 3 count only if the option `matrices` says how to read them.
 
-    The hidden matrices are the weights of linear, convolution, attention and recurrent modules, but
-    for the output layer. That is what the model's `get_output_embeddings()` returns, or else its
-    last `Linear`. `include` and `exclude` add and remove the matrices whose names match a pattern,
-    such as "*.router.*". Tensors of rank 3 count only if `matrices` says how to read them.
-    `options` are those of the first group.
+    Args:
+        model: The model.
+        include: Patterns for the names of more matrices, such as `"*.experts.*"`.
+        exclude: Patterns for matrices to leave out, such as `"*.router.*"`.
+        rule: The rule for the hidden matrices, such as "normuon".
+        **options: Their options, such as `lr=0.02`.
+
+    Returns:
+        Groups for any optimizer of this module. The second runs that optimizer's own rule.
+
+    Raises:
+        talweg.InvalidError: A pattern matches nothing, or the model has no hidden matrix.
+        TypeError: The rule has no such option.
     """
     if unknown := sorted(options.keys() - keys_of(rule_named(rule, rules()))):
         raise TypeError(f"{rule} has no option {unknown[0]!r}")

@@ -87,11 +87,12 @@ class Content:
 
 
 class NarrowTensor(Wrapper):
-    """State in bf16, q8 or q4, or that is worked out from the weights, as a master is.
+    """A state tensor that is not stored as fp32, but reads as fp32.
 
-    Any operation on it sees fp32 values. Writing to it keeps those, and an optimizer whose state it
-    is takes them in at its next step. That also lets torch.optim take a narrow state_dict, and
-    torch.distributed.checkpoint load one format into the tensors of another.
+    It is in bf16, q8 or q4, or is computed from the weights, as master weights are. Each operation
+    decodes it. What you write to it is kept in fp32 until the optimizer's next step takes it in. So
+    torch.optim can load such a state_dict, and torch.distributed.checkpoint can load one format
+    into the tensors of another.
     """
 
     __module__ = "talweg.torch"  # files name it
@@ -130,7 +131,7 @@ class NarrowTensor(Wrapper):
         return whole.as_strided(self.shape, self.stride(), self.storage_offset())
 
     def wide(self) -> torch.Tensor:
-        """An ordinary tensor of its values."""
+        """Returns an ordinary tensor of its values."""
         return self._within(self.content.values())
 
     def _editable(self) -> torch.Tensor:
@@ -228,7 +229,7 @@ def showing(content: Content, view: torch.Tensor | None = None) -> NarrowTensor:
 
 
 def widen(state_dict: Tree) -> Tree:
-    """The state_dict with its narrow state as ordinary tensors, so that it loads without Talweg."""
+    """Returns a copy of a state_dict with ordinary tensors, so that it loads without Talweg."""
 
     def wide(tensor: torch.Tensor) -> torch.Tensor:
         local = local_of(tensor)

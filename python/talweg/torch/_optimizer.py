@@ -76,16 +76,32 @@ def _constructor(cls: type["Optimizer"]) -> Any:
 
 
 class Optimizer(SeesOverflows, torch.optim.Optimizer):
-    """A torch.optim.Optimizer whose step is one of Talweg's rules.
+    """The base of Talweg's optimizers for PyTorch.
 
-    A subclass takes the arguments of its namesake in torch.optim, and as keywords every option of
-    its rule. A group with the key "rule" runs that rule instead.
+    A subclass takes the arguments of the class of the same name in torch.optim, or else `lr` and
+    its rule's options. Every other option is a keyword. A parameter group that has the key "rule"
+    runs that rule instead. `class Mine(Optimizer, rule=CustomRule(...))` makes a class for a rule
+    of your own.
 
-    `device` chooses the OpenCL device, and `in_place` overrides whether that works on the tensors'
-    own memory or on copies. `offload` admits parameters on any of PyTorch's devices, such as
-    CUDA's: they visit the host for each step, and their state stays there. `in_backward` steps and
-    frees each gradient during the backward pass, as soon as it is complete. `rules` are rules of
-    your own for groups to name. `class Mine(Optimizer, rule=CustomRule(...))` makes a class of one.
+    Args:
+        params: Parameters or parameter groups, as in PyTorch.
+        device: The OpenCL device. The default is "host", which prefers a CPU.
+        in_place: Whether that device uses the tensors' own memory, or copies of them. By default it
+            does so if it shares the host's memory.
+        offload: Allows parameters on any of PyTorch's devices, such as CUDA. They are copied to the
+            host for each step, and their state stays there.
+        in_backward: Updates each parameter during the backward pass, as soon as its gradient is
+            complete, and frees that gradient.
+        rules: Rules of your own, which groups can then name.
+
+    Attributes:
+        rule: The class's rule.
+        presets: The options that the class fixes.
+        state: Each parameter's state, as in PyTorch. Its tensors are the memory that steps update.
+
+    Raises:
+        talweg.InvalidError: An option is out of range, or a parameter is on an unsupported device.
+        TypeError: A keyword is unknown.
     """
 
     rule: ClassVar[Rule]
@@ -161,6 +177,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds a parameter group, as in PyTorch. A group that is refused changes nothing."""
         if isinstance(param_group, dict):
             self._runner.translate.complete(param_group, self.defaults)
         super().add_param_group(param_group)
@@ -179,7 +196,14 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
             self._report()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates every parameter that has a gradient, and returns what `closure` does."""
+        """Updates every parameter that has a gradient.
+
+        Returns:
+            The result of `closure`, which is called first, or None.
+
+        Raises:
+            RuntimeError: A parameter is float64, or is otherwise one that a step cannot take.
+        """
         loss = None
         if closure:
             with torch.enable_grad():
@@ -208,6 +232,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Resets the gradients, as in PyTorch."""
         if self._backward:
             self._backward.discard()
         super().zero_grad(set_to_none)
@@ -227,7 +252,7 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def stats(self, group: int = 0) -> Stats:
-        """The counts, the group's scheduled rate, the gradient norm and the loss scale."""
+        """Returns the statistics of the run, with the scheduled rate of group number `group`."""
         self._runner.configure(at_rest(self.param_groups))
         return self._runner.engine.stats(self._runner.groups.current[group].name)
 
@@ -243,9 +268,10 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def eval(self) -> None:
-        """Puts the average of `ema`, `mean` or a schedule-free rule in the parameters' place.
+        """Puts the average of `ema`, `mean` or a schedule-free rule into the parameters.
 
-        Without one it does nothing, since training loops call it on any optimizer that has it.
+        Without an average it does nothing, since training loops call it on any optimizer that has
+        the method. Under `in_backward=True`, backward passes take no step until `train`.
         """
         if not resting_at_average(self.param_groups, self.state):
             self._runner.show_average(self.param_groups, self.state)
@@ -254,14 +280,17 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def train(self) -> None:
-        """Undoes `eval` bit for bit, but keeps the elements that were changed since."""
+        """Undoes `eval`, bit for bit.
+
+        An element that you changed in between keeps its value, and its average restarts.
+        """
         self._runner.hide_average(self.param_groups, self.state)
         leave_average(self.param_groups, self.state, self._runner.translate)
         if self._backward:
             self._backward.is_evaluating = False
 
     def close(self) -> None:
-        """Frees the state now, and not when the optimizer is collected."""
+        """Frees the state now, instead of when the optimizer is garbage-collected."""
         if self._backward:
             self._backward.close()
         self.state = defaultdict(dict)
@@ -272,6 +301,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def state_dict(self) -> dict[str, Any]:
+        """Returns the state and the groups in PyTorch's format. Later steps do not change it."""
+
         def complete(_: object, saved: dict[str, Any]) -> None:
             entries = self._runner.saved(self.state)
             # PyTorch has numbered the parameters, and left their entries as they are.
@@ -291,6 +322,13 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
 
     @untraced
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads a state of Talweg, of torch.optim, or of another package that Talweg knows.
+
+        Raises:
+            talweg.InvalidError: It has a key or an option that this rule cannot follow. Nothing
+                changes then.
+        """
+
         def protect(_: object, loaded: dict[str, Any]) -> dict[str, Any]:
             state = {key: Uncast(entry) for key, entry in loaded["state"].items()}
             return {**loaded, "state": {**state, PROGRESS: loaded.get(PROGRESS)}}
