@@ -23,6 +23,9 @@ build/venv/bin/python scripts/links.py
 say "mypy"
 build/venv/bin/python -m mypy --no-error-summary
 
+say "the manual"
+scripts/docs.sh
+
 say "warnings as errors"
 configure build/lint -DCMAKE_C_FLAGS=-Werror
 build build/lint

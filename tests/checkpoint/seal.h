@@ -1,4 +1,4 @@
-/* A checkpoint's checksums, written from docs/checkpoints.md and not from the library. */
+/* A checkpoint's checksums, written from docs/checkpoint-format.md and not from the library. */
 #ifndef TESTS_SEAL_H
 #define TESTS_SEAL_H
 

@@ -111,7 +111,7 @@ START_TEST(q4_goes_through_any_format_unchanged_by_file_and_by_bytes)
 }
 END_TEST
 
-/* Worked out by hand from docs/checkpoints.md. 1 has the bits 254 << 22, and 1016 << 20. */
+/* Worked out by hand from docs/checkpoint-format.md. 1 has the bits 254 << 22, and 1016 << 20. */
 START_TEST(codes_mean_what_the_manual_says)
 {
     uint8_t codes[] = {0xF1, 0x02, 0x09};

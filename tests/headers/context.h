@@ -19,7 +19,11 @@ extern talweg_stats stats;
 extern const char *path;
 extern size_t count, size, points, rank, shape[TALWEG_MAX_RANK];
 
-#if defined(PAGE_distributed)
+#if defined(PAGE_README)
+extern talweg_tensor *line;
+void check(talweg_status status);
+
+#elif defined(PAGE_distributed)
 extern int argc;
 extern char **argv;
 extern bool training;
@@ -34,11 +38,10 @@ extern float my_weights[], my_gradient[];
 extern void *allocate(size_t bytes, void *user), release(void *slab, void *user), *user;
 
 #elif defined(PAGE_opencl)
-extern cl_command_queue other_queue;
-extern cl_kernel forward, backward;
+extern cl_command_queue queue, other_queue;
+extern cl_kernel forward;
 extern cl_mem my_weights, this_steps_gradient;
 extern cl_event gradients_ready;
-extern size_t terms, STEPS;
 #define CLBlastSgemm(...) /* the page leaves most of its arguments out */
 
 #elif defined(PAGE_rows)

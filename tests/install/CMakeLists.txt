@@ -17,4 +17,7 @@ add_test(NAME on-device COMMAND talweg-on-device)
 set_tests_properties(on-device PROPERTIES PASS_REGULAR_EXPRESSION
                                           "y = 1\\.000 -2\\.000 x \\+0\\.500 x\\^2 \\+3\\.000 x\\^3\n$")
 
-add_test(NAME readme COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/readme.sh ${PROJECT_SOURCE_DIR})
+set(excerpts ${CMAKE_CURRENT_SOURCE_DIR}/excerpts.sh)
+add_test(NAME readme COMMAND ${excerpts} README.md examples/quickstart.c)
+add_test(NAME tutorial COMMAND ${excerpts} docs/tutorials/c.md examples/on_device.c)
+set_tests_properties(readme tutorial PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

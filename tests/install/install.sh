@@ -44,6 +44,15 @@ read -ra static < <(pkg-config --cflags --libs --static talweg)
 "$CC" quickstart.c -o pkg-config-shared "${shared[@]}" -Wl,-rpath,"$libdir"
 learns ./pkg-config-shared
 
+# The tutorial's own commands: its last block of shell, and the output that it shows.
+block() {
+    awk -v fence="\`\`\`$1" '$0 == fence { text = ""; inside = 1; next }
+        /^```/ { inside = 0 } inside { text = text $0 "\n" } END { printf "%s", text }' \
+        "$source/docs/tutorials/c.md"
+}
+ln -s "$source/examples" .
+block sh | LD_LIBRARY_PATH=$libdir bash -e | diff -u <(block text) -
+
 if ldd "$libdir/libtalweg.so" | grep -i mpi; then
     fail "the core must not link MPI"
 fi

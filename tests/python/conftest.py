@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -67,6 +68,24 @@ def tinygrad_training():
 
     with Context(DEV="CL", TRAINING=1, NOOPT=1, PARALLEL=0):
         yield
+
+
+@pytest.fixture
+def follow_tutorial(capsys, monkeypatch, tmp_path):
+    """Runs a tutorial's Python. It must print the page's text blocks, with numbers within 5%."""
+
+    def follow(page):
+        text = (ROOT / "docs/tutorials" / page).read_text()
+        monkeypatch.chdir(tmp_path)
+        exec("".join(re.findall(r"(?ms)^```python\n(.*?)^```", text)), {})
+        shown = "".join(re.findall(r"(?ms)^```text\n(.*?)^```", text))
+        printed, expected = (re.split(r"(\d+\.\d+)", x) for x in (capsys.readouterr().out, shown))
+        assert len(expected) > 1
+        assert printed[::2] == expected[::2], "".join(printed)
+        numbers = [list(map(float, parts[1::2])) for parts in (printed, expected)]
+        np.testing.assert_allclose(*numbers, rtol=0.05)
+
+    return follow
 
 
 @pytest.fixture

@@ -307,3 +307,7 @@ def test_the_example_finds_the_decay_times_and_their_errors(tmp_path, monkeypatc
     assert result.success.mean() > 0.999
     assert np.std(misses[result.success]) == pytest.approx(1, abs=0.05)
     assert (tmp_path / "decay_map.png").exists()
+
+
+def test_the_tutorial_prints_what_it_shows(follow_tutorial):
+    follow_tutorial("fit.md")

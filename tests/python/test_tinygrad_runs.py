@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
@@ -189,12 +188,8 @@ def test_other_rules_do_what_they_do_on_numpy_arrays(spec, tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_the_manuals_example_learns(capsys):
-    page = (Path(__file__).parents[2] / "docs/tinygrad.md").read_text()
-    Tensor.manual_seed(0)
-    exec(page.split("```python")[1].split("```")[0], {})
-    losses = np.array(capsys.readouterr().out.split(), float)
-    assert losses[-5:].mean() < losses[:5].mean()
+def test_the_tutorial_prints_what_it_shows(follow_tutorial):
+    follow_tutorial("tinygrad.md")
 
 
 def test_micro_batches_add_up_in_a_gradient_that_the_step_clears():

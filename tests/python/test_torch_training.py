@@ -381,3 +381,7 @@ def test_dataloader_workers_fork_after_the_device_is_open():
     for _ in range(2):
         train(model, optimizers[0], loader)
     assert optimizers[0].stats().step == 8
+
+
+def test_the_tutorial_prints_what_it_shows(follow_tutorial):
+    follow_tutorial("pytorch.md")
