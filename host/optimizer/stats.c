@@ -41,6 +41,21 @@ bool talweg_stats_ready(talweg_optimizer *opt)
     return opt && opt->snapshot.arrival && tw_has_ended(opt->snapshot.arrival);
 }
 
+static talweg_stats stats_of(const tw_ledger *ledger, uint64_t attempts, bool measured,
+                             tw_rate rate)
+{
+    const uint64_t step = attempts - ledger->skipped;
+    return (talweg_stats){
+        .step = step,
+        .skipped = ledger->skipped,
+        .held_back = tw_held_count(ledger),
+        .lr = rate.lr * tw_schedule_factor(rate.schedule, tw_max(step, 1) - 1),
+        .grad_norm = measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
+        .loss_scale = ledger->loss_scale,
+        .streak = ledger->finite_streak,
+    };
+}
+
 talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const char *group)
 {
     TW_REQUIRE(out);
@@ -48,22 +63,18 @@ talweg_status talweg_stats_read(talweg_stats *out, talweg_optimizer *opt, const 
     size_t index;
     TW_TRY(tw_find_group(&index, opt, group));
     tw_snapshot *snapshot = &opt->snapshot;
-    TW_TRY(snapshot->arrival ? list_rates(opt) : talweg_stats_request(opt));
+    if (!snapshot->arrival) {
+        tw_ledger ledger;
+        TW_TRY(tw_read_bytes(opt->device, opt->step.ledger.handle, 0, &ledger, sizeof ledger));
+        *out =
+            stats_of(&ledger, opt->step.attempts, opt->step.measured, rate_of(&opt->groups[index]));
+        return TALWEG_OK;
+    }
+    TW_TRY(list_rates(opt));
     TW_TRY(tw_await(snapshot->arrival));
     tw_drop_event(&snapshot->arrival);
-
-    const tw_ledger *ledger = snapshot->ledger;
-    const tw_rate rate = snapshot->rates[index];
-    const uint64_t step = snapshot->attempts - ledger->skipped;
-    *out = (talweg_stats){
-        .step = step,
-        .skipped = ledger->skipped,
-        .held_back = tw_held_count(ledger),
-        .lr = rate.lr * tw_schedule_factor(rate.schedule, tw_max(step, 1) - 1),
-        .grad_norm = snapshot->measured ? ldexp((double)ledger->norm, ledger->norm_exponent) : NAN,
-        .loss_scale = ledger->loss_scale,
-        .streak = ledger->finite_streak,
-    };
+    *out =
+        stats_of(snapshot->ledger, snapshot->attempts, snapshot->measured, snapshot->rates[index]);
     return TALWEG_OK;
 }
 

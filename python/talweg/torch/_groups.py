@@ -214,6 +214,23 @@ class EngineGroups:
         self._prodigies = [i for i, own in enumerate(self.current) if own.rule.name == "prodigy"]
         self._is_valid = True
 
+    def append(self, groups: ParamGroups) -> bool:
+        """Takes the last group without a look at the others. False if they need an `update`."""
+        index = len(self.current)
+        if not self._is_valid or len(groups) != index + 1:
+            return False
+        reading = Reading(groups[index], self._translate.of(groups[index]))
+        if reading.shared != self._shared:
+            return False
+        self._is_valid = False
+        own = EngineGroup(self._engine, unused_name(f"{index}", self._engine.groups), reading)
+        self.current.append(own)
+        self._check()
+        self._scheduled += [index] * own.has_schedule()
+        self._prodigies += [index] * (own.rule.name == "prodigy")
+        self._is_valid = True
+        return True
+
     def report(self, groups: Sequence[Group], state: Mapping[Any, Any]) -> None:
         """Puts in the groups what trainers log from them. `follow` takes it for the user's keys."""
         if not (self._scheduled or self._prodigies):
@@ -256,8 +273,8 @@ class EngineGroups:
 
     def remove_unused(self, occupied: Iterable[str]) -> None:
         used = {"default", *occupied}.union(*(own.variants for own in self.current))
-        for name in self._engine.groups - used:
-            self._engine.remove_group(name)
+        for name in reversed([name for name in self._engine.groups if name not in used]):
+            self._engine.remove_group(name)  # the last first, so that no other has to move
 
     def sum_over_all(self) -> str | None:
         """An option that is on, or a rule, that needs a sum over all gradients."""

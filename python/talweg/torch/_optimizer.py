@@ -186,8 +186,9 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
                 check_device(param, "a parameter", self._runner.setup.offload)
                 self._runner.groups.sharded |= is_fsdp_shard(param)
             if not self._building:
-                choose_trust_ratios(self.param_groups)
-                self._runner.configure([*at_rest(self.param_groups[:-1]), param_group])
+                if param_group.get("trust_ratio", True) is None:
+                    choose_trust_ratios(self.param_groups)
+                self._runner.add_group(self.param_groups)
         except BaseException:
             self.param_groups.pop()
             raise

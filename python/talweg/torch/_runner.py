@@ -142,6 +142,13 @@ class Runner:
                 self._roster = None
                 self.groups.update(groups)
 
+    def add_group(self, groups: ParamGroups) -> None:
+        """As `configure`, when the last group is new."""
+        with self._changing():
+            self._roster = None
+            if not self.groups.append(groups):
+                self.groups.update([*at_rest(groups[:-1]), groups[-1]])
+
     def check_options(self, group: Mapping[str, Any]) -> None:
         """For an optimizer that has no groups yet."""
         self.configure([group])
