@@ -76,6 +76,7 @@ static const char *const specs[] = {
     "lamb",
     "adafactor",
     "normuon",
+    "soap",
     "prodigy d0=0.1",
 };
 

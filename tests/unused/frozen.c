@@ -45,6 +45,7 @@ static const char *const specs[] = {
     "schedule_free_adamw",
     "adafactor",
     "muon",
+    "soap",
 };
 
 START_TEST(thawing_in_stages_has_the_bits_of_a_run_that_had_its_state_all_along)
