@@ -114,7 +114,7 @@ INLINE Multiplication apply(Side side, Matrix out, Matrix m, Matrix in)
     if (side.size > 0)
         return product(along(side, out), m, along(side, in));
     copy(out, in);
-    return (Multiplication){0};
+    return NO_PRODUCT;
 }
 
 INLINE float diagonal(Side side, uint i)
@@ -290,7 +290,7 @@ INLINE Multiplication run_step_stage(const Rotated *block, Side side, uint stage
         return apply(side, side.is_left ? between : block->gradient, side.basis,
                      side.is_left ? direction : between);
     }
-    return (Multiplication){0};
+    return NO_PRODUCT;
 }
 
 /* The stages that turn a basis, and those that then repair its drift from being orthogonal with one
@@ -320,7 +320,7 @@ INLINE Multiplication run_turn_stage(const Rotated *block, Side side, uint stage
     const Matrix second = spare_matrix(block, 2, side.basis);
     const Matrix turned_mean = spare_matrix(block, 1, block->mean);
     if (side.size == 0)
-        return (Multiplication){0};
+        return NO_PRODUCT;
     switch (stage) {
     case FIND_VARIANCES:
         find_variances(side);
@@ -359,7 +359,7 @@ INLINE Multiplication run_turn_stage(const Rotated *block, Side side, uint stage
         copy(side.basis, second);
         break;
     }
-    return (Multiplication){0};
+    return NO_PRODUCT;
 }
 
 /* For each side. */
@@ -383,7 +383,7 @@ INLINE Multiplication run_stage(const Rotated *block, uint stage, uint turn_stag
 INLINE tw_blocks blocks_of(global const tw_tensor_row *tensor, global const tw_settings *groups)
 {
     if (tensor->count == 0)
-        return (tw_blocks){0};
+        return (tw_blocks){{0}};
     return tw_blocks_of(tensor->matrix_rows, tensor->matrix_columns,
                         groups[tensor->group].rule_values[3 * SOAP_BLOCK_SIZE]);
 }

@@ -40,6 +40,16 @@ INLINE uint lanes_in(Range columns, uint vector)
     return vector * WIDTH < columns.count ? min(columns.count - vector * WIDTH, (uint)WIDTH) : 0;
 }
 
+INLINE vec load_floats(global const float *at, uint lanes)
+{
+    return as_vec(tw_load_uint((global const uint *)at, true, lanes));
+}
+
+INLINE void store_floats(global float *at, uint lanes, vec x)
+{
+    tw_store_uint((global uint *)at, true, lanes, as_uvec(x));
+}
+
 INLINE void fetch(global const float *at)
 {
 #if HAS_CACHE_HINTS

@@ -19,6 +19,23 @@
 
 typedef float4 Slab[SLAB_DEPTH][SLAB_VECTORS];
 
+/* Only the first `lanes` are touched, of which there is at least one. The others read as 0. */
+INLINE float4 load_floats(global const float *at, uint lanes)
+{
+    return (float4)(at[0], lanes > 1 ? at[1] : 0, lanes > 2 ? at[2] : 0, lanes > 3 ? at[3] : 0);
+}
+
+INLINE void store_floats(global float *at, uint lanes, float4 x)
+{
+    at[0] = x.s0;
+    if (lanes > 1)
+        at[1] = x.s1;
+    if (lanes > 2)
+        at[2] = x.s2;
+    if (lanes > 3)
+        at[3] = x.s3;
+}
+
 /* The tile's rows of a, or its columns of b. Element (i, k) goes to slab[k][i]. */
 typedef struct {
     global const float *buffer;
@@ -51,7 +68,7 @@ INLINE float4 load_quad(Operand from, Quad quad, uint first)
     global const float *at = from.buffer + offset;
     if (count >= 4 && offset % 4 == 0)
         return *(global const float4 *)at;
-    return (float4)(at[0], count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, count > 3 ? at[3] : 0);
+    return load_floats(at, count);
 }
 
 INLINE void load_slab(float4 quads[QUADS], Operand from, uint first)

@@ -42,12 +42,14 @@ INLINE void store(Matrix m, uint i, uint j, vec x)
     store_floats(m.first + (size_t)i * m.row_step + j, min(m.columns - j, (uint)WIDTH), x);
 }
 
-/* out = alpha a b + beta out + gamma I. One that is all 0 does nothing. */
+/* out = alpha a b + beta out + gamma I. */
 typedef struct {
     Matrix out, a, b;
     float alpha, beta, gamma;
     bool symmetric; /* the result is known to be, which halves the work */
 } Multiplication;
+
+#define NO_PRODUCT ((Multiplication){{0}})
 
 /* out = a b. Any of them may be transposed. */
 INLINE Multiplication product(Matrix out, Matrix a, Matrix b)

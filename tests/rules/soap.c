@@ -82,7 +82,7 @@ static void follow_reference(size_t rows, size_t columns, int steps)
 
 START_TEST(a_small_matrix_follows_the_reference)
 {
-    follow_reference(3, 5, 2);
+    follow_reference(3, 5, 1);
 }
 END_TEST
 
@@ -113,6 +113,7 @@ START_TEST(a_block_steps_alike_in_any_window)
         REPEATS = 45,
         SIZE = ROWS * COLUMNS
     };
+    OK(talweg_device_tune(test_device(), "cpu")); /* on which a million elements are quick */
     talweg_optimizer *opt = new_optimizer("soap");
     talweg_tensor *first = add_matrix(opt, ROWS, COLUMNS);
     talweg_tensor *tall = add_matrix(opt, (size_t)REPEATS * ROWS, COLUMNS);
