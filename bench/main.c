@@ -16,8 +16,8 @@ enum {
     FULL_ELEMENTS = 1 << 26
 };
 
-static const char contenders[] =
-    "talweg, stream, torch, compiled, per-tensor, peak, clblast, fp32, random, short, liblbfgs";
+static const char contenders[] = "talweg, stream, torch, compiled, per-tensor, peak, clblast, "
+                                 "fp32, random, short, muon, liblbfgs";
 
 static const char usage[] =
     "usage: talweg-bench [OPTIONS] [WORKLOAD...]\n"

@@ -54,6 +54,7 @@ TARGETS = [
      "python-rows-adam python-rows-adagrad", FASTER, "torch", 1, None),
     ("Muon on a GPT-2 block, against PyTorch", "gpt2-muon", FASTER, "torch", 1, None),
     ("The same, against the fp32 peak", "gpt2-muon", FASTER, "peak", 0.7, None),
+    ("SOAP on a GPT-2 block, against Muon", "gpt2-soap", FASTER, "muon", 1, None),
     ("An L-BFGS iteration, against libLBFGS", "lbfgs", FASTER, "liblbfgs", 3, None),
     ("The host's time in a step", "host-10 host-10000", SECONDS, "talweg", 20e-6, 20e-6),
     ("Time after zero gradients, over that after random ones",

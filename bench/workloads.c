@@ -42,6 +42,12 @@ static bool open_decayed(bench_race *race, model_recipe model)
     return talweg->run(&seconds, talweg->state, 1000) && open_talweg_alone(race, adamw, "random");
 }
 
+static bool open_soap(bench_race *race, model_recipe model)
+{
+    return open_talweg_alone(race, (bench_workload){.rule = "soap", model}, "talweg") &&
+           open_talweg_alone(race, (bench_workload){.rule = "muon", model}, "muon");
+}
+
 /* clang-format off */
 /* PyTorch has no fused form of these rules. */
 #define UNFUSED(rule) {"gpt2-" #rule, #rule " on GPT-2's tensors", #rule, {GPT_2}, .spared = "stream"}
@@ -66,6 +72,8 @@ static const bench_workload workloads[] = {
     {"gpt2-clip", "Clip and AdamW on GPT-2's tensors", "adamw", {GPT_2}, CLIPPED},
     {"gpt2-muon", "Muon on the matrices of one of GPT-2's blocks", "muon", {GPT_2_BLOCK},
      .by_hand = true},
+    {"gpt2-soap", "SOAP's mean step on the same, beside Muon's", .model = {GPT_2_BLOCK},
+     .open = open_soap},
     UNFUSED(rmsprop), UNFUSED(adadelta), UNFUSED(nadam), UNFUSED(adamax),
     UNFUSED(radam), UNFUSED(asgd), UNFUSED(rprop), UNFUSED(adafactor),
     SIZE(3), SIZE(4), SIZE(5), SIZE(6), SIZE(7), SIZE(8), SIZE(9), HOST(10), HOST(10000),

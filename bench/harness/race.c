@@ -71,10 +71,12 @@ static bool take_turn(bench_timing *timing, const bench_contender *contender)
 static bool warm_up(bench_timing *timing, const bench_contender *contender)
 {
     const double most = contender->most_steps ? (double)contender->most_steps : MOST_STEPS;
-    *timing = (bench_timing){.steps = 1};
+    const size_t period = contender->period ? contender->period : 1;
+    *timing = (bench_timing){.steps = period};
     for (int i = 0; i < 3 && timing->seconds[0] < contender_seconds / LEAST_TURNS; i++) {
         TRY(take_turn(timing, contender));
-        timing->steps = (size_t)fmin(ceil(turn_seconds / timing->seconds[0]), most);
+        timing->steps =
+            period * (size_t)ceil(fmin(turn_seconds / timing->seconds[0], most) / (double)period);
         timing->turns = 0;
     }
     return true;

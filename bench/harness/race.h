@@ -19,6 +19,7 @@ typedef struct {
     double traffic;             /* bytes that a step must move; 0 if not known */
     double memory;              /* bytes held; 0 if not known */
     size_t most_steps; /* in a turn, where `run` counts only a part of their time; 0 is any */
+    size_t period;     /* if not 0, its steps differ, and a turn takes a multiple of this many */
 } bench_contender;
 
 typedef struct {

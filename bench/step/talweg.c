@@ -71,6 +71,15 @@ static bool check(talweg_optimizer *opt, const bench_job *job)
     return true;
 }
 
+/* SOAP turns its bases at each of its first 20 steps, and then once in a period. */
+static bool reach_steady_steps(bench_contender *self)
+{
+    double period, seconds;
+    TRY_TALWEG(talweg_get(&period, self->state, NULL, "precondition_frequency"));
+    self->period = (size_t)period;
+    return run(&seconds, self->state, 20 - CHECKED_STEPS);
+}
+
 bool open_talweg(bench_race *race, const bench_job *job, const char *name)
 {
     race->elements = race->count == 0 ? job->model.elements : race->elements;
@@ -87,7 +96,8 @@ bool open_talweg(bench_race *race, const bench_job *job, const char *name)
     TRY_TALWEG(talweg_memory(&allocated, opt, NULL));
     const size_t callers = job->workload.bound ? 2 * sizeof(float) * job->model.elements : 0;
     self->memory = (double)(allocated + callers);
-    return fill(opt, job) && check(opt, job);
+    TRY(fill(opt, job) && check(opt, job));
+    return job->rule->driver != TALWEG_ROTATED || reach_steady_steps(self);
 }
 
 bool open_talweg_alone(bench_race *race, bench_workload workload, const char *name)

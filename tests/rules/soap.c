@@ -1,4 +1,5 @@
-/* SOAP on matrices: its steps, its bases, its memory, and what it does beside the other features. */
+/* SOAP on matrices: its steps, its bases, its memory, and what it does beside the other features.
+ */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -358,7 +359,8 @@ void add_tests(Suite *suite)
     tcase_add_test(add_case(suite, "windows", NULL), a_block_steps_alike_in_any_window);
     TCase *tests = add_case(suite, "soap", NULL);
     tcase_add_test(tests, the_basis_finds_the_eigenvectors_of_the_covariance);
-    tcase_add_loop_test(tests, a_gradient_of_low_rank_and_any_size_moves_the_weights_downhill, 0, 3);
+    tcase_add_loop_test(tests, a_gradient_of_low_rank_and_any_size_moves_the_weights_downhill, 0,
+                        3);
     tcase_add_test(tests, a_bad_element_is_held_back_and_counts_as_0_for_the_others);
     tcase_add_test(tests, the_bases_turn_by_the_tensors_own_count);
     tcase_add_test(tests, a_resized_matrix_starts_again_and_its_neighbour_goes_on);

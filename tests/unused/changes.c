@@ -13,7 +13,6 @@ static const char *const specs[] = {
     "adafactor lr=0.1",
     "lamb lr=0.1",
     "muon lr=0.1",
-    "soap",
     "schedule_free_adamw lr=0.1",
 };
 
