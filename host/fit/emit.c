@@ -8,8 +8,14 @@
 #include "base/number.h"
 
 enum {
-    FUNCTION_WORK = 40 /* instructions in a function such as sin */
+    FUNCTION_WORK = 40, /* instructions in a function such as sin */
+    MAX_CALLS_APART = 8 /* each is another copy of tw_evaluate for the compiler to prune */
 };
+
+static bool is_function(tw_node node)
+{
+    return tw_operations[node.operation].names != NULL;
+}
 
 static talweg_status print_number(tw_text *out, double value, bool fp64)
 {
@@ -21,19 +27,17 @@ static talweg_status print_number(tw_text *out, double value, bool fp64)
     return TALWEG_OK;
 }
 
-static talweg_status print_node(tw_text *out, const tw_graph *graph, int index, bool fp64)
+static talweg_status print_value(tw_text *out, tw_node node, bool fp64)
 {
-    const tw_node node = graph->nodes[index];
     const char *code = tw_operations[node.operation].code;
     const int u = node.operands[0], v = node.operands[1];
-    tw_print(out, "    t[%d] = ", index);
     if (node.operation == TW_NUMBER)
         TW_TRY(print_number(out, node.value, fp64));
     else if (!code)
         tw_print(out, "%s[%d]", node.operation == TW_VARIABLE ? "x" : "p", (int)node.value);
     else if (tw_operand_count(node.operation) == 1)
         tw_print(out, "%s(t[%d])", code, u);
-    else if (tw_operations[node.operation].names)
+    else if (is_function(node))
         tw_print(out, "%s(t[%d], t[%d])", code, u, v);
     else
         tw_print(out, "t[%d] %s t[%d]", u, code, v);
@@ -41,26 +45,42 @@ static talweg_status print_node(tw_text *out, const tw_graph *graph, int index, 
     return TALWEG_OK;
 }
 
-static talweg_status print_nodes(tw_text *out, const tw_graph *graph, const bool *needed,
-                                 bool varying, bool fp64)
-{
-    for (int i = 0; i < graph->count; i++)
-        if (needed[i] && graph->nodes[i].varies == varying)
-            TW_TRY(print_node(out, graph, i, fp64));
-    return TALWEG_OK;
-}
-
-static talweg_status print_model(tw_text *out, const tw_graph *graph, const bool *needed,
-                                 const int *results, int count, bool fp64)
+static talweg_status print_prepare(tw_text *out, const tw_graph *graph, const bool *needed,
+                                   bool fp64)
 {
     tw_print(out, "#define FIT_TERMS %d\n\n", graph->count);
     tw_print(out, "INLINE void tw_prepare(tw_vec *t, const tw_vec *p)\n{\n");
-    TW_TRY(print_nodes(out, graph, needed, false, fp64));
-    tw_print(out, "}\n\nINLINE tw_vec tw_evaluate(tw_vec *d, tw_vec *t, const tw_vec *x)\n{\n");
-    TW_TRY(print_nodes(out, graph, needed, true, fp64));
+    for (int i = 0; i < graph->count; i++)
+        if (needed[i] && !graph->nodes[i].varies) {
+            tw_print(out, "    t[%d] = ", i);
+            TW_TRY(print_value(out, graph->nodes[i], fp64));
+        }
+    tw_print(out, "}\n\n");
+    return TALWEG_OK;
+}
+
+static talweg_status print_evaluate(tw_text *out, const tw_graph *graph, const bool *needed,
+                                    const int *results, int count, bool fp64)
+{
+    tw_print(out, "INLINE tw_vec tw_evaluate(tw_vec *d, tw_vec *t, const tw_vec *x, "
+                  "const tw_vec *calls, int call)\n{\n");
+    int calls = 0;
+    for (int i = 0; i < graph->count; i++) {
+        const tw_node node = graph->nodes[i];
+        if (!needed[i] || !node.varies)
+            continue;
+        const bool is_apart = is_function(node) && calls < MAX_CALLS_APART;
+        if (is_apart)
+            tw_print(out, "    if (call == %d)\n        return ", calls);
+        else
+            tw_print(out, "    t[%d] = ", i);
+        TW_TRY(print_value(out, node, fp64));
+        if (is_apart)
+            tw_print(out, "    t[%d] = calls[%d];\n", i, calls++);
+    }
     for (int k = 0; k < count; k++)
         tw_print(out, "    d[%d] = t[%d];\n", k, results[1 + k]);
-    tw_print(out, "    return t[%d];\n}\n", results[0]);
+    tw_print(out, "    return t[%d];\n}\n\n#define FIT_CALLS %d\n", results[0], calls);
     return TALWEG_OK;
 }
 
@@ -78,9 +98,11 @@ talweg_status tw_emit(tw_text *out, uint64_t *work, const tw_graph *graph, const
         for (int operand = 0; needed[i] && operand < tw_operand_count(node.operation); operand++)
             needed[node.operands[operand]] = true;
         if (needed[i] && node.varies)
-            *work += tw_operations[node.operation].names ? FUNCTION_WORK : 1;
+            *work += is_function(node) ? FUNCTION_WORK : 1;
     }
-    const talweg_status status = print_model(out, graph, needed, results, count, fp64);
+    talweg_status status = print_prepare(out, graph, needed, fp64);
+    if (status == TALWEG_OK)
+        status = print_evaluate(out, graph, needed, results, count, fp64);
     free(needed);
     return status;
 }

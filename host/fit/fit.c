@@ -4,6 +4,7 @@
 #include "base/spec.h"
 #include "device/buffer.h"
 #include "fit/chunks.h"
+#include "fit/launches.h"
 
 _Static_assert((int)FIT_TOO_FEW_POINTS == (int)TALWEG_FIT_TOO_FEW_POINTS &&
                    (int)FIT_BAD_START == (int)TALWEG_FIT_BAD_START,
@@ -153,6 +154,7 @@ static talweg_status make_plan(tw_fit_plan *plan, const talweg_fit_results *out,
     TW_TRY(tw_fit_model_create(&plan->model, model, fp64));
     TW_TRY(plan_inputs(plan, data));
     TW_TRY(plan_outputs(plan, out));
+    TW_TRY(tw_fit_check_work(plan));
     return create_kernel(plan, spec.values[LIKELIHOOD] != 0);
 }
 

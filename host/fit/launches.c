@@ -13,6 +13,7 @@ enum {
     FIRST_TURNS = 20,
     TURNS_GROWTH = 4,
     ITEM_WORK = 1 << 23,
+    MAX_TURN_WORK = 1 << 27, /* a launch cannot be shorter than one iteration */
     COMPUTE_UNIT_WORK = 1 << 28,
     FP64_COST = 4,      /* instructions that one in fp64 counts as */
     POINT_WORK = 50,    /* instructions for a point, besides the model and the normal equations */
@@ -32,6 +33,17 @@ static uint64_t work_of_turn(const tw_fit_plan *plan)
     const uint64_t n = plan->model.unknowns;
     const uint64_t work = plan->job.points * (plan->model.work + POINT_WORK + n * n) + n * n * n;
     return plan->real_bytes == sizeof(double) ? FP64_COST * work : work;
+}
+
+talweg_status tw_fit_check_work(const tw_fit_plan *plan)
+{
+    if (!plan->device->profile.gpu || work_of_turn(plan) <= MAX_TURN_WORK)
+        return TALWEG_OK;
+    return TW_FAIL(
+        TALWEG_INVALID,
+        "one iteration of this model on %u points could trip a GPU's watchdog; fit fewer "
+        "points, or use a CPU device",
+        (unsigned)plan->job.points);
 }
 
 /* Runs `count` fits for `turns` at most: the first ones, or those that `paused` lists. */

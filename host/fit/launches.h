@@ -14,6 +14,9 @@ typedef struct {
 /* The work-items of a launch of this many fits. */
 size_t tw_fit_work_items(const tw_fit_plan *plan, size_t fits);
 
+/* Refuses fits that are too long for any launch on a GPU. */
+talweg_status tw_fit_check_work(const tw_fit_plan *plan);
+
 /* Runs the chunk's fits to their ends, and reads their outcomes. */
 talweg_status tw_fit_launch_all(const tw_fit_plan *plan, const tw_fit_chunk *chunk,
                                 uint8_t *outcomes);

@@ -8,7 +8,7 @@
 #include "fit/formula.h"
 
 enum {
-    SOURCE_WORK = 2000 /* instructions that one call of a model in OpenCL C is assumed to take */
+    SOURCE_WORK = 500 /* instructions that one call of a model in OpenCL C is assumed to take */
 };
 
 typedef struct {

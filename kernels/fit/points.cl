@@ -97,15 +97,21 @@ INLINE tw_vec tw_deviance(tw_vec f, tw_vec y)
     return y == 0 ? of_empty_bin : 2 * y * (ratio - 1 - tw_log(ratio));
 }
 
-/* The model at a point, and its derivatives. */
-typedef struct {
-    tw_vec f, d[FIT_UNKNOWNS];
-} tw_sample;
-
-INLINE void tw_add_point(tw_sums *sums, const tw_points *points, uint point,
-                         const tw_sample *sample, const tw_vec *scales)
+INLINE tw_vec tw_evaluate_at(tw_vec *d, const tw_points *points, uint point, tw_vec *terms,
+                             const tw_vec *calls, int call)
 {
-    const tw_vec f = sample->f, y = *tw_staged(points, point, 0);
+    tw_vec x[FIT_VARIABLES];
+    FOR_INDICES (v, FIT_VARIABLES)
+        x[v] = tw_variable(points, point, v);
+    return tw_evaluate(d, terms, x, calls, call);
+}
+
+INLINE void tw_add_point(tw_sums *sums, const tw_points *points, uint point, tw_vec *terms,
+                         const tw_vec *calls, const tw_vec *scales)
+{
+    tw_vec row[FIT_UNKNOWNS];
+    const tw_vec f = tw_evaluate_at(row, points, point, terms, calls, FIT_CALLS);
+    const tw_vec y = *tw_staged(points, point, 0);
     const tw_mask is_present = y == y;
     const tw_vec given = FIT_WEIGHTED ? *tw_staged(points, point, 1) : (tw_vec)1;
     const tw_vec root = FIT_POISSON ? given / sqrt(tw_variance(f, y)) : given;
@@ -114,17 +120,17 @@ INLINE void tw_add_point(tw_sums *sums, const tw_points *points, uint point,
         sums->cost += is_present ? given * given * tw_deviance(f, y) : 0;
     else
         sums->cost += r * r;
-    tw_vec row[FIT_UNKNOWNS];
     FOR_INDICES (j, FIT_UNKNOWNS) {
-        row[j] = is_present ? sample->d[j] * root * scales[j] : 0;
+        row[j] = is_present ? row[j] * root * scales[j] : 0;
         sums->gradient[j] += row[j] * r;
         FOR_UNKNOWNS (k, 0, j + 1)
             sums->curvature[FIT_AT(j, k)] += row[j] * row[k];
     }
 }
 
-/* A CPU samples a block of points and then sums them. In a shorter loop it overlaps more turns. */
-#define FIT_BLOCK (FIT_LANES == 1 ? 1 : 16)
+/* A CPU takes a block of points through each call of a function such as exp, and then through the
+ * rest. In one long loop, it would wait for each point's chain of results to end. */
+#define FIT_BLOCK (FIT_LANES == 1 ? 1 : 32)
 
 /* `terms` are from tw_prepare. Column k of the Jacobian is multiplied by scales[k]. */
 INLINE void tw_sum_points(tw_sums *out, const tw_points *points, tw_vec *terms,
@@ -138,17 +144,15 @@ INLINE void tw_sum_points(tw_sums *out, const tw_points *points, tw_vec *terms,
     }
     for (uint first = 0; first < points->count; first += FIT_BLOCK) {
         const uint count = FIT_BLOCK == 1 ? 1 : min(points->count - first, (uint)FIT_BLOCK);
-        tw_sample samples[FIT_BLOCK];
+        tw_vec calls[FIT_BLOCK][FIT_CALLS + 1], unused[FIT_UNKNOWNS];
+#pragma unroll
+        for (int call = 0; call < FIT_CALLS; call++)
 #pragma unroll 1
-        for (uint i = 0; i < count; i++) {
-            tw_vec x[FIT_VARIABLES];
-            FOR_INDICES (v, FIT_VARIABLES)
-                x[v] = tw_variable(points, first + i, v);
-            samples[i].f = tw_evaluate(samples[i].d, terms, x);
-        }
+            for (uint i = 0; i < count; i++)
+                calls[i][call] = tw_evaluate_at(unused, points, first + i, terms, calls[i], call);
 #pragma unroll 1
         for (uint i = 0; i < count; i++)
-            tw_add_point(out, points, first + i, &samples[i], scales);
+            tw_add_point(out, points, first + i, terms, calls[i], scales);
     }
     out->cost /= 2;
 }

@@ -12,6 +12,7 @@ constant uchar tw_columns[] = {FIT_COLUMNS};
 #define FIT_BELOW FIT_PARAMETERS
 #define FIT_ABOVE (FIT_BELOW + FIT_UNKNOWNS)
 #define FIT_TERMS (FIT_ABOVE + FIT_UNKNOWNS)
+#define FIT_CALLS 0
 
 INLINE void tw_prepare(tw_vec *t, const tw_vec *p)
 {
@@ -47,7 +48,7 @@ INLINE real tw_evaluate_lane(tw_lanes *d, const tw_vec *t, const real *x, int la
 #endif
 }
 
-INLINE tw_vec tw_evaluate(tw_vec *d, tw_vec *t, const tw_vec *x)
+INLINE tw_vec tw_evaluate(tw_vec *d, tw_vec *t, const tw_vec *x, const tw_vec *calls, int call)
 {
     tw_lanes value, derivatives[FIT_UNKNOWNS];
     FOR_EACH_LANE (lane) {

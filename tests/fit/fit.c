@@ -190,6 +190,21 @@ START_TEST(counts_with_weights_bounds_and_a_fixed_parameter)
 }
 END_TEST
 
+/* The start is on a bound, beyond which the model is NaN. */
+START_TEST(a_model_in_opencl_c_is_differenced_within_its_bounds)
+{
+    const talweg_fit_model model = {
+        .parameters = "a tau c",
+        .source = "real model(const real *x, const real *p)\n"
+                  "{ return p[2] < 5 ? NAN : p[0] * exp(-x[0] / p[1]) + p[2]; }"};
+    const problem given = decays(0);
+    talweg_fit_data data = data_of(&given);
+    data.lower = (talweg_fit_array){FLOATS(0, 1, 5), .shared = true};
+    const results found = fit_model(model, data, NULL);
+    assert_finds_the_truth(&found, &given, 0);
+}
+END_TEST
+
 /* With this many points, a launch has time for one iteration. */
 START_TEST(pausing_and_missing_points_change_no_bit)
 {
@@ -242,6 +257,7 @@ void add_tests(Suite *suite)
     tcase_add_test(small, a_bad_fit_has_its_own_outcome_and_spoils_no_other);
     tcase_add_test(small, the_iteration_limit_holds_across_launches);
     tcase_add_test(small, counts_with_weights_bounds_and_a_fixed_parameter);
+    tcase_add_test(small, a_model_in_opencl_c_is_differenced_within_its_bounds);
     TCase *larger = add_case(suite, "larger", "");
     tcase_add_loop_test(larger, exact_data_give_their_parameters_in_any_units, 0, 3);
     tcase_add_loop_test(larger, data_on_the_device_and_in_chunks_give_the_same_bits, 0, 2);

@@ -116,6 +116,15 @@ START_TEST(wrong_data_and_options_are_refused)
 }
 END_TEST
 
+START_TEST(a_fit_that_would_trip_a_gpus_watchdog_is_refused)
+{
+    OK(talweg_device_tune(test_device(), "gpu"));
+    const talweg_fit_data longest = {.points = TALWEG_MAX_FIT_POINTS};
+    REFUSED(try_fit((talweg_fit_model){NULL, "a b c", .source = "model"}, longest, NULL),
+            TALWEG_INVALID, "watchdog");
+}
+END_TEST
+
 void add_tests(Suite *suite)
 {
     TCase *refusals = add_case(suite, "refusals", "");
@@ -123,4 +132,5 @@ void add_tests(Suite *suite)
     tcase_add_test(refusals, formulas_past_the_limits_are_refused);
     tcase_add_test(refusals, wrong_names_are_refused);
     tcase_add_test(refusals, wrong_data_and_options_are_refused);
+    tcase_add_test(refusals, a_fit_that_would_trip_a_gpus_watchdog_is_refused);
 }

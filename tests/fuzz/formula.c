@@ -10,7 +10,7 @@
 static bool is_ours(tw_word name)
 {
     static const char ours[] = "define FIT_TERMS INLINE void const return tw_vec tw_prepare "
-                               "tw_evaluate t p d x F e";
+                               "tw_evaluate FIT_CALLS int if call calls t p d x F e";
     for (int i = 0; tw_word_at(ours, i).length; i++)
         if (tw_same_name(tw_word_at(ours, i), name))
             return true;

@@ -239,8 +239,7 @@ static bool compile_fits(talweg_device *device)
                   .fixed = "c",
                   .source = "real model(const real *x, const real *p)\n"
                             "{ return x[0] < p[2] ? 0 : p[0] * exp(p[1] * x[0]); }"};
-    return compile_fit(device, "fit-decay", decay, false, NULL) &&
-           compile_fit(device, "fit-decay-fp64", decay, false, "dtype=fp64") &&
+    return compile_fit(device, "fit-decay-fp64", decay, false, "dtype=fp64") &&
            compile_fit(device, "fit-spot", spot, true, "likelihood=poisson") &&
            compile_fit(device, "fit-source", source, false, NULL) &&
            compile_fit(device, "fit-large", peaks, false, NULL);

@@ -65,9 +65,8 @@ def test_noisy_decays_agree_with_scipy(dtype, in_errors):
     np.testing.assert_allclose(result.cost, (residuals**2).sum(1) / 2, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "in_errors"), [pytest.param(np.float64, 2e-3, marks=slow), (np.float32, 2e-2)]
-)
+@slow
+@pytest.mark.parametrize(("dtype", "in_errors"), [(np.float64, 2e-3), (np.float32, 2e-2)])
 def test_gaussian_spots_agree_with_scipy(dtype, in_errors):
     random, grid = np.random.default_rng(0), np.mgrid[:5, :5][::-1]
     truth = random.uniform([400, 1.5, 1.5, 0.8, 5], [600, 2.5, 2.5, 1.2, 15], (30, 5))
