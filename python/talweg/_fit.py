@@ -248,7 +248,10 @@ def choose_dtype(dtype: DTypeLike | None, y: Array, variables: Iterable[Array]) 
     if dtype is None:
         is_narrow = np.can_cast(y.dtype, np.float32) and not any(map(needs_fp64, variables))
         return np.dtype(np.float32 if is_narrow else np.float64)
-    typed = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    try:
+        typed = np.dtype(dtype).name
+    except TypeError:
+        typed = str(dtype)  # as "fp32" or torch.float32
     for name in ("float32", "float64"):
         if lib.talweg_are_synonyms(encode(typed), encode(name)):
             return np.dtype(name)

@@ -256,6 +256,11 @@ def test_an_x_that_fp32_would_blur_is_fitted_in_fp64():
     assert result.cost.dtype == np.float64
 
 
+@pytest.mark.parametrize("dtype", [np.float32, "f4", "fp32"])
+def test_dtype_overrides_that_of_y(dtype):
+    assert talweg.fit(DECAY, X, decays(1), START, dtype=dtype).cost.dtype == np.float32
+
+
 def test_the_message_counts_the_outcomes():
     y = decays(4)
     y[0], y[1, 3] = np.nan, np.inf
