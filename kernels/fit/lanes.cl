@@ -36,9 +36,15 @@ typedef union {
     real lane[FIT_LANES];
 } tw_lanes;
 
-/* Unrolling keeps a small model's matrices in registers. A large one would take long to compile. */
+/* Unrolling keeps a small model's matrices in registers, but takes long to compile. Past 5
+ * unknowns, a CPU gains only in the sums over the points. */
 #if FIT_UNKNOWNS <= 8
-#define FIT_UNROLL _Pragma("unroll")
+#define FIT_UNROLL_SUMS _Pragma("unroll")
+#else
+#define FIT_UNROLL_SUMS
+#endif
+#if FIT_UNKNOWNS <= 5 || FIT_LANES == 1
+#define FIT_UNROLL FIT_UNROLL_SUMS
 #else
 #define FIT_UNROLL
 #endif

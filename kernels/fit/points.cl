@@ -120,7 +120,8 @@ INLINE void tw_add_point(tw_sums *sums, const tw_points *points, uint point, tw_
         sums->cost += is_present ? given * given * tw_deviance(f, y) : 0;
     else
         sums->cost += r * r;
-    FOR_INDICES (j, FIT_UNKNOWNS) {
+    FIT_UNROLL_SUMS
+    for (int j = 0; j < FIT_UNKNOWNS; j++) {
         row[j] = is_present ? row[j] * root * scales[j] : 0;
         sums->gradient[j] += row[j] * r;
         FOR_UNKNOWNS (k, 0, j + 1)
