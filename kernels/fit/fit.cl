@@ -65,7 +65,7 @@ INLINE void tw_carry(tw_vec *value, global real *state, const uint *fits, int co
         *value = tw_gather(state, fits, FIT_STATE_SIZE(FIT_UNKNOWNS), column);
 }
 
-/* Saves or restores what a paused fit needs to go on exactly as it would have. */
+/* Saves or restores what a paused fit needs to go on. */
 INLINE void tw_carry_state(tw_fit *fit, global real *state, const uint *fits, bool saves)
 {
     tw_carry(&fit->damping, state, fits, 0, saves);

@@ -316,6 +316,9 @@ def load() -> ct.CDLL:
     for name, (result, *arguments) in INFALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.restype = arguments, result
+    read = library.clEnqueueReadBuffer
+    read.argtypes = [pointer, pointer, ct.c_uint, size, size, pointer, ct.c_uint, pointer, pointer]
+    read.errcheck = check_opencl
     library.clReleaseEvent.argtypes, library.clReleaseEvent.errcheck = [pointer], check_opencl
     return library
 
