@@ -43,6 +43,8 @@ static const struct {
 START_TEST(a_model_takes_the_bytes_that_were_predicted_for_each_role)
 {
     const size_t sizes[] = {784 * 1024, 1024, 1024 * 256, 256, 256 * 10, 10};
+    test_device();
+    bytes_created = 0; /* opening a device tries a buffer out */
     talweg_optimizer *opt = new_optimizer(budgets[_i].spec);
     double parameters = 0;
     for (size_t i = 0; i < COUNT(sizes); i++) {
