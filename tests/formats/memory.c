@@ -20,7 +20,8 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
     cl_mem (*create)(cl_context, cl_mem_flags, size_t, void *, cl_int *);
     *(void **)&create = dlsym(RTLD_NEXT, "clCreateBuffer");
     cl_mem buffer = create(context, flags, size, host_ptr, errcode_ret);
-    if (flags != CL_MEM_ALLOC_HOST_PTR) /* pinned memory is the host's */
+    /* Pinned memory is the host's, and so is the one byte with which a device is probed. */
+    if (flags != CL_MEM_ALLOC_HOST_PTR && size > 1)
         bytes_created += size_of(buffer);
     return buffer;
 }
@@ -43,8 +44,6 @@ static const struct {
 START_TEST(a_model_takes_the_bytes_that_were_predicted_for_each_role)
 {
     const size_t sizes[] = {784 * 1024, 1024, 1024 * 256, 256, 256 * 10, 10};
-    test_device();
-    bytes_created = 0; /* opening a device tries a buffer out */
     talweg_optimizer *opt = new_optimizer(budgets[_i].spec);
     double parameters = 0;
     for (size_t i = 0; i < COUNT(sizes); i++) {
