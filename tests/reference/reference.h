@@ -40,6 +40,6 @@ void plain_step(plain_tensor *tensor);
 typedef void plain_update(plain_tensor *tensor, double *w);
 plain_update *plain_update_of(const char *rule);
 /* soap.c: replaces a matrix's `grad` with the direction of SOAP's step, and moves the state. */
-void plain_soap_direction(plain_tensor *tensor);
+void plain_soap_direction(plain_tensor *p);
 
 #endif

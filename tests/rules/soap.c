@@ -206,8 +206,9 @@ START_TEST(a_gradient_of_low_rank_and_any_size_moves_the_weights_downhill)
     for (int step = 0; step < 3; step++)
         step_with(model, grad);
     ASSERT_ROLE_IS(model.w, "param", 0, 0);
-    for (size_t i = 0; i < AREA; i++)
-        grad[i] = size * (float)(i / SIDE) * sinf((float)(i % SIDE));
+    for (size_t row = 0; row < SIDE; row++)
+        for (size_t column = 0; column < SIDE; column++)
+            grad[row * SIDE + column] = size * (float)row * sinf((float)column);
     for (int step = 3; step < 50; step++) {
         fill_role(model.w, "param", 0);
         step_with(model, grad);
