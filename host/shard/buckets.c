@@ -32,6 +32,24 @@ static talweg_status cut(tw_bucket_plan *plan, talweg_tensor *tensor, size_t len
     return append(plan, (tw_piece){tensor, end->bucket, first, length - first});
 }
 
+/* Cuts either the tensors that travel `alone`, or the others. */
+static talweg_status cut_all(tw_bucket_plan *plan, talweg_tensor *const *tensors, size_t count,
+                             tw_sharing sharing, tw_travels *travels, bool alone)
+{
+    for (size_t i = 0; i < count; i++) {
+        const tw_share *share = tw_share_of(tensors[i]);
+        if (share->sharing != sharing)
+            continue;
+        const size_t length = travels(tensors[i]) ? share->stride : 0;
+        if (alone != (plan->isolates && length >= plan->lane_length / 4))
+            continue;
+        TW_TRY(cut(plan, tensors[i], length));
+        if (alone)
+            plan->ends[share->holder] = (tw_lane_end){plan->ends[share->holder].bucket + 1, 0};
+    }
+    return TALWEG_OK;
+}
+
 static int compare_pieces(const void *left, const void *right)
 {
     const tw_piece *a = left, *b = right;
@@ -47,10 +65,9 @@ talweg_status tw_plan_buckets(tw_bucket_plan *plan, talweg_tensor *const *tensor
         return TW_OUT_OF_MEMORY();
     memset(plan->ends, 0, plan->lane_count * sizeof *plan->ends);
     plan->piece_count = 0;
-    for (size_t i = 0; i < count; i++)
-        if (tw_share_of(tensors[i])->sharing == sharing)
-            TW_TRY(
-                cut(plan, tensors[i], travels(tensors[i]) ? tw_share_of(tensors[i])->stride : 0));
+    if (plan->isolates)
+        TW_TRY(cut_all(plan, tensors, count, sharing, travels, true));
+    TW_TRY(cut_all(plan, tensors, count, sharing, travels, false));
     if (sharing == SHARED_WHOLE && plan->piece_count > 0)
         qsort(plan->pieces, plan->piece_count, sizeof *plan->pieces, compare_pieces);
     return TALWEG_OK;

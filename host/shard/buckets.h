@@ -31,6 +31,8 @@ typedef struct {
 typedef struct {
     size_t lane_length; /* in elements, a multiple of TW_GRAIN */
     size_t lane_count;
+    /* Long tensors come first, in buckets of their own, which a CPU moves with fewer copies. */
+    bool isolates;
     tw_lane_end *ends;
     tw_piece *pieces; /* by bucket, then by tensor */
     size_t piece_count, capacity;

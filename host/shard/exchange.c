@@ -59,6 +59,12 @@ static bool averages_first(const talweg_optimizer *opt)
     return opt->step.measures || tw_step_has(&opt->step, FEATURE_ADAPTIVE_CLIP);
 }
 
+/* A GPU updates one bucket while others travel. On CPUs that would only add waits. */
+static bool updates_in_buckets(const talweg_optimizer *opt)
+{
+    return tw_shard_of(opt)->pipeline.overlaps;
+}
+
 talweg_status tw_combine_gradients(talweg_optimizer *opt)
 {
     tw_shard *shard = tw_shard_of(opt);
@@ -70,7 +76,7 @@ talweg_status tw_combine_gradients(talweg_optimizer *opt)
     TW_TRY(unite_masks(opt));
     TW_TRY(plan(opt, steps));
     TW_TRY(send_all(shard, &shard->whole, GRADIENTS));
-    if (is_step && !averages_first(opt))
+    if (is_step && !averages_first(opt) && updates_in_buckets(opt))
         return TALWEG_OK;
     TW_TRY(send_all(shard, &shard->even, GRADIENTS));
     TW_TRY(tw_pipeline_flush(&shard->pipeline));
@@ -127,10 +133,10 @@ static talweg_status update_bucket(talweg_optimizer *opt, tw_bucket bucket)
     return TALWEG_OK;
 }
 
-static talweg_status update_whole_tensors(talweg_optimizer *opt)
+static talweg_status update_banks(talweg_optimizer *opt, bool only_whole_tensors)
 {
     for (tw_updater *updater = opt->step.updaters; updater; updater = updater->next)
-        if (updater->driver->whole_tensors) {
+        if (updater->driver->whole_tensors || !only_whole_tensors) {
             TW_TRY(tw_commit(opt));
             TW_TRY(tw_step_update(&opt->step, updater, tw_all_tiles(updater)));
         }
@@ -162,8 +168,13 @@ talweg_status tw_exchange_and_update(talweg_optimizer *opt)
     tw_shard *shard = tw_shard_of(opt);
     tw_ledger before;
     TW_TRY(tw_read_bytes(opt->device, opt->step.ledger.handle, 0, &before, sizeof before));
-    TW_TRY(update_in_buckets(opt, averages_first(opt)));
-    TW_TRY(update_whole_tensors(opt));
+    if (updates_in_buckets(opt)) {
+        TW_TRY(update_in_buckets(opt, averages_first(opt)));
+        TW_TRY(update_banks(opt, true));
+    } else {
+        TW_TRY(update_banks(opt, false));
+        TW_TRY(send_all(shard, &shard->even, PARAMS));
+    }
     TW_TRY(send_all(shard, &shard->whole, PARAMS));
     TW_TRY(tw_pipeline_flush(&shard->pipeline));
 

@@ -67,6 +67,7 @@ static talweg_status set_up(talweg_optimizer *opt, const char *options)
     while (WIDEST_VECTOR * opt->step.profile.group_size * opt->step.profile.vectors > TW_GRAIN)
         opt->step.profile.vectors /= 2;
     shard->even = shard->whole = (tw_bucket_plan){.lane_length = lane_length, .lane_count = size};
+    shard->even.isolates = !overlaps;
     TW_TRY(tw_comm_allocate(&shard->comm));
     TW_TRY(tw_pipeline_create(&shard->pipeline, opt->device, opt->step.profile, &shard->comm,
                               lane_length, overlaps));

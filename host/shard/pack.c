@@ -9,6 +9,10 @@
 #include "store/format.h"
 #include "store/span.h"
 
+enum {
+    HOST_RUN = 2048 /* elements, which stay in the cache between widening and weighting */
+};
+
 talweg_status tw_compile_packing(tw_pipeline *pipeline, tw_profile profile)
 {
     pipeline->tile_size = tw_tile_size(profile);
@@ -66,11 +70,81 @@ static Piece describe(const tw_pipeline *pipeline, const tw_staging *staging, co
     };
 }
 
+static size_t count_lanes(const tw_pipeline *pipeline, const tw_piece *piece)
+{
+    return tw_share_of(piece->tensor)->sharing == SHARED_EVENLY ? pipeline->comm->place.size : 1;
+}
+
 static size_t count_tiles(const tw_pipeline *pipeline, const tw_piece *piece)
 {
-    const size_t lanes =
-        tw_share_of(piece->tensor)->sharing == SHARED_EVENLY ? pipeline->comm->place.size : 1;
-    return lanes * tw_divide_up(piece->length, pipeline->tile_size);
+    return count_lanes(pipeline, piece) * tw_divide_up(piece->length, pipeline->tile_size);
+}
+
+/* Both are NULL unless the host is to copy between the two buffers itself. */
+typedef struct {
+    char *to, *from;
+} route;
+
+static talweg_status find_route(route *out, const tw_pipeline *pipeline, cl_mem to, cl_mem from)
+{
+    *out = (route){0};
+    if (!pipeline->is_direct || !to || !from)
+        return TALWEG_OK;
+    route found;
+    TW_TRY(tw_reach_memory(&found.to, pipeline->device, to));
+    TW_TRY(tw_reach_memory(&found.from, pipeline->device, from));
+    if (found.to && found.from)
+        *out = found;
+    return TALWEG_OK;
+}
+
+static talweg_status copy(const tw_pipeline *pipeline, cl_mem to, size_t to_offset, cl_mem from,
+                          size_t from_offset, size_t bytes)
+{
+    route host;
+    TW_TRY(find_route(&host, pipeline, to, from));
+    if (!host.to || bytes == 0)
+        return tw_copy_bytes(pipeline->device, to, to_offset, from, from_offset, bytes);
+    memcpy(host.to + to_offset, host.from + from_offset, bytes);
+    return TALWEG_OK;
+}
+
+/* The elements of the tensor that a lane of the piece holds. The rest of it is padding. */
+static tw_span elements_in(const Piece *piece, size_t lane)
+{
+    return tw_overlap((tw_span){piece->first + lane * piece->stride, piece->length},
+                      (tw_span){0, piece->count});
+}
+
+/* `count` is a multiple of TW_ALIGNMENT, which the inner loop shows to the compiler. */
+static void scale(float *values, size_t count, float weight)
+{
+    for (float *run = values; run < values + count; run += TW_ALIGNMENT)
+        for (size_t i = 0; i < TW_ALIGNMENT; i++)
+            run[i] *= weight;
+}
+
+static void pack_lane_on_host(route host, const Piece *piece, size_t lane)
+{
+    float *values = (float *)(host.to + piece->at + lane * piece->pitch);
+    const tw_span read = piece->weight != 0 ? elements_in(piece, lane) : (tw_span){0};
+    memset(values + read.count, 0, (piece->length - read.count) * sizeof *values);
+    for (size_t done = 0; done < read.count; done += HOST_RUN) {
+        const size_t count = tw_min(read.count - done, HOST_RUN);
+        const size_t first = piece->tensor_offset + read.begin + done;
+        tw_decode(piece->format, values + done, host.from + tw_code_bytes(piece->format, first),
+                  NULL, count);
+        scale(values + done, tw_round_up(count, TW_ALIGNMENT), piece->weight);
+    }
+}
+
+static void unpack_lane_on_host(route host, const Piece *piece, size_t lane)
+{
+    const tw_span held = elements_in(piece, lane);
+    if (held.count > 0)
+        memcpy(host.to + tw_code_bytes(piece->format, piece->tensor_offset + held.begin),
+               host.from + piece->at + lane * piece->pitch,
+               tw_code_bytes(piece->format, held.count));
 }
 
 static talweg_status pack_gradient(const tw_pipeline *pipeline, const tw_staging *staging,
@@ -80,6 +154,13 @@ static talweg_status pack_gradient(const tw_pipeline *pipeline, const tw_staging
     const Piece described = describe(pipeline, staging, piece, ROLE_GRAD);
     cl_mem grad = tw_view(tensor, ROLE_GRAD).buffer;
     cl_mem mask = tw_has_role(tensor, ROLE_ROWS) ? tw_view(tensor, ROLE_ROWS).buffer : NULL;
+    route host = {0};
+    if (!mask)
+        TW_TRY(find_route(&host, pipeline, staging->all.buffer, grad));
+    for (size_t lane = 0; host.to && lane < count_lanes(pipeline, piece); lane++)
+        pack_lane_on_host(host, &described, lane);
+    if (host.to)
+        return TALWEG_OK;
     const tw_argument arguments[] = {TW_ARGUMENT(described), TW_ARGUMENT(staging->all.buffer),
                                      TW_ARGUMENT(grad), TW_ARGUMENT(mask)};
     return tw_kernel_launch(pipeline->device, &pipeline->pack, count_tiles(pipeline, piece),
@@ -93,6 +174,13 @@ static talweg_status unpack_params(const tw_pipeline *pipeline, const tw_staging
         return TALWEG_OK;
     const Piece described = describe(pipeline, staging, piece, ROLE_PARAM);
     cl_mem param = tw_view(piece->tensor, ROLE_PARAM).buffer;
+    route host;
+    TW_TRY(find_route(&host, pipeline, param, staging->all.buffer));
+    for (size_t lane = 0; host.to && lane < count_lanes(pipeline, piece); lane++)
+        if (lane != described.own_lane)
+            unpack_lane_on_host(host, &described, lane);
+    if (host.to)
+        return TALWEG_OK;
     const tw_argument arguments[] = {TW_ARGUMENT(described), TW_ARGUMENT(staging->all.buffer),
                                      TW_ARGUMENT(param)};
     return tw_kernel_launch(pipeline->device, &pipeline->unpack, count_tiles(pipeline, piece),
@@ -112,18 +200,18 @@ static talweg_status pack_params(const tw_pipeline *pipeline, const tw_staging *
     const talweg_tensor *tensor = piece->tensor;
     const talweg_view view = tw_view(tensor, ROLE_PARAM);
     const size_t size = travelling_size(tensor, PARAMS);
-    return tw_copy_bytes(pipeline->device, staging->mine.buffer, piece->at, view.buffer,
-                         (view.offset + tensor->layout.span.begin + piece->first) * size,
-                         own_count(piece) * size);
+    return copy(pipeline, staging->mine.buffer, piece->at, view.buffer,
+                (view.offset + tensor->layout.span.begin + piece->first) * size,
+                own_count(piece) * size);
 }
 
 static talweg_status unpack_sums(const tw_pipeline *pipeline, const tw_staging *staging,
                                  const tw_piece *piece)
 {
     const talweg_tensor *tensor = piece->tensor;
-    return tw_copy_bytes(pipeline->device, tensor->bank->roles[ROLE_GRAD].handle,
-                         (tensor->offsets[SPACE_STATE] + piece->first) * sizeof(float),
-                         staging->mine.buffer, piece->at, own_count(piece) * sizeof(float));
+    return copy(pipeline, tensor->bank->roles[ROLE_GRAD].handle,
+                (tensor->offsets[SPACE_STATE] + piece->first) * sizeof(float), staging->mine.buffer,
+                piece->at, own_count(piece) * sizeof(float));
 }
 
 talweg_status tw_pack(const tw_pipeline *pipeline, const tw_staging *staging)

@@ -1,5 +1,5 @@
-/* The device's part in a bucket's trip: from the tensors into a staging buffer, and back. It only
- * enqueues. */
+/* A bucket's way from the tensors into a staging buffer, and back. It only
+ * enqueues, unless the pipeline is direct. */
 #ifndef TW_SHARD_PACK_H
 #define TW_SHARD_PACK_H
 

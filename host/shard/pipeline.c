@@ -16,19 +16,30 @@ static talweg_status hand_back(const tw_pipeline *pipeline, tw_staging *staging)
     return tw_unmap(pipeline->device, &staging->mine);
 }
 
+static talweg_status create_staging(tw_mapping *out, tw_buffer *direct, const tw_pipeline *pipeline,
+                                    size_t bytes)
+{
+    if (!pipeline->is_direct)
+        return tw_create_memory(&out->buffer, pipeline->device, CL_MEM_ALLOC_HOST_PTR, bytes, NULL);
+    TW_TRY(tw_buffer_create(direct, pipeline->device, bytes));
+    TW_TRY(tw_retain_memory(direct->handle));
+    out->buffer = direct->handle;
+    return TALWEG_OK;
+}
+
 talweg_status tw_pipeline_create(tw_pipeline *out, talweg_device *device, tw_profile profile,
                                  tw_communicator *comm, size_t lane_length, bool overlaps)
 {
     *out = (tw_pipeline){.device = device,
                          .comm = comm,
                          .lane_bytes = lane_length * sizeof(float),
-                         .overlaps = overlaps};
+                         .overlaps = overlaps,
+                         .is_direct = !overlaps && device->is_coherent};
     for (tw_staging *staging = out->stagings; staging < out->stagings + TW_COUNT(out->stagings);
          staging++) {
-        TW_TRY(tw_create_memory(&staging->all.buffer, device, CL_MEM_ALLOC_HOST_PTR,
-                                comm->place.size * out->lane_bytes, NULL));
-        TW_TRY(tw_create_memory(&staging->mine.buffer, device, CL_MEM_ALLOC_HOST_PTR,
-                                out->lane_bytes, NULL));
+        TW_TRY(create_staging(&staging->all, &staging->direct[0], out,
+                              comm->place.size * out->lane_bytes));
+        TW_TRY(create_staging(&staging->mine, &staging->direct[1], out, out->lane_bytes));
         staging->counts = calloc(comm->place.size, sizeof *staging->counts);
         staging->offsets = calloc(comm->place.size, sizeof *staging->offsets);
         if (!staging->counts || !staging->offsets)
@@ -44,6 +55,8 @@ void tw_pipeline_release(tw_pipeline *pipeline)
          staging < pipeline->stagings + TW_COUNT(pipeline->stagings); staging++) {
         tw_release_memory(staging->all.buffer);
         tw_release_memory(staging->mine.buffer);
+        for (size_t i = 0; pipeline->is_direct && i < TW_COUNT(staging->direct); i++)
+            tw_buffer_release(pipeline->device, &staging->direct[i]);
         free(staging->counts);
         free(staging->offsets);
     }
@@ -57,17 +70,45 @@ void tw_pipeline_abandon(tw_pipeline *pipeline)
         hand_back(pipeline, &pipeline->stagings[i]);
 }
 
-static talweg_status communicate(tw_communicator *comm, tw_staging *staging)
+static talweg_status communicate(tw_communicator *comm, const tw_staging *staging, char *all,
+                                 void *mine)
 {
     if (staging->payload == PARAMS) {
-        char *all = staging->all.mapped;
         const int rank = comm->place.rank;
-        memcpy(all + staging->offsets[rank], staging->mine.mapped, staging->counts[rank]);
+        memcpy(all + staging->offsets[rank], mine, staging->counts[rank]);
         return tw_all_gather(comm, all, staging->counts, staging->offsets);
     }
     for (int lane = 0; lane < comm->place.size; lane++)
         comm->counts[lane] = staging->counts[lane] / (int)sizeof(float);
-    return tw_reduce_scatter(comm, staging->all.mapped, staging->mine.mapped, comm->counts);
+    return tw_reduce_scatter(comm, (const float *)all, mine, comm->counts);
+}
+
+/* The sums of a bucket that is one unpadded piece need no staging buffer. Otherwise this is NULL.
+ */
+static talweg_status reach_sums(char **out, const tw_pipeline *pipeline, const tw_staging *staging)
+{
+    const tw_piece *piece = staging->bucket.pieces;
+    const talweg_tensor *tensor = piece->tensor;
+    *out = NULL;
+    if (staging->payload == GRADIENTS && staging->bucket.count == 1 &&
+        piece->first + piece->length <= tensor->layout.span.count)
+        TW_TRY(tw_reach_memory(out, pipeline->device, tensor->bank->roles[ROLE_GRAD].handle));
+    if (*out)
+        *out += (tensor->offsets[SPACE_STATE] + piece->first) * sizeof(float);
+    return TALWEG_OK;
+}
+
+static talweg_status send_directly(const tw_pipeline *pipeline, const tw_staging *staging)
+{
+    char *all, *mine;
+    TW_TRY(tw_pack(pipeline, staging));
+    TW_TRY(tw_reach_memory(&all, pipeline->device, staging->all.buffer));
+    TW_TRY(reach_sums(&mine, pipeline, staging));
+    if (mine)
+        return communicate(pipeline->comm, staging, all, mine);
+    TW_TRY(tw_reach_memory(&mine, pipeline->device, staging->mine.buffer));
+    TW_TRY(communicate(pipeline->comm, staging, all, mine));
+    return tw_unpack(pipeline, staging);
 }
 
 static talweg_status deliver(tw_pipeline *pipeline, tw_staging *staging)
@@ -77,7 +118,7 @@ static talweg_status deliver(tw_pipeline *pipeline, tw_staging *staging)
     /* Waiting need not start the commands that are behind the event. */
     TW_TRY(tw_flush(pipeline->device));
     TW_TRY(tw_await(staging->packed));
-    TW_TRY(communicate(pipeline->comm, staging));
+    TW_TRY(communicate(pipeline->comm, staging, staging->all.mapped, staging->mine.mapped));
     TW_TRY(hand_back(pipeline, staging));
     return tw_unpack(pipeline, staging);
 }
@@ -110,6 +151,11 @@ static talweg_status gather_in_place(const tw_pipeline *pipeline, const tw_stagi
     for (int lane = 0; lane < pipeline->comm->place.size; lane++)
         staging->offsets[lane] =
             (int)((lane * tw_share_of(tensor)->stride + staging->bucket.pieces->first) * size);
+    char *memory;
+    TW_TRY(tw_reach_memory(&memory, pipeline->device, view.buffer));
+    if (memory)
+        return tw_all_gather(pipeline->comm, memory + view.offset * size, staging->counts,
+                             staging->offsets);
     tw_mapping params = {view.buffer};
     TW_TRY(tw_map(pipeline->device, &params, CL_MAP_READ | CL_MAP_WRITE, view.offset * size,
                   tensor->count * size, NULL));
@@ -128,6 +174,8 @@ talweg_status tw_pipeline_send(tw_pipeline *pipeline, tw_bucket bucket, tw_paylo
     const size_t bytes = tw_lay_out_lanes(pipeline, staging);
     if (bytes > 0 && gathers_in_place(pipeline, staging))
         return gather_in_place(pipeline, staging);
+    if (bytes > 0 && pipeline->is_direct)
+        return send_directly(pipeline, staging);
     if (bytes > 0) {
         const cl_map_flags out = CL_MAP_READ, in = CL_MAP_WRITE_INVALIDATE_REGION;
         TW_TRY(tw_pack(pipeline, staging));

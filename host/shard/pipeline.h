@@ -1,9 +1,10 @@
 /* Carries buckets between the device and the other ranks, through two staging buffers in pinned
  * memory. While the host is in one bucket's collective, the device unpacks the one before, runs
- * whatever was enqueued in between, and packs the next. */
+ * whatever was enqueued in between, and packs the next. CPUs take turns with MPI instead. */
 #ifndef TW_SHARD_PIPELINE_H
 #define TW_SHARD_PIPELINE_H
 
+#include "device/buffer.h"
 #include "device/kernel.h"
 #include "shard/buckets.h"
 #include "shard/communicator.h"
@@ -15,6 +16,7 @@ typedef enum {
 
 typedef struct {
     tw_mapping all, mine; /* every lane, and this rank's */
+    tw_buffer direct[2];  /* behind those two, if the pipeline is direct */
     cl_event packed;      /* NULL unless a bucket waits here */
     tw_bucket bucket;
     tw_payload payload;
@@ -28,6 +30,9 @@ typedef struct {
     tw_kernel pack, unpack;
     tw_staging stagings[2];
     bool overlaps; /* unless all ranks have CPUs, whose kernels would take cores from MPI */
+    /* The host moves the bytes itself wherever it reaches them. Handing that to a driver's threads
+     * and waiting for them would take longer than the collectives do. */
+    bool is_direct;
     unsigned next;
     float weight; /* of this rank's gradients */
 } tw_pipeline;
