@@ -10,6 +10,8 @@
 
 /* The bank's layout. The masks have a ROLE_BIT for each role. */
 #define FORMAT_OF(role) FORMAT_F32
+#define USED_FORMATS 0x1   /* a bit for each that FORMAT_OF can give */
+#define HAS_BLOCKS 0       /* a role of the bank is quantised */
 #define BANK_ROLES 0x603   /* some tensor has them */
 #define SHARED_ROLES 0x603 /* all have them */
 #define BOUND_ROLES 0x0    /* in the caller's buffers */

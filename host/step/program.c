@@ -12,17 +12,20 @@ static void define_roles(tw_text *out, const tw_structure *of)
     /* What a driver hands to the rule is in the order of the elements. */
     bool paired = of->profile.width > 4 && !(of->rule && tw_driver_of(of->rule)->preconditions);
     bool has_blocks = false;
+    uint32_t formats = 0;
     tw_print(out, "#define FORMAT_OF(role) (");
     for (unsigned role = 0; role < ROLE_COUNT; role++) {
         const tw_format *format = &tw_formats[layout->formats[role]];
         paired &= format->paired || !(layout->roles & ROLE_BIT(role));
         has_blocks |= format->block > 1 && layout->roles & ROLE_BIT(role);
+        formats |= 1U << layout->formats[role];
         if (layout->formats[role] != FORMAT_F32)
             tw_print(out, "(role) == %u ? FORMAT_%s : ", role, format->name);
     }
+    tw_print(out, "FORMAT_F32)\n#define USED_FORMATS 0x%x\n", formats);
+    tw_print(out, "#define HAS_BLOCKS %d\n", has_blocks);
     /* Beside quantised state, pairs pay only where no one shuffle widens a whole vector. */
-    tw_print(out, "FORMAT_F32)\n#define PAIRED (%d && %s)\n", paired,
-             has_blocks ? "SPLITS_VECTORS" : "1");
+    tw_print(out, "#define PAIRED (%d && (!HAS_BLOCKS || SPLITS_VECTORS))\n", paired);
     tw_print(out, "#define BANK_ROLES 0x%x\n", layout->roles);
     tw_print(out, "#define SHARED_ROLES 0x%x\n", of->shared_roles);
     tw_print(out, "#define BOUND_ROLES 0x%x\n", layout->bound);

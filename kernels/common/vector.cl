@@ -12,6 +12,14 @@
 #pragma clang diagnostic ignored "-Wconstant-logical-operand"
 #endif
 
+/* For long scalar code that a work-group runs once. PoCL compiles a kernel's body three times over,
+ * but a function that it calls only once. */
+#if defined __OPTIMIZE__ && (defined __x86_64__ || defined __aarch64__)
+#define CALLED_ON_CPU static __attribute__((noinline))
+#else
+#define CALLED_ON_CPU INLINE
+#endif
+
 #if !GPU && (defined __x86_64__ || defined __aarch64__)
 #define HAS_CACHE_HINTS 1
 #define CAN_REDUCE __has_builtin(__builtin_reduce_or)

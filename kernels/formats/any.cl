@@ -4,16 +4,24 @@
 
 #include "formats/table.h"
 
+/* The compiler's front end drops the other formats at once. Its optimiser would first work on them
+ * again in every function that a format's number passes through. */
+#ifndef USED_FORMATS
+#define USED_FORMATS ~0U
+#endif
+#define IS_USED(format) ((USED_FORMATS >> (format)&1) != 0)
+
 #define TRAITS_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest,      \
                     blur)                                                                          \
     case FORMAT_##id:                                                                              \
         return (tw_traits){bits, block, nonnegative, largest};
 #define LOAD_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur)  \
     case FORMAT_##id:                                                                              \
-        return tw_##coding##_load(at);
+        return IS_USED(FORMAT_##id) ? tw_##coding##_load(at) : (vec)0;
 #define STORE_CASE(id, word, coding, dtype, bits, block, side, nonnegative, paired, largest, blur) \
     case FORMAT_##id:                                                                              \
-        tw_##coding##_store(at, x, noise);                                                         \
+        if (IS_USED(FORMAT_##id))                                                                  \
+            tw_##coding##_store(at, x, noise);                                                     \
         break;
 
 typedef struct {

@@ -8,15 +8,15 @@
 #define LARGEST_LOSS_SCALE 0x1p60F
 
 /* As frexp, which Oclgrind cannot follow. `x` is finite and not negative. */
-INLINE float tw_split_exponent(float x, int *exponent)
+CALLED_ON_CPU float tw_split_exponent(float x, int *exponent)
 {
     *exponent = x > 0 ? ilogb(x) : 0;
     return ldexp(x, -*exponent);
 }
 
 /* Makes the factors' product numerator / (denominator * 2^exponent). */
-INLINE void tw_set_factors(global tw_ledger *ledger, float numerator, float denominator,
-                           int exponent)
+CALLED_ON_CPU void tw_set_factors(global tw_ledger *ledger, float numerator, float denominator,
+                                  int exponent)
 {
     int above, below;
     const float mantissa =

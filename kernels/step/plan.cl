@@ -110,6 +110,11 @@ INLINE bool tw_moves_by_velocity(const tw_tile *tile, const tw_plan *plan)
            !tw_has(tile, ROLE_ROWS) && !plan->constrains && plan->options.weight_decay == 0;
 }
 
+CALLED_ON_CPU float tw_scheduled_rate(global const tw_settings *settings, ulong taken)
+{
+    return settings->lr * tw_schedule_factor(settings->schedule, taken);
+}
+
 INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *settings,
                             global const tw_progress *progress, global const tw_ledger *ledger,
                             tw_launch launch)
@@ -122,7 +127,7 @@ INLINE tw_plan tw_make_plan(const tw_tile *tile, global const tw_settings *setti
     plan.random_key = tw_random_key(settings->seed, t + idle_steps, tile->tensor.name_key);
 
     const ulong taken = launch.attempts - ledger->skipped;
-    const float lr = settings->lr * tw_schedule_factor(settings->schedule, taken);
+    const float lr = tw_scheduled_rate(settings, taken);
     plan.options = tw_load_options(tile, settings, lr, t);
     tw_prepare_rule(&plan, POOLS_SCALARS ? ledger->scalars : progress->scalars);
 

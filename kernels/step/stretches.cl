@@ -5,7 +5,7 @@
 
 #include "step/element.cl"
 
-#if HAS_CACHE_HINTS && WIDTH == FORMAT_BLOCK && GROUP_SIZE == 1
+#if HAS_BLOCKS && HAS_CACHE_HINTS && WIDTH == FORMAT_BLOCK && GROUP_SIZE == 1
 #include "formats/stretch.cl"
 
 #define IS_STAGED(tile, role) (tw_is_quantised(role) && tw_has(tile, role))
@@ -61,8 +61,7 @@ INLINE void tw_update_run(const tw_tile *tile, const tw_plan *plan, uint first, 
 /* Steps all of the tile's whole stretches, and leaves the tile with the rest. */
 INLINE void tw_update_stretches(tw_tile *tile, const tw_plan *plan, bool zero_grad, tw_tally *tally)
 {
-#define OR_QUANTISED(name, role, is_copy) || tw_is_quantised(role)
-    if (!(false EACH_SLOT(OR_QUANTISED)) || BANK_ROLES & ROLE_BIT(ROLE_ROWS))
+    if (BANK_ROLES & ROLE_BIT(ROLE_ROWS))
         return;
     tw_pair stages[SLOT_COUNT * STRETCH / PAIR];
     tw_tile staged = *tile;
