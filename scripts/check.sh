@@ -79,7 +79,7 @@ check_rusticl() {
     unset TALWEG_DEVICE
     local -x CK_EXCLUDE_TAGS=slow_to_compile
     OCL_ICD_VENDORS=libRusticlOpenCL.so.1 RUSTICL_ENABLE=llvmpipe CK_INCLUDE_TAGS="small in_place" \
-        run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-passes|shard\.3)\.gpu$'
+        run_as_gpu --tests-regex '^(rules|interop|host|step-.*|formats-.*|solve-(passes|squares)|shard\.3)\.gpu$'
 }
 
 # tests/discrete/card.h says what the layer does. A mistake that it catches may hang.

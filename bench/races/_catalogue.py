@@ -46,7 +46,8 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 def _may_match(family: str, pattern: str) -> bool:
     start = re.split(r"[*?[]", pattern.lower())[0]
-    return start.startswith(f"{family}-") or f"{family}-".startswith(start)
+    prefix = f"{family}-".replace("_", "-")
+    return start.startswith(prefix) or prefix.startswith(start)
 
 
 def find_workloads(patterns: list[str]) -> list[Workload]:

@@ -6,6 +6,10 @@ static const char *const callback_names[TW_CALLBACK_KINDS] = {
     [TALWEG_OBJECTIVE] = "TALWEG_OBJECTIVE",
     [TALWEG_PRODUCT] = "TALWEG_PRODUCT",
     [TALWEG_HESSIAN] = "TALWEG_HESSIAN",
+    [TALWEG_RESIDUALS] = "TALWEG_RESIDUALS",
+    [TALWEG_JACOBIAN] = "TALWEG_JACOBIAN",
+    [TALWEG_JACOBIAN_PRODUCT] = "TALWEG_JACOBIAN_PRODUCT",
+    [TALWEG_TRANSPOSED_PRODUCT] = "TALWEG_TRANSPOSED_PRODUCT",
 };
 
 /* What a kind of call adds to the report, and the elements of its `vector` and `out`. */
@@ -17,11 +21,15 @@ typedef struct {
 static call_shape shape_of(talweg_solver *solver, talweg_callback_kind kind)
 {
     talweg_report *report = &solver->report;
-    const size_t n = solver->space.size;
+    const size_t n = solver->space.size, m = (size_t)tw_option_or(&solver->spec, "residuals", 0);
     const call_shape shapes[TW_CALLBACK_KINDS] = {
         [TALWEG_OBJECTIVE] = {&report->evaluations, 0, n},
         [TALWEG_PRODUCT] = {&report->products, n, n},
         [TALWEG_HESSIAN] = {&report->hessians, 0, n * n},
+        [TALWEG_RESIDUALS] = {&report->evaluations, 0, m},
+        [TALWEG_JACOBIAN] = {&report->hessians, 0, m * n},
+        [TALWEG_JACOBIAN_PRODUCT] = {&report->products, n, m},
+        [TALWEG_TRANSPOSED_PRODUCT] = {&report->products, m, n},
     };
     return shapes[kind];
 }
@@ -114,9 +122,9 @@ static talweg_status copy_to_host(talweg_call *call, talweg_solver *solver, tw_c
     return TALWEG_OK;
 }
 
-static talweg_status count_call(talweg_solver *solver, talweg_callback_kind kind, uint64_t *count)
+static talweg_status count_call(talweg_solver *solver, uint64_t *count)
 {
-    if (solver->iterating && kind == solver->method->main_callback &&
+    if (solver->iterating && count == shape_of(solver, solver->method->main_callback).count &&
         (double)*count >= tw_solver_option(solver, "max_evaluations")) {
         solver->interruption = TALWEG_EVALUATION_LIMIT;
         return TALWEG_CALLBACK_ERROR;
@@ -125,21 +133,21 @@ static talweg_status count_call(talweg_solver *solver, talweg_callback_kind kind
     return TALWEG_OK;
 }
 
-talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind kind, tw_buffer x,
-                      tw_buffer vector, tw_buffer out)
+static talweg_status call_with_shape(double *value, talweg_solver *solver,
+                                     talweg_callback_kind kind, call_shape shape, tw_buffer x,
+                                     tw_buffer vector, tw_buffer out)
 {
     const tw_space *space = &solver->space;
     tw_callback *callback = &solver->callbacks[kind];
     if (!callback->function)
         return TW_FAIL(TALWEG_INVALID, "%s needs a %s callback; see talweg_solver_set_callback",
                        solver->spec.owner, callback_names[kind]);
-    const call_shape shape = shape_of(solver, kind);
     talweg_call call = {space->device->queue, space->size,  {x.handle},
                         {vector.handle},      {out.handle}, NAN};
     const bool copies = callback->on_host && !space->device->is_coherent;
     if (callback->on_host)
         TW_TRY(copies ? copy_to_host(&call, solver, callback, shape, x) : expose(&call, space));
-    TW_TRY(count_call(solver, kind, shape.count));
+    TW_TRY(count_call(solver, shape.count));
 
     solver->busy = true;
     const talweg_reply reply = callback->function(&call, callback->user);
@@ -156,6 +164,19 @@ talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind
     /* The next call's input is read after this, so that call cannot overwrite it too soon. */
     return tw_enqueue_write(space->device, out.handle, 0, callback->host_out,
                             shape.out * space->element_bytes, NULL);
+}
+
+talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind kind, tw_buffer x,
+                      tw_buffer vector, tw_buffer out)
+{
+    return call_with_shape(value, solver, kind, shape_of(solver, kind), x, vector, out);
+}
+
+talweg_status tw_call_for_difference(talweg_solver *solver, tw_buffer x, tw_buffer out)
+{
+    call_shape shape = shape_of(solver, TALWEG_RESIDUALS);
+    shape.count = &solver->report.products;
+    return call_with_shape(NULL, solver, TALWEG_RESIDUALS, shape, x, (tw_buffer){0}, out);
 }
 
 void tw_close_callbacks(talweg_solver *solver)

@@ -8,6 +8,8 @@
  * `value` may be NULL. */
 talweg_status tw_call(double *value, talweg_solver *solver, talweg_callback_kind kind, tw_buffer x,
                       tw_buffer vector, tw_buffer out);
+/* A call for the residuals that counts as a product, as which it serves. */
+talweg_status tw_call_for_difference(talweg_solver *solver, tw_buffer x, tw_buffer out);
 
 /* Follows each pass that writes a point for a callback. If the callback works in host memory, the
  * point is read back now, so that the wait for the pass's report serves for it too. */

@@ -4,8 +4,8 @@
 
 #include "solve/call.h"
 
-static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,       &tw_gd,
-                                           &tw_newton, &tw_newton_cg, &tw_linear_cg};
+static const tw_method *const methods[] = {&tw_lbfgs,  &tw_bfgs,      &tw_cg,        &tw_gd,
+                                           &tw_newton, &tw_newton_cg, &tw_linear_cg, &tw_lm};
 
 static const talweg_option common_options[] = {
     {"dtype", TALWEG_CHOICE, 0, NULL, "the precision of every vector", "fp32 fp64"},
@@ -22,14 +22,17 @@ static const talweg_option common_options[] = {
     {"xrtol", TALWEG_NUMBER, 0, "[0, inf)", "the same, as a share of the largest unknown"},
     {"max_iterations", TALWEG_INTEGER, 10000, "[0, 9e15]", "the iteration limit"},
     {"max_evaluations", TALWEG_INTEGER, 9e15, "[1, 9e15]",
-     "the most calls of the objective, or of linear-cg's product"},
+     "the most calls of the objective, of lm's residuals at trial points, or of linear-cg's "
+     "product"},
     {"lanczos_steps", TALWEG_INTEGER, 200, "[1, 10000]",
      "the most products spent on classing a point, or on seeking a way out of a saddle"},
     {0},
 };
 
-/* These shape the solver's buffers, or what it has learned. */
-static const char *const fixed_options[] = {"dtype", "history", "lower", "upper", "l1", "scale"};
+/* These define the problem, or shape the solver's buffers. */
+static const char *const fixed_options[] = {"dtype", "history",   "lower",     "upper",
+                                            "l1",    "scale",     "residuals", "jacobian",
+                                            "loss",  "loss_scale"};
 
 static talweg_status list_options(tw_spec *out, const tw_method *method)
 {

@@ -75,14 +75,19 @@ static talweg_status substitute(const tw_space *space, tw_buffer matrix, tw_buff
                            block, TW_COUNT(block));
 }
 
-talweg_status tw_matrix_solve(const tw_space *space, tw_buffer matrix, tw_buffer vector)
+talweg_status tw_matrix_factor(const tw_space *space, tw_buffer matrix)
+{
+    for (size_t corner = 0; corner < space->size; corner += TW_DENSE_BLOCK)
+        TW_TRY(factor_columns(space, matrix, corner));
+    return TALWEG_OK;
+}
+
+talweg_status tw_matrix_substitute(const tw_space *space, tw_buffer factor, tw_buffer vector)
 {
     const size_t blocks = tw_divide_up(space->size, TW_DENSE_BLOCK);
-    for (size_t i = 0; i < blocks; i++) {
-        TW_TRY(factor_columns(space, matrix, i * TW_DENSE_BLOCK));
-        TW_TRY(substitute(space, matrix, vector, i * TW_DENSE_BLOCK, false));
-    }
+    for (size_t i = 0; i < blocks; i++)
+        TW_TRY(substitute(space, factor, vector, i * TW_DENSE_BLOCK, false));
     for (size_t i = blocks; i-- > 0;)
-        TW_TRY(substitute(space, matrix, vector, i * TW_DENSE_BLOCK, true));
+        TW_TRY(substitute(space, factor, vector, i * TW_DENSE_BLOCK, true));
     return TALWEG_OK;
 }

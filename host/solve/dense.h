@@ -17,8 +17,9 @@ talweg_status tw_matrix_apply(const tw_space *space, tw_buffer out, tw_term matr
 /* matrix += u v' + v u' */
 talweg_status tw_matrix_add_outer(const tw_space *space, tw_buffer matrix, tw_buffer u,
                                   tw_buffer v);
-/* Replaces `matrix` by its Cholesky factor, and `vector` by the solution of matrix x = vector. If
- * the matrix is not positive definite, the solution holds NaN. */
-talweg_status tw_matrix_solve(const tw_space *space, tw_buffer matrix, tw_buffer vector);
+/* Replaces `matrix` by its Cholesky factor, which holds NaN if it is not positive definite. */
+talweg_status tw_matrix_factor(const tw_space *space, tw_buffer matrix);
+/* Replaces `vector` by the solution of matrix x = vector, given that factor. */
+talweg_status tw_matrix_substitute(const tw_space *space, tw_buffer factor, tw_buffer vector);
 
 #endif

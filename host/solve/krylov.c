@@ -45,3 +45,47 @@ talweg_status tw_krylov_advance(tw_krylov *cg, const tw_space *space, double ste
     cg->solution_peak = row[3];
     return turn ? head(cg, space, cg->residual_square / old_square) : TALWEG_OK;
 }
+
+talweg_status tw_krylov_begin_step(tw_krylov *cg, talweg_solver *solver, double peak)
+{
+    *cg = (tw_krylov){solver->direction, solver->work[0], solver->work[1], solver->work[2]};
+    TW_TRY(tw_assign(&solver->space, cg->solution, TW_NO_TERM));
+    return tw_krylov_begin(cg, &solver->space, peak);
+}
+
+/* The step along the heading from a solution of the given length to the region's edge. */
+static double step_to_edge(const tw_krylov *cg, double length, double radius)
+{
+    const double pp = cg->of_heading.square, pz = cg->of_heading.product;
+    const double room = fmax((radius - length) * (radius + length), 0);
+    return room / (pz + sqrt(pz * pz + pp * room));
+}
+
+double tw_forcing(const talweg_solver *solver)
+{
+    const double fallen = solver->current.scaled_norm / solver->start.scaled_norm;
+    return fmax(fmin(0.1, sqrt(fallen)), solver->space.epsilon);
+}
+
+talweg_status tw_propose(tw_proposal *out, talweg_solver *solver, double radius, double forcing)
+{
+    const tw_space *space = &solver->space;
+    const tw_point *current = &solver->current;
+    tw_krylov cg;
+    TW_TRY(tw_krylov_begin_step(&cg, solver, current->scaled_norm));
+    const double goal = forcing * forcing * cg.residual_square;
+    const size_t steps = tw_min((size_t)tw_solver_option(solver, "cg_steps"), 10 * space->size);
+
+    *out = (tw_proposal){0};
+    for (size_t i = 0; i < steps && !out->on_edge && cg.residual_square > goal; i++) {
+        TW_TRY(tw_krylov_multiply(&cg, solver));
+        const double to_edge = step_to_edge(&cg, out->length, radius);
+        out->on_edge = cg.curvature <= 0 || tw_krylov_best_step(&cg) >= to_edge;
+        const double step = out->on_edge ? to_edge : tw_krylov_best_step(&cg);
+        const tw_sums p = cg.of_heading;
+        out->length = sqrt(out->length * out->length + step * (2 * p.product + step * p.square));
+        TW_TRY(tw_krylov_advance(&cg, space, step, !out->on_edge));
+    }
+    out->change = cg.change;
+    return TALWEG_OK;
+}

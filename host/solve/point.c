@@ -59,7 +59,9 @@ static talweg_status evaluate(tw_point *point, talweg_solver *solver, tw_buffer 
     if (!isfinite(point->size))
         return TALWEG_OK;
     double value;
-    TW_TRY(tw_call(&value, solver, TALWEG_OBJECTIVE, point->x, (tw_buffer){0}, point->gradient));
+    TW_TRY(solver->method->evaluate ? solver->method->evaluate(&value, solver, point)
+                                    : tw_call(&value, solver, TALWEG_OBJECTIVE, point->x,
+                                              (tw_buffer){0}, point->gradient));
     solver->plunged |= value == -INFINITY;
     if (isfinite(value))
         TW_TRY(measure ? measure(solver) : tw_measure(point, solver, direction));
@@ -191,7 +193,10 @@ static talweg_status difference(tw_sums *sums, talweg_solver *solver, tw_buffer 
 talweg_status tw_multiply(tw_sums *sums, talweg_solver *solver, tw_buffer out, tw_buffer vector,
                           double step)
 {
-    if (solver->callbacks[TALWEG_PRODUCT].function || solver->method->is_linear) {
+    if (solver->method->multiply) {
+        TW_TRY(solver->method->multiply(solver, out, vector));
+        TW_TRY(tw_survey(sums, &solver->space, out, TW_TERM(1, vector)));
+    } else if (solver->callbacks[TALWEG_PRODUCT].function || solver->method->is_linear) {
         TW_TRY(tw_call(NULL, solver, TALWEG_PRODUCT, solver->current.x, vector, out));
         TW_TRY(tw_survey(sums, &solver->space, out, TW_TERM(1, vector)));
     } else {
@@ -203,6 +208,6 @@ talweg_status tw_multiply(tw_sums *sums, talweg_solver *solver, tw_buffer out, t
     if (isfinite(sums->peak) && isfinite(sums->product))
         return TALWEG_OK;
     TW_TRY(tw_assign(&solver->space, out, TW_NO_TERM));
-    return TW_FAIL(TALWEG_NONFINITE, "%s: a product with the Hessian is not finite; check it at x",
-                   solver->spec.owner);
+    return TW_FAIL(TALWEG_NONFINITE, "%s: a product with the %s is not finite; check it at x",
+                   solver->spec.owner, tw_is_least_squares(solver) ? "Jacobian" : "Hessian");
 }

@@ -66,7 +66,7 @@ talweg_status tw_probe(tw_probe_result *out, talweg_solver *solver)
     /* The last step is one that runs off, if no other has ended it. */
     const double first_step = fmax(1e-6, 64 * solver->space.epsilon);
     double step = first_step;
-    for (bool more = true; more; step *= growth) {
+    for (bool more = true; more;) {
         TW_TRY(tw_place(solver, solver->direction, step));
         TW_TRY(tw_evaluate_trial(solver, measure_and_drop));
         if (trial->value >= solver->kept.value) /* outside the domain, or past the valley found */
@@ -84,6 +84,7 @@ talweg_status tw_probe(tw_probe_result *out, talweg_solver *solver)
         const double needed = more && step >= 1 ? noise : enough;
         if (!solver->suspect && trial->value < solver->course.lowest_value - needed)
             tw_keep(solver);
+        step *= growth;
     }
     out->moved = tw_accept_kept(solver);
     return TALWEG_OK;

@@ -1,7 +1,7 @@
 /* The caller's way to a solver's vectors. */
 #include <stdlib.h>
 
-#include "solve/solver.h"
+#include "solve/squares/model.h"
 
 enum {
     NO_TRAIT = -1,
@@ -15,6 +15,7 @@ typedef struct {
     size_t offset;      /* of another role's buffer in the solver */
     const char *method; /* one that has the role, if not all do */
     bool read_only;
+    bool in_model; /* the offset is in the model of least squares */
 } role_row;
 
 static const role_row roles[] = {
@@ -25,6 +26,9 @@ static const role_row roles[] = {
     {"l1", TW_L1, .method = "lbfgs"},
     {"scale", TW_SCALE, .method = "cg"},
     {"rhs", NO_TRAIT, offsetof(talweg_solver, work[TW_RHS]), "linear-cg"},
+    {"residuals", NO_TRAIT, offsetof(tw_model, residuals), "lm", true, true},
+    {"weights", NO_TRAIT, offsetof(tw_model, weights), "lm", true, true},
+    {"jacobian", NO_TRAIT, offsetof(tw_model, jacobian), "lm", true, true},
 };
 
 static bool has_role(const talweg_solver *solver, const role_row *role)
@@ -65,17 +69,23 @@ static talweg_status find_writable_role(const role_row **out, const talweg_solve
 
 static talweg_status check_count(const talweg_solver *solver, const role_row *role, size_t count)
 {
-    if (count == solver->space.size)
+    const tw_model *model = solver->state;
+    size_t needed = role->in_model ? model->space.size : solver->space.size;
+    if (role->in_model && role->offset == offsetof(tw_model, jacobian))
+        needed *= solver->space.size;
+    if (count == needed)
         return TALWEG_OK;
     return TW_FAIL(TALWEG_INVALID, "%s: \"%s\" has %zu elements, not %zu", solver->spec.owner,
-                   role->name, solver->space.size, count);
+                   role->name, needed, count);
 }
 
 static talweg_status find_buffer(cl_mem *out, talweg_solver *solver, const role_row *role)
 {
     if (role->trait == NO_TRAIT) {
-        *out = ((const tw_buffer *)((const char *)solver + role->offset))->handle;
-        return TALWEG_OK;
+        const char *owner = role->in_model ? solver->state : (const void *)solver;
+        *out = ((const tw_buffer *)(owner + role->offset))->handle;
+        return *out ? TALWEG_OK
+                    : TW_FAIL(TALWEG_INVALID, "lm keeps no Jacobian with jacobian=products");
     }
     TW_TRY(tw_spread_trait(&solver->space, role->trait));
     *out = solver->space.traits[role->trait].values.handle;
@@ -183,8 +193,12 @@ talweg_status talweg_solver_copy(talweg_solver *solver, const char *role, talweg
 static talweg_status find_readable(cl_mem *out, talweg_solver *solver, const role_row *role)
 {
     if (role->read_only && !solver->started)
-        return TW_FAIL(TALWEG_INVALID, "%s: there is no gradient yet; iterate first",
-                       solver->spec.owner);
+        return TW_FAIL(TALWEG_INVALID, "%s: there is no \"%s\" yet; iterate first",
+                       solver->spec.owner, role->name);
+    if (role->in_model) {
+        TW_TRY(tw_check_idle(solver));
+        TW_TRY(tw_model_refresh(solver));
+    }
     return find_buffer(out, solver, role);
 }
 

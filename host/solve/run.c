@@ -55,7 +55,7 @@ talweg_status tw_solver_begin(talweg_solver *solver)
     if (!isfinite(solver->current.value))
         return TW_FAIL(TALWEG_NONFINITE,
                        "%s: the value or the gradient is not finite at the start; start elsewhere, "
-                       "or check what the objective returns",
+                       "or check what the function returns",
                        solver->spec.owner);
     tw_begin_course(solver);
     solver->started = true;
@@ -64,6 +64,8 @@ talweg_status tw_solver_begin(talweg_solver *solver)
 
 static bool needs_probe(const talweg_solver *solver)
 {
+    if (tw_is_least_squares(solver)) /* there, a given tolerance only adds a test */
+        return solver->current.value > 0 && !tw_meets_given_tolerance(solver);
     return tw_has_automatic_gtol(solver) && !solver->method->is_linear &&
            !tw_meets_given_tolerance(solver);
 }
@@ -123,14 +125,12 @@ static talweg_status challenge(talweg_outcome *outcome, talweg_solver *solver)
         return tw_review_scale(solver);
     }
     const bool trusts_probe = probes && !solver->suspect && isfinite(probe.stiffness);
-    if ((stationary && !solver->suspect) || (trusts_probe && tw_is_roughly_stationary(solver)))
-        *outcome = TALWEG_CONVERGED;
-    else if (may_rescale(solver))
+    const bool is_minimum =
+        (stationary && !solver->suspect) || (trusts_probe && tw_is_roughly_stationary(solver));
+    if (!is_minimum && may_rescale(solver))
         return rescale(solver);
-    else if (trusts_probe && tw_is_at_rounding_floor(solver, probe.stiffness))
-        *outcome = TALWEG_CONVERGED;
-    else
-        *outcome = TALWEG_PRECISION_LIMIT;
+    const bool is_at_floor = trusts_probe && tw_is_at_rounding_floor(solver, probe.stiffness);
+    *outcome = is_minimum || is_at_floor ? TALWEG_CONVERGED : TALWEG_PRECISION_LIMIT;
     return TALWEG_OK;
 }
 
@@ -152,13 +152,15 @@ static talweg_status advance(talweg_outcome *outcome, talweg_solver *solver)
     const bool last = is_at_limit(solver);
     const double before = solver->current.value;
     solver->finite_trials = 0;
-    solver->suspect = solver->plunged = false;
+    solver->suspect = solver->plunged = solver->proven = false;
     bool moved = false;
     if (!tw_is_stationary(solver) && solver->course.idle < MAX_IDLE)
         TW_TRY(iterate(&moved, solver));
     if (moved) {
         count_move(solver);
         *outcome = tw_is_slight(solver, before) ? TALWEG_CONVERGED : judge(solver);
+    } else if (solver->proven) {
+        *outcome = TALWEG_CONVERGED;
     } else if (!solver->plunged) {
         TW_TRY(challenge(outcome, solver));
     }
@@ -239,7 +241,7 @@ const char *talweg_solver_message(const talweg_solver *solver)
     if (solver->suspect)
         return "precision limit: the values contradict the derivatives; check those, and that the "
                "function is smooth";
-    if (!tw_has_automatic_gtol(solver))
+    if (!needs_probe(solver))
         return "precision limit: rounding keeps the gradient above the tolerance; raise that, or "
                "leave it at its default";
     return solver->space.fp64 ? "precision limit: no lower point can be found, but the gradient is "

@@ -12,17 +12,11 @@ const talweg_option tw_scale_options[] = {
 /* How much the variance of log2 of the gradient must fall. */
 static const double least_gain = 4;
 
-static bool is_given(const talweg_solver *solver, const char *key)
-{
-    const int index = tw_spec_index(&solver->spec, key);
-    return index >= 0 && solver->spec.given[index];
-}
-
 bool tw_has_automatic_scale(const talweg_solver *solver)
 {
     /* A trust region that the caller gives is in the caller's units. */
     return tw_solver_option(solver, "scale") == TW_AUTO && !solver->space.traits[TW_SCALE].given &&
-           !is_given(solver, "radius") && !is_given(solver, "max_radius");
+           !tw_is_given(solver, "radius") && !tw_is_given(solver, "max_radius");
 }
 
 void tw_reset_scale(talweg_solver *solver)

@@ -14,6 +14,17 @@ double tw_solver_option(const talweg_solver *solver, const char *key)
     return tw_option_or(&solver->spec, key, NAN);
 }
 
+bool tw_is_given(const talweg_solver *solver, const char *key)
+{
+    const int index = tw_spec_index(&solver->spec, key);
+    return index >= 0 && solver->spec.given[index];
+}
+
+bool tw_is_least_squares(const talweg_solver *solver)
+{
+    return solver->method->main_callback == TALWEG_RESIDUALS;
+}
+
 talweg_status tw_check_idle(const talweg_solver *solver)
 {
     if (!solver->busy)

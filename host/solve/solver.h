@@ -9,7 +9,7 @@
 
 enum {
     TW_MAX_WORK = 3,
-    TW_CALLBACK_KINDS = TALWEG_HESSIAN + 1
+    TW_CALLBACK_KINDS = TALWEG_TRANSPOSED_PRODUCT + 1
 };
 
 #define TW_AUTO (-1)
@@ -45,6 +45,9 @@ typedef struct {
     talweg_status (*iterate)(bool *moved, talweg_solver *solver);
     /* The same from a stationary point. */
     talweg_status (*escape)(bool *moved, talweg_solver *solver);
+    /* These stand in for the callbacks TALWEG_OBJECTIVE and TALWEG_PRODUCT. */
+    talweg_status (*evaluate)(double *value, talweg_solver *solver, const tw_point *point);
+    talweg_status (*multiply)(talweg_solver *solver, tw_buffer out, tw_buffer vector);
     /* Stands in for the caller's objective at the start. */
     talweg_status (*begin)(talweg_solver *solver);
     /* Forgets the last solve, or says that the solver is still informed. */
@@ -59,7 +62,15 @@ typedef struct {
     void (*destroy)(talweg_solver *solver);
 } tw_method;
 
-extern const tw_method tw_gd, tw_cg, tw_bfgs, tw_lbfgs, tw_newton_cg, tw_newton, tw_linear_cg;
+extern const tw_method tw_gd, tw_cg, tw_bfgs, tw_lbfgs, tw_newton_cg, tw_newton, tw_lm,
+    tw_linear_cg;
+
+/* Rows of the option table of a method that takes bounds. */
+#define TW_BOUND_OPTIONS                                                                           \
+    {"lower", TALWEG_NUMBER, -INFINITY, "[-inf, inf)", "a lower bound on every unknown"},          \
+    {                                                                                              \
+        "upper", TALWEG_NUMBER, INFINITY, "(-inf, inf]", "an upper bound on every unknown"         \
+    }
 
 typedef struct {
     talweg_callback function;
@@ -106,11 +117,15 @@ struct talweg_solver {
     unsigned finite_trials;
     bool suspect; /* the values contradict the slopes */
     bool plunged; /* a value was -infinity */
+    bool proven;  /* the method's own model shows that the point is a minimum */
 };
 
 double tw_option_or(const tw_spec *spec, const char *key, double absent);
 /* The value of an option that the method has. */
 double tw_solver_option(const talweg_solver *solver, const char *key);
+/* Whether the caller has set an option, which the method need not have. */
+bool tw_is_given(const talweg_solver *solver, const char *key);
+bool tw_is_least_squares(const talweg_solver *solver);
 
 /* Refuses a call on the solver from inside one of its callbacks. */
 talweg_status tw_check_idle(const talweg_solver *solver);

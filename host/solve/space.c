@@ -37,12 +37,18 @@ static const struct {
     [TW_KEEP_FALLING] = {"keep_falling"},
     [TW_COMPARE_SCALES] = {"compare_scales"},
     [TW_TAKE_SIZES] = {"take_sizes"},
+    [TW_SUM_LOSSES] = {"sum_losses"},
+    [TW_WEIGH_RESIDUALS] = {"weigh_residuals"},
+    [TW_MULTIPLY_ELEMENTS] = {"multiply_elements"},
+    [TW_MARK_MOVABLE] = {"mark_movable"},
+    [TW_SET_COLUMN] = {"set_column"},
     [TW_RECORD_PAIR] = {"record_pair"},
     [TW_REVIEW_PAIRS] = {"review_pairs"},
     [TW_COPY_PAIRS] = {"copy_pairs"},
     [TW_BLEND_PAIRS] = {"blend_pairs"},
     [TW_MULTIPLY_ROWS] = {"multiply_rows"},
     [TW_ADD_OUTER] = {"add_outer"},
+    [TW_ADD_SLABS] = {"add_slabs"},
     [TW_WEIGH_PAIRS] = {"weigh_pairs"},
     [TW_LOOK_AHEAD] = {"look_ahead"},
     [TW_SOLVE_BLOCK] = {"solve_block"},
@@ -54,6 +60,9 @@ static const struct {
     [TW_FACTOR_BLOCK] = {"factor_block", TW_DENSE_BLOCK},
     [TW_SOLVE_PANEL] = {"solve_panel", PLAIN_GROUP_SIZE},
     [TW_ELIMINATE_BLOCK] = {"eliminate_block", PLAIN_GROUP_SIZE},
+    [TW_MULTIPLY_SLABS] = {"multiply_slabs", PLAIN_GROUP_SIZE},
+    [TW_DAMP] = {"damp", PLAIN_GROUP_SIZE},
+    [TW_NUDGE] = {"nudge", PLAIN_GROUP_SIZE},
 };
 
 static size_t vectors_per_item(tw_profile profile, size_t width)

@@ -11,8 +11,8 @@ enum {
     TW_DENSE_PATCH = 4
 };
 
-/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, the next two row by
- * row, and the three after those in one work-group. */
+/* The kernels of kernels/solve/. Up to TW_BLEND_PAIRS they work tile by tile, the next three by
+ * rows or parts of rows, and the three after those in one work-group. */
 typedef enum {
     TW_COMBINE,
     TW_ADVANCE,
@@ -25,12 +25,18 @@ typedef enum {
     TW_KEEP_FALLING,
     TW_COMPARE_SCALES,
     TW_TAKE_SIZES,
+    TW_SUM_LOSSES,
+    TW_WEIGH_RESIDUALS,
+    TW_MULTIPLY_ELEMENTS,
+    TW_MARK_MOVABLE,
+    TW_SET_COLUMN,
     TW_RECORD_PAIR,
     TW_REVIEW_PAIRS,
     TW_COPY_PAIRS,
     TW_BLEND_PAIRS,
     TW_MULTIPLY_ROWS,
     TW_ADD_OUTER,
+    TW_ADD_SLABS,
     TW_WEIGH_PAIRS,
     TW_LOOK_AHEAD,
     TW_SOLVE_BLOCK,
@@ -42,6 +48,9 @@ typedef enum {
     TW_FACTOR_BLOCK,
     TW_SOLVE_PANEL,
     TW_ELIMINATE_BLOCK,
+    TW_MULTIPLY_SLABS,
+    TW_DAMP,
+    TW_NUDGE,
     TW_PASS_COUNT
 } tw_pass;
 

@@ -83,6 +83,8 @@ static bool looks_like_minimum(const talweg_solver *solver)
     const double value = fabs(current->value), sensitivity = current->sensitivity;
     if (current->norm == 0 || (course->stagnant && tw_is_roughly_stationary(solver)))
         return true;
+    if (tw_is_least_squares(solver)) /* its model tells it more exactly */
+        return false;
     const double size = fmin(fmax(current->scaled_size, TW_LEAST_SIZE), course->travelled);
     /* Where the unknowns go to 0 along with the value, the two stay in proportion. */
     return course->last_step <= short_step * size &&
@@ -101,7 +103,8 @@ bool tw_is_slight(const talweg_solver *solver, double before)
     const tw_point *current = &solver->current;
     if (solver->suspect) /* a wrong gradient makes for slight moves too */
         return false;
-    const double scale = fmax(fmax(fabs(before), fabs(current->value)), 1);
+    const double scale =
+        fmax(fmax(fabs(before), fabs(current->value)), tw_is_least_squares(solver) ? 0 : 1);
     return fabs(before - current->value) < tw_solver_option(solver, "ftol") * scale ||
            current->distance < tw_solver_option(solver, "xtol") ||
            current->distance < tw_solver_option(solver, "xrtol") * current->size;

@@ -32,7 +32,7 @@ TALWEG_API void talweg_solver_destroy(talweg_solver *solver);
 /** Sets the option `key`, even in the middle of a solve. A boolean is 0 or 1, and a choice is its
  * index.
  * @retval TALWEG_INVALID The option is unknown or out of range, or it is fixed at creation: dtype,
- *     history, lower, upper, l1 or scale. */
+ *     history, lower, upper, l1, scale, residuals, jacobian, loss or loss_scale. */
 TALWEG_API talweg_status talweg_solver_set(talweg_solver *solver, const char *key, double value);
 
 /** Gives the value of the option `key`. "auto" is -1.
@@ -47,6 +47,10 @@ typedef enum {
     TALWEG_OBJECTIVE, /**< `value` is f(x), and `out` its gradient. */
     TALWEG_PRODUCT,   /**< `out` is the Hessian at x, or linear-cg's matrix, times `vector`. */
     TALWEG_HESSIAN,   /**< `out` is the whole Hessian at x, in row-major order. */
+    TALWEG_RESIDUALS, /**< For lm: `out` is the residuals at x, or NaN outside the domain. */
+    TALWEG_JACOBIAN,  /**< `out` is their derivatives, with a row for each residual. */
+    TALWEG_JACOBIAN_PRODUCT,   /**< `out` is the Jacobian at x times `vector`. */
+    TALWEG_TRANSPOSED_PRODUCT, /**< `out` is its transpose times `vector`. */
 } talweg_callback_kind;
 
 /** The arguments and results of a callback. The views are at offset 0, and their buffers differ
@@ -55,7 +59,7 @@ typedef struct {
     cl_command_queue queue;  /**< Enqueue your work here. You need not wait for it. */
     size_t size;             /**< The number of unknowns. */
     talweg_view x;           /**< The point. */
-    talweg_view vector;      /**< Only for TALWEG_PRODUCT: the vector to multiply. */
+    talweg_view vector;      /**< Only for a product: the vector to multiply. */
     talweg_view out;         /**< Where the result goes. */
     double value;            /**< Set it to f(x), or to NaN or infinity outside f's domain. */
     const void *host_x;      /**< Only in a host callback, until it returns: `x` on the host. */
@@ -75,8 +79,10 @@ typedef talweg_reply (*talweg_callback)(talweg_call *call, void *user);
 
 /** Sets one kind of callback, or removes it with NULL, and starts a new solve from x.
  *
- * linear-cg needs TALWEG_PRODUCT, and the other methods TALWEG_OBJECTIVE. A missing Hessian is
- * built from products, and missing products from differences of gradients. */
+ * linear-cg needs TALWEG_PRODUCT, lm TALWEG_RESIDUALS, and the other methods TALWEG_OBJECTIVE. A
+ * missing Hessian is built from products, missing products from differences of gradients, and a
+ * missing Jacobian from differences of residuals. With jacobian=products, lm needs both products.
+ */
 TALWEG_API talweg_status talweg_solver_set_callback(talweg_solver *solver,
                                                     talweg_callback_kind kind,
                                                     talweg_callback callback, void *user);
@@ -90,7 +96,8 @@ TALWEG_API talweg_status talweg_solver_set_host_callback(talweg_solver *solver,
 /** @name Vectors
  * A solver's roles are "x", "gradient" (read-only, after the first iteration) and linear-cg's
  * "rhs". The roles "lower", "upper", "l1" and "scale" replace those options with a value for each
- * unknown. Setting a vector starts a new solve from x, which is first moved into the bounds. */
+ * unknown. Setting a vector starts a new solve from x, which is first moved into the bounds.
+ * lm also has the read-only "residuals", "weights" and "jacobian", which may call the callbacks. */
 
 /** Copies `count` values from the host into a role, converted to the solver's dtype.
  * @retval TALWEG_INVALID The method lacks the role, `count` is not its size, or the role cannot
@@ -131,9 +138,9 @@ typedef enum {
 typedef struct {
     talweg_outcome outcome; /**< Why it ended. */
     uint64_t iterations;    /**< Iterations so far. */
-    uint64_t evaluations;   /**< Calls of TALWEG_OBJECTIVE, including those for differences. */
-    uint64_t products;      /**< Calls of TALWEG_PRODUCT. */
-    uint64_t hessians;      /**< Calls of TALWEG_HESSIAN. */
+    uint64_t evaluations;   /**< Calls of TALWEG_OBJECTIVE, with differences; lm's trial points. */
+    uint64_t products;      /**< Calls for a product, or for a difference of residuals. */
+    uint64_t hessians;      /**< Calls of TALWEG_HESSIAN; lm's dense Jacobians. */
     double value;           /**< f(x), with any L1 penalty. NaN before the first evaluation. */
     double gradient_norm;   /**< The gradient's largest element, of those that no bound blocks. */
 } talweg_report;
@@ -191,6 +198,16 @@ TALWEG_API talweg_status talweg_solver_read_inverse(talweg_solver *solver, doubl
 TALWEG_API talweg_status talweg_solver_write_inverse(talweg_solver *solver, const double *matrix,
                                                      size_t count);
 
+/** @name Least squares */
+
+/** Sets `matrix` to the covariance of lm's x: the inverse of the Gauss-Newton matrix, times the
+ * variance of the residuals. An unknown that a bound holds has a variance of 0. Every element is
+ * infinite if the data do not determine x. It waits, and can fail as talweg_solver_run() does.
+ * @param count The square of the number of unknowns.
+ * @retval TALWEG_INVALID The method is not lm with a dense Jacobian, or `count` is wrong. */
+TALWEG_API talweg_status talweg_solver_read_covariance(talweg_solver *solver, double *matrix,
+                                                       size_t count);
+
 /** @name Examining a point
  * These calls examine x before, during or after a solve, and do not disturb it. They can fail as
  * talweg_solver_run() does, and give TALWEG_INVALID under an L1 penalty. */
@@ -211,7 +228,8 @@ typedef struct {
     double largest;         /**< The largest. */
 } talweg_curvature;
 
-/** Tells whether x is a minimum, a maximum or a saddle, by Lanczos's method. */
+/** Tells whether x is a minimum, a maximum or a saddle, by Lanczos's method.
+ * @retval TALWEG_INVALID The method is lm, which has no Hessian. */
 TALWEG_API talweg_status talweg_solver_classify(talweg_curvature *out, talweg_solver *solver);
 
 /** Whether a gradient is right. */

@@ -15,8 +15,8 @@ PASS void confine(global real4 *partials, ulong count, global vec *point, int co
         if (commit)
             point[i] = x;
         crossed += low <= high + EPSILON * fabs(high) ? (vec)0 : (vec)1;
-        bad_scales += (scale > 0) & (scale < INFINITY) ? (vec)0 : (vec)1;
-        bad_weights += (l1 >= 0) & (l1 < INFINITY) ? (vec)0 : (vec)1;
+        bad_scales += ((scale > 0) & (scale < INFINITY)) ? (vec)0 : (vec)1;
+        bad_weights += ((l1 >= 0) & (l1 < INFINITY)) ? (vec)0 : (vec)1;
         largest = peak(largest, x);
     }
     const real4 row = {sum_of(crossed), sum_of(bad_scales), sum_of(bad_weights), max_of(largest)};
@@ -76,7 +76,7 @@ INLINE void measure_tile(global real4 *partials, ulong count, ulong tile, global
         const site at = SITE_AT(i, point, gradient);
         const vec g = free_gradient(at), scale = SCALE_AT(i), l1 = L1_AT(i);
         const vec d = weight != 0 ? direction[i] : (vec)0;
-        const vec moving = (at.x == 0) & (l1 > 0) ? 0 : unblocked(d, d, at.x, at.in);
+        const vec moving = ((at.x == 0) & (l1 > 0)) ? 0 : unblocked(d, d, at.x, at.in);
         slope += at.g * moving + (gradient[i] - gradient[i]);
         sensitivity += fabs(g * at.x);
         norm = peak(norm, g);
@@ -157,7 +157,7 @@ PASS void compare_scales(global real4 *partials, ulong count, global const vec *
         const site at = SITE_AT(i, point, gradient);
         const vec g = fabs(free_gradient(at));
         const vec by_scale = g * SCALE_AT(i) * per_a, by_size = g * fabs(at.x) * per_b;
-        const vec counts = (by_scale > 0) & (by_size > 0) ? (vec)1 : (vec)0;
+        const vec counts = ((by_scale > 0) & (by_size > 0)) ? (vec)1 : (vec)0;
         const vec a = exponent_of(by_scale) * counts, b = exponent_of(by_size) * counts;
         counted += counts;
         of_a += a;

@@ -222,9 +222,9 @@ PASS void weigh_pairs(global real *weights, global pair_products *by_slot, globa
 // `per_g` is the one that led to `weights`, and `length` multiplies the result. `streams` says
 // that the results would not stay in a cache anyway.
 INLINE void blend_tile(global real4 *partials, ulong count, ulong tile, global const vec *history,
-                       ring in, global const real *weights, global vec *direction,
-                       global vec *trial, global const vec *point, global const vec *gradient,
-                       real per_g, real length, TRAITS, local real4 *shared, bool streams)
+                       ring in, local const real *weights, global vec *direction, global vec *trial,
+                       global const vec *point, global const vec *gradient, real per_g, real length,
+                       TRAITS, local real4 *shared, bool streams)
 {
     const ulong start = tile * TILE + get_local_id(0);
     vec sum[VECTORS];
@@ -262,13 +262,23 @@ INLINE void blend_tile(global real4 *partials, ulong count, ulong tile, global c
     report(partials + tile, row_of(total), 2, shared, GROUP_SIZE);
 }
 
+// A macro, since the weights are constant in one kernel and global in the other.
+#define STAGE_WEIGHTS(staged, weights, in)                                                         \
+    do {                                                                                           \
+        for (uint i = get_local_id(0); i <= 2 * in.pairs; i += GROUP_SIZE)                         \
+            staged[i] = weights[i];                                                                \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+    } while (0)
+
 PASS void blend_pairs(global real4 *partials, ulong count, global const vec *history, ring in,
-                      global const real *weights, global vec *direction, global vec *trial,
+                      constant real *weights, global vec *direction, global vec *trial,
                       global const vec *point, global const vec *gradient, real per_g, real length,
                       TRAITS)
 {
     local real4 shared[GROUP_SIZE];
-    blend_tile(partials, count, in.first_tile + get_group_id(0), history, in, weights, direction,
+    local real staged[2 * TW_MAX_HISTORY + 1];
+    STAGE_WEIGHTS(staged, weights, in);
+    blend_tile(partials, count, in.first_tile + get_group_id(0), history, in, staged, direction,
                trial, point, gradient, per_g, length, THE_TRAITS, shared, true);
 }
 
@@ -283,6 +293,7 @@ PASS void look_ahead(global real4 *partials, ulong count, global vec *history, r
 {
     local real4 shared[GROUP_SIZE];
     local real sums[3][TW_MAX_HISTORY];
+    local real staged[2 * TW_MAX_HISTORY + 1];
     const uint tiles = GROUP_SIZE == 1 ? tiles_of(count) : 1;
     for (uint tile = 0; tile < tiles; tile++) {
         measure_tile(partials, count, tile, point, gradient, old_direction, 1, THE_TRAITS, shared);
@@ -292,7 +303,8 @@ PASS void look_ahead(global real4 *partials, ulong count, global vec *history, r
     barrier(CLK_GLOBAL_MEM_FENCE);
     weigh(weights, by_slot, partials, tiles, in, exponent, sums);
     barrier(CLK_GLOBAL_MEM_FENCE);
+    STAGE_WEIGHTS(staged, weights, in);
     for (uint tile = 0; tile < tiles; tile++)
-        blend_tile(partials, count, tile, history, in, weights, direction, trial, point, gradient,
+        blend_tile(partials, count, tile, history, in, staged, direction, trial, point, gradient,
                    per_y, length, THE_TRAITS, shared, false);
 }

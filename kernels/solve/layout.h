@@ -19,6 +19,15 @@ enum {
     TW_PAIR_ROW = TW_MEASURE_ROW + 2 /* and one more for each further pair */
 };
 
+/* The losses of least squares, in the order of the option's words. */
+enum {
+    TW_LINEAR,
+    TW_SOFT_L1,
+    TW_HUBER,
+    TW_CAUCHY,
+    TW_ARCTAN
+};
+
 enum {
     TW_MAX_HISTORY = 100
 };

@@ -3,3 +3,4 @@
 #include "solve/box.cl"
 #include "solve/dense.cl"
 #include "solve/history.cl"
+#include "solve/squares.cl"

@@ -62,8 +62,8 @@ site site_of(vec x, vec g, bounds in, bool penalised, vec l1)
     if (!penalised)
         return (site){x, g, in};
     const vec side = x != 0 ? x : fabs(g) > l1 ? -g : 0;
-    const bounds orthant = {(side < 0) | (l1 == 0) | (in.low > 0) ? in.low : 0,
-                            (side > 0) | (l1 == 0) | (in.high < 0) ? in.high : 0};
+    const bounds orthant = {((side < 0) | (l1 == 0) | (in.low > 0)) ? in.low : 0,
+                            ((side > 0) | (l1 == 0) | (in.high < 0)) ? in.high : 0};
     return (site){x, side != 0 ? g + copysign(l1, side) : 0, orthant};
 }
 

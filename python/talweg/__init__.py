@@ -22,6 +22,7 @@ from ._errors import (
     StalledWarning,
 )
 from ._fit import CustomModel, FitOutcome, FitResult, fit
+from ._least_squares import least_squares
 from ._minimize import OptimizeResult, minimize, scipy_method
 from ._optimizer import Optimizer
 from ._placement import Rows
@@ -59,6 +60,7 @@ __all__ = [
     "Unmatched",
     "devices",
     "fit",
+    "least_squares",
     "minimize",
     "rules",
     "scipy_method",

@@ -133,7 +133,7 @@ TAKES_SHARDS, IGNORES_SHAPE, POOLS = 4, 8, 16
 NEW_ROW = -1
 """For `Optimizer.select_rows`: a row that starts with initial state."""
 PARTIAL_SUMS, TENSOR_SUMS = 4, 3
-OBJECTIVE, PRODUCT, HESSIAN = range(3)
+OBJECTIVE, PRODUCT, HESSIAN, RESIDUALS, JACOBIAN, JACOBIAN_PRODUCT, TRANSPOSED_PRODUCT = range(7)
 CONTINUE, STOP, FAIL = range(3)
 RUNNING, CONVERGED, ITERATION_LIMIT, PRECISION_LIMIT, STOPPED, UNBOUNDED, EVALUATION_LIMIT = range(
     7
@@ -250,6 +250,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "talweg_solver_add_pair": [pointer, pointer, pointer, size],
     "talweg_solver_direction": [pointer, pointer, pointer, size],
     "talweg_solver_read_inverse": [pointer, pointer, size],
+    "talweg_solver_read_covariance": [pointer, pointer, size],
     "talweg_solver_write_inverse": [pointer, pointer, size],
 }
 

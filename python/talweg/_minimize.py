@@ -32,6 +32,7 @@ STATUSES = {
     _c.EVALUATION_LIMIT: 1,
 }
 ROLES = ("scale", "l1")
+STOP = object()
 NOT_FINITE = 4
 STOPPED_BY_CALLBACK = 99
 MAX_ITERATIONS = 9e15
@@ -73,7 +74,7 @@ def _scipy_types() -> ModuleType | None:
     return _scipy
 
 
-def _new_result(**fields: Any) -> OptimizeResult:
+def new_result(**fields: Any) -> OptimizeResult:
     scipy = _scipy_types()
     kind: type[OptimizeResult] = scipy.OptimizeResult if scipy else OptimizeResult
     return kind(**fields)
@@ -158,19 +159,18 @@ def _first_inverse(matrix: Any, size: int) -> Array:
     return matrix
 
 
-def _wants_to_stop(callback: Function, x: Array, value: float) -> bool:
+def call_back(callback: Function, x: Array, **progress: Any) -> Any:
+    """Gives the user's callback what it asks for. StopIteration is returned as STOP."""
     try:
         names = set(inspect.signature(callback).parameters)
     except ValueError:  # some built-in functions have no signature
         names = set()
     try:
         if names == {"intermediate_result"}:
-            callback(intermediate_result=_new_result(x=x, fun=value))
-        else:
-            callback(x)
+            return callback(intermediate_result=new_result(x=x, **progress))
+        return callback(x)
     except StopIteration:
-        return True
-    return False
+        return STOP
 
 
 def _run(
@@ -185,7 +185,8 @@ def _run(
         except NotFiniteError as error:
             return NOT_FINITE, str(error)
         if report.iterations > iterations and any(
-            _wants_to_stop(callback, solver.read("x"), report.value) for callback in callbacks
+            call_back(callback, solver.read("x"), fun=report.value) is STOP
+            for callback in callbacks
         ):
             return STOPPED_BY_CALLBACK, "`callback` raised `StopIteration`."
         if report.outcome != _c.RUNNING:
@@ -198,7 +199,7 @@ def _result(solver: Solver, objective: Objective, status: int, message: str) -> 
     report, x = solver.report, solver.read("x")
     gradient = x + np.nan if np.isnan(report.value) else solver.read("gradient")
     objective.mark_unknown(gradient)
-    return _new_result(
+    return new_result(
         message=message,
         success=status == 0,
         status=status,
@@ -283,6 +284,8 @@ def minimize(
         raise InvalidError("Talweg's solvers take bounds, but no other constraints")
     if name == "linear-cg":
         raise InvalidError("linear-cg solves a linear system, from C; to minimise, use cg")
+    if name == "lm":
+        raise InvalidError("lm needs residuals; call talweg.least_squares")
     if start.dtype.kind == "c":
         raise InvalidError("x0 is complex; give its real and imaginary parts as real unknowns")
     if on_device and not (jac is True or callable(jac)):

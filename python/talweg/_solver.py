@@ -134,9 +134,13 @@ class Solver:
                 array = np.ascontiguousarray(values, np.float64)
                 lib.talweg_solver_write(solver, encode(role), array.ctypes.data, array.size)
 
-    def read(self, role: str) -> Array:
-        with self.handle as solver:
-            return self.vectors.read(solver, role, self.shape)
+    def read(self, role: str, shape: Shape | None = None) -> Array:
+        """A copy of a role, which has the shape of x unless another is given."""
+        try:
+            with self.handle as solver:
+                return self.vectors.read(solver, role, shape or self.shape)
+        finally:
+            self._pass_on_exception()
 
     def message(self) -> str:
         with self.handle as solver:
@@ -183,6 +187,12 @@ class Solver:
         self._call_on(lib.talweg_solver_read_inverse, matrix := np.empty((self.size, self.size)))
         return matrix.astype(self.vectors.dtype, copy=False)
 
+    def covariance(self) -> Array:
+        """Follows a read of the residuals, after which it calls no callback."""
+        matrix = np.empty((self.size, self.size))
+        self._call_on(lib.talweg_solver_read_covariance, matrix)
+        return matrix.astype(self.vectors.dtype, copy=False)
+
     def set_inverse(self, matrix: Array) -> None:
         self._call_on(lib.talweg_solver_write_inverse, matrix)
 
@@ -207,19 +217,45 @@ class Solver:
 
         self._set_callback(_c.OBJECTIVE, serve)
 
-    def set_product(self, function: Callable[[Array, Array], Array]) -> None:
-        def serve(call: Any) -> None:
-            x, vector = self.vectors.x(call, self.shape), self.vectors.vector(call, self.shape)
-            self._answer(call, function(x, vector), self.shape, "the Hessian's product")
+    def set_function(
+        self, kind: int, function: Callable[[Array], Array], shape: Shape, what: str
+    ) -> None:
+        """Sets a callback that maps x to an array of this shape."""
+        self._set_callback(
+            kind,
+            lambda call: self._answer(
+                call, function(self.vectors.x(call, self.shape)), shape, what
+            ),
+        )
 
-        self._set_callback(_c.PRODUCT, serve)
+    def _set_product(
+        self,
+        kind: int,
+        function: Callable[[Array, Array], Array],
+        shapes: tuple[Shape, Shape],
+        what: str,
+    ) -> None:
+        def serve(call: Any) -> None:
+            x, vector = self.vectors.x(call, self.shape), self.vectors.vector(call, shapes[0])
+            self._answer(call, function(x, vector), shapes[1], what)
+
+        self._set_callback(kind, serve)
+
+    def set_product(self, function: Callable[[Array, Array], Array]) -> None:
+        self._set_product(_c.PRODUCT, function, (self.shape, self.shape), "the Hessian's product")
 
     def set_hessian(self, function: Callable[[Array], Array]) -> None:
-        def serve(call: Any) -> None:
-            hessian = function(self.vectors.x(call, self.shape))
-            self._answer(call, hessian, (self.size**2,), "the Hessian")
+        self.set_function(_c.HESSIAN, function, (self.size**2,), "the Hessian")
 
-        self._set_callback(_c.HESSIAN, serve)
+    def set_jacobian_products(self, jacobian: Callable[[Array], Any], count: int) -> None:
+        """`jacobian` gives something that can multiply vectors, for `count` residuals."""
+        rows, what = (count,), "the Jacobian's product"
+        self._set_product(
+            _c.JACOBIAN_PRODUCT, lambda x, v: jacobian(x) @ v, (self.shape, rows), what
+        )
+        self._set_product(
+            _c.TRANSPOSED_PRODUCT, lambda x, v: jacobian(x).T @ v, (rows, self.shape), what
+        )
 
     def _set_callback(self, kind: int, serve: Serve) -> None:
         replies = self._replies(serve)
@@ -252,15 +288,18 @@ class Solver:
         while True:
             yield _c.FAIL
 
-    def iterate(self, to_the_end: bool = False) -> None:
-        """Takes one iteration, or all. Updates `report`, and raises what a callback did."""
-        with self.handle as solver:
-            status = (_run if to_the_end else _iterate)(ctypes.byref(self.report), solver)
+    def _pass_on_exception(self) -> None:
         if self._raised is not None:
             try:
                 raise self._raised
             finally:
                 self._raised = None
+
+    def iterate(self, to_the_end: bool = False) -> None:
+        """Takes one iteration, or all. Updates `report`, and raises what a callback did."""
+        with self.handle as solver:
+            status = (_run if to_the_end else _iterate)(ctypes.byref(self.report), solver)
+        self._pass_on_exception()
         if status == _c.NONFINITE:
             raise NotFiniteError(lib.talweg_last_error().decode(errors="replace"))
         _c.check_status(status)

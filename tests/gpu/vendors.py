@@ -56,7 +56,9 @@ NOT_STREAMING = {
     *("tw_find_largest", "tw_add_terms", "tw_total_norms"),
     *("tw_reduce_tensor_norms", "tw_finish_factors"),
     *("tw_pool", "tw_conclude", "tw_normalise", "tw_balance"),
-    *("finish", "scatter", "copy_pairs", "weigh_pairs", "shift_diagonal", "sum_columns"),
+    *("finish", "scatter", "copy_pairs", "weigh_pairs"),
+    *("look_ahead", "multiply_slabs", "add_slabs", "damp", "nudge", "set_column"),
+    *("shift_diagonal", "sum_columns"),
     *("factor_block", "solve_panel", "solve_block", "multiply", "tw_step_blocks"),
     "tw_fit_rows",  # bound by arithmetic
     *("multiply_rows", "add_outer", "update_panel", "eliminate_block"),

@@ -48,7 +48,7 @@ extern cl_event gradients_ready;
 extern cl_mem visible, tokens, token_gradients;
 extern size_t vocabulary;
 
-#elif defined(PAGE_solvers) || defined(PAGE_cpp)
+#elif defined(PAGE_solvers) || defined(PAGE_least_squares) || defined(PAGE_cpp)
 extern void *model;
 extern double start[], solution[];
 double run_model(void *model, cl_command_queue queue, talweg_view x, talweg_view out);

@@ -42,6 +42,12 @@ static talweg_reply objective_on_host(talweg_call *call, void *user)
     return TALWEG_CONTINUE;
 }
 
+/* The gradient also serves as the residuals of a fit. */
+static bool is_fit(const scene *s)
+{
+    return strncmp(s->spec, "lm", strlen("lm")) == 0;
+}
+
 static bool is_linear(const scene *s)
 {
     return strncmp(s->spec, "linear-cg", strlen("linear-cg")) == 0;
@@ -56,6 +62,8 @@ static void set_up(bool *ready, scene *s)
     if (is_linear(s)) {
         CALL(talweg_solver_set_callback(s->solver, TALWEG_PRODUCT, product, NULL));
         CALL(talweg_solver_copy(s->solver, "rhs", (talweg_view){s->buffer, 1}));
+    } else if (is_fit(s)) {
+        CALL(talweg_solver_set_host_callback(s->solver, TALWEG_RESIDUALS, objective_on_host, NULL));
     } else if (strstr(s->spec, "l1")) {
         CALL(talweg_solver_set_host_callback(s->solver, TALWEG_OBJECTIVE, objective_on_host, NULL));
     } else {
@@ -99,6 +107,7 @@ const scenario solver_scenarios[] = {
     {"newton-cg", solve, "newton-cg"},
     {"bfgs", solve, "bfgs"},
     {"newton", solve, "newton"},
+    {"lm", solve, "lm residuals=2 lower=-1"},
     {"linear-cg", solve, "linear-cg"},
     {"examining", examine, "cg"},
     {0},

@@ -12,6 +12,7 @@ target_link_libraries(solve_host PUBLIC test_support)
 
 # The launch profile shows only in the vector passes, so the other tests run in one.
 talweg_test(solve-passes SOURCES passes.c LIBRARIES solve_host LARGE)
+talweg_test(solve-squares SOURCES squares.c LIBRARIES solve_host)
 talweg_test(solve-traffic SOURCES traffic.c LIBRARIES solve_host ${CMAKE_DL_LIBS})
 target_compile_definitions(test-solve-traffic PRIVATE _GNU_SOURCE)
 foreach(name api cases examine theory units)

@@ -17,6 +17,9 @@ START_TEST(a_bad_spec_or_size_is_refused_by_name)
         {"lbfgs lower=nan", 2, TALWEG_INVALID, "lower cannot be"},
         {"cg c1=0.2", 2, TALWEG_INVALID, "c1=0.2 is not below c2=0.1"},
         {"gd dtype=fp16", 2, TALWEG_INVALID, "fp32 or fp64"},
+        {"lm", 2, TALWEG_INVALID, "needs the number of residuals"},
+        {"lm residuals=1e15", 2, TALWEG_NO_MEMORY, "more than one buffer holds"},
+        {"lm residuals=1e6", 40000, TALWEG_NO_MEMORY, "give its products"},
         {"gd", 0, TALWEG_INVALID, "at least one unknown"},
         {"gd", SIZE_MAX, TALWEG_NO_MEMORY, "that one buffer holds"},
         {"bfgs", 1000000, TALWEG_NO_MEMORY, "use lbfgs or newton-cg"},
@@ -36,7 +39,8 @@ START_TEST(every_listed_option_reads_back_as_its_default)
     for (const talweg_method *method; (method = talweg_method_at(count)); count++) {
         talweg_solver *solver;
         talweg_option option;
-        OK(talweg_solver_create(&solver, test_device(), method->name, 2));
+        const char *spec = strcmp(method->name, "lm") == 0 ? "lm residuals=1" : method->name;
+        OK(talweg_solver_create(&solver, test_device(), spec, 2));
         for (size_t i = 0; talweg_method_option_at(&option, method, i); i++) {
             double value;
             OK(talweg_solver_get(&value, solver, option.name));
@@ -44,7 +48,7 @@ START_TEST(every_listed_option_reads_back_as_its_default)
         }
         talweg_solver_destroy(solver);
     }
-    ck_assert_uint_eq(count, 7);
+    ck_assert_uint_eq(count, 8);
 }
 
 START_TEST(a_refused_call_changes_nothing)

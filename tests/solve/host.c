@@ -12,7 +12,7 @@ void for_every_method(const char *name, void (*test)(const char *method))
     for (size_t i = 0; talweg_method_at(i / 2); i++) {
         char spec[64];
         snprintf(spec, sizeof spec, "%s dtype=%s", talweg_method_at(i / 2)->name, dtypes[i % 2]);
-        if (strstr(spec, "linear-cg"))
+        if (strstr(spec, "linear-cg") || strstr(spec, "lm "))
             continue;
         printf(" %s,", spec);
         fflush(stdout);

@@ -212,6 +212,8 @@ talweg_status talweg_solver_classify(talweg_curvature *out, talweg_solver *solve
     TW_REQUIRE(out);
     TW_REQUIRE(solver);
     TW_TRY(tw_check_smooth(solver));
+    if (tw_is_least_squares(solver))
+        return TW_FAIL(TALWEG_INVALID, "lm has no Hessian to class a point by; use another method");
     TW_TRY(tw_solver_begin(solver));
     const talweg_report report = solver->report;
     lanczos run = {.solver = solver, .unit = NAN};

@@ -8,8 +8,7 @@
 
 static const talweg_option lbfgs_options[] = {
     {"history", TALWEG_INTEGER, 10, "[1, 100]", "the number of past steps that shape the next"},
-    {"lower", TALWEG_NUMBER, -INFINITY, "[-inf, inf)", "a lower bound on every unknown"},
-    {"upper", TALWEG_NUMBER, INFINITY, "(-inf, inf]", "an upper bound on every unknown"},
+    TW_BOUND_OPTIONS,
     {"l1", TALWEG_NUMBER, 0, "[0, inf)",
      "adds this times the sum of the unknowns' absolute values"},
     {"first_trial", TALWEG_NUMBER, 1, "(0, inf)",

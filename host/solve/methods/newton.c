@@ -70,7 +70,8 @@ static talweg_status try_shift(bool *definite, talweg_solver *solver, double bou
     TW_TRY(tw_assign(space, direction, TW_TERM(-per_unit, solver->current.gradient)));
     TW_TRY(tw_matrix_shift(space, newton->factor, TW_TERM(per_unit, newton->hessian),
                            shift * bound * per_unit, -2));
-    TW_TRY(tw_matrix_solve(space, newton->factor, direction));
+    TW_TRY(tw_matrix_factor(space, newton->factor));
+    TW_TRY(tw_matrix_substitute(space, newton->factor, direction));
     TW_TRY(tw_place(solver, direction, 1));
     *definite = isfinite(solver->trial.size) && solver->trial.start_slope < 0;
     return TALWEG_OK;

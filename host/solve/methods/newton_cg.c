@@ -12,7 +12,7 @@ static const talweg_option newton_cg_options[] = {
     {"radius", TALWEG_NUMBER, 1, "(0, inf)",
      "the first trust region, as a root mean square change of the scaled unknowns"},
     {"max_radius", TALWEG_NUMBER, INFINITY, "(0, inf]", "the largest trust region"},
-    {"cg_steps", TALWEG_INTEGER, 1000, "[1, 1e9]", "the most products spent on one iteration"},
+    TW_CG_STEPS_OPTION,
     {"escape", TALWEG_BOOLEAN, 1, NULL, "before converging, seek negative curvature and follow it"},
     {0},
 };
@@ -21,59 +21,10 @@ typedef struct {
     double radius;
 } region;
 
-/* The model's step, which is the solver's direction. */
-typedef struct {
-    double length;
-    double change; /* of the model */
-    bool on_edge;
-} proposal;
-
 /* The length that an option for the region stands for. */
 static double length_of(const talweg_solver *solver, const char *key)
 {
     return tw_solver_option(solver, key) * sqrt((double)solver->space.size);
-}
-
-static talweg_status begin_krylov(tw_krylov *cg, talweg_solver *solver, double peak)
-{
-    *cg = (tw_krylov){solver->direction, solver->work[0], solver->work[1], solver->work[2]};
-    TW_TRY(tw_assign(&solver->space, cg->solution, TW_NO_TERM));
-    return tw_krylov_begin(cg, &solver->space, peak);
-}
-
-/* The step along the heading from a solution of the given length to the region's edge. */
-static double step_to_edge(const tw_krylov *cg, double length, double radius)
-{
-    const double pp = cg->of_heading.square, pz = cg->of_heading.product;
-    const double room = fmax((radius - length) * (radius + length), 0);
-    return room / (pz + sqrt(pz * pz + pp * room));
-}
-
-static talweg_status propose(proposal *out, talweg_solver *solver, double radius)
-{
-    const tw_space *space = &solver->space;
-    const tw_point *current = &solver->current;
-    tw_krylov cg;
-    TW_TRY(tw_assign(space, solver->work[0], TW_TERM(1, current->gradient)));
-    TW_TRY(begin_krylov(&cg, solver, current->scaled_norm));
-    /* Asking more as the gradient falls makes the convergence superlinear. */
-    const double forcing =
-        fmax(fmin(0.1, sqrt(current->scaled_norm / solver->start.scaled_norm)), space->epsilon);
-    const double goal = forcing * forcing * cg.residual_square;
-    const size_t steps = tw_min((size_t)tw_solver_option(solver, "cg_steps"), 10 * space->size);
-
-    *out = (proposal){0};
-    for (size_t i = 0; i < steps && !out->on_edge && cg.residual_square > goal; i++) {
-        TW_TRY(tw_krylov_multiply(&cg, solver));
-        const double to_edge = step_to_edge(&cg, out->length, radius);
-        out->on_edge = cg.curvature <= 0 || tw_krylov_best_step(&cg) >= to_edge;
-        const double step = out->on_edge ? to_edge : tw_krylov_best_step(&cg);
-        const tw_sums p = cg.of_heading;
-        out->length = sqrt(out->length * out->length + step * (2 * p.product + step * p.square));
-        TW_TRY(tw_krylov_advance(&cg, space, step, !out->on_edge));
-    }
-    out->change = cg.change;
-    return TALWEG_OK;
 }
 
 /* Shortens a step that fails, which needs no new products. */
@@ -96,7 +47,7 @@ static talweg_status backtrack(bool *found, talweg_solver *solver, double step)
     return TALWEG_OK;
 }
 
-static double next_radius(const talweg_solver *solver, proposal tried, double radius)
+static double next_radius(const talweg_solver *solver, tw_proposal tried, double radius)
 {
     const tw_point origin = tw_origin(solver), *trial = &solver->trial;
     if (trial->step < 1)
@@ -119,8 +70,9 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
     /* A region that rounding swallows could never show that it is too small. */
     trust->radius = fmax(trust->radius, 4 * solver->space.epsilon * solver->current.scaled_size *
                                             sqrt((double)solver->space.size));
-    proposal step;
-    TW_TRY(propose(&step, solver, trust->radius));
+    tw_proposal step;
+    TW_TRY(tw_assign(&solver->space, solver->work[0], TW_TERM(1, solver->current.gradient)));
+    TW_TRY(tw_propose(&step, solver, trust->radius, tw_forcing(solver)));
     TW_TRY(backtrack(moved, solver, 1));
     if (*moved) {
         trust->radius = next_radius(solver, step, trust->radius);
@@ -139,7 +91,7 @@ static talweg_status seek_negative_curvature(double *length, talweg_solver *solv
     tw_krylov cg;
     TW_TRY(tw_scatter(space, solver->work[0], 0, space->size, 1));
     TW_TRY(tw_assign(space, solver->work[0], TW_SCALED_TERM(1, solver->work[0], -1)));
-    TW_TRY(begin_krylov(&cg, solver, 1));
+    TW_TRY(tw_krylov_begin_step(&cg, solver, 1));
     double largest = 0;
     *length = 0;
     /* Each eigenvector starts with a part near 1, which only negative curvature leaves standing. */
