@@ -34,7 +34,7 @@ talweg_status tw_history_create(tw_history *history, const tw_space *space, size
     TW_TRY(tw_buffer_create(&history->products, space->device,
                             slots * (2 * TW_MAX_HISTORY + 1) * space->element_bytes));
     return tw_buffer_create(&history->weights, space->device,
-                            (2 * slots + 1) * space->element_bytes);
+                            tw_round_up(2 * slots + 1, space->width) * space->element_bytes);
 }
 
 void tw_history_destroy(tw_history *history, const tw_space *space)

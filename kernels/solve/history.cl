@@ -265,21 +265,22 @@ INLINE void blend_tile(global real4 *partials, ulong count, ulong tile, global c
 // A macro, since the weights are constant in one kernel and global in the other.
 #define STAGE_WEIGHTS(staged, weights, in)                                                         \
     do {                                                                                           \
-        for (uint i = get_local_id(0); i <= 2 * in.pairs; i += GROUP_SIZE)                         \
-            staged[i] = weights[i];                                                                \
+        for (uint i = get_local_id(0); i <= 2 * in.pairs / WIDTH; i += GROUP_SIZE)                 \
+            staged[i] = (weights)[i];                                                              \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
     } while (0)
 
 PASS void blend_pairs(global real4 *partials, ulong count, global const vec *history, ring in,
-                      constant real *weights, global vec *direction, global vec *trial,
+                      constant vec *weights, global vec *direction, global vec *trial,
                       global const vec *point, global const vec *gradient, real per_g, real length,
                       TRAITS)
 {
     local real4 shared[GROUP_SIZE];
-    local real staged[2 * TW_MAX_HISTORY + 1];
+    local vec staged[2 * TW_MAX_HISTORY / WIDTH + 1];
     STAGE_WEIGHTS(staged, weights, in);
-    blend_tile(partials, count, in.first_tile + get_group_id(0), history, in, staged, direction,
-               trial, point, gradient, per_g, length, THE_TRAITS, shared, true);
+    blend_tile(partials, count, in.first_tile + get_group_id(0), history, in,
+               (local const real *)staged, direction, trial, point, gradient, per_g, length,
+               THE_TRAITS, shared, true);
 }
 
 // A whole iteration of a small problem, in one work-group: measure, record_pair, weigh_pairs and
@@ -293,7 +294,7 @@ PASS void look_ahead(global real4 *partials, ulong count, global vec *history, r
 {
     local real4 shared[GROUP_SIZE];
     local real sums[3][TW_MAX_HISTORY];
-    local real staged[2 * TW_MAX_HISTORY + 1];
+    local vec staged[2 * TW_MAX_HISTORY / WIDTH + 1];
     const uint tiles = GROUP_SIZE == 1 ? tiles_of(count) : 1;
     for (uint tile = 0; tile < tiles; tile++) {
         measure_tile(partials, count, tile, point, gradient, old_direction, 1, THE_TRAITS, shared);
@@ -303,8 +304,8 @@ PASS void look_ahead(global real4 *partials, ulong count, global vec *history, r
     barrier(CLK_GLOBAL_MEM_FENCE);
     weigh(weights, by_slot, partials, tiles, in, exponent, sums);
     barrier(CLK_GLOBAL_MEM_FENCE);
-    STAGE_WEIGHTS(staged, weights, in);
+    STAGE_WEIGHTS(staged, (global const vec *)weights, in);
     for (uint tile = 0; tile < tiles; tile++)
-        blend_tile(partials, count, tile, history, in, staged, direction, trial, point, gradient,
-                   per_y, length, THE_TRAITS, shared, false);
+        blend_tile(partials, count, tile, history, in, (local const real *)staged, direction, trial,
+                   point, gradient, per_y, length, THE_TRAITS, shared, false);
 }
