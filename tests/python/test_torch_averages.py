@@ -105,7 +105,9 @@ def test_two_casts_during_eval_are_no_change():
     assert model.weight.tolist() == training
 
 
-@pytest.mark.parametrize(("old", "new"), [("adamw", "lion"), ("schedule_free_adamw", "adamw")])
+@pytest.mark.parametrize(
+    ("old", "new"), [("adamw", "lion"), ("schedule_free_adamw", "adamw"), ("soap", "adamw")]
+)
 def test_a_save_just_after_a_change_of_rule_has_none_of_the_old_state(old, new):
     param = nn.Parameter(torch.zeros(2))
     step(opt := talweg.torch.AdamW([{"params": [param], "rule": old}]), 5)

@@ -429,3 +429,13 @@ def test_reporting_makes_no_step_plan_again(monkeypatch):
     monkeypatch.setattr(Runner, "_new_plan", None)
     train(model, opt, range(2, 20))
     assert all(opt.param_groups[0][key] > before[key] for key in ("d", "scheduled_lr"))
+
+
+def test_adamw_refuses_the_moments_that_soap_keeps_in_its_bases():
+    param = torch.nn.Parameter(torch.zeros(2, 2))
+    param.grad = torch.ones(2, 2)
+    (soap := talweg.torch.SOAP([param])).step()
+    opt = talweg.torch.AdamW([param])
+    with pytest.raises(talweg.InvalidError, match="SOAP cannot go on under adamw"):
+        opt.load_state_dict(soap.state_dict())
+    assert not opt.state

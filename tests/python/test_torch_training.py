@@ -343,6 +343,18 @@ def test_none_is_no_decay_where_that_is_the_default():
         assert getattr(talweg.torch, name)(new_model().parameters(), weight_decay=None).stats()
 
 
+@pytest.mark.parametrize("options", [{}, {"clip_norm": 2.0}])
+@pytest.mark.parametrize("keys", [{}, {"rule": "sgd"}])
+def test_a_late_group_gets_the_clip_norm_that_a_load_brought(options, keys):
+    first, late = (torch.nn.Parameter(torch.zeros(1)) for _ in range(2))
+    opt = talweg.torch.SGD([first], lr=1.0, **options)
+    opt.load_state_dict(talweg.torch.SGD([first], lr=1.0, clip_norm=1.0).state_dict())
+    opt.add_param_group({"params": [late], **keys})
+    first.grad, late.grad = torch.tensor([3.0]), torch.tensor([4.0])
+    opt.step()
+    assert [first.item(), late.item()] == pytest.approx([-0.6, -0.8])
+
+
 def test_a_refused_group_is_not_added():
     def scenario(model, kind):
         opt = kind(model[0].parameters(), lr=0.01)

@@ -261,6 +261,12 @@ def _check_counts(rule: Rule, entries: Iterable[Entry]) -> None:
             )
 
 
+def _check_bases(rule: Rule, entries: Iterable[Entry]) -> None:
+    """SOAP's moments have the names of Adam's, but mean nothing without its bases."""
+    if any(entry.keys() - rule.slots >= {"basis", "covariance"} for entry in entries):
+        _need_rule(rule, "SOAP", ["soap"])
+
+
 def _check_keys(rule: Rule, group: Group, suspects: Collection[str]) -> None:
     for key in sorted({*suspects} & group.keys() - keys_of(rule) - {*HARMLESS}):
         if isinstance(group[key], bool | int | float):
@@ -291,6 +297,7 @@ def convert(
     if not any(_is_foreign(group, arguments, own) for group in groups):
         for rule, each in zip(rules, entries, strict=True):
             _check_counts(rule, each.values())
+            _check_bases(rule, each.values())
         return
     entries = [{param: _flat_copy(each[param]) for param in each} for each in entries]
     conversion = _conversion_for(groups[0], (entry for each in entries for entry in each.values()))

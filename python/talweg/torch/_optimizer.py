@@ -180,6 +180,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         """Adds a parameter group, as in PyTorch. A group that is refused changes nothing."""
         if isinstance(param_group, dict):
             self._runner.translate.complete(param_group, self.defaults)
+            if not self._building and self.param_groups:
+                self._runner.translate.inherit_shared(param_group, self.param_groups[0])
         super().add_param_group(param_group)
         try:
             for param in param_group["params"]:

@@ -208,6 +208,11 @@ class Claims:
                 )
         return {key: group[key] for key in group if key in self._options and key not in own}
 
+    def claim(self, group: Group, key: str) -> None:
+        """Makes the key count as an option in the group."""
+        if key in self._unnamed:
+            group[CLAIMS] = sorted({*self._listed(group), key})
+
     def marked(self, group: Group) -> Group:
         """The group as it is saved: with the list, unless every option's name in it counts."""
         own = self._users_own(group)
@@ -288,6 +293,14 @@ class Translator:
         apart = {"lookahead", decoupled, *self.presets} & defaults.keys() & keywords.keys()
         for key in ("lr", *own_keywords(rule), *sorted(apart)):
             group.setdefault(key, keywords[key])
+
+    def inherit_shared(self, group: Group, other: Mapping[str, Any]) -> None:
+        """Gives a new group the whole optimizer's options, which may have left their defaults."""
+        for key, value in self.of(other).counted(other).items():
+            option = self.rule.options.get(key)
+            if option and option.is_global and key not in group:
+                group[key] = value
+                self.of(group).claims.claim(group, key)
 
     def counted(self, group: Mapping[str, Any]) -> Group:
         """The keys that are options. OneCycleLR and CyclicLR mark the groups that they cycle."""

@@ -15,6 +15,7 @@ from .._device import Device
 from .._engine import Engine, Lent, Stats, TensorStats
 from .._errors import InvalidError
 from .._handle import uninterrupted
+from .._rules import Rule
 from .._slabs import Slabs
 from . import _layout as layouts
 from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
@@ -85,6 +86,11 @@ def _name_in(group: Mapping[str, Any], index: int, place: int) -> str:
 def _entries_in(state: State) -> dict[torch.Tensor, Entry]:
     pairs = list(state.items())
     return {key: entry for key, entry in pairs if torch.is_tensor(key) and isinstance(entry, dict)}
+
+
+def _have_same_state(one: Rule, other: Rule) -> bool:
+    """SOAP's moments have the names of Adam's, but lie in its bases."""
+    return one.slots == other.slots and (one.name == "soap") == (other.name == "soap")
 
 
 def _fixed_options(group: EngineGroup, layout: Layout, entry: Entry) -> Options:
@@ -234,7 +240,7 @@ class Runner:
         self._dismiss(leaving, state)
         for member in leaving:
             seat = seats.get(member.param)
-            if seat and seat.group.rule.slots != member.group.rule.slots:
+            if seat and not _have_same_state(seat.group.rule, member.group.rule):
                 member.start_other_rule(state.get(member.param) or {})
         return changes
 
