@@ -101,7 +101,7 @@ static bool open_ours(bench_race *race)
     enter(race, (bench_contender){"talweg", "", run, step_ours, close_ours, PASSES * bytes,
                                   VECTORS * bytes});
     char spec[64];
-    snprintf(spec, sizeof spec, "lbfgs dtype=fp64 gtol=0 history=%d", HISTORY);
+    snprintf(spec, sizeof spec, "lbfgs dtype=fp64 scale=1 gtol=0 history=%d", HISTORY);
     TRY_TALWEG(talweg_solver_create(&run->solver, race->session->device, spec, size));
     TRY_TALWEG(talweg_solver_set_callback(run->solver, TALWEG_OBJECTIVE, our_objective, run));
     double seconds;
