@@ -62,7 +62,7 @@ talweg_status talweg_solver_read_pair(talweg_solver *solver, size_t index, doubl
     TW_TRY(tw_check_access(solver, &tw_lbfgs, "pairs", count, pairs * size));
     if (index >= kept || pairs > kept - index)
         return TW_FAIL(TALWEG_INVALID, "lbfgs has %zu pairs, and none at index %zu", kept,
-                       tw_max(index, kept));
+                       (size_t)tw_max(index, kept));
     return read_pairs(solver, index, pairs, step, change);
 }
 

@@ -201,7 +201,8 @@ def _word(key: str, value: Any) -> str:
         name = value.__name__ if isinstance(value, type) else str(value)
         word = name if re.fullmatch(r"[\w.]+", name) else ""
     if not re.fullmatch(r"\s*[^\s,=]+\s*", word):
-        raise InvalidError(f"{key} cannot be {value!r}; give one number, boolean or word")
+        advice = "beta1= and beta2=" if key == "betas" else "one number, boolean or word"
+        raise InvalidError(f"{key} cannot be {value!r}; give {advice}")
     return word
 
 

@@ -86,6 +86,26 @@ def test_the_average_of_a_parameter_that_rests_goes_on(kind, average):
         assert evaluated(opt, others[0])[0] == pytest.approx(expected[1], rel=1e-5)
 
 
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_load_during_eval_does_not_lose_the_training_weights(is_refused):
+    param = nn.Parameter(torch.zeros(1))
+    opt = talweg.torch.SGD([param], lr=1, ema=0.5, ema_correction=False)
+    step(opt, 2, gradient=-1)
+    saved = through_a_file(opt.state_dict())
+    opt.eval()
+    shown = param.item()
+    if is_refused:
+        saved["state"][0]["average"] = torch.zeros(2)
+        with pytest.raises(talweg.InvalidError, match="shape"):
+            opt.load_state_dict(saved)
+        assert param.item() == shown
+    else:
+        opt.load_state_dict(saved)
+    opt.train()
+    assert param.item() == 2 != shown
+    assert evaluated(opt, param) == [shown]
+
+
 def test_a_call_without_any_gradient_advances_the_average_alone():
     param = nn.Parameter(torch.zeros(1))
     opt = talweg.torch.SGD([param], lr=0.1, ema=0.99, ema_correction=False)

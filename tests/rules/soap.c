@@ -150,7 +150,7 @@ enum {
 /* Of a symmetric orthogonal matrix that has nothing in common with the identity. */
 static double sine_basis(size_t row, size_t column)
 {
-    return sqrt(2.0 / (SIDE + 1)) * sin(M_PI * (double)((row + 1) * (column + 1)) / (SIDE + 1));
+    return sqrt(2.0 / (SIDE + 1)) * sin(CL_M_PI * (double)((row + 1) * (column + 1)) / (SIDE + 1));
 }
 
 static void assert_bases_are_orthogonal(talweg_tensor *tensor)

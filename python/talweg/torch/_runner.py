@@ -711,7 +711,11 @@ class Runner:
     ) -> State:
         """Returns the new state, a copy of `loaded`. If that does not fit, goes back to `was`."""
         with self._changing():
-            stats_before = self.engine.stats()
+            stats_before, entries = self.engine.stats(), _entries_in(loaded).values()
+            # A state that was saved in training ends eval(), or the training weights would be lost.
+            is_of_eval = any(is_swapped(entry) or AT_AVERAGE in entry for entry in entries)
+            if ends_eval := self.engine.is_swapped() and not is_of_eval:
+                self.hide_average(*was)
             self._clear(was[1])
             try:
                 return self._take_loaded(groups, loaded, stats)
@@ -719,6 +723,8 @@ class Runner:
                 self._clear({})
                 with suppress(InvalidError):  # the next step will say what is wrong with it
                     self._prepare(at_rest(was[0]), was[1], _nobody)
+                    if ends_eval:
+                        self.show_average(*was)
                 self.engine.set_stats(stats_before)
                 raise
 
