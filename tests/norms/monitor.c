@@ -296,10 +296,10 @@ void add_tests(Suite *suite)
     tcase_add_test(usual, norms_outlast_a_move_and_an_ascent);
     tcase_add_test(usual, a_request_does_not_wait_and_shows_its_own_moment);
     tcase_add_test(usual, sparse_norms_are_of_the_summed_rows);
+    tcase_add_test(usual, a_matrix_that_begins_within_a_tile_adds_to_its_norms);
+    tcase_add_test(usual, masked_rows_stay_out);
 
     TCase *large = add_case(suite, "large", "large");
     tcase_add_loop_test(large, the_norms_are_those_of_the_last_step_which_they_do_not_change, 1,
                         COUNT(specs));
-    tcase_add_test(large, a_matrix_that_begins_within_a_tile_adds_to_its_norms);
-    tcase_add_test(large, masked_rows_stay_out);
 }

@@ -107,7 +107,8 @@ def test_ci_runs_every_c_test_but_the_large_ones() -> None:
 
 
 def test_one_command_runs_the_large_ones() -> None:
-    assert set(c_tests_run_by(list_entries("-C", "large", "-L", "large"))) == TOO_LARGE_FOR_CI
+    """It may also run more cases of a test of which CI runs some."""
+    assert set(c_tests_run_by(list_entries("-C", "large", "-L", "large"))) >= TOO_LARGE_FOR_CI
 
 
 def test_every_label_has_a_command() -> None:
