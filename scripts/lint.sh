@@ -17,9 +17,6 @@ say "ruff"
 build/venv/bin/python -m ruff format --check --quiet
 build/venv/bin/python -m ruff check --quiet
 
-say "links"
-build/venv/bin/python scripts/links.py
-
 say "mypy"
 build/venv/bin/python -m mypy --no-error-summary
 

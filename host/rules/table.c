@@ -8,35 +8,35 @@
 #define BETA1(value) {"beta1", TALWEG_DECAY, value, "[0, 1)", "The decay of the mean gradient"}
 #define BETA2(value) {"beta2", TALWEG_DECAY, value, "[0, 1)", "The decay of the mean square"}
 #define EPS(value) {"eps", TALWEG_NUMBER, value, "[0, inf)", "Keeps the denominator from 0"}
-#define EPS_ROOT {"eps_root", TALWEG_NUMBER, 0, "[0, inf)", "The same, under the root"}
+#define EPS_ROOT {"eps_root", TALWEG_NUMBER, 0, "[0, inf)", "Like eps, but inside the square root"}
 #define MOMENTUM(value) \
-    {"momentum", TALWEG_NUMBER, value, "[0, inf)", "The share of its velocity that is kept"}
+    {"momentum", TALWEG_NUMBER, value, "[0, inf)", "The decay of the momentum"}
 #define NESTEROV(value) \
     {"nesterov", TALWEG_BOOLEAN, value, NULL, "Steps along the gradient plus the next momentum"}
 #define TRUST_RATIO \
-    {"trust_ratio", TALWEG_BOOLEAN, true, NULL, "Scales the rate by tensor; often off for biases"}
+    {"trust_ratio", TALWEG_BOOLEAN, true, NULL, "Adapts the rate to each tensor; often off for biases"}
 #define AVERAGING \
     {"beta1", TALWEG_DECAY, 0.9, "(0, 1]", "The share of the average in the parameters"}, \
-    {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Steps weigh as this power of the rate"}
+    {"weight_lr_power", TALWEG_NUMBER, 2, "[0, inf)", "Weights each step by the rate to this power"}
 #define AVERAGING_SLOTS \
     {"z", TALWEG_ITERATE}, {"lr_max", TALWEG_SCALAR}, {"total_weight", TALWEG_SCALAR}
 #define ORTHOGONAL_MOMENTUM \
     {"momentum", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of the mean gradient"}, \
     NESTEROV(true), EPS(1e-30), \
     {"ns_steps", TALWEG_INTEGER, 5, "[0, 99]", "The number of Newton-Schulz iterations"}, \
-    {"coefficients", TALWEG_CHOICE, 0, NULL, "The next three in each iteration, or Polar Express's", \
+    {"coefficients", TALWEG_CHOICE, 0, NULL, "Whether to use ns_a, ns_b and ns_c, or Polar Express", \
      "triple polar_express"}, \
-    {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "Their linear coefficient"}, \
-    {"ns_b", TALWEG_NUMBER, -4.775, NULL, "Their cubic coefficient"}, \
-    {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "Their quintic coefficient"}, \
+    {"ns_a", TALWEG_NUMBER, 3.4445, NULL, "The linear coefficient"}, \
+    {"ns_b", TALWEG_NUMBER, -4.775, NULL, "The cubic coefficient"}, \
+    {"ns_c", TALWEG_NUMBER, 2.0315, NULL, "The quintic coefficient"}, \
     {"adjust_lr_fn", TALWEG_CHOICE, 0, NULL, "How the rate follows the matrix's shape", \
      "original match_rms_adamw none spectral_unclamped"}, \
-    {"matrices", TALWEG_CHOICE, 0, NULL, "What a tensor of another rank than 2 is", \
+    {"matrices", TALWEG_CHOICE, 0, NULL, "How to read a tensor whose rank is not 2", \
      "auto flatten stack any", TALWEG_DIVIDES_TENSORS}, \
     {"split", TALWEG_INTEGER, 1, "[1, 2e9]", \
      "Cuts each matrix between rows: into this many, or by a ratio such as 4:1:1", \
      .flags = TALWEG_DIVIDES_TENSORS | TALWEG_TAKES_RATIO}, \
-    {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "The same, between columns", \
+    {"split_columns", TALWEG_INTEGER, 1, "[1, 2e9]", "Like split, between columns", \
      .flags = TALWEG_DIVIDES_TENSORS | TALWEG_TAKES_RATIO}
 
 #define OPTIONS(...) (const talweg_option[]){__VA_ARGS__, {0}}
@@ -118,8 +118,8 @@ const talweg_rule tw_builtin_rules[] = {
            {"mu", TALWEG_SCALAR, NULL, "1"}),
      "lr=0.01"},
     {"rprop", "Steps sized by the signs of full-batch gradients", tw_source_rules_rprop,
-     OPTIONS({"etaminus", TALWEG_NUMBER, 0.5, "(0, 1)", "Scales a step whose gradient turned"},
-             {"etaplus", TALWEG_NUMBER, 1.2, "(1, inf)", "Scales a step whose gradient held"},
+     OPTIONS({"etaminus", TALWEG_NUMBER, 0.5, "(0, 1)", "Scales a step after a change of sign"},
+             {"etaplus", TALWEG_NUMBER, 1.2, "(1, inf)", "Scales a step if the sign stays"},
              {"step_size_min", TALWEG_NUMBER, 1e-6, "[0, inf)", "The smallest step"},
              {"step_size_max", TALWEG_NUMBER, 50, "(0, inf)", "The largest step"}),
      SLOTS({"prev", TALWEG_WIDE_SIGNED}, {"step_size", TALWEG_WIDE_NONNEGATIVE}),
@@ -171,7 +171,7 @@ const talweg_rule tw_builtin_rules[] = {
      OPTIONS({"beta2_decay", TALWEG_NUMBER, -0.8, "(-inf, 0]",
               "A new square enters the mean with the weight t to this power"},
              {"eps1", TALWEG_NUMBER, 1e-30, "[0, inf)", "The least root mean square of a gradient"},
-             {"eps2", TALWEG_NUMBER, 1e-3, "[0, inf)", "The least that the weights' size counts as"},
+             {"eps2", TALWEG_NUMBER, 1e-3, "[0, inf)", "A floor for the weights' size"},
              {"d", TALWEG_NUMBER, 1, "[1, inf)", "Clips the update's root mean square"},
              {"relative_step", TALWEG_BOOLEAN, true, NULL, "Limits the rate to 1 / sqrt(t)"},
              {"scale_parameter", TALWEG_BOOLEAN, true, NULL,
@@ -185,7 +185,7 @@ const talweg_rule tw_builtin_rules[] = {
     {"normuon", "Muon that moves all rows alike", tw_source_rules_muon,
      OPTIONS(ORTHOGONAL_MOMENTUM,
              {"beta2", TALWEG_DECAY, 0.95, "[0, 1)", "The decay of each row's mean square"},
-             {"row_eps", TALWEG_NUMBER, 1e-8, "[0, inf)", "The least that it counts as"}),
+             {"row_eps", TALWEG_NUMBER, 1e-8, "[0, inf)", "A floor for that mean square"}),
      SLOTS({"momentum_buffer", TALWEG_WIDE_SIGNED}),
      "weight_decay=0.1 decoupled_weight_decay=true", TALWEG_ORTHOGONAL},
     {"adopt", "Adam that converges at any beta2", tw_source_rules_adopt,

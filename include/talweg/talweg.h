@@ -11,9 +11,9 @@
  * - A result goes into the first argument, `out`.
  * - A *role* is one of a tensor's arrays, by name: "param", "grad", "average", or state of the rule
  *   such as "exp_avg". An unknown role or group gives TALWEG_INVALID.
- * - The parameters are *displaced* from talweg_swap_in_average() until talweg_swap_out_average(),
- *   and from talweg_ascend() until the next step. A step is *open* from talweg_step_begin() until
- *   talweg_step_end(). Calls that add, move, replace or save values give TALWEG_INVALID then.
+ * - While the average is swapped in, between talweg_ascend() and the next step, and while a step is
+ *   open (see talweg_step_begin()), a call gives TALWEG_INVALID if it would allocate, rearrange,
+ *   save or load tensors, or write their parameters.
  * - One thread at a time may use an optimizer. Separate optimizers may share a device. */
 #ifndef TALWEG_TALWEG_H
 #define TALWEG_TALWEG_H
@@ -349,7 +349,8 @@ TALWEG_API talweg_status talweg_zero_grad(talweg_optimizer *opt);
 TALWEG_API talweg_status talweg_set_grad_scale(talweg_optimizer *opt, double scale);
 
 /** Opens a step that takes one tensor at a time, as the backward pass produces the gradients. Call
- * talweg_step_tensor() for each, and then talweg_step_end().
+ * talweg_step_tensor() for each, and then talweg_step_end(). Until then, options cannot change, and
+ * state cannot be read or written.
  * @retval TALWEG_INVALID The optimizer is sharded, or an option needs all gradients before the
  *     first update: see talweg_needs_all_gradients(). */
 TALWEG_API talweg_status talweg_step_begin(talweg_optimizer *opt);
@@ -401,7 +402,7 @@ TALWEG_API talweg_status talweg_sit_out(talweg_tensor *tensor);
 /** Undoes talweg_sit_out(), for example after the step was refused. */
 TALWEG_API talweg_status talweg_cancel_sit_out(talweg_tensor *tensor);
 
-/** @name Displacing the parameters */
+/** @name Moving the parameters for a while */
 
 /** Puts each tensor's weight average into "param", for evaluation. A group that has look-ahead and
  * no average gets its iterate there. The training weights are kept in a copy on the device, which

@@ -8,7 +8,7 @@
 /** The first number of the version. */
 #define TALWEG_VERSION_MAJOR 0
 /** The second number. */
-#define TALWEG_VERSION_MINOR 2
+#define TALWEG_VERSION_MINOR 3
 /** The third number. */
 #define TALWEG_VERSION_PATCH 0
 

@@ -464,7 +464,7 @@ class Runner:
     def open_step(
         self, groups: ParamGroups, state: State, expected: Expected, again: bool
     ) -> PartialPlan:
-        """`again` goes on with the last step, since an open one can admit no parameter."""
+        """`again` continues the last step. It pauses first, since an open step can add nothing."""
         with self._changing():
             self.pause_step(state)
             self._catch_up(groups, state, expected)

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(Consumer C)
 
-find_package(Talweg 0.2 REQUIRED)
+find_package(Talweg 0.3 REQUIRED)
 add_executable(cmake-shared quickstart.c)
 target_link_libraries(cmake-shared Talweg::talweg)
 
