@@ -32,8 +32,7 @@ static size_t count_misses(talweg_optimizer *opt, size_t index, const recipe *en
     talweg_tensor *tensor = talweg_tensor_at(opt, index);
     double lr;
     OK(talweg_get(&lr, opt, talweg_tensor_group(tensor), "lr"));
-    const double step_error =
-        strcmp(expected->role, "param") == 0 ? lr * matrix_error(entry) : 0;
+    const double step_error = strcmp(expected->role, "param") == 0 ? lr * matrix_error(entry) : 0;
     const size_t size = role_size(tensor, expected->role);
     const size_t samples = size < SAMPLES ? size : SAMPLES;
     float *values = read_role(tensor, expected->role);
