@@ -21,8 +21,8 @@
 #define SPARSE 0
 #define CAUTIOUS 0 /* some group has cautious_decay */
 #define MONITORED 0
-#define DRAFTED_ROLES 0x0 /* their blocks are longer than a vector */
-#define DRAFT_COUNT 0
+#define PENDING_ROLES 0x0 /* their blocks are longer than a vector */
+#define PENDING_COUNT 0
 #define PAIRED 0 /* see LANES in common/vector.cl */
 
 /* The rule's row, as the fields of Options, State and Scalars. */

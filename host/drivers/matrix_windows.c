@@ -84,7 +84,7 @@ static size_t times_fitting(tw_window_size size, const tw_bank *bank)
 }
 
 /* The most elements of one tensor in a window. It ends where a sheet and a block both do. */
-static size_t stretch_of(const talweg_tensor *tensor, const tw_bank *bank)
+static size_t window_share_of(const talweg_tensor *tensor, const tw_bank *bank)
 {
     size_t unit = sheet_size(tensor);
     while (unit % TW_ALIGNMENT)
@@ -153,11 +153,11 @@ tw_window tw_next_matrices(const tw_bank *bank, tw_span tiles, tw_window last)
     if (!tw_find_window(&at, bank, tiles, last))
         return (tw_window){0};
     const tw_tensor_row *row = &bank->rows[at.index];
-    const size_t stretch = is_idle(row) ? row->count : stretch_of(bank->tensors[at.index], bank);
-    if (stretch == row->count)
+    const size_t share = is_idle(row) ? row->count : window_share_of(bank->tensors[at.index], bank);
+    if (share == row->count)
         return whole_tensors(bank, at.index, tiles.begin + tiles.count);
     return tw_window_between(bank, at,
-                             (tw_position){at.index, tw_min(at.done + stretch, row->count)});
+                             (tw_position){at.index, tw_min(at.done + share, row->count)});
 }
 
 static void make_room(uint64_t *most, uint64_t *total, uint64_t needed)
@@ -173,7 +173,7 @@ tw_window_size tw_largest_window(const tw_bank *bank)
         const talweg_tensor *tensor = bank->tensors[i];
         if (tensor->layout.span.count == 0)
             continue;
-        const tw_window_size size = size_of(tensor, stretch_of(tensor, bank));
+        const tw_window_size size = size_of(tensor, window_share_of(tensor, bank));
         make_room(&most.elements, &total.elements, size.elements);
         make_room(&most.squares, &total.squares, size.squares);
         make_room(&most.rows, &total.rows, size.rows);

@@ -213,7 +213,7 @@ static void delist(talweg_optimizer *opt, const bool *leaves)
         opt->groups[tensor->group].has_tensors = true;
         json_integer_set(json_object_get(opt->tensor_ids, tensor->name), tensor->id);
         if (opt->move && tensor->bank && tensor->id < id) /* the driver has interrupted it */
-            opt->move->travellers[tensor->id] = opt->move->travellers[id];
+            opt->move->moved_tensors[tensor->id] = opt->move->moved_tensors[id];
     }
 }
 

@@ -126,18 +126,18 @@ static talweg_status upload_values(tw_buffer *staged, const talweg_tensor *tenso
     return status;
 }
 
-static talweg_status stage_values(tw_traveller *traveller, const request *job, size_t index,
+static talweg_status stage_values(tw_moved_tensor *moved, const request *job, size_t index,
                                   size_t new_count)
 {
-    const talweg_tensor *tensor = &traveller->was;
+    const talweg_tensor *tensor = &moved->was;
     const size_t count = new_count * tw_row_length(tensor);
     if (job->values && job->values[index])
-        return upload_values(traveller->staged, tensor, ROLE_PARAM, job->values[index], count);
+        return upload_values(moved->staged, tensor, ROLE_PARAM, job->values[index], count);
     if (!job->device_values || !job->device_values[index].buffer)
         return TALWEG_OK;
-    const talweg_status status = copy_foreign(&traveller->staged[ROLE_PARAM], tensor->owner->device,
-                                              job->device_values[index], count,
-                                              tw_element_size(tensor->layout.formats[ROLE_PARAM]));
+    const talweg_status status =
+        copy_foreign(&moved->staged[ROLE_PARAM], tensor->owner->device, job->device_values[index],
+                     count, tw_element_size(tensor->layout.formats[ROLE_PARAM]));
     return tw_about(status, "the new values of tensor \"%s\"", tensor->name);
 }
 
@@ -162,7 +162,7 @@ static talweg_status choose_tensors(tw_move *move, const request *job)
     TW_TRY(status);
     for (size_t i = 0; i < job->tensor_count; i++) {
         tw_move_choose(move, job->tensors[i]);
-        TW_TRY(stage_values(&move->travellers[job->tensors[i]->id], job, i, new_count));
+        TW_TRY(stage_values(&move->moved_tensors[job->tensors[i]->id], job, i, new_count));
         give_rows(job->tensors[i], job->row_count);
         TW_TRY(tw_check_shape(tw_group_of(job->tensors[i]), job->tensors[i]));
     }
@@ -214,9 +214,9 @@ talweg_status talweg_select_rows_on_device(talweg_tensor *const *tensors, size_t
 }
 
 /* Stages a role that lies in Talweg's own buffers, in the format that the tensor now has for it. */
-static talweg_status convert(tw_traveller *traveller, const talweg_tensor *tensor, unsigned role)
+static talweg_status convert(tw_moved_tensor *moved, const talweg_tensor *tensor, unsigned role)
 {
-    talweg_tensor *was = &traveller->was;
+    talweg_tensor *was = &moved->was;
     if (!(was->layout.roles & ~was->layout.bound & ~was->loan.away & ROLE_BIT(role)))
         return TALWEG_OK;
     const char *source = tw_name_of_role(was, role == ROLE_PARAM ? tw_precise_param(was) : role);
@@ -224,7 +224,7 @@ static talweg_status convert(tw_traveller *traveller, const talweg_tensor *tenso
     talweg_status status =
         values ? talweg_read(was, source, values, was->count) : TW_OUT_OF_MEMORY();
     if (status == TALWEG_OK)
-        status = upload_values(traveller->staged, tensor, role, values, was->count);
+        status = upload_values(moved->staged, tensor, role, values, was->count);
     free(values);
     return status;
 }
@@ -242,7 +242,7 @@ static talweg_status move_to_layout(talweg_tensor *tensor, tw_layout layout, uin
     talweg_status status = TALWEG_OK;
     for (unsigned role = ROLE_PARAM; role <= ROLE_GRAD && status == TALWEG_OK; role++)
         if (changed & ROLE_BIT(role))
-            status = convert(&move->travellers[tensor->id], tensor, role);
+            status = convert(&move->moved_tensors[tensor->id], tensor, role);
     if (status == TALWEG_OK)
         return tw_make_move(opt, move);
     tw_move_destroy(move);

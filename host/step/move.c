@@ -21,9 +21,9 @@ talweg_status tw_move_create(tw_move **out, tw_model model, tw_move_kind kind)
     tw_move *move = *out = calloc(1, sizeof *move);
     if (!move)
         return TW_OUT_OF_MEMORY();
-    *move = (tw_move){kind, model, calloc(model.tensor_count + 1, sizeof(tw_traveller)),
+    *move = (tw_move){kind, model, calloc(model.tensor_count + 1, sizeof(tw_moved_tensor)),
                       .origins = calloc(banks + 1, sizeof(origin))};
-    if (move->travellers && move->origins)
+    if (move->moved_tensors && move->origins)
         return TALWEG_OK;
     tw_move_destroy(move);
     return TW_OUT_OF_MEMORY();
@@ -31,32 +31,32 @@ talweg_status tw_move_create(tw_move **out, tw_model model, tw_move_kind kind)
 
 void tw_move_choose(tw_move *move, const talweg_tensor *tensor)
 {
-    move->travellers[tensor->id] = (tw_traveller){*tensor, .chosen = true};
+    move->moved_tensors[tensor->id] = (tw_moved_tensor){*tensor, .chosen = true};
 }
 
-static tw_traveller *traveller_at(const tw_move *move, const tw_bank *bank, size_t index)
+static tw_moved_tensor *moved_at(const tw_move *move, const tw_bank *bank, size_t index)
 {
-    return &move->travellers[bank->tensors[index]->id];
+    return &move->moved_tensors[bank->tensors[index]->id];
 }
 
 static size_t count_chosen(const tw_move *move, const tw_bank *bank)
 {
     size_t count = 0;
     for (size_t i = 0; i < bank->tensor_count; i++)
-        count += traveller_at(move, bank, i)->chosen;
+        count += moved_at(move, bank, i)->chosen;
     return count;
 }
 
-static bool is_resized(const tw_move *move, const tw_traveller *traveller)
+static bool is_resized(const tw_move *move, const tw_moved_tensor *moved)
 {
-    return move->kind == MOVE_ROWS && traveller->chosen;
+    return move->kind == MOVE_ROWS && moved->chosen;
 }
 
 /* Whether a role in the bank's own buffers gets another format. A master follows its weights. */
 static bool is_converted(const tw_move *move, const talweg_tensor *tensor, unsigned role)
 {
     const unsigned source = role == ROLE_MASTER ? ROLE_PARAM : role;
-    const tw_layout *now = &tensor->layout, *was = &move->travellers[tensor->id].was.layout;
+    const tw_layout *now = &tensor->layout, *was = &move->moved_tensors[tensor->id].was.layout;
     return tensor == move->converted && now->roles & ~now->bound & ROLE_BIT(role) &&
            now->formats[source] != was->formats[source];
 }
@@ -136,10 +136,10 @@ static talweg_status add_origin(tw_move *move, tw_bank *bank)
     origin *from = &move->origins[move->origin_count++];
     *from = (origin){bank, .capacity = bank->capacity[SPACE_STATE]};
     for (size_t i = 0; i < bank->tensor_count; i++) {
-        tw_traveller *traveller = traveller_at(move, bank, i);
-        if (!traveller->chosen)
-            traveller->was = *bank->tensors[i];
-        traveller->origin = from;
+        tw_moved_tensor *moved = moved_at(move, bank, i);
+        if (!moved->chosen)
+            moved->was = *bank->tensors[i];
+        moved->origin = from;
     }
     for (unsigned role = 0; role < ROLE_COUNT; role++)
         if (holds(bank, role))
@@ -183,7 +183,7 @@ static talweg_status plan_party(tw_move *move, origin *from, bool chosen, talweg
 {
     size_t count = 0;
     for (size_t id = 0; id < move->model.tensor_count; id++) {
-        const tw_traveller *each = &move->travellers[id];
+        const tw_moved_tensor *each = &move->moved_tensors[id];
         if ((each->chosen == chosen && (!from || each->origin == from)) ||
             (each->chosen && from && from->bank == move->sibling))
             list[count++] = move->model.tensors[id];
@@ -218,15 +218,15 @@ static talweg_status plan(tw_move *move, talweg_tensor **list)
 
 static void find_progress(tw_progress *out, const tw_move *move, const talweg_tensor *tensor)
 {
-    const tw_traveller *traveller = &move->travellers[tensor->id];
-    *out = traveller->origin->progress[traveller->was.index];
-    const uint32_t lost = traveller->was.layout.roles & ~tensor->layout.roles;
+    const tw_moved_tensor *moved = &move->moved_tensors[tensor->id];
+    *out = moved->origin->progress[moved->was.index];
+    const uint32_t lost = moved->was.layout.roles & ~tensor->layout.roles;
     out->initialised &= ~(uint64_t)lost;
     if (lost)
         out->lead_rate = 0;
     if (lost & ROLE_BIT(ROLE_AVERAGE))
         out->idle_steps = out->average_lag = 0;
-    if (traveller->was.layout.stateless)
+    if (moved->was.layout.stateless)
         tw_initialise_scalars(out, &move->model.groups[tensor->group]);
 }
 
@@ -247,7 +247,7 @@ static uint32_t gained_roles(const tw_move *move, const tw_bank *bank)
 {
     uint32_t roles = tw_bank_roles(bank);
     for (size_t i = 0; i < bank->tensor_count; i++)
-        roles &= ~traveller_at(move, bank, i)->was.layout.roles;
+        roles &= ~moved_at(move, bank, i)->was.layout.roles;
     return roles;
 }
 
@@ -295,7 +295,7 @@ static uint64_t bytes_to_go(const origin *from, unsigned role)
 
 static bool is_origin(const tw_move *move, const tw_bank *bank)
 {
-    return traveller_at(move, bank, 0)->origin != NULL;
+    return moved_at(move, bank, 0)->origin != NULL;
 }
 
 /* The most memory that the crossing adds at any time. The scratch is replaced first. */
@@ -355,8 +355,8 @@ talweg_status tw_move_begin(tw_move *move)
     replace_updaters(move);
     for (size_t id = 0; id < move->model.tensor_count; id++)
         for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-            if (is_resized(move, &move->travellers[id]))
-                tw_binding_release(&move->travellers[id].was.bindings[role]);
+            if (is_resized(move, &move->moved_tensors[id]))
+                tw_binding_release(&move->moved_tensors[id].was.bindings[role]);
     move->begun = true;
     return TALWEG_OK;
 }
@@ -372,20 +372,20 @@ static float fresh_value(const tw_layout *layout, const tw_group *group, unsigne
 
 static talweg_status carry_role(const tw_move *move, const talweg_tensor *tensor, unsigned role)
 {
-    const tw_traveller *traveller = &move->travellers[tensor->id];
-    cl_mem staged = role <= ROLE_MASTER ? traveller->staged[role].handle : NULL;
+    const tw_moved_tensor *moved = &move->moved_tensors[tensor->id];
+    cl_mem staged = role <= ROLE_MASTER ? moved->staged[role].handle : NULL;
     const tw_place whole = {staged, role == ROLE_MASTER ? tensor->layout.span.begin : 0};
     if (is_converted(move, tensor, role))
         return staged ? tw_copy_from(tensor, role, whole) : tw_clear_role(tensor, role);
-    if (!(traveller->was.layout.roles & tensor->layout.roles & ROLE_BIT(role)))
+    if (!(moved->was.layout.roles & tensor->layout.roles & ROLE_BIT(role)))
         return TALWEG_OK;
-    const tw_place old = {traveller->origin->roles[role].handle,
-                          traveller->was.offsets[SPACE_OF(role)], traveller->origin->capacity};
-    if (!is_resized(move, traveller))
+    const tw_place old = {moved->origin->roles[role].handle, moved->was.offsets[SPACE_OF(role)],
+                          moved->origin->capacity};
+    if (!is_resized(move, moved))
         return tw_copy_from(tensor, role, old);
     const tw_selection selection = {
         .rows = move->rows.handle,
-        .old_rows = tw_row_count(&traveller->was),
+        .old_rows = tw_row_count(&moved->was),
         .new_values = staged,
         .fresh = fresh_value(&tensor->layout, &move->model.groups[tensor->group], role),
     };
@@ -430,12 +430,12 @@ void tw_move_destroy(tw_move *move)
     talweg_device *device = move->model.step->device;
     if (!move->begun)
         tw_updater_destroy(move->updaters);
-    for (size_t id = 0; move->travellers && id < move->model.tensor_count; id++) {
-        tw_traveller *traveller = &move->travellers[id];
-        if (!move->begun && traveller->was.bank)
-            *move->model.tensors[id] = traveller->was;
-        for (size_t role = 0; role < TW_COUNT(traveller->staged); role++)
-            tw_buffer_release(device, &traveller->staged[role]);
+    for (size_t id = 0; move->moved_tensors && id < move->model.tensor_count; id++) {
+        tw_moved_tensor *moved = &move->moved_tensors[id];
+        if (!move->begun && moved->was.bank)
+            *move->model.tensors[id] = moved->was;
+        for (size_t role = 0; role < TW_COUNT(moved->staged); role++)
+            tw_buffer_release(device, &moved->staged[role]);
     }
     for (size_t i = 0; i < move->origin_count; i++) {
         for (unsigned role = 0; role < ROLE_COUNT; role++)
@@ -444,6 +444,6 @@ void tw_move_destroy(tw_move *move)
     }
     tw_buffer_release(device, &move->rows);
     free(move->origins);
-    free(move->travellers);
+    free(move->moved_tensors);
     free(move);
 }

@@ -25,15 +25,15 @@ typedef struct {
     bool chosen;
     struct tw_origin *origin;
     tw_buffer staged[ROLE_MASTER + 1]; /* codes for new rows or in a new format; none is zeros */
-} tw_traveller;
+} tw_moved_tensor;
 
 typedef struct {
     tw_move_kind kind;
     tw_model model;
-    tw_traveller *travellers; /* by id */
-    tw_buffer rows;           /* as tw_gather_rows takes them */
-    talweg_tensor *converted; /* under MOVE_FORMATS, the chosen one */
-    const tw_bank *sibling;   /* whose tensors it joins, if not NULL */
+    tw_moved_tensor *moved_tensors; /* by id */
+    tw_buffer rows;                 /* as tw_gather_rows takes them */
+    talweg_tensor *converted;       /* under MOVE_FORMATS, the chosen one */
+    const tw_bank *sibling;         /* whose tensors it joins, if not NULL */
 
     struct tw_origin *origins;
     size_t origin_count;

@@ -35,9 +35,9 @@ static void define_roles(tw_text *out, const tw_structure *of)
     tw_print(out, "#define SPARSE %d\n", layout->sparse);
     tw_print(out, "#define CAUTIOUS %d\n", (layout->features & FEATURE_CAUTIOUS_DECAY) != 0);
     tw_print(out, "#define MONITORED %d\n", (layout->features & FEATURE_MONITOR) != 0);
-    const uint32_t drafted = tw_drafted_roles(layout, of->profile) & layout->roles;
-    tw_print(out, "#define DRAFTED_ROLES 0x%x\n#define DRAFT_COUNT %u\n", drafted,
-             tw_count_bits(drafted));
+    const uint32_t pending = tw_pending_roles(layout, of->profile) & layout->roles;
+    tw_print(out, "#define PENDING_ROLES 0x%x\n#define PENDING_COUNT %u\n", pending,
+             tw_count_bits(pending));
 }
 
 /* An option whose slot the bank lacks is 0 in every group, and the compiler should know. */

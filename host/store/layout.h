@@ -79,8 +79,8 @@ typedef struct {
     const tw_shaped_state *shaped; /* its driver's */
 } tw_layout;
 
-/* The roles whose blocks are longer than a vector, and so are drafted in local memory. */
-static inline uint32_t tw_drafted_roles(const tw_layout *layout, tw_profile profile)
+/* The roles whose blocks are longer than a vector, and so wait in local memory. */
+static inline uint32_t tw_pending_roles(const tw_layout *layout, tw_profile profile)
 {
     uint32_t roles = 0;
     for (unsigned role = 0; role < ROLE_COUNT; role++)

@@ -18,20 +18,20 @@ typedef struct {
     uint16_t side[CHUNK / TW_MAX_BLOCK];
 } chunk_memory;
 
-/* Where a stretch of a role lies, in bytes. */
+/* Where a range of a role lies, in bytes. */
 typedef struct {
     cl_mem buffer;
     char *slab; /* if not NULL, the true values are there and not in the buffer */
     size_t codes, code_bytes;
     size_t side, side_bytes;
-} stretch;
+} byte_range;
 
-static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, size_t count)
+static byte_range locate(const talweg_tensor *tensor, unsigned role, size_t first, size_t count)
 {
     const talweg_view view = tw_view(tensor, role);
     const unsigned format = tensor->layout.formats[role];
     const size_t element = view.offset + first;
-    return (stretch){
+    return (byte_range){
         .buffer = view.buffer,
         .slab = tw_host_has_slabs(tensor->bank) ? tensor->bank->roles[role].slab : NULL,
         .codes = tw_code_bytes(format, element),
@@ -42,8 +42,8 @@ static stretch locate(const talweg_tensor *tensor, unsigned role, size_t first, 
     };
 }
 
-static talweg_status read_part(const talweg_tensor *tensor, stretch at, size_t offset, void *data,
-                               size_t bytes)
+static talweg_status read_part(const talweg_tensor *tensor, byte_range at, size_t offset,
+                               void *data, size_t bytes)
 {
     if (!at.slab || bytes == 0)
         return tw_read_bytes(tensor->bank->device, at.buffer, offset, data, bytes);
@@ -51,7 +51,7 @@ static talweg_status read_part(const talweg_tensor *tensor, stretch at, size_t o
     return TALWEG_OK;
 }
 
-static talweg_status write_part(const talweg_tensor *tensor, stretch at, size_t offset,
+static talweg_status write_part(const talweg_tensor *tensor, byte_range at, size_t offset,
                                 const void *data, size_t bytes)
 {
     if (!at.slab || bytes == 0)
@@ -63,7 +63,7 @@ static talweg_status write_part(const talweg_tensor *tensor, stretch at, size_t 
 talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t first, size_t count,
                              void *codes, void *side)
 {
-    const stretch at = locate(tensor, role, first, count);
+    const byte_range at = locate(tensor, role, first, count);
     TW_TRY(read_part(tensor, at, at.codes, codes, at.code_bytes));
     return side ? read_part(tensor, at, at.side, side, at.side_bytes) : TALWEG_OK;
 }
@@ -71,7 +71,7 @@ talweg_status tw_read_stored(const talweg_tensor *tensor, unsigned role, size_t 
 talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t first,
                               size_t count, const void *codes, const void *side)
 {
-    const stretch at = locate(tensor, role, first, count);
+    const byte_range at = locate(tensor, role, first, count);
     TW_TRY(write_part(tensor, at, at.codes, codes, at.code_bytes));
     return side ? write_part(tensor, at, at.side, side, at.side_bytes) : TALWEG_OK;
 }
@@ -79,7 +79,7 @@ talweg_status tw_write_stored(const talweg_tensor *tensor, unsigned role, size_t
 talweg_status tw_reach_codes(tw_reached *out, const talweg_tensor *tensor, unsigned role,
                              size_t first)
 {
-    const stretch at = locate(tensor, role, first, 0);
+    const byte_range at = locate(tensor, role, first, 0);
     char *memory = at.slab;
     *out = (tw_reached){0};
     if (tensor->layout.relative & ROLE_BIT(role))
@@ -95,7 +95,7 @@ talweg_status tw_reach_codes(tw_reached *out, const talweg_tensor *tensor, unsig
 
 void tw_locate_in_slab(talweg_stored *out, const talweg_tensor *tensor, unsigned role)
 {
-    const stretch at = locate(tensor, role, 0, out->count);
+    const byte_range at = locate(tensor, role, 0, out->count);
     out->codes = tensor->bank->roles[role].slab + at.codes;
     out->side = tensor->bank->roles[role].slab + (at.side_bytes ? at.side : 0);
 }
@@ -304,7 +304,7 @@ talweg_status tw_fill_values(const talweg_tensor *tensor, unsigned role, float v
 
 talweg_status tw_clear_role(const talweg_tensor *tensor, unsigned role)
 {
-    const stretch at = locate(tensor, role, 0, tw_padded_size(tensor, SPACE_OF(role)));
+    const byte_range at = locate(tensor, role, 0, tw_padded_size(tensor, SPACE_OF(role)));
     if (at.slab) {
         memset(at.slab + at.codes, 0, at.code_bytes);
         memset(at.slab + at.side, 0, at.side_bytes);

@@ -1,5 +1,5 @@
 /* Moving the codes and side data of a format with blocks. Such a format rounds each vector to
- * 16-bit drafts, and codes a block once it has them all. */
+ * 16-bit pending codes, and codes a block once it has them all. */
 #pragma once
 
 #include "formats/coding.h"
@@ -48,9 +48,9 @@ INLINE bool tw_gather_block(ushort16 *block, tw_address at, svec part)
     return true;
 #else
     if (at.completes)
-        *block = *(local ushort16 *)at.draft;
+        *block = *(local ushort16 *)at.pending_code;
     else
-        *(local svec *)at.draft = part;
+        *(local svec *)at.pending_code = part;
     return at.completes;
 #endif
 }

@@ -20,7 +20,7 @@ typedef struct {
     bool unaligned, nonnegative, completes;
     uint bits;
     uint key; /* for the random bits of its block; the next block has the next key */
-    local ushort *draft;
+    local ushort *pending_code;
     bool is_staged; /* see step/stretches.cl */
     svec *stage;
 } tw_address;

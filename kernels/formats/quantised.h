@@ -19,7 +19,7 @@
 #include "formats/bf16.h"
 #include "formats/blocks.cl"
 
-/* A draft is a rounded value's sign and level, as the leading bits of a bf16. */
+/* A pending code is a rounded value's sign and level, as the leading bits of a bf16. */
 #define LEVEL_SHIFT(format) (DROPPED_BITS(format) - 16)
 
 INLINE vec tw_quantised_load(tw_address at)
@@ -49,10 +49,10 @@ INLINE vec tw_quantised_load(tw_address at)
 /* For any vector of signed 16-bit lanes, which AVX2 compares in one instruction. A level at or
  * under the cut becomes 0. NVIDIA's older compiler shifts such lanes only by a vector. */
 #define DEFINE_CODES_OF(type)                                                                      \
-    INLINE type tw_codes_of_##type(tw_address at, type drafts, type base, type cut)                \
+    INLINE type tw_codes_of_##type(tw_address at, type pending_codes, type base, type cut)         \
     {                                                                                              \
-        const type level = (drafts & (short)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;            \
-        const type sign = drafts >> (type)(16 - at.bits) & (short)(TOP_CODE(at) + 1);              \
+        const type level = (pending_codes & (short)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;     \
+        const type sign = pending_codes >> (type)(16 - at.bits) & (short)(TOP_CODE(at) + 1);       \
         if (!at.nonnegative && !ROUNDS_BELOW_RANGE(at))                                            \
             return LARGER(level - base, zero) | sign;                                              \
         if (at.nonnegative)                                                                        \
@@ -72,19 +72,20 @@ INLINE int tw_least_code(tw_address at, int level, int cut)
     return at.nonnegative ? min(level, 1) : 0;
 }
 
-/* The signs of two drafts, as the top bits of two codes. The product moves the first sign up. */
+/* The signs of two pending codes, as the top bits of two codes. The product moves the first sign
+ * up. */
 INLINE uint tw_signs_of(tw_address at, uint pair)
 {
     return (pair & 0x80008000) * (1 + (1 << (16 - at.bits))) >> (32 - 2 * at.bits);
 }
 
 /* The same codes as DEFINE_CODES_OF gives, in whole words: 16-bit lanes cost a GPU more. */
-INLINE void tw_code_block(tw_address at, ushort16 drafts)
+INLINE void tw_code_block(tw_address at, ushort16 pending_codes)
 {
     const union {
         ushort16 whole;
         uint pairs[FORMAT_BLOCK / 2];
-    } block = {drafts};
+    } block = {pending_codes};
     int levels[FORMAT_BLOCK], largest = TOP_CODE(at);
 #pragma unroll
     for (uint k = 0; k < FORMAT_BLOCK; k++) {
@@ -112,11 +113,12 @@ INLINE void tw_code_block(tw_address at, ushort16 drafts)
 #else
 DEFINE_CODES_OF(short16)
 
-INLINE void tw_code_block(tw_address at, ushort16 drafts)
+INLINE void tw_code_block(tw_address at, ushort16 pending_codes)
 {
-    const uint largest = tw_largest_lane((drafts & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
+    const uint largest =
+        tw_largest_lane((pending_codes & (ushort)0x7FFF) >> (ushort16)LEVEL_SHIFT(at));
     const short base = EXCESS(largest, TOP_CODE(at)), cut = tw_cut_of(at.key, base);
-    tw_store_codes(at, as_ushort16(tw_codes_of_short16(at, as_short16(drafts), base, cut)));
+    tw_store_codes(at, as_ushort16(tw_codes_of_short16(at, as_short16(pending_codes), base, cut)));
     *tw_side_of(at) = base;
 }
 #endif
@@ -124,11 +126,11 @@ INLINE void tw_code_block(tw_address at, ushort16 drafts)
 INLINE void tw_quantised_store(tw_address at, vec x, uvec noise)
 {
     const svec part = tw_high_half(as_uvec(x) + (noise >> (32 - DROPPED_BITS(at))));
-    ushort16 drafts;
+    ushort16 pending_codes;
     if (at.is_staged)
         *at.stage = part;
-    else if (tw_gather_block(&drafts, at, part))
-        tw_code_block(at, drafts);
+    else if (tw_gather_block(&pending_codes, at, part))
+        tw_code_block(at, pending_codes);
 }
 #else
 static inline uint32_t tw_nearest_level(tw_coded format, float value)

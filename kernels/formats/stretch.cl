@@ -92,9 +92,9 @@ INLINE uint16 tw_fold_across_quarters(uint16 a, uint16 b)
 }
 
 /* Sixteen blocks share the shuffles that find their largest levels. */
-INLINE uint16 tw_bases_under(tw_address at, const tw_pair *drafts)
+INLINE uint16 tw_bases_under(tw_address at, const tw_pair *pending_codes)
 {
-#define SIZES(k) (as_uint16(drafts[k]) & 0x7FFF7FFF)
+#define SIZES(k) (as_uint16(pending_codes[k]) & 0x7FFF7FFF)
 #define FOUR_FROM(k) tw_fold_in_quarters(SIZES(k), SIZES((k) + 1))
     const uint16 two = tw_fold_across_quarters(tw_fold_in_quarters(FOUR_FROM(0), FOUR_FROM(2)),
                                                tw_fold_in_quarters(FOUR_FROM(4), FOUR_FROM(6)));
@@ -113,7 +113,7 @@ INLINE void tw_fetch_blocks_ahead(tw_address at, size_t block)
         __builtin_prefetch(tw_codes_at(at) + byte);
 }
 
-INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
+INLINE void tw_code_stretch(tw_address at, const tw_pair *pending_codes)
 {
     union {
         ushort16 sixteen[STRETCH / FORMAT_BLOCK / 16];
@@ -122,7 +122,7 @@ INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
 #pragma unroll 1
     for (size_t block = 0; block < STRETCH / FORMAT_BLOCK; block += 16) {
         tw_fetch_blocks_ahead(at, block);
-        const uint16 bases = tw_bases_under(at, drafts + block / 2);
+        const uint16 bases = tw_bases_under(at, pending_codes + block / 2);
         const uint16 keys = at.key + (uint)block + as_uint16(IN_ORDER);
         tw_store_ushort(tw_side_of(at) + block, true, WIDTH, convert_ushort16(bases));
         cuts.sixteen[block / 16] = convert_ushort16(tw_cut_of16(keys, as_int16(bases)));
@@ -130,7 +130,7 @@ INLINE void tw_code_stretch(tw_address at, const tw_pair *drafts)
 #pragma unroll 2
     for (size_t k = 0; k < STRETCH / PAIR; k++) {
         const tw_pair base = tw_bases_of_pair(at, k), cut = SPREAD(private, cuts.each + 2 * k);
-        tw_store_pair(at, k, tw_codes_of_tw_pair(at, drafts[k], base, cut));
+        tw_store_pair(at, k, tw_codes_of_tw_pair(at, pending_codes[k], base, cut));
     }
 }
 #endif

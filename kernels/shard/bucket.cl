@@ -11,19 +11,19 @@ typedef struct {
     uint begin, end;     /* within the piece */
     ulong first;         /* the piece's first element in the tensor, which may be past its end */
     global uchar *bytes; /* the piece in the bucket */
-} Stretch;
+} LaneTile;
 
-INLINE Stretch find_stretch(Piece piece, global uchar *bucket)
+INLINE LaneTile find_lane_tile(Piece piece, global uchar *bucket)
 {
     const uint tiles = (piece.length + TILE_SIZE - 1) / TILE_SIZE;
     const uint lane = get_group_id(0) / tiles, begin = get_group_id(0) % tiles * TILE_SIZE;
-    return (Stretch){lane, begin, min(begin + TILE_SIZE, piece.length),
-                     piece.first + (ulong)lane * piece.stride,
-                     bucket + piece.at + lane * piece.pitch};
+    return (LaneTile){lane, begin, min(begin + TILE_SIZE, piece.length),
+                      piece.first + (ulong)lane * piece.stride,
+                      bucket + piece.at + lane * piece.pitch};
 }
 
-#define FOR_EACH_VECTOR(i, stretch)                                                                \
-    for (uint i = (stretch).begin + get_local_id(0) * WIDTH; i < (stretch).end;                    \
+#define FOR_EACH_VECTOR(i, tile)                                                                   \
+    for (uint i = (tile).begin + get_local_id(0) * WIDTH; i < (tile).end;                          \
          i += get_local_size(0) * WIDTH)
 
 /* How much of a vector lies inside the tensor. */
@@ -61,30 +61,30 @@ INLINE ivec unmasked(Piece piece, global const uchar *mask, uint element)
 kernel void pack_gradient(Piece piece, global uchar *bucket, global uchar *grad,
                           global const uchar *mask)
 {
-    const Stretch stretch = find_stretch(piece, bucket);
-    FOR_EACH_VECTOR (i, stretch) {
+    const LaneTile tile = find_lane_tile(piece, bucket);
+    FOR_EACH_VECTOR (i, tile) {
         vec g = 0;
         if (piece.weight != 0)
-            g = piece.weight * load_gradient(piece, grad, stretch.first + i);
+            g = piece.weight * load_gradient(piece, grad, tile.first + i);
         if (mask)
-            g = unmasked(piece, mask, stretch.first + i) ? g : (vec)0;
-        *(global vec *)((global float *)stretch.bytes + i) = g;
+            g = unmasked(piece, mask, tile.first + i) ? g : (vec)0;
+        *(global vec *)((global float *)tile.bytes + i) = g;
     }
 }
 
 kernel void unpack_params(Piece piece, global uchar *bucket, global uchar *param)
 {
-    const Stretch stretch = find_stretch(piece, bucket);
-    if (stretch.lane == piece.own_lane)
+    const LaneTile tile = find_lane_tile(piece, bucket);
+    if (tile.lane == piece.own_lane)
         return;
-    FOR_EACH_VECTOR (i, stretch) {
-        const ulong at = piece.tensor_offset + stretch.first + i;
-        const uint count = inside(piece, stretch.first + i);
+    FOR_EACH_VECTOR (i, tile) {
+        const ulong at = piece.tensor_offset + tile.first + i;
+        const uint count = inside(piece, tile.first + i);
         if (piece.format == FORMAT_F32)
             tw_store_uint((global uint *)param + at, true, count,
-                          *(global uvec *)((global uint *)stretch.bytes + i));
+                          *(global uvec *)((global uint *)tile.bytes + i));
         else
             tw_store_ushort((global ushort *)param + at, true, count,
-                            *(global svec *)((global ushort *)stretch.bytes + i));
+                            *(global svec *)((global ushort *)tile.bytes + i));
     }
 }

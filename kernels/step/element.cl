@@ -166,12 +166,12 @@ INLINE void tw_update_vector(const tw_tile *tile, const tw_plan *plan, uint i, v
     tw_accept(tile, plan, i, old, gradient, tw_propose(tile, plan, i, old, gradient), tally);
 }
 
-#if DRAFTED_ROLES
-#define OPEN_DRAFTS(tile)                                                                          \
-    local ushort16 drafts[DRAFT_COUNT * TILE_SIZE / FORMAT_BLOCK];                                 \
-    (tile).drafts = (local ushort *)drafts;
+#if PENDING_ROLES
+#define OPEN_PENDING_CODES(tile)                                                                   \
+    local ushort16 pending_codes[PENDING_COUNT * TILE_SIZE / FORMAT_BLOCK];                        \
+    (tile).pending_codes = (local ushort *)pending_codes;
 #else
-#define OPEN_DRAFTS(tile)
+#define OPEN_PENDING_CODES(tile)
 #endif
 
 /* Once all of its vectors have been updated. */
@@ -179,7 +179,7 @@ INLINE void tw_complete_block(const tw_tile *tile, const tw_plan *plan, uint i)
 {
     const tw_noise noise = tw_noise_of(tile, plan, i);
 #define COMPLETE_SLOT(name, role, is_copy)                                                         \
-    if (IS_DRAFTED(role) && tw_has(tile, role)) {                                                  \
+    if (IS_PENDING(role) && tw_has(tile, role)) {                                                  \
         tw_address at = tw_target_of(tile, role, i, noise);                                        \
         at.completes = true;                                                                       \
         tw_store_as(FORMAT_OF(role), at, 0, 0);                                                    \

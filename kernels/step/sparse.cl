@@ -133,7 +133,7 @@ INLINE tw_row_vector tw_open_job(const tw_tile *table, uint job)
     at.column = (job - at.k * tw_vectors_in_row(table)) * WIDTH;
     at.is_first = at.k == 0 || sorted[at.k - 1].row != sorted[at.k].row;
     at.row = tw_narrow_to(table, sorted[at.k]);
-    at.row.first_drafted = at.column - job % JOBS_IN_TILE * WIDTH;
+    at.row.first_pending = at.column - job % JOBS_IN_TILE * WIDTH;
     return at;
 }
 

@@ -44,7 +44,7 @@ INLINE void tw_observe_skipped_rows(const tw_tile *table, bool zero_grad, tw_mon
 kernel void tw_update_bank(BANK_ARGUMENTS)
 {
     OPEN_TILE()
-    OPEN_DRAFTS(tile)
+    OPEN_PENDING_CODES(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     local tw_shared_plan shared;
     tw_plan plan;
@@ -62,7 +62,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     local float4 sums[GROUP_SIZE];
     tw_leave_norms(&tally.monitor, &tile, false, tw_unscale(settings, ledger, launch), tiles, sums);
 #endif
-#if DRAFTED_ROLES
+#if PENDING_ROLES
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     const uint jobs = FORMAT_BLOCK / WIDTH; /* in a block */
     FOR_EACH_OF (block, tw_part(&tile) * JOBS_IN_TILE / jobs,

@@ -8,7 +8,7 @@
 
 #define PREFETCH_BYTES 2048
 #define IS_RELATIVE(role) ((RELATIVE_ROLES & ROLE_BIT(role)) != 0)
-#define IS_DRAFTED(role) ((DRAFTED_ROLES & ROLE_BIT(role)) != 0)
+#define IS_PENDING(role) ((PENDING_ROLES & ROLE_BIT(role)) != 0)
 
 INLINE bool tw_is_quantised(uint role)
 {
@@ -31,13 +31,14 @@ INLINE tw_address tw_address_of(const tw_tile *tile, uint role, uint i)
         at.buffer += tw_code_bytes(tw_traits_of(FORMAT_OF(role)).bits, tw_place(tile, role, 0));
         at.element = i;
     }
-    if (IS_DRAFTED(role))
-        at.draft = tile->drafts + popcount(DRAFTED_ROLES & (ROLE_BIT(role) - 1)) * TILE_SIZE +
-                   (i - tile->first_drafted);
+    if (IS_PENDING(role))
+        at.pending_code = tile->pending_codes +
+                          popcount(PENDING_ROLES & (ROLE_BIT(role) - 1)) * TILE_SIZE +
+                          (i - tile->first_pending);
     at.is_staged = tile->is_staged && tw_is_quantised(role);
     if (at.is_staged)
         at.stage = (svec *)(tile->stages + (role - ROLE_SLOT) * STRETCH +
-                            ((size_t)i - tile->first_drafted));
+                            ((size_t)i - tile->first_pending));
     return at;
 }
 

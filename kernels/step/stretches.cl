@@ -68,7 +68,7 @@ INLINE void tw_update_stretches(tw_tile *tile, const tw_plan *plan, bool zero_gr
     staged.stages = (ushort *)stages;
     staged.is_staged = true;
     for (; tile->begin + STRETCH <= tile->end; tile->begin += STRETCH) {
-        const uint first = staged.first_drafted = tile->begin;
+        const uint first = staged.first_pending = tile->begin;
         __builtin_assume(first < 1U << 31);
 #define DECODE_SLOT(name, role, is_copy)                                                           \
     if (IS_STAGED(tile, role))                                                                     \

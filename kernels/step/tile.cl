@@ -40,11 +40,11 @@ typedef struct {
     uint begin, end; /* elements */
     uint groups;     /* that its tensor has in a round */
     uint state_capacity;
-    uint window_size;     /* see drivers/window.cl */
-    local ushort *drafts; /* see formats/coding.h */
-    uint first_drafted;   /* the element that they begin with */
-    bool is_row;          /* narrowed to one row, which may begin and end anywhere */
-    bool is_staged;       /* its quantised roles are decoded, a stretch at a time, into `stages` */
+    uint window_size;            /* see drivers/window.cl */
+    local ushort *pending_codes; /* see formats/coding.h */
+    uint first_pending;          /* the element that they begin with */
+    bool is_row;                 /* narrowed to one row, which may begin and end anywhere */
+    bool is_staged; /* its quantised roles are decoded, a stretch at a time, into `stages` */
     ushort *stages;
 } tw_tile;
 
@@ -173,8 +173,8 @@ INLINE bool tw_is_present(const tw_tile *tile, uint role)
 
 INLINE uint tw_lanes_at(const tw_tile *tile, uint i)
 {
-    /* A drafted block is walked whole, even past the tensor's end. */
-    const uint left = DRAFTED_ROLES ? sub_sat(tile->tensor.count, i) : tile->tensor.count - i;
+    /* A pending block is walked whole, even past the tensor's end. */
+    const uint left = PENDING_ROLES ? sub_sat(tile->tensor.count, i) : tile->tensor.count - i;
     return left < WIDTH && !tile->is_staged ? left : WIDTH;
 }
 

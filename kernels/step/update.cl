@@ -13,7 +13,7 @@
 #endif
 
 /* The elements that are stored together. */
-#define STORED_TOGETHER (DRAFTED_ROLES ? FORMAT_BLOCK : WIDTH)
+#define STORED_TOGETHER (PENDING_ROLES ? FORMAT_BLOCK : WIDTH)
 
 /* Rows that the mask leaves out cost no traffic but their average's, once every role holds values
  * of its own. */
@@ -32,8 +32,8 @@ INLINE bool tw_is_masked_out(const tw_tile *tile, const tw_plan *plan, uint i)
 
 INLINE void tw_update_tile(tw_tile *tile, const tw_plan *plan, bool zero_grad, tw_tally *tally)
 {
-    if (DRAFTED_ROLES) {
-        tile->first_drafted = tile->begin;
+    if (PENDING_ROLES) {
+        tile->first_pending = tile->begin;
         tile->end = tw_divide_up(tile->end, FORMAT_BLOCK) * FORMAT_BLOCK;
     }
     tw_update_stretches(tile, plan, zero_grad, tally);
@@ -56,7 +56,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
 {
     OPEN_TILE()
     NARROW(&tile, launch);
-    OPEN_DRAFTS(tile)
+    OPEN_PENDING_CODES(tile)
     global const tw_settings *settings = &groups[tile.tensor.group];
     const bool zero_grad = settings->zero_grad;
     local tw_shared_plan shared;
@@ -82,7 +82,7 @@ kernel void tw_update_bank(BANK_ARGUMENTS)
     tw_leave_norms(&tally.monitor, &tile, continues, tw_unscale(settings, ledger, launch), tiles,
                    sums);
 #endif
-#if DRAFTED_ROLES
+#if PENDING_ROLES
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     FOR_EACH_OF (block, tile.begin / FORMAT_BLOCK, steps ? tile.end / FORMAT_BLOCK : 0)
         if (!tw_is_masked_out(&tile, &plan, block * FORMAT_BLOCK))

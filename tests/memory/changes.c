@@ -2,7 +2,7 @@
 #include <math.h>
 #include <talweg/host.h>
 
-#include "unused/model.h"
+#include "memory/model.h"
 
 static const char *const specs[] = {
     "adamw lr=0.1 ema=0.5",

@@ -3,7 +3,7 @@
 
 #include <talweg/host.h>
 
-#include "unused/model.h"
+#include "memory/model.h"
 
 typedef enum {
     NEVER,

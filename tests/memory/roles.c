@@ -1,5 +1,5 @@
 /* Freeing a role whose option is off. */
-#include "unused/model.h"
+#include "memory/model.h"
 
 /* The two groups share a bank. */
 static talweg_optimizer *new_model(const char *spec)
