@@ -176,13 +176,22 @@ START_TEST(savers_to_one_path_take_turns)
 }
 END_TEST
 
-/* Reports each number once it is saved, beginning with the one that it finds. */
+/* Reports each number once it is saved, beginning with the one that it finds. The loop asserts
+ * nothing, since a kill could cut one of Check's own messages short. A failure ends the reports. */
 static void save_for_ever(int reports)
 {
     const single run = new_single("adam", NULL, LENGTH);
     int number = access(RUN, F_OK) == 0 ? load_number(run, open_checkpoint(RUN)) : 0;
-    while (write(reports, &number, sizeof number) == sizeof number)
-        OK(save_number(run, RUN, ++number));
+    static float weights[LENGTH];
+    const talweg_entry entry = {"number", &number, sizeof number};
+    while (write(reports, &number, sizeof number) == sizeof number) {
+        number++;
+        for (size_t i = 0; i < LENGTH; i++)
+            weights[i] = (float)number;
+        if (talweg_write(run.w, "param", weights, LENGTH) != TALWEG_OK ||
+            talweg_save_with(run.opt, RUN, &entry, 1) != TALWEG_OK)
+            _exit(1);
+    }
 }
 
 /* Returns the last number that the saver reported. */
@@ -196,7 +205,9 @@ static int kill_a_saver(int last_saved, long delay)
     ck_assert(number == last_saved || number == last_saved + 1);
     ck_assert_int_eq(read(reports[0], &number, sizeof number), sizeof number);
     nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
-    ck_assert(kill(saver, SIGKILL) == 0 && waitpid(saver, NULL, 0) == saver);
+    int status;
+    ck_assert(kill(saver, SIGKILL) == 0 && waitpid(saver, &status, 0) == saver);
+    ck_assert(WIFSIGNALED(status));
     while (read(reports[0], &number, sizeof number) > 0)
         continue;
     close(reports[0]);
