@@ -243,6 +243,20 @@ static talweg_status parse_sum(int *out, parser *p)
     return parse_chain(out, p, parse_product, TW_ADD, TW_SUBTRACT);
 }
 
+/* A formula that was pasted from a paper has these signs, which would pass for letters. */
+static talweg_status refuse_typeset_signs(const parser *p)
+{
+    static const char *const signs[][2] = {{"−", "-"}, {"–", "-"}, {"·", "*"}, {"⋅", "*"},
+                                           {"×", "*"}, {"∗", "*"}, {"÷", "/"}};
+    for (size_t i = 0; i < sizeof signs / sizeof *signs; i++) {
+        const char *place = strstr(p->text, signs[i][0]);
+        if (place)
+            return MISTAKE(p, place, "\"%s\" is a typeset sign; type %s in its place", signs[i][0],
+                           signs[i][1]);
+    }
+    return TALWEG_OK;
+}
+
 talweg_status tw_parse_formula(int *out, tw_graph *graph, tw_scope *scope, const char *text)
 {
     if (strnlen(text, TALWEG_MAX_FORMULA + 1) > TALWEG_MAX_FORMULA)
@@ -251,6 +265,7 @@ talweg_status tw_parse_formula(int *out, tw_graph *graph, tw_scope *scope, const
     parser p = {graph, scope, text, text};
     if (strchr(text, '='))
         return MISTAKE(&p, strchr(text, '='), "it can have no \"=\"; give the right side alone");
+    TW_TRY(refuse_typeset_signs(&p));
     skip(&p, 0);
     TW_TRY(parse_sum(out, &p));
     if (*p.at)

@@ -24,6 +24,8 @@ def lies_on_device(array: object) -> bool:
 
 def as_array(values: Any, what: str) -> Array:
     """An array of real numbers, without a copy."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)  # np.asanyarray would drop the masks
     array = values if lies_on_device(values) else np.asanyarray(values)
     if array.dtype == "bfloat16" or np.dtype(array.dtype).kind not in "biuf":
         raise InvalidError(f"{what} has the dtype {array.dtype}; give real numbers")

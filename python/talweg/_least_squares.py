@@ -1,6 +1,7 @@
 """One nonlinear fit, with the arguments and result of scipy.optimize.least_squares."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -45,7 +46,18 @@ def _residuals(values: Any) -> Array:
             "fun must return real residuals in at most one dimension, "
             f"not {residuals.dtype} of the shape {residuals.shape}"
         )
+    if np.ma.is_masked(residuals):
+        raise InvalidError("fun returns masked residuals; return their .compressed() instead")
     return residuals
+
+
+def _difference_step(diff_step: Any, jac: Any, start: Array, residuals: Array) -> float | None:
+    """The solver's own step suits its precision, and is lost in residuals that round more."""
+    if diff_step is not None:
+        return float(np.max(diff_step))
+    if residuals.dtype.kind != "f" or residuals.itemsize >= start.itemsize:
+        return None
+    return float(float(np.finfo(residuals.dtype).eps) ** (1 / 3 if jac == "3-point" else 1 / 2))
 
 
 def _is_dense(matrix: Any) -> bool:
@@ -135,7 +147,7 @@ def _run(solver: Solver, count: int, callback: Function | None) -> tuple[int, st
             if answer is STOP or answer is True:
                 return STOPPED_BY_CALLBACK, "stopped by the callback"
         if report.outcome != _c.RUNNING:
-            message = solver.message().replace("max_evaluations", "max_nfev")
+            message = re.sub("max_evaluations|max_iterations", "max_nfev", solver.message())
             return STATUSES.get(report.outcome, FAILED), message
 
 
@@ -236,11 +248,12 @@ def least_squares(
         "loss": loss,
         "loss_scale": None if loss == "linear" else f_scale,
         "differences": DIFFERENCES[str(jac)] if is_estimated else None,
-        "difference_step": None if diff_step is None else float(np.max(diff_step)),
+        "difference_step": _difference_step(diff_step, jac, start, residuals(start)),
         "ftol": ftol,
         "xrtol": xtol,
         "gtol": gtol,
         "max_evaluations": max_nfev,
+        "max_iterations": max_nfev,
     }
     spec = spec_text("lm", {key: value for key, value in options.items() if value is not None})
     solver = Solver(choose_device(start, device, spec), spec, start)

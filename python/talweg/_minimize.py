@@ -304,6 +304,8 @@ def minimize(
     limits = () if bounds is None else _limits(bounds, start)
     if limits and name != "lbfgs" and name in method_options():
         raise InvalidError(f"{name} takes no bounds; use lbfgs")
+    if ("l1" in roles or given.get("l1")) and name != "lbfgs" and name in method_options():
+        raise InvalidError(f"{name} takes no l1; use lbfgs")
     objective = Objective(fun, jac, args, limits, **take_differences(given, start.size))
     spec = _spec(name, rest, start, given)
     solver = Solver(choose_device(start, device, spec), spec, start)

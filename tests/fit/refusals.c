@@ -33,6 +33,8 @@ START_TEST(a_mistake_in_a_formula_is_pointed_at)
         {"a * x + b + c", "            ^", "\"c\" is neither a variable nor a parameter"},
         {"k + a * x + b", "^", "(names: a, b, x)"},
         {"a * τ + b + σ", "            ^", "(names: a, b, τ)"},
+        {"a * exp(−x / b)", "        ^", "type - in its place"},
+        {"a·x + b", " ^", "type * in its place"},
         {"y = a * x + b", "  ^", "no \"=\""},
         {"a * exp[b]", "       ^", "needs round brackets"},
         {"atan2(a) + b", "       ^", "two arguments"},

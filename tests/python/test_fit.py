@@ -236,6 +236,7 @@ def test_a_masked_value_is_missing_and_the_data_are_left_alone(tmp_path):
     mask = np.arange(y.size).reshape(y.shape) % 5 == 0
     masked = talweg.fit(DECAY, X, np.ma.array(y, mask=mask), START)
     assert_same(masked, talweg.fit(DECAY, X, np.where(mask, np.nan, y), START))
+    assert_same(masked, talweg.fit(DECAY, X, list(np.ma.array(y, mask=mask)), START))
     assert np.all(masked.cost < talweg.fit(DECAY, X, y, START).cost)
 
 

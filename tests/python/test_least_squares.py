@@ -137,6 +137,17 @@ def test_float32_is_solved_in_fp32():
     assert_allclose(result.x, scipy.optimize.least_squares(decay, START).x, rtol=2e-3)
 
 
+@pytest.mark.parametrize("jac", ["2-point", "3-point"])
+def test_differences_suit_residuals_that_round_more_than_the_unknowns(jac):
+    result = talweg.least_squares(lambda p: np.float32(decay(np.float32(p))), START, jac)
+    assert_allclose(result.x, scipy.optimize.least_squares(decay, START, **TIGHT).x, rtol=1e-3)
+
+
+def test_masked_residuals_are_refused():
+    with pytest.raises(talweg.InvalidError, match="masked residuals"):
+        talweg.least_squares(decay, START, args=(np.ma.masked_greater(Y, 3),))
+
+
 def test_limits_tolerances_and_callbacks_end_a_fit_early():
     whole = talweg.least_squares(decay, START)
     limited = talweg.least_squares(decay, START, max_nfev=2)

@@ -487,6 +487,7 @@ def test_options_of_other_methods_warn_as_in_scipy():
         ({"bounds": [(0, 1)] * 3}, "3 bounds for 4 unknowns"),
         ({"bounds": [(1, 0)] * 4}, "lower"),
         ({"bounds": [(0, 1)] * 4, "method": "cg"}, "cg takes no bounds; use lbfgs"),
+        ({"options": {"l1": 1}, "method": "BFGS"}, "bfgs takes no l1; use lbfgs"),
         ({"method": "linear-cg"}, "use cg"),
         ({"options": {"maxcor": 200}}, 'cannot be "200"'),
         ({"x0": np.ones((2, 3)), "fun": np.sum, "jac": np.transpose}, r"shape \(3, 2\)"),
