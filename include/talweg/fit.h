@@ -62,12 +62,13 @@ typedef enum {
     TALWEG_FIT_TOO_FEW_POINTS,  /**< There are fewer points than parameters to fit. */
 } talweg_fit_outcome;
 
-/** Host arrays for the results, with a row for each fit. All but the first two may be NULL. */
+/** Host arrays for the results, with a row for each fit. All but the first two may be NULL. Each
+ * `void *` points to floats, or to doubles with `dtype=fp64`. */
 typedef struct {
     void *parameters;     /**< The fitted values, shaped like `start`, which they may overwrite. */
     uint8_t *outcomes;    /**< A #talweg_fit_outcome. */
-    void *errors;         /**< The parameters' standard errors. */
-    void *covariance;     /**< Their covariance matrix. */
+    void *errors;         /**< A standard error for each parameter; 0 for a fixed one. */
+    void *covariance;     /**< The covariance matrix: n by n values for n parameters. */
     void *cost;           /**< Half the weighted sum of squares, or half the Poisson deviance. */
     uint32_t *iterations; /**< The number of iterations. */
 } talweg_fit_results;

@@ -63,7 +63,7 @@ typedef struct {
     talweg_view out;         /**< Where the result goes. */
     double value;            /**< Set it to f(x), or to NaN or infinity outside f's domain. */
     const void *host_x;      /**< Only in a host callback, until it returns: `x` on the host. */
-    const void *host_vector; /**< Likewise `vector`. All three are in the solver's dtype. */
+    const void *host_vector; /**< Likewise `vector`. All three hold float (fp64: double). */
     void *host_out;          /**< Likewise `out`. */
 } talweg_call;
 
@@ -88,7 +88,8 @@ TALWEG_API talweg_status talweg_solver_set_callback(talweg_solver *solver,
                                                     talweg_callback callback, void *user);
 
 /** Like talweg_solver_set_callback(), for a function that runs on the host. It reads `host_x` and
- * `host_vector`, and fills `host_out`. That takes fewer copies and waits than using the views. */
+ * `host_vector`, and fills `host_out`. These are arrays of float, or of double with `dtype=fp64`.
+ * That takes fewer copies and waits than using the views. */
 TALWEG_API talweg_status talweg_solver_set_host_callback(talweg_solver *solver,
                                                          talweg_callback_kind kind,
                                                          talweg_callback callback, void *user);

@@ -8,7 +8,7 @@
  * - Besides the errors that a function lists, it returns TALWEG_INVALID for a NULL argument that it
  *   does not allow, TALWEG_NO_MEMORY if memory runs out, and TALWEG_DEVICE_ERROR if the OpenCL
  *   driver fails.
- * - A result goes into the first argument, `out`.
+ * - A result named `out` is the first argument.
  * - A *role* is one of a tensor's arrays, by name: "param", "grad", "average", or state of the rule
  *   such as "exp_avg". An unknown role or group gives TALWEG_INVALID.
  * - While the average is swapped in, between talweg_ascend() and the next step, and while a step is
