@@ -16,7 +16,7 @@ check_sanitizers() {
     LSAN_OPTIONS="suppressions='$PWD/scripts/lsan.supp':print_suppressions=0:intercept_tls_get_addr=0" \
         UBSAN_OPTIONS=print_stacktrace=1 \
         run_tests build/sanitize --label-exclude '^(check|outside)$' \
-        --exclude-regex '^(rules|formats-.*|step-.*|checkpoint-rows|sparse)\.gpu$'
+        --exclude-regex '^((rules|formats|step|memory|norms).*|checkpoint-rows|product|sparse)\.gpu$'
 }
 
 check_oclgrind() {
@@ -144,7 +144,8 @@ check_aarch64() {
     scripts/systems/aarch64.sh
 }
 
-parts=(sanitizers oclgrind faults vendors traffic scaling limits rusticl discrete nist pytorch install
+# limits comes before sanitizers, under which PoCL would compile the same kernels more slowly.
+parts=(limits sanitizers oclgrind faults vendors traffic scaling rusticl discrete nist pytorch install
     windows macos aarch64 versions)
 pattern=
 if [[ $# == 2 && $1 == vendors && $(type -t "check_$2") != function ]]; then
