@@ -142,6 +142,19 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
     return solver->method->iterate(moved, solver);
 }
 
+/* An end that rests on rough derivatives is put off until better ones confirm it. */
+static talweg_status confirm(talweg_outcome *outcome, talweg_solver *solver)
+{
+    bool has_changed = false;
+    if (solver->method->sharpen && *outcome != TALWEG_RUNNING)
+        TW_TRY(solver->method->sharpen(&has_changed, solver));
+    if (has_changed) {
+        tw_distrust_last_move(solver);
+        *outcome = TALWEG_RUNNING;
+    }
+    return TALWEG_OK;
+}
+
 static talweg_status advance(talweg_outcome *outcome, talweg_solver *solver)
 {
     TW_TRY(tw_solver_begin(solver));
@@ -164,6 +177,8 @@ static talweg_status advance(talweg_outcome *outcome, talweg_solver *solver)
     } else if (!solver->plunged) {
         TW_TRY(challenge(outcome, solver));
     }
+    if (!moved)
+        TW_TRY(confirm(outcome, solver));
     if (solver->plunged || tw_has_run_off(solver, &solver->current))
         *outcome = TALWEG_UNBOUNDED;
     if (last && *outcome == TALWEG_RUNNING)

@@ -45,6 +45,8 @@ typedef struct {
     talweg_status (*iterate)(bool *moved, talweg_solver *solver);
     /* The same from a stationary point. */
     talweg_status (*escape)(bool *moved, talweg_solver *solver);
+    /* Before a solve ends, makes estimated derivatives more exact, if it can. */
+    talweg_status (*sharpen)(bool *has_changed, talweg_solver *solver);
     /* These stand in for the callbacks TALWEG_OBJECTIVE and TALWEG_PRODUCT. */
     talweg_status (*evaluate)(double *value, talweg_solver *solver, const tw_point *point);
     talweg_status (*multiply)(talweg_solver *solver, tw_buffer out, tw_buffer vector);

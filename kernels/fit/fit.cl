@@ -53,8 +53,9 @@ INLINE void tw_begin(tw_fit *fit, const tw_points *points)
         tw_end(fit, !(fit->lower[k] <= fit->upper[k]), FIT_BAD_BOUNDS);
         fit->p[k] = tw_clip(fit, k, fit->p[k]);
         fit->sizes[k] = fit->p[k] == 0 ? 1 : fabs(fit->p[k]);
-        fit->metric[k] = 0;
+        fit->metric[k] = fit->latest[k] = 0;
     }
+    tw_find_hidden_sizes(fit, points);
 }
 
 INLINE void tw_carry(tw_vec *value, global real *state, const uint *fits, int column, bool saves)
@@ -72,8 +73,9 @@ INLINE void tw_carry_state(tw_fit *fit, global real *state, const uint *fits, bo
     tw_carry(&fit->growth, state, fits, 1, saves);
     tw_carry(&fit->iterations, state, fits, 2, saves);
     FOR_INDICES (k, FIT_UNKNOWNS) {
-        tw_carry(&fit->sizes[k], state, fits, 3 + 2 * k, saves);
-        tw_carry(&fit->metric[k], state, fits, 4 + 2 * k, saves);
+        tw_carry(&fit->sizes[k], state, fits, 3 + 3 * k, saves);
+        tw_carry(&fit->metric[k], state, fits, 4 + 3 * k, saves);
+        tw_carry(&fit->latest[k], state, fits, 5 + 3 * k, saves);
     }
 }
 
@@ -99,7 +101,8 @@ INLINE void tw_store_covariance(const tw_arrays *arrays, const uint *fits, const
     }
     tw_factors factors;
     tw_factor(&factors, fit->sums.curvature, zeros, is_pinned, tw_tolerance(points));
-    const tw_mask is_told = !factors.is_singular && (is_known ? freedom >= 0 : freedom > 0);
+    const tw_mask is_told =
+        !factors.is_singular && !fit->has_vanished && (is_known ? freedom >= 0 : freedom > 0);
     const tw_vec nothing = tw_has_result(fit) ? (tw_vec)0 : NAN;
 
     const int size = FIT_PARAMETERS;

@@ -33,7 +33,7 @@ enum {
 };
 
 /* What a paused fit keeps beside its parameters. */
-#define FIT_STATE_SIZE(unknowns) (3 + 2 * (unknowns))
+#define FIT_STATE_SIZE(unknowns) (3 + 3 * (unknowns))
 
 typedef struct {
     uint64_t offsets[FIT_INPUTS]; /* of each input's first row in its buffer, in elements */

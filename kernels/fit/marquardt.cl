@@ -14,6 +14,7 @@ typedef struct {
     tw_vec lower[FIT_UNKNOWNS], upper[FIT_UNKNOWNS];
     tw_vec sizes[FIT_UNKNOWNS];  /* of the start, or 1 */
     tw_vec metric[FIT_UNKNOWNS]; /* the largest diagonal of the curvature so far, as in MINPACK */
+    tw_vec latest[FIT_UNKNOWNS]; /* its latest diagonal, which limits the span of a difference */
     tw_vec damping;
     tw_vec growth; /* of the damping at the next rejection; 2 after a step was taken */
     tw_vec iterations, outcome;
@@ -25,6 +26,7 @@ typedef struct {
     tw_vec decrement;           /* what an undamped step is predicted to gain */
     tw_vec noise;               /* the rounding error of the cost */
     tw_mask is_singular;
+    tw_mask has_vanished; /* the effect of some unknown has sunk into rounding */
 } tw_fit;
 
 INLINE tw_mask tw_is_running(const tw_fit *fit)
@@ -48,17 +50,18 @@ INLINE tw_vec tw_tolerance(const tw_points *points)
     return FIT_EPSILON * (FIT_UNKNOWNS + sqrt(points->present));
 }
 
+#define FIT_SPAN (FIT_FP64 ? 6e-6F : 5e-3F) /* the cube root of epsilon */
+
 /* A difference spans a small share of the parameter's size, or less if that would change the model
  * by much more than the same share of the data. */
 INLINE void tw_prepare_differences(tw_vec *terms, const tw_fit *fit, const tw_points *points)
 {
 #if FIT_SOURCE && !FIT_GRADIENT
-    const real share = FIT_FP64 ? 6e-6F : 5e-3F; /* the cube root of epsilon */
     FOR_INDICES (k, FIT_UNKNOWNS) {
         const tw_vec p = terms[k];
         const tw_vec size = fmax(fabs(p), fit->sizes[k]);
-        const tw_vec reach = fit->units[k] * sqrt(points->magnitude / fit->metric[k]);
-        const tw_vec span = fmax(share * fmin(size, reach), 4 * FIT_EPSILON * fabs(p));
+        const tw_vec reach = fit->units[k] * sqrt(points->magnitude / fit->latest[k]);
+        const tw_vec span = fmax(FIT_SPAN * fmin(size, reach), 4 * FIT_EPSILON * fabs(p));
         terms[FIT_BELOW + k] = tw_clip(fit, k, p - span);
         terms[FIT_ABOVE + k] = tw_clip(fit, k, p + span);
     }
@@ -78,6 +81,52 @@ INLINE tw_mask tw_sum_at(tw_sums *out, const tw_vec *p, const tw_fit *fit, const
     return tw_is_finite(total);
 }
 
+/* A start may or may not be of its parameter's size. The root is halfway to either. */
+INLINE void tw_choose_units(tw_fit *fit, const tw_points *points)
+{
+    FOR_INDICES (k, FIT_UNKNOWNS) {
+        fit->scales[k] = FIT_FP64 ? 1 : sqrt(fit->sizes[k]) / sqrt(points->unit);
+        fit->units[k] = fit->scales[k] * points->unit;
+    }
+}
+
+/* The change of the model, as a share of the data, if unknown k moved by its size. */
+INLINE tw_vec tw_effect(const tw_fit *fit, const tw_sums *sums, const tw_points *points, int k)
+{
+    const tw_vec size = fmax(fabs(fit->p[k]), fit->sizes[k]);
+    return sqrt(sums->curvature[FIT_AT(k, k)] / points->magnitude) * (size / fit->units[k]);
+}
+
+/* Rounding hides the difference of an unknown that starts far below its size, such as an offset of
+ * 0 under large data. It takes the size of the data instead, if that shows an effect to match. */
+INLINE void tw_find_hidden_sizes(tw_fit *fit, const tw_points *points)
+{
+#if FIT_SOURCE && !FIT_GRADIENT
+    const real least_effect = 64 * FIT_EPSILON / FIT_SPAN;
+    tw_vec given[FIT_UNKNOWNS];
+    tw_mask is_hidden[FIT_UNKNOWNS], has_any = 0;
+    FOR_INDICES (k, FIT_UNKNOWNS) {
+        given[k] = fit->sizes[k];
+        is_hidden[k] = given[k] < least_effect * points->unit;
+        has_any |= is_hidden[k];
+    }
+#pragma unroll 1
+    for (int pass = 0; pass < 2 && tw_any(has_any); pass++) {
+        tw_sums sums;
+        tw_choose_units(fit, points);
+        tw_sum_at(&sums, fit->p, fit, points);
+        has_any = 0;
+        FOR_INDICES (k, FIT_UNKNOWNS) {
+            const tw_vec effect = tw_effect(fit, &sums, points, k);
+            is_hidden[k] &=
+                pass == 0 ? effect < least_effect : effect > 0.25F && tw_is_finite(effect);
+            fit->sizes[k] = is_hidden[k] ? points->unit : given[k];
+            has_any |= is_hidden[k];
+        }
+    }
+#endif
+}
+
 INLINE void tw_move(tw_fit *fit, tw_mask moves, const tw_vec *p, const tw_sums *sums)
 {
     fit->sums.cost = moves ? sums->cost : fit->sums.cost;
@@ -90,6 +139,7 @@ INLINE void tw_move(tw_fit *fit, tw_mask moves, const tw_vec *p, const tw_sums *
         }
         const tw_vec diagonal = fit->sums.curvature[FIT_AT(j, j)];
         fit->metric[j] = diagonal > fit->metric[j] ? diagonal : fit->metric[j];
+        fit->latest[j] = diagonal;
     }
 }
 
@@ -199,11 +249,7 @@ INLINE tw_mask tw_judge(tw_fit *fit, tw_vec gain, tw_vec predicted)
 /* Iterates until every lane has ended, or for job->turns. The first pass only sums at fit->p. */
 INLINE void tw_iterate(tw_fit *fit, const tw_points *points, const tw_fit_job *job)
 {
-    /* A start may or may not be of its parameter's size. The root is halfway to either. */
-    FOR_INDICES (k, FIT_UNKNOWNS) {
-        fit->scales[k] = FIT_FP64 ? 1 : sqrt(fit->sizes[k]) / sqrt(points->unit);
-        fit->units[k] = fit->scales[k] * points->unit;
-    }
+    tw_choose_units(fit, points);
     tw_vec trial[FIT_PARAMETERS], predicted = 0;
     FOR_INDICES (k, FIT_PARAMETERS)
         trial[k] = fit->p[k];
@@ -222,8 +268,14 @@ INLINE void tw_iterate(tw_fit *fit, const tw_points *points, const tw_fit_job *j
         predicted = tw_propose(trial, fit, points);
     }
     tw_mask has_faded = 0; /* some unknown has all but lost its effect on the model */
-    FOR_INDICES (k, FIT_UNKNOWNS)
-        has_faded |= fit->sums.curvature[FIT_AT(k, k)] < FIT_EPSILON * fit->metric[k];
+    fit->has_vanished = 0;
+    FOR_INDICES (k, FIT_UNKNOWNS) {
+        const tw_mask is_faint = fit->sums.curvature[FIT_AT(k, k)] < FIT_EPSILON * fit->metric[k];
+        has_faded |= is_faint;
+        fit->has_vanished |=
+            is_faint && !fit->held[k] && tw_effect(fit, &fit->sums, points, k) < 4 * FIT_EPSILON;
+    }
+    fit->is_singular |= fit->has_vanished;
     const tw_mask is_undetermined = fit->outcome == (real)FIT_STALLED
                                         ? fit->is_singular || has_faded
                                         : fit->is_singular && fit->outcome == (real)FIT_CONVERGED;

@@ -12,6 +12,7 @@ RATIO = 8  # between one step and the next that is tried
 MAX_TRIALS = 24
 # What a function may be computed in, whatever the dtype of its argument.
 NARROW_DTYPES = (np.float32, np.float16)
+ROUGHEST = 1e-4  # a step is shortened for a larger relative error, which a valley would magnify
 AGREEMENT = 0.05  # within this relative error, two steps have measured the same slope
 
 
@@ -28,11 +29,12 @@ class Parabola(NamedTuple):
     bend: float  # how much the slope changes over one step
     noise: float  # how far the rounding of the values may have moved either
     epsilon: float  # the relative rounding that `noise` assumes
+    reach: float = math.inf  # the longest step whose bend is still typical of this point
 
     @property
     def signal(self) -> float:
         """What an error of the slope is measured by. The slope alone is 0 at a minimum."""
-        return abs(self.slope) + abs(self.bend)
+        return abs(self.slope) + abs(self.bend) * min(1, self.reach / self.step)
 
 
 def _gap(longer: Parabola, shorter: Parabola) -> float:
@@ -71,7 +73,7 @@ class Axis:
         self.below, self.above = room
         self.at = float(x.flat[index])
         self.epsilon = float(np.finfo(x.dtype).eps)
-        self.accuracy = _accuracy(self.epsilon)
+        self.accuracy = min(_accuracy(self.epsilon), ROUGHEST)
         self.longest = max(room) / 4
         self.values: dict[float, float] = {}  # by their move, one for each call of `fun`
 
@@ -107,7 +109,10 @@ class Axis:
         half_curvature = (second - first) / (moves[1] - moves[0])
         noise = epsilon * max(map(abs, [self.value, *values])) / step
         slope, bend = first - half_curvature * moves[0], 2 * half_curvature * step
-        return Parabola(step, slope, bend, noise, epsilon)
+        # Over this distance, the curvature alone changes the value by its own size.
+        width = math.sqrt(abs(self.value / half_curvature)) if half_curvature else math.inf
+        reach = max(width, _accuracy(epsilon) * abs(self.at)) or math.inf
+        return Parabola(step, slope, bend, noise, epsilon, reach)
 
     def choose(self) -> Trial:
         """Where no step measures the slope, the function may round more than `x` does.
@@ -146,7 +151,8 @@ class Axis:
         parabola = self.fit(self._first_step(epsilon), epsilon)
         shorter = self.fit(parabola.step / RATIO, epsilon)
         first = Trial(parabola, _gap(parabola, shorter))
-        if first.gap <= 4 * shorter.noise < math.inf:
+        is_too_long = parabola.step > RATIO * parabola.reach  # then its own values make the noise
+        if first.gap <= 4 * shorter.noise < math.inf and not is_too_long:
             return self._lengthen(first)
         return self._shorten(first, shorter)
 

@@ -51,13 +51,8 @@ def _residuals(values: Any) -> Array:
     return residuals
 
 
-def _difference_step(diff_step: Any, jac: Any, start: Array, residuals: Array) -> float | None:
-    """The solver's own step suits its precision, and is lost in residuals that round more."""
-    if diff_step is not None:
-        return float(np.max(diff_step))
-    if residuals.dtype.kind != "f" or residuals.itemsize >= start.itemsize:
-        return None
-    return float(float(np.finfo(residuals.dtype).eps) ** (1 / 3 if jac == "3-point" else 1 / 2))
+def _epsilon(residuals: Array) -> float | None:
+    return float(np.finfo(residuals.dtype).eps) if residuals.dtype.kind == "f" else None
 
 
 def _is_dense(matrix: Any) -> bool:
@@ -121,7 +116,7 @@ def _takes_products(matrix: Any, tr_solver: str | None) -> bool:
 
 
 def _weighted(matrix: Any, weights: Array) -> Any:
-    """As in SciPy, the result's J'J is the Gauss-Newton matrix of the loss."""
+    """The result's J'J is the Gauss-Newton matrix. Outliers weigh more in it than in SciPy's."""
     roots = np.sqrt(weights)
     if _is_dense(matrix):
         return roots[:, None] * matrix
@@ -213,7 +208,8 @@ def least_squares(
         can be found though the gradient is not small, and -2 after a stop by the callback.
 
     Raises:
-        InvalidError: An argument is wrong, or the residuals or the Jacobian are not finite at `x0`.
+        InvalidError: An argument is wrong, or at `x0` the residuals or the Jacobian are not finite,
+            or the residuals are too small or too large to square.
     """
     start = _start(x0)
     roles = _roles(start, bounds, x_scale)
@@ -248,7 +244,8 @@ def least_squares(
         "loss": loss,
         "loss_scale": None if loss == "linear" else f_scale,
         "differences": DIFFERENCES[str(jac)] if is_estimated else None,
-        "difference_step": _difference_step(diff_step, jac, start, residuals(start)),
+        "difference_step": None if diff_step is None else float(np.max(diff_step)),
+        "residual_epsilon": _epsilon(residuals(start)),
         "ftol": ftol,
         "xrtol": xtol,
         "gtol": gtol,

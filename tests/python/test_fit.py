@@ -157,6 +157,27 @@ def test_a_model_in_opencl_c_with_a_fixed_parameter_agrees_with_scipy(source, dt
     assert_agrees(result, map(reference, y, offsets), in_errors)
 
 
+@pytest.mark.parametrize(("unit", "a", "c"), [(1e12, 9e14, 0), (1e12, 9e14, 1), (1e-25, 1e-15, 0)])
+def test_differences_suit_data_far_from_the_size_of_the_start(unit, a, c):
+    y, model = decays(10), talweg.CustomModel(VALUE_ALONE, ["c", "a", "tau"])
+    result = talweg.fit(model, X, np.float32(y * unit), {"a": a, "tau": 50, "c": c})
+
+    def reference(row):
+        p, covariance = scipy.optimize.curve_fit(
+            lambda x, c, a, tau: decay(x, a, tau, c), X, row, [10, 900, 50]
+        )
+        units = np.array([unit, unit, 1])
+        return p * units, covariance * np.outer(units, units)
+
+    assert_agrees(result, map(reference, y), 2e-2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_flat_data_do_not_determine_a_decay_time(dtype):
+    result = talweg.fit(DECAY, X, np.outer([5, 0.1, 0], np.ones(32)).astype(dtype), START)
+    assert (result.outcome == FitOutcome.SINGULAR).all() and np.isposinf(result.stderr["tau"]).all()
+
+
 def test_a_mistake_in_opencl_c_names_its_line():
     model = talweg.CustomModel("real model(const real *x, const real *p)\n{ return q; }", ["a"])
     with pytest.raises(talweg.CompileError, match=r"model:2:.*'q'"):

@@ -100,6 +100,43 @@ def test_neither_units_nor_a_start_near_zero_change_the_answer(factor, units, st
     assert_allclose(result.x / units, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("unit", "amplitude", "dtype"),
+    [(unit, 0, np.float64) for unit in (1e-17, 1e-60, 1e3, 1e12)]
+    + [(1e-17, 1, np.float64), (1e-40, 1, np.float64), (1e-9, 0, np.float32), (1e9, 0, np.float32)],
+)
+@pytest.mark.parametrize("jac", ["2-point", slopes])
+def test_data_far_from_the_size_of_the_start_are_fitted(unit, amplitude, dtype, jac):
+    result = talweg.least_squares(decay, dtype([amplitude, 1, 0]), jac, args=(Y * unit,))
+    expected = scipy.optimize.least_squares(decay, START, **TIGHT).x
+    assert result.success
+    assert_allclose(result.x / [unit, 1, unit], expected, rtol=100 * np.finfo(dtype).eps ** 0.5)
+
+
+def test_differences_find_an_unknown_that_has_almost_no_effect_at_0():
+    result = talweg.least_squares(lambda p: 1e-15 * p * T - Y, 0)
+    assert result.success
+    assert_allclose(result.x, 1e15 * (T @ Y) / (T @ T), rtol=1e-6)
+
+
+def test_differences_fit_a_line_to_timestamps():
+    seconds = 16 * T
+    result = talweg.least_squares(lambda p: p[0] * (seconds + 1.7e9) + p[1] - Y, [0, 0])
+    assert result.success
+    assert_allclose(result.x[0], np.polyfit(seconds, Y, 1)[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("jac", ["2-point", "3-point"])
+def test_differences_fit_a_narrow_peak_far_from_0(jac):
+    def peak(p, origin):
+        return p[0] * np.exp(-(((T + origin - p[1]) / p[2]) ** 2)) - 9 * np.exp(-((T - 2) ** 2)) - Y
+
+    result = talweg.least_squares(peak, [8, 1.7e9 + 1.5, 1], jac, args=(1.7e9,))
+    expected = scipy.optimize.least_squares(peak, [8, 1.5, 1], args=(0,), **TIGHT).x
+    assert result.success and result.nit < 100
+    assert_allclose(result.x - [0, 1.7e9, 0], expected, rtol=1e-4)
+
+
 def powell(x):
     return [x[0] + 10 * x[1], 5**0.5 * (x[2] - x[3]), (x[1] - 2 * x[2]) ** 2, (x[0] - x[3]) ** 2]
 
@@ -141,6 +178,19 @@ def test_float32_is_solved_in_fp32():
 def test_differences_suit_residuals_that_round_more_than_the_unknowns(jac):
     result = talweg.least_squares(lambda p: np.float32(decay(np.float32(p))), START, jac)
     assert_allclose(result.x, scipy.optimize.least_squares(decay, START, **TIGHT).x, rtol=1e-3)
+
+
+@pytest.mark.parametrize("noise", [1e-1, 1e-2, 1e-3, 1e-4, 0])
+def test_a_model_in_float32_converges_from_a_start_in_float64(noise):
+    t, y = np.float32(T), np.float32(decay([2.5, 1.3, 0.5], noise * np.cos(7 * T * T)))
+
+    def residuals(p):
+        a, rate, c = np.float32(p)
+        return a * np.exp(-rate * t) + c - y
+
+    result = talweg.least_squares(residuals, START)
+    assert result.success
+    assert_allclose(result.x, scipy.optimize.least_squares(decay, START, args=(y,)).x, rtol=1e-3)
 
 
 def test_masked_residuals_are_refused():
@@ -188,6 +238,9 @@ def test_each_point_costs_one_call_of_each_function():
         ({"jac": lambda p: slopes(p).T}, r"needs \(40, 3\)"),
         ({"jac": lambda p: slopes(p) * np.nan}, "not finite at the start"),
         ({"fun": lambda p: decay(p) * np.nan}, "not finite at the start"),
+        ({"fun": lambda p: decay(p) * 1e-170}, "too small to square"),
+        ({"fun": lambda p: decay(p) * 1e-25, "x0": np.float32(START)}, "too small.*use fp64"),
+        ({"fun": lambda p: decay(p) * 1e17, "x0": np.float32(START)}, "too large to square"),
         ({"fun": lambda p: decay(p) * 1j}, "real residuals"),
         ({"fun": lambda p: decay(p)[: 40 if p[0] == 1 else 39]}, "39 elements, and needs 40"),
         ({"jac": as_operator, "covariance": True}, "needs a matrix"),

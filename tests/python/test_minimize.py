@@ -84,6 +84,13 @@ def test_float32_is_solved_in_fp32():
     assert_allclose(result.x, 2, atol=1e-3)
 
 
+@pytest.mark.parametrize(("start", "unit"), [([-1.2, 1], 1), ([0, 0], 1e-9), ([0, 0], 1e6)])
+def test_differences_in_fp32_follow_a_valley_to_its_end(start, unit):
+    result = talweg.minimize(lambda x: rosen(x / unit), np.float32(start))
+    assert result.success
+    np.testing.assert_allclose(result.x / unit, 1, rtol=1e-3)
+
+
 def test_differences_stay_within_the_bounds():
     def fun(x):
         assert x[0] >= 0 and x[1] == 1

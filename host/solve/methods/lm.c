@@ -3,16 +3,20 @@
 #include "solve/dense.h"
 #include "solve/krylov.h"
 #include "solve/scale.h"
+#include "solve/squares/differences.h"
 #include "solve/squares/model.h"
 
 enum {
     MAX_TRIALS = 40,
-    MAX_FACTORINGS = 12, /* for one trial */
-    MAX_REFINEMENTS = 4  /* of the unknowns that bounds hold */
+    MAX_ROUGH_ITERATIONS = 50, /* after these, rough differences may be what holds a fit up */
+    MAX_FACTORINGS = 12,       /* for one trial */
+    MAX_REFINEMENTS = 4        /* of the unknowns that bounds hold */
 };
 
 /* A damped step may miss the region's edge by this factor. */
 static const double slack = 1.3;
+/* An unknown that has grown to this many times its scale calls for a new one. */
+static const double outgrown = 1e3;
 
 static const talweg_option lm_options[] = {
     TW_BOUND_OPTIONS,
@@ -97,23 +101,37 @@ static talweg_status propose(tw_proposal *out, talweg_solver *solver, double rad
     return TALWEG_OK;
 }
 
+/* Whether the unknowns seem to go to 0 along with the residuals, which would never end. While the
+ * value still plunges, they may instead be on their way to data that are far below the start. */
+static bool is_vanishing(const talweg_solver *solver, tw_proposal step)
+{
+    const double rounding = 64 * solver->space.epsilon, value = solver->current.value;
+    const double near_underflow = solver->space.fp64 ? 1e-200 : 1e-30;
+    const bool plunges =
+        solver->finite_trials == 0 && value < 1e-4 * solver->trial.value && value > near_underflow;
+    return step.length <= sqrt(rounding) && value <= rounding * rounding * solver->start.value &&
+           !plunges;
+}
+
 /* Whether the model's own minimum is too near to be worth a trial. */
 static bool is_negligible(const talweg_solver *solver, tw_proposal step)
 {
     const tw_point *current = &solver->current;
-    const double epsilon = solver->space.epsilon, rounding = 64 * epsilon;
-    /* The last is for unknowns that go to 0 along with the residuals. */
-    return !step.on_edge && (-step.change <= fmax(1e-13, epsilon) * current->value ||
-                             step.length <= 4 * epsilon * current->scaled_size ||
-                             (step.length <= sqrt(rounding) &&
-                              current->value <= rounding * rounding * solver->start.value));
+    const double rounding = 4 * solver->space.epsilon;
+    /* A step may be short beside the largest unknown, and still be long for a small one. Then it
+     * gains more than rounding each unknown could. */
+    const bool is_rounding = step.length <= rounding * current->scaled_size &&
+                             -step.change <= rounding * current->sensitivity;
+    return !step.on_edge &&
+           (-step.change <= fmax(1e-13, tw_model_epsilon(solver)) * current->value || is_rounding ||
+            is_vanishing(solver, step));
 }
 
 /* Whether rounding in the residuals can explain that a step to the model's minimum fails. */
 static bool promises_little(const talweg_solver *solver, tw_proposal step)
 {
     return !step.on_edge &&
-           -step.change <= fmax(1e-8, 64 * solver->space.epsilon) * solver->current.value;
+           -step.change <= fmax(1e-8, 64 * tw_model_epsilon(solver)) * solver->current.value;
 }
 
 static talweg_status propose_well(tw_proposal *out, talweg_solver *solver)
@@ -172,19 +190,42 @@ static talweg_status judge_failure(talweg_solver *solver)
     const double epsilon = solver->space.epsilon;
     tw_proposal step;
     TW_TRY(propose(&step, solver, 1 / epsilon, 64 * epsilon));
-    solver->proven =
-        promises_little(solver, step) || step.length <= sqrt(epsilon) * solver->current.scaled_size;
+    solver->proven = promises_little(solver, step) ||
+                     step.length <= sqrt(tw_model_epsilon(solver)) * solver->current.scaled_size;
     solver->suspect = !solver->proven;
     solver->informed = false;
+    return TALWEG_OK;
+}
+
+/* If only unknowns that start at 0 have a slope, the scale says nothing of how far they must go.
+ * Creeping up to data that are far larger would lead the other unknowns astray. */
+static talweg_status open_region(talweg_solver *solver)
+{
+    lm_state *lm = solver->state;
+    *lm = (lm_state){lm->model, .radius = sqrt((double)solver->space.size)};
+    if (solver->current.sensitivity > 0)
+        return TALWEG_OK;
+    tw_proposal step;
+    TW_TRY(propose_well(&step, solver));
+    const double shortfall = solver->current.value / -step.change;
+    if (step.on_edge && shortfall > 10 && isfinite(shortfall)) {
+        TW_TRY(propose(&step, solver, 1000 * step.length * shortfall, tw_forcing(solver)));
+        lm->radius = step.length;
+    }
     return TALWEG_OK;
 }
 
 static talweg_status iterate(bool *moved, talweg_solver *solver)
 {
     lm_state *lm = solver->state;
+    bool has_changed;
+    if (solver->report.iterations == MAX_ROUGH_ITERATIONS)
+        TW_TRY(tw_sharpen_differences(&has_changed, solver));
+    if (solver->current.scaled_size > outgrown)
+        TW_TRY(tw_review_scale(solver));
     TW_TRY(tw_model_refresh(solver));
     if (!solver->informed)
-        *lm = (lm_state){lm->model, .radius = sqrt((double)solver->space.size)};
+        TW_TRY(open_region(solver));
     solver->informed = true;
     for (int trials = 0; trials < MAX_TRIALS; trials++) {
         tw_proposal step;
@@ -225,6 +266,7 @@ static void restart(talweg_solver *solver)
     tw_model *model = solver->state;
     model->fits = 0;
     model->effect = 0;
+    model->is_careful = false;
 }
 
 const tw_method tw_lm = {
@@ -235,6 +277,7 @@ const tw_method tw_lm = {
     .state_size = sizeof(lm_state),
     .main_callback = TALWEG_RESIDUALS,
     .iterate = iterate,
+    .sharpen = tw_sharpen_differences,
     .evaluate = tw_model_evaluate,
     .multiply = tw_model_multiply,
     .restart = restart,

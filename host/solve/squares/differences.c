@@ -1,10 +1,19 @@
 /* Each unknown moves by a share of its own size, so that no unit matters. One that happens to be
- * near 0 then changes the residuals by little more than rounding, and is moved further. */
+ * near 0 then changes the residuals by little more than rounding, and is moved further.
+ *
+ * That step is too long for an unknown that is far from 0, such as the time of a peak, and forward
+ * differences are too rough for a badly conditioned fit. So a fit ends with careful differences,
+ * which are central, and whose steps are tested. */
 #include "solve/squares/differences.h"
 
 #include <stdlib.h>
 
 #include "solve/squares/model.h"
+
+enum {
+    MAX_SHORTENINGS = 10,
+    MAX_GUESSES = 5
+};
 
 /* A column is weak if its unknown has less than this share of the largest effect. */
 static const double weak = 1e-3;
@@ -15,6 +24,8 @@ typedef struct {
     bool is_central;
     double share;  /* of an unknown's size, by which it moves */
     double effect; /* as the model's, over the columns so far */
+    double guess;  /* of the size of an unknown whose own size shows no effect */
+    bool has_seen; /* an effect of some unknown */
 } stencil;
 
 static talweg_status evaluate_beside(const stencil *at, size_t side, size_t unknown, double move,
@@ -62,6 +73,28 @@ static talweg_status set_column_in_domain(double *change, const stencil *at, siz
     return isfinite(*change) ? TALWEG_OK : set_column(change, at, unknown, -move, false);
 }
 
+/* Shortens `size` to where the residuals change most nearly in proportion to the move. `change` is
+ * theirs at the given size. */
+static talweg_status shorten(double *size, const stencil *at, size_t unknown, double change)
+{
+    const double ratio = 16;
+    double least_error = 0.25, longer_size = *size;
+    for (int i = 0; i < MAX_SHORTENINGS && change > 0 && least_error > 4 * at->share; i++) {
+        double shorter;
+        TW_TRY(set_column_in_domain(&shorter, at, unknown, longer_size / ratio));
+        const double error = fabs(ratio * shorter / change - 1);
+        if (error < least_error) {
+            least_error = error;
+            *size = longer_size;
+        } else if (least_error < 0.25) {
+            break; /* rounding has taken over */
+        }
+        longer_size /= ratio;
+        change = shorter;
+    }
+    return TALWEG_OK;
+}
+
 static talweg_status estimate_column(stencil *at, size_t unknown, double x, double scale)
 {
     const tw_model *model = at->solver->state;
@@ -77,9 +110,20 @@ static talweg_status estimate_column(stencil *at, size_t unknown, double x, doub
         size = fmin(size * 16 * wanted / change, scale);
         TW_TRY(set_column_in_domain(&change, at, unknown, size));
     }
-    /* The scale may be too small as well. Then 1 is as good a guess as any. */
-    const bool is_lost = change <= 64 * model->space.epsilon * terms;
-    return is_lost && 2 * size < 1 ? set_column_in_domain(&change, at, unknown, 1) : TALWEG_OK;
+    /* The scale may be too small as well. A step that is tested may be a bolder guess. */
+    const double noise = 64 * tw_model_epsilon(at->solver) * terms;
+    const double guess = model->is_careful ? fmax(at->guess, terms) : at->guess;
+    if (change <= noise && 2 * size < guess) {
+        size = guess;
+        TW_TRY(set_column_in_domain(&change, at, unknown, size));
+    }
+    at->has_seen |= !(change <= noise);
+    if (!model->is_careful)
+        return TALWEG_OK;
+    TW_TRY(shorten(&size, at, unknown, change));
+    stencil central = *at;
+    central.is_central = true;
+    return set_column_in_domain(&change, &central, unknown, size);
 }
 
 static talweg_status estimate_columns(stencil *at, double *x, double *scales)
@@ -89,8 +133,11 @@ static talweg_status estimate_columns(stencil *at, double *x, double *scales)
     TW_TRY(tw_space_read(space, at->x.handle, x, space->size));
     if (scale->varies)
         TW_TRY(tw_space_read(space, scale->values.handle, scales, space->size));
-    for (size_t i = 0; i < space->size; i++)
-        TW_TRY(estimate_column(at, i, x[i], scale->varies ? scales[i] : scale->common));
+    for (int guesses = 0; guesses < MAX_GUESSES && !at->has_seen; guesses++) {
+        for (size_t i = 0; i < space->size; i++)
+            TW_TRY(estimate_column(at, i, x[i], scale->varies ? scales[i] : scale->common));
+        at->guess /= at->share;
+    }
     return TALWEG_OK;
 }
 
@@ -98,11 +145,18 @@ talweg_status tw_estimate_jacobian(talweg_solver *solver, tw_buffer x)
 {
     tw_model *model = solver->state;
     const size_t n = solver->space.size;
-    const double epsilon = solver->space.epsilon,
+    const double epsilon = tw_model_epsilon(solver),
                  given = tw_solver_option(solver, "difference_step");
-    stencil at = {solver, x, tw_solver_option(solver, "differences") != 0, given};
+    const bool is_central = model->is_careful || tw_solver_option(solver, "differences") != 0;
+    /* Steps are tested on one side, since a central difference may jump over a peak and show 0. */
+    stencil at = {solver,
+                  x,
+                  is_central && !model->is_careful,
+                  given,
+                  .guess = fmax(1, model->largest),
+                  .has_seen = false};
     if (given == TW_AUTO)
-        at.share = at.is_central ? cbrt(epsilon) : sqrt(epsilon);
+        at.share = is_central ? cbrt(epsilon) : sqrt(epsilon);
     double *values = calloc(2 * n, sizeof *values);
     const talweg_status status =
         values ? estimate_columns(&at, values, values + n) : TW_OUT_OF_MEMORY();
@@ -110,4 +164,19 @@ talweg_status tw_estimate_jacobian(talweg_solver *solver, tw_buffer x)
     model->effect = at.effect;
     solver->report.hessians += status == TALWEG_OK;
     return status;
+}
+
+talweg_status tw_sharpen_differences(bool *has_changed, talweg_solver *solver)
+{
+    tw_model *model = solver->state;
+    *has_changed = model->is_dense && !solver->callbacks[TALWEG_JACOBIAN].function &&
+                   !model->is_careful && tw_solver_option(solver, "difference_step") == TW_AUTO &&
+                   solver->current.value > 0;
+    if (!*has_changed)
+        return TALWEG_OK;
+    model->is_careful = true;
+    model->fits = 0;
+    solver->informed = false;
+    TW_TRY(tw_model_refresh(solver));
+    return tw_measure(&solver->current, solver, (tw_buffer){0});
 }

@@ -1,5 +1,7 @@
 #include "solve/squares/model.h"
 
+#include <float.h>
+
 #include "solve/dense.h"
 #include "solve/squares/differences.h"
 
@@ -19,8 +21,15 @@ const talweg_option tw_model_options[] = {
      "forward central"},
     {"difference_step", TALWEG_NUMBER, TW_AUTO, "(0, 1)",
      "the step of those differences, as a share of each unknown", "auto"},
+    {"residual_epsilon", TALWEG_NUMBER, 0, "[0, 1)",
+     "the relative rounding of the residuals, if it is coarser than that of dtype"},
     {0},
 };
+
+double tw_model_epsilon(const talweg_solver *solver)
+{
+    return fmax(solver->space.epsilon, tw_solver_option(solver, "residual_epsilon"));
+}
 
 static size_t residual_count(const talweg_solver *solver)
 {
@@ -172,10 +181,28 @@ talweg_status tw_model_linearise(talweg_solver *solver, const tw_point *point)
     return TALWEG_OK;
 }
 
+/* Squares that underflow or overflow would make any start look like a minimum. */
+static talweg_status check_range(const talweg_solver *solver)
+{
+    const double largest = ((const tw_model *)solver->state)->largest;
+    const double least = 256 * sqrt(solver->space.fp64 ? DBL_MIN : FLT_MIN);
+    if (largest == 0 || (largest >= least && largest <= 1 / least))
+        return TALWEG_OK;
+    return TW_FAIL(TALWEG_INVALID,
+                   "lm: the largest residual at the start, %g, is too %s to square; rescale the "
+                   "residuals%s",
+                   largest, largest < least ? "small" : "large",
+                   solver->space.fp64 ? "" : ", or use fp64");
+}
+
 talweg_status tw_model_evaluate(double *value, talweg_solver *solver, const tw_point *point)
 {
     TW_TRY(tw_model_try(value, solver, point->x));
-    return isfinite(*value) ? tw_model_linearise(solver, point) : TALWEG_OK;
+    if (!isfinite(*value))
+        return TALWEG_OK;
+    if (!solver->started)
+        TW_TRY(check_range(solver));
+    return tw_model_linearise(solver, point);
 }
 
 talweg_status tw_model_refresh(talweg_solver *solver)

@@ -15,11 +15,15 @@ typedef struct {
     uint64_t fits;       /* the serial of the x that the model is for, or 0 */
     double largest;      /* of the residuals that were last evaluated */
     double effect;       /* the most that a residual depends on an unknown's size, by differences */
+    bool is_careful;     /* its differences are central, with tested steps */
 
     tw_buffer movable; /* 1 for each unknown that a step may change, else 0 */
     bool is_dense;     /* else there are only products with J, and none of the rest */
     tw_buffer jacobian, slabs, matrix, factor;
 } tw_model;
+
+/* The relative rounding error of a residual's terms. */
+double tw_model_epsilon(const talweg_solver *solver);
 
 /* Hooks of a tw_method. */
 talweg_status tw_model_plan(uint64_t *bytes, const talweg_solver *solver);
