@@ -3,7 +3,6 @@
 #include "solve/dense.h"
 #include "solve/krylov.h"
 #include "solve/scale.h"
-#include "solve/squares/differences.h"
 #include "solve/squares/model.h"
 
 enum {
@@ -220,7 +219,7 @@ static talweg_status iterate(bool *moved, talweg_solver *solver)
     lm_state *lm = solver->state;
     bool has_changed;
     if (solver->report.iterations == MAX_ROUGH_ITERATIONS)
-        TW_TRY(tw_sharpen_differences(&has_changed, solver));
+        TW_TRY(tw_model_sharpen(&has_changed, solver));
     if (solver->current.scaled_size > outgrown)
         TW_TRY(tw_review_scale(solver));
     TW_TRY(tw_model_refresh(solver));
@@ -277,7 +276,7 @@ const tw_method tw_lm = {
     .state_size = sizeof(lm_state),
     .main_callback = TALWEG_RESIDUALS,
     .iterate = iterate,
-    .sharpen = tw_sharpen_differences,
+    .sharpen = tw_model_sharpen,
     .evaluate = tw_model_evaluate,
     .multiply = tw_model_multiply,
     .restart = restart,

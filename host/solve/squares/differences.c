@@ -165,18 +165,3 @@ talweg_status tw_estimate_jacobian(talweg_solver *solver, tw_buffer x)
     solver->report.hessians += status == TALWEG_OK;
     return status;
 }
-
-talweg_status tw_sharpen_differences(bool *has_changed, talweg_solver *solver)
-{
-    tw_model *model = solver->state;
-    *has_changed = model->is_dense && !solver->callbacks[TALWEG_JACOBIAN].function &&
-                   !model->is_careful && tw_solver_option(solver, "difference_step") == TW_AUTO &&
-                   solver->current.value > 0;
-    if (!*has_changed)
-        return TALWEG_OK;
-    model->is_careful = true;
-    model->fits = 0;
-    solver->informed = false;
-    TW_TRY(tw_model_refresh(solver));
-    return tw_measure(&solver->current, solver, (tw_buffer){0});
-}

@@ -6,7 +6,5 @@
 
 /* Fills the model's Jacobian at x, whose residuals the model holds. It uses two work vectors. */
 talweg_status tw_estimate_jacobian(talweg_solver *solver, tw_buffer x);
-/* Changes to careful differences for the rest of the solve, if it has used rough ones so far. */
-talweg_status tw_sharpen_differences(bool *has_changed, talweg_solver *solver);
 
 #endif

@@ -26,11 +26,6 @@ const talweg_option tw_model_options[] = {
     {0},
 };
 
-double tw_model_epsilon(const talweg_solver *solver)
-{
-    return fmax(solver->space.epsilon, tw_solver_option(solver, "residual_epsilon"));
-}
-
 static size_t residual_count(const talweg_solver *solver)
 {
     return (size_t)tw_solver_option(solver, "residuals");
@@ -215,6 +210,21 @@ talweg_status tw_model_refresh(talweg_solver *solver)
     return isfinite(value)
                ? TALWEG_OK
                : TW_FAIL(TALWEG_NONFINITE, "lm: the residuals at x are no longer finite");
+}
+
+talweg_status tw_model_sharpen(bool *has_changed, talweg_solver *solver)
+{
+    tw_model *model = solver->state;
+    *has_changed = model->is_dense && !solver->callbacks[TALWEG_JACOBIAN].function &&
+                   !model->is_careful && tw_solver_option(solver, "difference_step") == TW_AUTO &&
+                   solver->current.value > 0;
+    if (!*has_changed)
+        return TALWEG_OK;
+    model->is_careful = true;
+    model->fits = 0;
+    solver->informed = false;
+    TW_TRY(tw_model_refresh(solver));
+    return tw_measure(&solver->current, solver, (tw_buffer){0});
 }
 
 static talweg_status multiply_elements(const tw_space *space, tw_buffer out, tw_buffer a,

@@ -23,13 +23,18 @@ typedef struct {
 } tw_model;
 
 /* The relative rounding error of a residual's terms. */
-double tw_model_epsilon(const talweg_solver *solver);
+static inline double tw_model_epsilon(const talweg_solver *solver)
+{
+    return fmax(solver->space.epsilon, tw_solver_option(solver, "residual_epsilon"));
+}
 
 /* Hooks of a tw_method. */
 talweg_status tw_model_plan(uint64_t *bytes, const talweg_solver *solver);
 talweg_status tw_model_create(talweg_solver *solver);
 void tw_model_destroy(talweg_solver *solver);
 talweg_status tw_model_evaluate(double *value, talweg_solver *solver, const tw_point *point);
+/* Changes to careful differences for the rest of the solve, if it has used rough ones so far. */
+talweg_status tw_model_sharpen(bool *has_changed, talweg_solver *solver);
 /* out = J'WJ vector, over the movable unknowns. */
 talweg_status tw_model_multiply(talweg_solver *solver, tw_buffer out, tw_buffer vector);
 
