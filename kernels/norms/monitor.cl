@@ -21,7 +21,12 @@ INLINE tw_sums tw_plus_squares(tw_sums sums, vec x)
 }
 #elif MONITORED && WIDTH == 16
 typedef float8 tw_sums;
-#define WIDEN(sums) (vec)(sums, (float8)0)
+/* Oclgrind crashes on a vector literal that is made of two vectors. */
+typedef union {
+    float8 halves[2];
+    vec whole;
+} tw_joined_halves;
+#define WIDEN(sums) ((tw_joined_halves){{sums, (float8)0}}).whole
 
 INLINE tw_sums tw_plus_squares(tw_sums sums, vec x)
 {
