@@ -31,8 +31,9 @@ INLINE void tw_leave_tally(const tw_tally *tally, const tw_tile *tile, tw_launch
                            local float4 *scratch)
 {
     const float4 sums = tw_sum_group((float4)(tally->first, tally->second, 0, 0), scratch);
+    /* The tile's number is worked out again, so that it holds no register during the update. */
     if (get_local_id(0) == 0)
-        tile->partials[launch.first_partial + tile->number] =
+        tile->partials[launch.first_partial + launch.first_tile + get_group_id(0)] =
             (float4)(fmax(sums.x, 0), fmax(-sums.x, 0), sums.y, 0);
 }
 
