@@ -66,8 +66,11 @@ START_TEST(a_model_takes_the_bytes_that_were_predicted_for_each_role)
         OK(talweg_get_view(&view, tensor, talweg_role_at(tensor, i)));
         ck_assert_uint_eq(size_of(view.buffer), by_role[i]);
     }
-    ck_assert_double_eq_tol((double)bytes_created / parameters, budgets[_i].bytes_a_parameter,
-                            0.01);
+    /* A GPU's tile of 4,096 elements has 16 bytes for its row and 16 for its sums. */
+    const double tables = (double)memory_of(opt, "tables");
+    ck_assert_double_lt(tables, parameters * 32 / 4096 + 4096);
+    ck_assert_double_eq_tol(((double)bytes_created - tables) / parameters,
+                            budgets[_i].bytes_a_parameter, 0.002);
     talweg_optimizer_destroy(opt);
 }
 END_TEST
