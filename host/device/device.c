@@ -29,6 +29,11 @@ static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)
     return TALWEG_OK;
 }
 
+static void CL_CALLBACK do_nothing(cl_mem buffer, void *user)
+{
+    (void)buffer, (void)user;
+}
+
 /* OpenCL promises nothing here. PoCL's drivers for the CPU hand a kernel the pointer itself, but
  * its remote driver copies, so a write must be seen to arrive without a read. The GPU's profile
  * keeps a card's transfers, so that they can be tested. */
@@ -46,9 +51,13 @@ static talweg_status probe_coherence(talweg_device *device)
     const uint8_t zero = 0;
     const talweg_status status = TW_CL(clEnqueueWriteBuffer, device->pinning_queue, buffer, CL_TRUE,
                                        0, 1, &zero, 0, NULL, NULL);
-    device->is_coherent = devices == 1 && bytes[1] == 0;
+    /* Such a device's buffers free their memory in a callback, which Wine cannot pass on. */
+    const cl_int code = clSetMemObjectDestructorCallback(buffer, do_nothing, NULL);
+    device->is_coherent = devices == 1 && bytes[1] == 0 && code == CL_SUCCESS;
     tw_release_memory(buffer);
-    return status;
+    if (status != TALWEG_OK || code == CL_INVALID_OPERATION)
+        return status;
+    return tw_cl_status(code, "clSetMemObjectDestructorCallback");
 }
 
 /* With a NULL `queue`, the device gets a context and a queue of its own. */
