@@ -158,7 +158,7 @@ def test_a_file_of_0_2_0_with_a_group_for_each_dtype_resumes():
     opt.load(Path(__file__).parent / "tinygrad_released.safetensors")
     assert opt.read("half", "exp_avg") == pytest.approx(0.1)
     descend(opt, lambda: (w + half).sum())
-    assert_allclose([w.item(), half.item(), mean.item()], [-1, -1, 5], rtol=1e-6)
+    assert_allclose([w.item(), half.float().item(), mean.item()], [-1, -1, 5], rtol=1e-6)
 
 
 def test_a_warning_names_the_users_line():
