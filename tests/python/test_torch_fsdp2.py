@@ -214,6 +214,12 @@ def whole_tensors_go_with_the_other_options(folder):
         getattr(opt, switch)()
         getattr(peer, switch)()
         assert_same(model, twin)
+    saved = copy.deepcopy(opt.state_dict())
+    opt.eval()
+    opt.load_state_dict(saved)
+    opt.train()
+    assert_same(model, twin)
+    assert set(map(id, opt.state)) == set(map(id, model.parameters()))
 
 
 def muon_takes_over_momentum_in_shards():

@@ -390,7 +390,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
                 state["state"] = runner.overwrite(groups, loaded, stats)
             else:
                 was = vars(self).get("param_groups", []), vars(self).get("state", {})
-                state["state"] = runner.load(groups, loaded, stats, was)
+                with runner.ending_eval(loaded, *was):
+                    state["state"] = runner.load(groups, loaded, stats, was)
             torch.optim.Optimizer.__setstate__(self, state)  # the namesake's would replace counts
         if self._backward:
             self._backward.forget()

@@ -676,6 +676,22 @@ class Runner:
         self._show_stashes(state)
         return state
 
+    @contextmanager
+    def ending_eval(self, loaded: State, groups: ParamGroups, state: State) -> Iterator[None]:
+        """Around a load. A state saved in training ends eval(), or its weights would be lost."""
+        entries = _entries_in(loaded).values()
+        is_of_eval = any(is_swapped(entry) or AT_AVERAGE in entry for entry in entries)
+        if is_of_eval or not self.engine.is_swapped():
+            yield
+            return
+        self.hide_average(groups, state)
+        try:
+            yield
+        except BaseException:
+            with suppress(InvalidError):  # the next step will say what is wrong
+                self.show_average(groups, state)
+            raise
+
     def can_overwrite(self, groups: ParamGroups, loaded: State, state: State) -> bool:
         """Whether a load only gives the members other values, and cannot be refused."""
         with self._changing():
@@ -711,11 +727,7 @@ class Runner:
     ) -> State:
         """Returns the new state, a copy of `loaded`. If that does not fit, goes back to `was`."""
         with self._changing():
-            stats_before, entries = self.engine.stats(), _entries_in(loaded).values()
-            # A state that was saved in training ends eval(), or the training weights would be lost.
-            is_of_eval = any(is_swapped(entry) or AT_AVERAGE in entry for entry in entries)
-            if ends_eval := self.engine.is_swapped() and not is_of_eval:
-                self.hide_average(*was)
+            stats_before = self.engine.stats()
             self._clear(was[1])
             try:
                 return self._take_loaded(groups, loaded, stats)
@@ -723,8 +735,6 @@ class Runner:
                 self._clear({})
                 with suppress(InvalidError):  # the next step will say what is wrong with it
                     self._prepare(at_rest(was[0]), was[1], _nobody)
-                    if ends_eval:
-                        self.show_average(*was)
                 self.engine.set_stats(stats_before)
                 raise
 
