@@ -64,6 +64,9 @@ class Handle:
         with self._lock if _driver_process == os.getpid() else nullcontext():
             self._finalizer()
 
+    def leave_open_at_exit(self) -> None:
+        self._finalizer.atexit = False
+
     def __enter__(self) -> int:
         if _driver_process != os.getpid():
             claim_driver()

@@ -332,6 +332,22 @@ def test_it_works_without_the_private_names_that_serve_only_speed(monkeypatch):
     assert_alike(scenario)
 
 
+def test_a_process_can_fork_and_exit_while_its_first_optimizer_compiles(run_script, tmp_path):
+    script = f"""
+        import os, sys, threading, torch, talweg.torch
+        print("torch._dynamo" in sys.modules)
+        import torch._dynamo
+        os.environ["POCL_CACHE_DIR"] = {str(tmp_path)!r}
+        for _ in range(2):
+            talweg.torch.SGD([torch.zeros(1)])
+        print(threading.active_count() <= 2, flush=True)
+        if os.fork() == 0:
+            sys.exit(0)
+        print(os.wait()[1])
+    """
+    assert run_script(script) == ["False", "True", "0"]
+
+
 def test_pytorchs_private_names_lie_in_one_file():
     folder = Path(talweg.__file__).parent
     nodes = {path: list(ast.walk(ast.parse(path.read_text()))) for path in folder.rglob("*.py")}

@@ -21,9 +21,9 @@ from . import _private as private
 from ._groups import ParamGroups
 from ._layout import UnsupportedError
 from ._placement import is_distributed
+from ._private import untraced
 from ._runner import Runner
 from ._state import State
-from ._step import untraced
 
 aten = torch.ops.aten
 

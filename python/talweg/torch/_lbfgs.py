@@ -16,6 +16,7 @@ from .._device import DeviceLike
 from .._errors import HeldBackWarning, warn
 from .._minimize import choose_device
 from .._solver import Solver
+from ._private import untraced
 
 Loss = TypeVar("Loss")
 
@@ -236,7 +237,7 @@ class LBFGS(torch.optim.LBFGS):
         self._solver: Solver | None = None
         self._shape = (False, 0)  # the solver's: whether it is fp64, and its room for pairs
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @untraced
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Loss]) -> Loss:
         """Takes up to `max_iter` iterations, and returns the first loss that `closure` gave."""
@@ -319,7 +320,7 @@ class LBFGS(torch.optim.LBFGS):
         finally:
             self.state = live
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @untraced
     def state_dict(self) -> dict[str, Any]:
         """Returns the state, with the history, in the format of torch.optim.LBFGS."""
         with self._history_in_state():

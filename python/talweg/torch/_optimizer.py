@@ -31,10 +31,9 @@ from ._options import (
     signature_of,
 )
 from ._placement import is_distributed, is_fsdp_shard
-from ._private import SeesOverflows, is_inside_zero
+from ._private import SeesOverflows, is_inside_zero, untraced
 from ._runner import DistributedRunner, Runner, Setup
 from ._state import State, steps_of
-from ._step import untraced
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.
 PROGRESS = "talweg"
@@ -153,6 +152,8 @@ class Optimizer(SeesOverflows, torch.optim.Optimizer):
         self._runner = self._new_runner(defaults, setup)
         # As in PyTorch, a bad argument is refused before the parameters are looked at.
         self._runner.check_options({key: defaults[key] for key in self._usual})
+        if device is None:  # one that the caller chose may have the caller's own queue
+            self._runner.warm_up(defaults)
         self._runner.groups.sharded = is_inside_zero()
         self._building = True
         torch.optim.Optimizer.__init__(self, params, defaults)  # the namesake's state is not ours

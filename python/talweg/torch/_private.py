@@ -4,14 +4,24 @@ import gc
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_map_only as tree_map_only
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 # For speed alone
+
+
+def untraced(function: Function) -> Function:
+    """Keeps torch.compile out. Its stand-ins for tensors have no memory to hand to the library.
+
+    As in torch.optim, the first call imports torch._dynamo, so that `warm_up` can run meanwhile.
+    """
+    return cast(Function, getattr(torch, "_disable_dynamo", torch.compiler.disable)(function))
 
 
 def traits_of(tensor: Any) -> tuple[Any, ...] | None:

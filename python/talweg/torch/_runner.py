@@ -15,8 +15,9 @@ from .._device import Device
 from .._engine import Engine, Lent, Stats, TensorStats
 from .._errors import InvalidError
 from .._handle import uninterrupted
-from .._rules import Rule
+from .._rules import Rule, spec_text
 from .._slabs import Slabs
+from .._warm_up import warm_up
 from . import _layout as layouts
 from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
 from ._layout import Layout
@@ -159,6 +160,12 @@ class Runner:
         """For an optimizer that has no groups yet."""
         self.configure([group])
         self._clear({})
+
+    def warm_up(self, defaults: Mapping[str, Any]) -> None:
+        """Starts to compile for a group that has these options."""
+        with suppress(InvalidError):  # `configure` will report it, if a real group has the fault
+            spec = spec_text(self.translate.rule.name, self.translate(defaults))
+            warm_up(self.setup.device, spec)
 
     # Members
 

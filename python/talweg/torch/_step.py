@@ -7,12 +7,12 @@ through `map` and PyTorch's own guards, so that no bytecode runs for a tensor.
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter, is_, itemgetter
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,18 +26,12 @@ from ._placement import Staging, local_of, placed_as, plain_copy, upload, wait_f
 from ._private import entries_of, guard, is_zero_without_memory, storage_id, traits_of
 from ._state import Member, Progress
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Pairs = list[tuple[torch.Tensor, torch.Tensor]]  # parameters, with their gradients
 
 # For a gradient without elements. With the address 0, its parameter's count would not advance.
 NOWHERE = 1
 
 _grad_of, _address_of = attrgetter("grad"), torch.Tensor.data_ptr
-
-
-def untraced(function: Function) -> Function:
-    """Keeps torch.compile out. Its stand-ins for tensors have no memory to hand to the library."""
-    return cast(Function, torch.compiler.disable(function))
 
 
 def _place_of(param: torch.Tensor) -> tuple[Hashable, int]:
