@@ -66,6 +66,6 @@ span span_part(span whole, size_t parts, size_t index)
 bool samples_gather(const samples *self, span batch, cl_mem inputs, cl_mem targets)
 {
     const cl_uint first = batch.first, pixels = self->pixels;
-    return RUN(self->engine, GATHER, pixels, batch.count, ARG(inputs), ARG(targets),
+    return RUN(self->engine, GATHER, (pixels + 15) / 16, batch.count, ARG(inputs), ARG(targets),
                ARG(self->images), ARG(self->labels), ARG(self->order), ARG(first), ARG(pixels));
 }

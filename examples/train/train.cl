@@ -1,14 +1,20 @@
 // The perceptron's work besides its matrix products. Matrices are row-major with a row for each
 // sample, and a launch is columns by rows.
 
-// Copies the samples that order[first...] names, with pixels from 0 to 1.
+// Copies the samples that order[first...] names, with pixels from 0 to 1. A work-item takes 16
+// pixels, which a CPU converts as one vector.
 kernel void gather(global float *inputs, global uchar *targets, global const uchar *images,
                    global const uchar *labels, global const uint *order, uint first, uint pixels)
 {
-    const size_t column = get_global_id(0), row = get_global_id(1);
+    const size_t column = 16 * get_global_id(0), row = get_global_id(1);
     const size_t sample = order[first + row];
-    if (column < pixels)
-        inputs[row * pixels + column] = images[sample * pixels + column] / 255.0f;
+    images += sample * pixels;
+    inputs += row * pixels;
+    if (column + 16 <= pixels)
+        vstore16(convert_float16(vload16(0, images + column)) / 255.0f, 0, inputs + column);
+    else
+        for (size_t i = column; i < pixels; i++)
+            inputs[i] = images[i] / 255.0f;
     if (column == 0)
         targets[row] = labels[sample];
 }
