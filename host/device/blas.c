@@ -70,7 +70,7 @@ static talweg_status tune_gemm(cl_device_id id, CLBlastPrecision precision, size
         {"XgemmDirect", {{"WGD", 1}, {"KWID", 1}, {"MDIMAD", 1}, {"MDIMCD", 1}, {"NDIMBD", 1},
                          {"NDIMCD", 1}, {"VWMD", 1}, {"VWND", 1}, {"PADA", 0}, {"PADB", 0}}},
         {"Copy", {{"COPY_DIMX", 16}, {"COPY_DIMY", 4}, {"COPY_VW", 1}, {"COPY_WPT", 1}}},
-        {"Pad", {{"PAD_DIMX", 16}, {"PAD_DIMY", 4}, {"PAD_WPTX", 1}, {"PAD_WPTY", 1}}},
+        {"Pad", {{"PAD_DIMX", 64}, {"PAD_DIMY", 4}, {"PAD_WPTX", 1}, {"PAD_WPTY", 1}}},
         {"Transpose", {{"TRA_DIM", 4}, {"TRA_WPT", 1}, {"TRA_PAD", 0}, {"TRA_SHUFFLE", 0}}},
         {"Padtranspose", {{"PADTRA_TILE", 16}, {"PADTRA_WPT", 1}, {"PADTRA_PAD", 0}}},
     };
