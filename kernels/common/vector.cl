@@ -23,9 +23,11 @@
 #if !GPU && (defined __x86_64__ || defined __aarch64__)
 #define HAS_CACHE_HINTS 1
 #define CAN_REDUCE __has_builtin(__builtin_reduce_or)
+#define HAS_LANE_MAX __has_builtin(__builtin_elementwise_max)
 #else
 #define HAS_CACHE_HINTS 0
 #define CAN_REDUCE 0
+#define HAS_LANE_MAX 0
 #endif
 
 /* With AVX2, sixteen lanes take two registers, and moving lanes between them is slow. */
@@ -92,6 +94,16 @@ typedef WIDE(ushort) svec;
 #define PLUS(a, b) ((a) + (b))
 #define EITHER(a, b) ((a) | (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+/* For integer vectors of any width. The built-ins are one instruction each, where Clang can turn
+ * a comparison and a choice into four. */
+#if HAS_LANE_MAX
+#define MAX_LANES __builtin_elementwise_max
+#define MIN_LANES __builtin_elementwise_min
+#else
+#define MAX_LANES LARGER
+#define MIN_LANES(a, b) ((a) < (b) ? (a) : (b))
+#endif
 
 INLINE float tw_sum_lanes(vec x)
 {

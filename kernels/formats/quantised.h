@@ -54,11 +54,11 @@ INLINE vec tw_quantised_load(tw_address at)
         const type level = (pending_codes & (short)0x7FFF) >> (type)LEVEL_SHIFT(at), zero = 0;     \
         const type sign = pending_codes >> (type)(16 - at.bits) & (short)(TOP_CODE(at) + 1);       \
         if (!at.nonnegative && !ROUNDS_BELOW_RANGE(at))                                            \
-            return LARGER(level - base, zero) | sign;                                              \
+            return MAX_LANES(level - base, zero) | sign;                                           \
+        const type steps = level - base, one = 1;                                                  \
         if (at.nonnegative)                                                                        \
-            cut = zero;                                                                            \
-        const type steps = level > cut ? LARGER(level, base + (type)1) - base : zero;              \
-        return at.nonnegative ? steps : steps | sign;                                              \
+            return MAX_LANES(steps, MIN_LANES(level, one));                                        \
+        return (level > cut ? MAX_LANES(steps, one) : zero) | sign;                                \
     }
 
 DEFINE_CUT_OF()

@@ -28,6 +28,49 @@ DEFINE_CODES_OF(tw_pair)
     __builtin_shufflevector(*(space short2 *)(two), (short2)0, SIXTEEN(0), SIXTEEN(1))
 #endif
 
+#if SPLITS_VECTORS
+typedef char tw_register_bytes __attribute__((vector_size(32)));
+
+/* `x` where `steps` is positive, and 0 where it is 0. */
+INLINE tw_pair tw_unless_zero(tw_pair x, tw_pair steps)
+{
+    x.lo = __builtin_ia32_psignw256(x.lo, steps.lo);
+    x.hi = __builtin_ia32_psignw256(x.hi, steps.hi);
+    return x;
+}
+
+/* AVX2 packs within each half of a register, so one shuffle at the end restores the order. A
+ * conversion would mask and shuffle at each step. */
+INLINE void tw_store_pair(tw_address at, size_t k, tw_pair codes)
+{
+    global uchar *to = tw_codes_at(at);
+    const tw_register_bytes bytes = __builtin_ia32_packuswb256(codes.lo, codes.hi);
+    if (at.bits == 8) {
+        ((global tw_pair_bytes *)to)[k] = __builtin_astype(as_long4(bytes).s0213, tw_pair_bytes);
+    } else {
+        const short16 joined =
+            __builtin_ia32_pmaddubsw256(bytes, (tw_register_bytes)(short16)0x1001);
+        ((global tw_pair_nibbles *)to)[k] =
+            as_uchar16(as_int8(__builtin_ia32_packuswb256(joined, joined)).s0415);
+    }
+}
+#else
+INLINE tw_pair tw_unless_zero(tw_pair x, tw_pair steps)
+{
+    return steps == (tw_pair)0 ? (tw_pair)0 : x;
+}
+
+INLINE void tw_store_pair(tw_address at, size_t k, tw_pair codes)
+{
+    global uchar *bytes = tw_codes_at(at);
+    if (at.bits == 8)
+        ((global tw_pair_bytes *)bytes)[k] = __builtin_convertvector(codes, tw_pair_bytes);
+    else
+        ((global tw_pair_nibbles *)bytes)[k] =
+            convert_uchar16(as_uint16(codes) | as_uint16(codes) >> 12);
+}
+#endif
+
 INLINE tw_pair tw_bases_of_pair(tw_address at, size_t k)
 {
     return SPREAD(global, (global short *)tw_side_of(at) + 2 * k);
@@ -41,29 +84,22 @@ INLINE tw_pair tw_load_pair(tw_address at, size_t k)
         return __builtin_convertvector(((global tw_pair_bytes *)codes)[k], tw_pair);
     if (at.bits == 8)
         return __builtin_convertvector(((global tw_pair_signed_bytes *)codes)[k], tw_pair);
-    const tw_pair low = AS_PAIR(convert_uint16(((global tw_pair_nibbles *)codes)[k]) * 0x1001);
-    return at.nonnegative ? low : (low & (short)TOP_CODE(at)) | low << (tw_pair)12;
+    /* A product moves each half of a byte into a lane of its own. A signed half goes to the top,
+     * and the shift extends its sign. */
+    const uint16 bytes = convert_uint16(((global tw_pair_nibbles *)codes)[k]);
+    return at.nonnegative ? AS_PAIR(bytes * 0x1001) : AS_PAIR(bytes * 0x1001000) >> (tw_pair)12;
 }
 
-INLINE void tw_store_pair(tw_address at, size_t k, tw_pair codes)
-{
-    global uchar *bytes = tw_codes_at(at);
-    if (at.bits == 8)
-        ((global tw_pair_bytes *)bytes)[k] = __builtin_convertvector(codes, tw_pair_bytes);
-    else
-        ((global tw_pair_nibbles *)bytes)[k] =
-            convert_uchar16(as_uint16(codes) | as_uint16(codes) >> 12);
-}
-
-/* Into bf16s, which hold every level. */
+/* Into bf16s, which hold every level. A signed code's upper bits all hold its sign, so one of them
+ * is kept, and the shift takes it to the top. */
 INLINE void tw_decode_stretch(tw_pair *values, tw_address at)
 {
 #pragma unroll 2
     for (size_t k = 0; k < STRETCH / PAIR; k++) {
-        const tw_pair code = tw_load_pair(at, k), steps = code & (short)TOP_CODE(at), zero = 0;
-        const tw_pair size =
-            steps == zero ? zero : (steps + tw_bases_of_pair(at, k)) << (tw_pair)LEVEL_SHIFT(at);
-        values[k] = at.nonnegative ? size : size | (code & (short)SHRT_MIN);
+        const tw_pair code = tw_load_pair(at, k), steps = code & (short)TOP_CODE(at);
+        const tw_pair base = tw_unless_zero(tw_bases_of_pair(at, k), steps);
+        const short sign = at.nonnegative ? 0 : 0x8000 >> LEVEL_SHIFT(at);
+        values[k] = ((code & (short)(sign | TOP_CODE(at))) + base) << (tw_pair)LEVEL_SHIFT(at);
     }
 }
 

@@ -61,7 +61,11 @@ INLINE void tw_receive_plan(tw_plan *plan, local tw_shared_plan *shared)
 
 INLINE tw_noise tw_noise_of(const tw_tile *tile, const tw_plan *plan, uint i)
 {
-    return tw_noise_at(plan->random_key, tile->tensor.first + i, plan->shared->multipliers);
+    tw_noise noise =
+        tw_noise_at(plan->random_key, tile->tensor.first + i, plan->shared->multipliers);
+    if (tile->is_staged)
+        noise.hash = tile->hashes[((size_t)i - tile->first_pending) / WIDTH];
+    return noise;
 }
 
 /* Passes the tensor's progress on, and plans its step if it takes one or idles. */

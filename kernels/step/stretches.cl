@@ -64,12 +64,16 @@ INLINE void tw_update_stretches(tw_tile *tile, const tw_plan *plan, bool zero_gr
     if (BANK_ROLES & ROLE_BIT(ROLE_ROWS))
         return;
     tw_pair stages[SLOT_COUNT * STRETCH / PAIR];
+    uint hashes[STRETCH / WIDTH];
     tw_tile staged = *tile;
+    staged.hashes = hashes;
     staged.stages = (ushort *)stages;
     staged.is_staged = true;
     for (; tile->begin + STRETCH <= tile->end; tile->begin += STRETCH) {
         const uint first = staged.first_pending = tile->begin;
         __builtin_assume(first < 1U << 31);
+        for (uint k = 0; k < STRETCH / WIDTH; k++)
+            hashes[k] = tw_noise_of(tile, plan, first + k * WIDTH).hash;
 #define DECODE_SLOT(name, role, is_copy)                                                           \
     if (IS_STAGED(tile, role))                                                                     \
         tw_decode_stretch(STAGE_OF(role),                                                          \

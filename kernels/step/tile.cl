@@ -46,6 +46,7 @@ typedef struct {
     bool is_row;                 /* narrowed to one row, which may begin and end anywhere */
     bool is_staged; /* its quantised roles are decoded, a stretch at a time, into `stages` */
     ushort *stages;
+    const uint *hashes; /* tw_noise's hash for each vector of that stretch, worked out together */
 } tw_tile;
 
 #define IS_BOUND(role) ((BOUND_ROLES & ROLE_BIT(role)) != 0)
