@@ -79,13 +79,13 @@ END_TEST
 
 START_TEST(the_host_and_the_device_read_q8_alike)
 {
-    const size_t count = 1000;
+    const size_t count = 1100; /* a CPU takes the first 1024 through code of its own */
     const single model = new_single(Q8 " lr=1 eps=0 bias_correction=false", NULL, count);
     OK(talweg_configure(model.opt, NULL, "beta1=0.5 beta2=0.25"));
     uint64_t seed = 9;
     float *m = random_floats(&seed, count), *v = random_floats(&seed, count);
     for (size_t i = 0; i < count; i++) {
-        const int block_exponent = (int)(i / 16) - 30;
+        const int block_exponent = (int)(i / 16 % 63) - 30;
         m[i] = ldexpf(m[i] + copysignf(1, m[i]), block_exponent - (int)(i % 14));
         v[i] = ldexpf(v[i] + 2, 2 * block_exponent - (int)(i % 29));
     }
