@@ -57,7 +57,7 @@ def _let_threads_rest() -> None:
     deadline, busy = time.perf_counter() + 1, True
     while busy and time.perf_counter() < deadline:
         before = time.process_time()
-        time.sleep(0.003)
+        time.sleep(0.011)  # Linux counts the time of a running thread at ticks, up to 10 ms apart
         busy = time.process_time() - before > 0.0005
 
 

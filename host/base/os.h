@@ -41,6 +41,9 @@ void tw_pin_with_peers(size_t threads);
 /* Keeps the thread that is pinned to the caller's core from preempting the caller when it wakes.
  * It then starts once the caller waits, and the pinned threads on other cores start at once. */
 void tw_keep_core(void);
+/* Both are 0 on a system where Talweg pins no threads. The clock never goes back. */
+int tw_current_core(void);
+uint64_t tw_nanoseconds(void);
 
 /* A hint, for memory that is yet to be touched. */
 void tw_prefer_huge_pages(void *data, size_t bytes);

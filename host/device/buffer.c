@@ -46,7 +46,7 @@ static talweg_status clear(talweg_device *device, tw_buffer buffer)
 
 /* A CPU's driver maps the very memory that its kernels use. Huge pages spare them most misses of
  * the TLB, which are dear for sparse rows and in a virtual machine. */
-static talweg_status advise_pages(const talweg_device *device, tw_buffer buffer)
+static talweg_status advise_pages(talweg_device *device, tw_buffer buffer)
 {
     if (buffer.bytes < HUGE_BUFFER || !(device->info.type & CL_DEVICE_TYPE_CPU))
         return TALWEG_OK;
@@ -245,8 +245,8 @@ talweg_status tw_read_bytes(talweg_device *device, cl_mem buffer, size_t offset,
     char *memory;
     TW_TRY(tw_reach_memory(&memory, device, buffer));
     if (!memory)
-        return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
-                     NULL, NULL);
+        return TW_ENQUEUE(clEnqueueReadBuffer, device, buffer, CL_TRUE, offset, bytes, data, 0,
+                          NULL, NULL);
     memmove(data, memory + offset, bytes);
     return TALWEG_OK;
 }
@@ -259,8 +259,8 @@ talweg_status tw_write_bytes(talweg_device *device, cl_mem buffer, size_t offset
     char *memory;
     TW_TRY(tw_reach_memory(&memory, device, buffer));
     if (!memory)
-        return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_TRUE, offset, bytes, data, 0,
-                     NULL, NULL);
+        return TW_ENQUEUE(clEnqueueWriteBuffer, device, buffer, CL_TRUE, offset, bytes, data, 0,
+                          NULL, NULL);
     memmove(memory + offset, data, bytes);
     return TALWEG_OK;
 }
@@ -282,8 +282,8 @@ talweg_status tw_copy_bytes(talweg_device *device, cl_mem to, size_t to_offset, 
 {
     if (bytes == 0)
         return TALWEG_OK;
-    return TW_CL(clEnqueueCopyBuffer, device->queue, from, to, from_offset, to_offset, bytes, 0,
-                 NULL, NULL);
+    return TW_ENQUEUE(clEnqueueCopyBuffer, device, from, to, from_offset, to_offset, bytes, 0, NULL,
+                      NULL);
 }
 
 talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset, size_t bytes)
@@ -294,8 +294,8 @@ talweg_status tw_clear_bytes(talweg_device *device, cl_mem buffer, size_t offset
     const cl_ulong8 zeros = {{0}};
     const size_t sizes = offset | bytes | sizeof zeros;
     cl_event done; /* Apple's driver breaks on a fill that returns no event */
-    TW_TRY(TW_CL(clEnqueueFillBuffer, device->queue, buffer, &zeros, sizes & -sizes, offset, bytes,
-                 0, NULL, &done));
+    TW_TRY(TW_ENQUEUE(clEnqueueFillBuffer, device, buffer, &zeros, sizes & -sizes, offset, bytes, 0,
+                      NULL, &done));
     tw_drop_event(&done);
     return TALWEG_OK;
 }

@@ -14,7 +14,10 @@ static talweg_status create_queue(talweg_device *device)
     TW_TRY(tw_cl_status(code, "clCreateContext"));
     device->queue = clCreateCommandQueue(device->context, device->info.id, 0, &code);
     TW_TRY(tw_cl_status(code, "clCreateCommandQueue"));
-    return tw_pin_pocl_threads(device);
+    if (!tw_can_pin_workers(&device->info))
+        return TALWEG_OK;
+    TW_TRY(tw_pin_workers(device));
+    return device->profile.gpu ? TALWEG_OK : tw_linger_create(device);
 }
 
 static talweg_status adopt_queue(talweg_device *device, cl_command_queue queue)
@@ -128,7 +131,7 @@ void talweg_device_close(talweg_device *device)
     if (!device || --device->references > 0)
         return;
     if (device->queue)
-        clFinish(device->queue);
+        clFinish(tw_open_queue(device));
     tw_uploads_free(device);
     tw_programs_free(device);
     while (device->rules) {
@@ -140,6 +143,7 @@ void talweg_device_close(talweg_device *device)
         clReleaseCommandQueue(device->queue);
     if (device->context)
         clReleaseContext(device->context);
+    free(device->linger);
     free(device);
 }
 
@@ -150,7 +154,7 @@ const char *talweg_device_name(const talweg_device *device)
 
 cl_command_queue talweg_device_queue(const talweg_device *device)
 {
-    return device ? device->queue : NULL;
+    return device ? tw_share_queue(device) : NULL;
 }
 
 cl_context talweg_device_context(const talweg_device *device)

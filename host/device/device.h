@@ -42,8 +42,9 @@ struct talweg_device {
     /* Kernels work on the very memory behind CL_MEM_USE_HOST_PTR, so the host needs no command to
      * read or write it once the queue is finished. */
     bool is_coherent;
-    /* Our launches and uploads so far, and how many of them are known to have ended. */
+    /* Our commands so far, and how many of them are known to have ended. */
     atomic_uint_least64_t enqueued, finished;
+    struct tw_linger *linger; /* NULL unless PoCL's pinned workers serve a queue of our own */
     atomic_int references;
     atomic_uint_least64_t allocated; /* bytes in our buffers */
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/queue.h"
+
 /* Moments decay into the denormal range wherever a gradient stays 0, and CPUs crawl there. */
 #define BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero"
 
@@ -157,10 +159,8 @@ talweg_status tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, s
     }
     tw_keep_core();
     const size_t items = groups * kernel->group_size;
-    TW_TRY(TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1, NULL, &items,
-                 &kernel->group_size, 0, NULL, NULL));
-    device->enqueued++;
-    return TALWEG_OK;
+    return tw_count_command(device, TW_CL(clEnqueueNDRangeKernel, device->queue, kernel->handle, 1,
+                                          NULL, &items, &kernel->group_size, 0, NULL, NULL));
 }
 
 void tw_programs_free(talweg_device *device)

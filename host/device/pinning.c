@@ -47,14 +47,17 @@ static talweg_status run_on_each_worker(talweg_device *device, size_t workers)
     return status;
 }
 
-talweg_status tw_pin_pocl_threads(talweg_device *device)
+bool tw_can_pin_workers(const tw_device_info *info)
+{
+    return strcmp(info->platform, "Portable Computing Language") == 0 &&
+           info->type & CL_DEVICE_TYPE_CPU && info->compute_units >= 2 &&
+           info->compute_units == tw_pinnable_cores() && !getenv("POCL_AFFINITY") &&
+           !is_one_of_several_ranks();
+}
+
+talweg_status tw_pin_workers(talweg_device *device)
 {
     static atomic_flag done = ATOMIC_FLAG_INIT;
-    const tw_device_info *info = &device->info;
-    if (strcmp(info->platform, "Portable Computing Language") != 0 ||
-        !(info->type & CL_DEVICE_TYPE_CPU) || info->compute_units < 2 ||
-        info->compute_units != tw_pinnable_cores() || getenv("POCL_AFFINITY") ||
-        is_one_of_several_ranks() || atomic_flag_test_and_set(&done))
-        return TALWEG_OK;
-    return run_on_each_worker(device, info->compute_units);
+    return atomic_flag_test_and_set(&done) ? TALWEG_OK
+                                           : run_on_each_worker(device, device->info.compute_units);
 }

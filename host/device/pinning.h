@@ -5,8 +5,10 @@
 
 #include "device/device.h"
 
-/* Acts once in a process. It does nothing on other drivers, unless there is one worker for each
- * core that the process may use, in a rank of a larger job, or if POCL_AFFINITY is set. */
-talweg_status tw_pin_pocl_threads(talweg_device *device);
+/* Only on PoCL, with one worker for each core that the process may use. Not in a rank of a larger
+ * job, or if POCL_AFFINITY is set. */
+bool tw_can_pin_workers(const tw_device_info *info);
+/* Acts once in a process. */
+talweg_status tw_pin_workers(talweg_device *device);
 
 #endif

@@ -1,5 +1,17 @@
 #include "device/queue.h"
 
+cl_command_queue tw_open_queue(const talweg_device *device)
+{
+    tw_dismiss_lingerer(device);
+    return device->queue;
+}
+
+talweg_status tw_count_command(talweg_device *device, talweg_status status)
+{
+    device->enqueued++;
+    return status;
+}
+
 talweg_status tw_flush(const talweg_device *device)
 {
     return TW_CL(clFlush, device->queue);
@@ -8,20 +20,23 @@ talweg_status tw_flush(const talweg_device *device)
 talweg_status tw_finish(talweg_device *device)
 {
     const uint64_t enqueued = device->enqueued;
-    TW_TRY(TW_CL(clFinish, device->queue));
+    if (!tw_may_linger(device))
+        TW_TRY(TW_CL(clFinish, device->queue));
+    else if (enqueued != device->finished)
+        TW_TRY(tw_finish_briskly(device));
     device->finished = enqueued;
     return TALWEG_OK;
 }
 
-talweg_status tw_enqueue_barrier(const talweg_device *device, cl_uint count, const cl_event *events)
+talweg_status tw_enqueue_barrier(talweg_device *device, cl_uint count, const cl_event *events)
 {
-    return count ? TW_CL(clEnqueueBarrierWithWaitList, device->queue, count, events, NULL)
+    return count ? TW_ENQUEUE(clEnqueueBarrierWithWaitList, device, count, events, NULL)
                  : TALWEG_OK;
 }
 
-talweg_status tw_enqueue_marker(cl_event *out, const talweg_device *device)
+talweg_status tw_enqueue_marker(cl_event *out, talweg_device *device)
 {
-    return TW_CL(clEnqueueMarkerWithWaitList, device->queue, 0, NULL, out);
+    return TW_ENQUEUE(clEnqueueMarkerWithWaitList, device, 0, NULL, out);
 }
 
 bool tw_has_ended(cl_event event)

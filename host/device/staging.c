@@ -40,18 +40,18 @@ void tw_pinned_release(const talweg_device *device, tw_pinned *memory)
     *memory = (tw_pinned){0};
 }
 
-talweg_status tw_enqueue_read(const talweg_device *device, cl_mem buffer, size_t offset, void *data,
+talweg_status tw_enqueue_read(talweg_device *device, cl_mem buffer, size_t offset, void *data,
                               size_t bytes, cl_event *done)
 {
-    return TW_CL(clEnqueueReadBuffer, device->queue, buffer, CL_FALSE, offset, bytes, data, 0, NULL,
-                 done);
+    return TW_ENQUEUE(clEnqueueReadBuffer, device, buffer, CL_FALSE, offset, bytes, data, 0, NULL,
+                      done);
 }
 
-talweg_status tw_enqueue_write(const talweg_device *device, cl_mem buffer, size_t offset,
+talweg_status tw_enqueue_write(talweg_device *device, cl_mem buffer, size_t offset,
                                const void *data, size_t bytes, cl_event *done)
 {
-    return TW_CL(clEnqueueWriteBuffer, device->queue, buffer, CL_FALSE, offset, bytes, data, 0,
-                 NULL, done);
+    return TW_ENQUEUE(clEnqueueWriteBuffer, device, buffer, CL_FALSE, offset, bytes, data, 0, NULL,
+                      done);
 }
 
 static talweg_status create_block(upload_block **out, const talweg_device *device)
@@ -89,7 +89,6 @@ static talweg_status upload_piece(talweg_device *device, cl_mem buffer, size_t o
     const void *copy = memcpy((char *)block->memory.data + block->used, data, bytes);
     cl_event done;
     TW_TRY(tw_enqueue_write(device, buffer, offset, copy, bytes, &done));
-    device->enqueued++;
     tw_drop_event(&block->last);
     block->last = done;
     block->used += tw_round_up(bytes, UPLOAD_ALIGNMENT);
@@ -132,20 +131,20 @@ void tw_uploads_free(talweg_device *device)
     clReleaseCommandQueue(device->pinning_queue);
 }
 
-talweg_status tw_map(const talweg_device *device, tw_mapping *mapping, cl_map_flags flags,
-                     size_t offset, size_t bytes, cl_event *done)
+talweg_status tw_map(talweg_device *device, tw_mapping *mapping, cl_map_flags flags, size_t offset,
+                     size_t bytes, cl_event *done)
 {
     cl_int code;
-    mapping->mapped = clEnqueueMapBuffer(device->queue, mapping->buffer, CL_FALSE, flags, offset,
-                                         tw_max(bytes, 1), 0, NULL, done, &code);
-    return tw_cl_status(code, "clEnqueueMapBuffer");
+    mapping->mapped = clEnqueueMapBuffer(tw_open_queue(device), mapping->buffer, CL_FALSE, flags,
+                                         offset, tw_max(bytes, 1), 0, NULL, done, &code);
+    return tw_count_command(device, tw_cl_status(code, "clEnqueueMapBuffer"));
 }
 
-talweg_status tw_unmap(const talweg_device *device, tw_mapping *mapping)
+talweg_status tw_unmap(talweg_device *device, tw_mapping *mapping)
 {
     if (mapping->mapped)
-        TW_TRY(TW_CL(clEnqueueUnmapMemObject, device->queue, mapping->buffer, mapping->mapped, 0,
-                     NULL, NULL));
+        TW_TRY(TW_ENQUEUE(clEnqueueUnmapMemObject, device, mapping->buffer, mapping->mapped, 0,
+                          NULL, NULL));
     mapping->mapped = NULL;
     return TALWEG_OK;
 }

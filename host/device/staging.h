@@ -17,9 +17,9 @@ void tw_pinned_release(const talweg_device *device, tw_pinned *memory);
 
 /* `data` must stay until the command has ended. Unless it is pinned, a driver may wait for the
  * queue here, as NVIDIA's does. `done` may be NULL. */
-talweg_status tw_enqueue_read(const talweg_device *device, cl_mem buffer, size_t offset, void *data,
+talweg_status tw_enqueue_read(talweg_device *device, cl_mem buffer, size_t offset, void *data,
                               size_t bytes, cl_event *done);
-talweg_status tw_enqueue_write(const talweg_device *device, cl_mem buffer, size_t offset,
+talweg_status tw_enqueue_write(talweg_device *device, cl_mem buffer, size_t offset,
                                const void *data, size_t bytes, cl_event *done);
 
 /* Writes from a pinned copy of `data`. It allocates only when more is under way than ever before.
@@ -37,8 +37,8 @@ typedef struct {
 } tw_mapping;
 
 /* The memory is there once `done` has ended, or without that, a later command. */
-talweg_status tw_map(const talweg_device *device, tw_mapping *mapping, cl_map_flags flags,
-                     size_t offset, size_t bytes, cl_event *done);
-talweg_status tw_unmap(const talweg_device *device, tw_mapping *mapping);
+talweg_status tw_map(talweg_device *device, tw_mapping *mapping, cl_map_flags flags, size_t offset,
+                     size_t bytes, cl_event *done);
+talweg_status tw_unmap(talweg_device *device, tw_mapping *mapping);
 
 #endif

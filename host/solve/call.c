@@ -142,8 +142,10 @@ static talweg_status call_with_shape(double *value, talweg_solver *solver,
     if (!callback->function)
         return TW_FAIL(TALWEG_INVALID, "%s needs a %s callback; see talweg_solver_set_callback",
                        solver->spec.owner, callback_names[kind]);
-    talweg_call call = {space->device->queue, space->size,  {x.handle},
-                        {vector.handle},      {out.handle}, NAN};
+    /* A callback on the host has no reason to enqueue anything, and loses only time if it does. */
+    cl_command_queue queue =
+        callback->on_host ? space->device->queue : tw_share_queue(space->device);
+    talweg_call call = {queue, space->size, {x.handle}, {vector.handle}, {out.handle}, NAN};
     const bool copies = callback->on_host && !space->device->is_coherent;
     if (callback->on_host)
         TW_TRY(copies ? copy_to_host(&call, solver, callback, shape, x) : expose(&call, space));

@@ -52,7 +52,6 @@ class Device:
 
     Attributes:
         name: The device's name.
-        queue: Its `cl_command_queue`, as an integer. It is not retained for you.
         shares_memory: Whether it works on the host's own memory.
 
     Raises:
@@ -93,10 +92,15 @@ class Device:
 
     def _own(self, pointer: int) -> None:
         self._handle = Handle("device", pointer, lib.talweg_device_close)
-        self.queue: int = lib.talweg_device_queue(pointer)  # the cl_command_queue, on loan
         self.name: str = lib.talweg_device_name(pointer).decode(errors="replace")
         self.shares_memory: bool = lib.talweg_device_shares_memory(pointer)
         self._custom_rules: dict[str, CustomRule] = {}
+
+    @functools.cached_property
+    def queue(self) -> int:
+        """Its `cl_command_queue`, as an integer. It is not retained for you."""
+        with self._handle as device:
+            return int(lib.talweg_device_queue(device))
 
     def _learn(self, rule: CustomRule) -> None:
         """Optimizers share a device, and another may have given the rule's name to its own."""

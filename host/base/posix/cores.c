@@ -53,6 +53,18 @@ void tw_keep_core(void)
     pthread_mutex_unlock(&pinned_lock);
 }
 
+int tw_current_core(void)
+{
+    return sched_getcpu();
+}
+
+uint64_t tw_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 size_t tw_pinnable_cores(void)
 {
     cpu_set_t allowed;
@@ -109,6 +121,16 @@ void tw_pin_with_peers(size_t threads)
 
 void tw_keep_core(void)
 {
+}
+
+int tw_current_core(void)
+{
+    return 0;
+}
+
+uint64_t tw_nanoseconds(void)
+{
+    return 0;
 }
 
 #endif

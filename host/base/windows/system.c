@@ -64,6 +64,16 @@ void tw_keep_core(void)
 {
 }
 
+int tw_current_core(void)
+{
+    return 0;
+}
+
+uint64_t tw_nanoseconds(void)
+{
+    return 0;
+}
+
 /* Windows gives them only to privileged programs, and only as they allocate. */
 void tw_map_small_pages(void *data, size_t bytes)
 {

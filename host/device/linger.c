@@ -1,0 +1,105 @@
+#include "device/linger.h"
+
+#include <stdlib.h>
+
+/* In nanoseconds. */
+enum {
+    LINGER = 200000,    /* a worker waits this long for the next commands */
+    SHORT_WAIT = 80000, /* longer work is better shared with the worker on the caller's core */
+    LONGEST_PAUSE = 200000000
+};
+
+enum {
+    TURNS_PER_CLOCK = 64,
+    /* After spinning in vain, as on a busy machine, it pauses for this many times that wait. */
+    PAUSE_PER_WAIT = 10
+};
+
+/* Several threads may wait at once. Whoever takes a later ticket waits for more commands. */
+struct tw_linger {
+    atomic_bool is_shared;
+    atomic_uint_least64_t issued, reached, dismissed; /* tickets */
+    atomic_uint_least64_t brisk_until, paused_until;  /* times */
+};
+
+typedef struct {
+    struct tw_linger *state;
+    uint64_t ticket;
+    int callers_core;
+} lingerer;
+
+talweg_status tw_linger_create(talweg_device *device)
+{
+    device->linger = calloc(1, sizeof *device->linger);
+    return device->linger ? TALWEG_OK : TW_OUT_OF_MEMORY();
+}
+
+/* False if the time runs out first. The pause leaves a shared core to its other thread. */
+static bool spin_until(const atomic_uint_least64_t *counter, uint64_t ticket, uint64_t end)
+{
+    for (unsigned turn = 1; *counter < ticket; turn++) {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
+        if (turn % TURNS_PER_CLOCK == 0 && tw_nanoseconds() > end)
+            return false;
+    }
+    return true;
+}
+
+static void CL_CALLBACK linger(void *argument)
+{
+    const lingerer *self = argument;
+    self->state->reached = self->ticket;
+    if (tw_current_core() != self->callers_core)
+        spin_until(&self->state->dismissed, self->ticket, tw_nanoseconds() + LINGER);
+}
+
+static talweg_status await_lingerer(bool *has_ended, const talweg_device *device, uint64_t end)
+{
+    struct tw_linger *state = device->linger;
+    lingerer next = {state, ++state->issued, tw_current_core()};
+    TW_TRY(TW_CL(clEnqueueNativeKernel, device->queue, linger, &next, sizeof next, 0, NULL, NULL, 0,
+                 NULL, NULL));
+    state->dismissed = next.ticket - 1;
+    *has_ended = spin_until(&state->reached, next.ticket, end);
+    return TALWEG_OK;
+}
+
+talweg_status tw_finish_briskly(const talweg_device *device)
+{
+    struct tw_linger *state = device->linger;
+    const uint64_t start = tw_nanoseconds();
+    const bool spins = start < state->brisk_until && start > state->paused_until;
+    bool has_ended = false;
+    if (spins)
+        TW_TRY(await_lingerer(&has_ended, device, start + SHORT_WAIT));
+    if (!has_ended) {
+        tw_dismiss_lingerer(device);
+        TW_TRY(TW_CL(clFinish, device->queue));
+    }
+    const uint64_t end = tw_nanoseconds(), waited = end - start;
+    state->brisk_until = has_ended || waited < SHORT_WAIT ? end + LINGER : 0;
+    if (spins && !has_ended)
+        state->paused_until = end + tw_min(PAUSE_PER_WAIT * waited, LONGEST_PAUSE);
+    return TALWEG_OK;
+}
+
+void tw_dismiss_lingerer(const talweg_device *device)
+{
+    if (device->linger)
+        device->linger->dismissed = device->linger->issued;
+}
+
+cl_command_queue tw_share_queue(const talweg_device *device)
+{
+    if (device->linger)
+        device->linger->is_shared = true;
+    tw_dismiss_lingerer(device);
+    return device->queue;
+}
+
+bool tw_may_linger(const talweg_device *device)
+{
+    return device->linger && !device->linger->is_shared;
+}
