@@ -58,7 +58,10 @@ bool tw_same_word(tw_word a, tw_word b)
 
 bool tw_word_is(tw_word word, const char *name)
 {
-    return tw_same_word(word, tw_word_of(name));
+    for (int i = 0; i < word.length; i++)
+        if (!name[i] || lower(word.start[i]) != lower(name[i]))
+            return false;
+    return !name[word.length];
 }
 
 tw_word tw_word_at(const char *list, int index)

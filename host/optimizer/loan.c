@@ -30,12 +30,24 @@ struct talweg_loan {
     talweg_optimizer *opt;
     bool for_one_step;
     size_t count, capacity;
+    size_t claim_count; /* left by the last loan in this block, in the order of their addresses */
     lent_array arrays[];
 };
 
 bool talweg_device_shares_memory(const talweg_device *device)
 {
     return device && device->info.shares_host_memory;
+}
+
+bool talweg_arrays_are_at(void *const *addresses, void *const *objects, size_t count,
+                          talweg_address_of address_of)
+{
+    if (!addresses || !objects || !address_of)
+        return count == 0;
+    for (size_t i = 0; i < count; i++)
+        if (address_of(objects[i]) != addresses[i])
+            return false;
+    return true;
 }
 
 static size_t element_size(const lent_array *part)
@@ -126,22 +138,25 @@ static bool may_change(const lent_array *part)
 }
 
 /* Two buffers must not share memory, but autograd can hand two tensors one gradient. */
-static tw_claim claim_of(lent_array *part)
+static tw_claim claim_of(talweg_loan *loan, uint32_t index)
 {
-    const tw_extent extent = {NULL, (uintptr_t)part->data, (uintptr_t)part->data + part->bytes};
-    return (tw_claim){extent, part->tensor, part->role, may_change(part) ? NULL : &part->overlaps};
+    lent_array *part = &loan->arrays[index];
+    const uintptr_t begin = part->bytes ? (uintptr_t)part->data : 0;
+    return (tw_claim){{NULL, begin, begin + part->bytes},
+                      part->tensor,
+                      part->role,
+                      index,
+                      may_change(part) ? NULL : &part->overlaps};
 }
 
-/* A role's arrays tend to lie in order, which makes them quick to sort. */
+/* The arrays tend to lie in the same order as in the last loan, and then need no sorting. */
 static talweg_status check_overlaps(talweg_loan *loan)
 {
     tw_claim *claims = (tw_claim *)(loan->arrays + loan->capacity);
-    size_t count = 0;
-    for (unsigned role = 0; role < BINDABLE_ROLES; role++)
-        for (lent_array *part = loan->arrays; part < loan->arrays + loan->count; part++)
-            if (part->role == role && part->bytes)
-                claims[count++] = claim_of(part);
-    return tw_check_claims(claims, count);
+    for (size_t i = 0; i < loan->count; i++)
+        claims[i] = claim_of(loan, loan->claim_count == loan->count ? claims[i].index : i);
+    loan->claim_count = loan->count;
+    return tw_check_claims(claims, loan->count);
 }
 
 /* Weights that are mapped from a file can start at any byte, which only a CPU's kernels take. */
@@ -321,11 +336,13 @@ static talweg_status lend(talweg_loan **out, talweg_optimizer *opt,
                        opt->tensor_count);
     talweg_loan *loan = opt->spare_loan;
     const size_t capacity = tw_max(BINDABLE_ROLES * count, loan ? loan->capacity : 0);
-    if (!loan || loan->capacity < capacity)
+    const bool fits = loan && loan->capacity == capacity;
+    if (!fits)
         loan = realloc(loan, sizeof *loan + capacity * (sizeof(lent_array) + sizeof(tw_claim)));
     if (!loan)
         return TW_OUT_OF_MEMORY();
-    *loan = (talweg_loan){opt, for_one_step, .capacity = capacity};
+    *loan = (talweg_loan){opt, for_one_step, .capacity = capacity,
+                          .claim_count = fits ? loan->claim_count : 0};
     opt->spare_loan = NULL;
     opt->loan_count++;
     opt->open_loans++;

@@ -188,6 +188,7 @@ typedef struct {
     tw_extent extent;
     const talweg_tensor *tensor;
     unsigned role;
+    uint32_t index;   /* for the caller */
     bool *needs_copy; /* NULL unless the role is only read, and a copy would serve */
 } tw_claim;
 

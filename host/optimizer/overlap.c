@@ -11,6 +11,15 @@ static int compare_claims(const void *left, const void *right)
     return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
+static void sort_claims(tw_claim *claims, size_t count)
+{
+    size_t sorted = 1;
+    while (sorted < count && compare_claims(&claims[sorted - 1], &claims[sorted]) <= 0)
+        sorted++;
+    if (sorted < count)
+        qsort(claims, count, sizeof *claims, compare_claims);
+}
+
 static bool overlap(const tw_claim *earlier, const tw_claim *later)
 {
     return earlier && earlier->extent.root == later->extent.root &&
@@ -28,7 +37,7 @@ static talweg_status refuse(const tw_claim *a, const tw_claim *b)
 
 talweg_status tw_check_claims(tw_claim *claims, size_t count)
 {
-    qsort(claims, count, sizeof *claims, compare_claims);
+    sort_claims(claims, count);
     for (size_t i = 1, last = 0; i < count; i++) {
         const tw_claim *a = &claims[last], *b = &claims[i];
         if (overlap(a, b) && b->needs_copy) {
@@ -67,7 +76,7 @@ static bool is_written(const tw_claim *claim)
 /* Roles that are only read may lie on the same bytes, which sets `shared`. */
 static talweg_status check_writers(bool *shared, tw_claim *claims, size_t count)
 {
-    qsort(claims, count, sizeof *claims, compare_claims);
+    sort_claims(claims, count);
     const tw_claim *furthest = NULL; /* of the claims so far, the one that ends last */
     for (const tw_claim *claim = claims; claim < claims + count; claim++) {
         const bool overlaps = overlap(furthest, claim);

@@ -44,6 +44,16 @@ TALWEG_API talweg_status talweg_step_host_with_progress(talweg_optimizer *opt,
                                                         const talweg_host_tensor *tensors,
                                                         size_t count, talweg_progress *progress);
 
+/** Gives the address of an array's elements, from the object that a framework has for the array. */
+typedef void *(*talweg_address_of)(void *object);
+
+/** Returns whether `address_of` still gives each of `count` objects its entry in `addresses`.
+ *
+ * A binding has to know that before it steps the same arrays again, and a loop in an interpreter
+ * can take longer than the step. If a pointer is NULL, it is true only of no arrays. */
+TALWEG_API bool talweg_arrays_are_at(void *const *addresses, void *const *objects, size_t count,
+                                     talweg_address_of address_of);
+
 /** @name Loans */
 
 /** Host memory that Talweg may use until it is reclaimed. */

@@ -48,6 +48,13 @@ INLINE vec tw_to_evaluate(const tw_tile *tile, tw_swap_plan plan, uint i, vec vi
                          visible);
 }
 
+INLINE void tw_fetch_swap_ahead(const tw_tile *tile, uint i)
+{
+    tw_fetch_ahead(tile, ROLE_PARAM, i);
+    tw_fetch_ahead(tile, ROLE_STASH, i);
+    tw_fetch_ahead(tile, ROLE_AVERAGE, i);
+}
+
 kernel void tw_swap_in(BANK_ARGUMENTS)
 {
     OPEN_TILE()
@@ -58,6 +65,7 @@ kernel void tw_swap_in(BANK_ARGUMENTS)
         return;
     const tw_swap_plan plan = tw_plan_swap(&before[tile.index]);
     FOR_EACH_VECTOR (i, &tile) {
+        tw_fetch_swap_ahead(&tile, i);
         tw_copy_bits(&tile, ROLE_STASH, ROLE_PARAM, i);
         if (plan.points)
             tw_store_nearest(&tile, ROLE_PARAM, i,
@@ -138,6 +146,7 @@ kernel void tw_swap_out(BANK_ARGUMENTS)
         tw_holds(&tile, plan, ROLE_AVERAGE) ? DERIVES_AVERAGE : tw_holds(&tile, plan, ROLE_ITERATE);
     uint findings = 0;
     FOR_EACH_VECTOR (i, &tile) {
+        tw_fetch_swap_ahead(&tile, i);
         const vec stashed = tw_load(&tile, ROLE_STASH, i), found = tw_load(&tile, ROLE_PARAM, i);
         const vec shown = tw_to_evaluate(&tile, plan, i, stashed);
         if (!tw_any_lane(found != shown)) {

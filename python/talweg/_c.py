@@ -262,6 +262,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "talweg_device_name": [text, pointer],
     "talweg_device_queue": [pointer, pointer],
     "talweg_device_shares_memory": [ct.c_bool, pointer],
+    "talweg_arrays_are_at": [ct.c_bool, pointer, pointer, size, pointer],
     "talweg_checkpoint_close": [None, pointer],
     "talweg_checkpoint_change_at": [text, pointer, size],
     "talweg_checkpoint_missing_at": [text, pointer, size],
@@ -325,6 +326,8 @@ def load() -> ct.CDLL:
 
 
 lib = load()
+# This one keeps the GIL, since it looks at Python's objects.
+arrays_are_at = ct.PYFUNCTYPE(*INFALLIBLE["talweg_arrays_are_at"])(("talweg_arrays_are_at", lib))
 
 
 def output(kind: Any, function: Callable[..., object], *arguments: object) -> Any:

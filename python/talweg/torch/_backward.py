@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import torch
 from torch.amp.grad_scaler import GradScaler
+from torch.compiler import is_dynamo_compiling
 from torch.utils.hooks import RemovableHandle
 
 from .._errors import warn
@@ -134,10 +135,15 @@ class _Hook:
     def __init__(self, backward: "Backward") -> None:
         self.backward = weakref.ref(backward)
 
-    @untraced
-    def __call__(self, param: torch.Tensor) -> None:
+    def _take(self, param: torch.Tensor) -> None:
         if (backward := self.backward()) and param.grad is not None:
             backward.take(param)
+
+    _take_untraced = untraced(_take)
+
+    def __call__(self, param: torch.Tensor) -> None:
+        """`untraced` would cost more than gathering a gradient does. Rarer work has its own."""
+        (self._take_untraced if is_dynamo_compiling() else self._take)(param)
 
 
 def _hooks_of(param: torch.Tensor) -> list[_Hook]:
@@ -222,45 +228,52 @@ class Backward:
 
     def take(self, param: torch.Tensor) -> None:
         with self._lock:
-            if self._suspects is None:
-                self._suspects = private.scalers_in_use()
-            if self._suspects or self.is_evaluating:
-                return
             if not self._in_pass:
-                if self._cut_short:
-                    self.forget()
-                self._begin_pass()
-                _EndOfPass(self._end_pass)
+                self._join_pass()
             if id(param) in self._groups:  # or the user has taken it out of the optimizer
                 self._gather(param)
 
+    @untraced
+    def _join_pass(self) -> None:
+        if self._suspects is None:
+            self._suspects = private.scalers_in_use()
+        if not (self._suspects or self.is_evaluating):
+            if self._cut_short:
+                self.forget()
+            self._begin_pass()
+            _EndOfPass(self._end_pass)
+
     def _begin_pass(self) -> None:
         groups = self._owner.param_groups
-        self._groups = {id(param): group for group in groups for param in group["params"]}
         if is_distributed(_params_in(groups)):
             raise UnsupportedError(
                 "in_backward=True would step each gradient before DistributedDataParallel or FSDP "
                 "has averaged it over the processes; turn in_backward off"
             )
+        self._groups = {id(param): group for group in groups for param in group["params"]}
         self._in_pass = True
 
     def _gather(self, param: torch.Tensor) -> None:
-        runner, key = self._owner._runner, id(param)
+        key = id(param)
         if key in self._spent or key in self._waiting:
             param.grad = None
             raise _too_late(*ACCUMULATION)
-        if not runner.is_open_to(param):
-            self._step_waiting()
-            groups, state = self._owner.param_groups, self._owner.state
-            plan = runner.open_step(groups, state, _is_on_the_way, again=bool(self._spent))
-            if plan is not self._plan:
-                self._plan, self._stand_ins = plan, {}
-            self._options = self._options or self._options_now()
+        if not self._owner._runner.is_open_to(param):
+            self._open_step()
         self._waiting[key], param.grad = (param, param.grad), None
         self._waiting_bytes += param.nbytes
         # Another hook may come after ours, and expect the step to have been taken.
-        if self._waiting_bytes >= GATHERED_BYTES or len(private.gradient_hooks_of(param)) > 1:
+        if self._waiting_bytes >= GATHERED_BYTES or private.count_gradient_hooks(param) > 1:
             self._step_waiting()
+
+    @untraced
+    def _open_step(self) -> None:
+        self._step_waiting()
+        runner, groups, state = self._owner._runner, self._owner.param_groups, self._owner.state
+        plan = runner.open_step(groups, state, _is_on_the_way, again=bool(self._spent))
+        if plan is not self._plan:
+            self._plan, self._stand_ins = plan, {}
+        self._options = self._options or self._options_now()
 
     @untraced
     def _step_waiting(self) -> None:

@@ -16,6 +16,7 @@ from .._errors import InvalidError
 from .._handle import uninterrupted
 from .._rules import Rule, Value
 from ._backward import Backward
+from ._distributed import DistributedRunner
 from ._foreign import convert, leave_average, respell, resting_at_average
 from ._groups import ParamGroups, at_rest
 from ._layout import check_device
@@ -32,7 +33,7 @@ from ._options import (
 )
 from ._placement import is_distributed, is_fsdp_shard
 from ._private import SeesOverflows, is_inside_zero, untraced
-from ._runner import DistributedRunner, Runner, Setup
+from ._runner import Runner, Setup
 from ._state import State, steps_of
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.

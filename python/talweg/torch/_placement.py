@@ -4,7 +4,6 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -148,86 +147,6 @@ def cuts_of(param: torch.Tensor) -> tuple[int, ...]:
         for axis, placement in enumerate(param.placements if is_dtensor(param) else ())
         if not placement.is_replicate() and param.device_mesh.size(axis) > 1
     )
-
-
-class StandIns:
-    """Whole copies of the parameters whose rules cannot take a shard, such as Muon's matrices.
-
-    The engine steps the copy on every rank, and each rank keeps its own part of the result. So
-    the state is whole too, and the same on all ranks. All ranks must gather together.
-    """
-
-    def __init__(self) -> None:
-        self._wholes: dict[torch.Tensor, torch.Tensor] = {}  # by their parameters
-        self._state: dict[Any, Any] = defaultdict(dict)  # the same entries, under the copies
-
-    def __bool__(self) -> bool:
-        return bool(self._wholes)
-
-    def choose(self, params: Iterable[torch.Tensor]) -> None:
-        """Gives these parameters copies, without values until they are gathered."""
-        old, self._wholes = self._wholes, {}
-        for param in params:
-            whole = old.get(param)
-            if whole is None or (whole.shape, whole.dtype) != (param.shape, param.dtype):
-                with torch.inference_mode(False):
-                    whole = torch.zeros(param.shape, dtype=param.dtype, device="cpu")
-            self._wholes[param] = whole
-
-    def groups_for(self, groups: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        return [
-            {**group, "params": [self._wholes.get(param, param) for param in group["params"]]}
-            for group in groups
-        ]
-
-    def keyed_by_copies(self, state: Mapping[Any, Any]) -> dict[Any, Any]:
-        return {self._wholes.get(key, key): entry for key, entry in state.items()}
-
-    def keyed_by_params(self, state: Mapping[Any, Any]) -> dict[Any, Any]:
-        params = {whole: param for param, whole in self._wholes.items()}
-        return {params.get(key, key): entry for key, entry in state.items()}
-
-    @contextmanager
-    def state_for(self, state: dict[Any, Any]) -> Iterator[dict[Any, Any]]:
-        """Always the same dict, so that a step can tell that nothing in it has changed."""
-        self._state.clear()
-        self._state.update(self.keyed_by_copies(state))
-        try:
-            yield self._state
-        finally:
-            state.update(self.keyed_by_params(self._state))
-
-    def gather(self, state: Mapping[Any, Any]) -> None:
-        """Fetches the weights, and makes whole any state in shards, as torch.optim.Muon's is."""
-        for param, whole in self._wholes.items():
-            if not param.is_meta:
-                whole.copy_(param.detach().full_tensor())
-            entry = state.get(param) or {}
-            for key in sorted(key for key, value in entry.items() if is_dtensor(value)):
-                entry[key] = entry[key].full_tensor().cpu()
-
-    def scatter(self) -> None:
-        """Gives each parameter its part of the copy, which needs no other rank."""
-        module = sys.modules["torch.distributed.tensor"]
-        for param, whole in self._wholes.items():
-            mesh = param.device_mesh
-            copy = module.DTensor.from_local(whole, mesh, [module.Replicate()] * mesh.ndim)
-            local_of(param).detach().copy_(local_of(placed_as(param, copy)))
-        torch.autograd.graph.increment_version(list(self._wholes))
-
-    @contextmanager
-    def gradients(self) -> Iterator[None]:
-        """The copies have whole gradients within the block."""
-        stepping = [pair for pair in self._wholes.items() if pair[0].grad is not None]
-        try:
-            for param, whole in stepping:
-                if hasattr(whole, "grad_dtype"):
-                    whole.grad_dtype = None  # any, as its parameter's may be
-                whole.grad = param.grad.full_tensor().detach().cpu()
-            yield
-        finally:
-            for _, whole in stepping:
-                whole.grad = None
 
 
 class ShardedSums:

@@ -1,8 +1,10 @@
 """Every private name of PyTorch's that Talweg uses, for what PyTorch has no public way to do."""
 
+import ctypes
 import gc
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any, TypeVar, cast
 
@@ -10,6 +12,8 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_map_only as tree_map_only
+
+from .._c import arrays_are_at
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,6 +49,22 @@ def guard(tensors: Iterable[torch.Tensor]) -> Callable[..., bool]:
         return lambda *others: list(map(traits_of, others)) == traits
     guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     return guards.check  # type: ignore[no-any-return]
+
+
+def address_guard(tensors: Sequence[torch.Tensor]) -> Callable[[], bool]:
+    """A test of whether the elements of these tensors are where they are now.
+
+    Inductor's kernels get addresses from a C function, which is ten times as fast as `data_ptr`.
+    The tensors must stay dense.
+    """
+    before = list(map(torch.Tensor.data_ptr, tensors))
+    try:
+        from torch._C._dynamo.guards import _torchinductor_pyobject_tensor_data_ptr as address_of
+    except ImportError:
+        return lambda: list(map(torch.Tensor.data_ptr, tensors)) == before
+    count = len(tensors)
+    arrays = (ctypes.c_void_p * count)(*before), (ctypes.py_object * count)(*tensors)
+    return partial(arrays_are_at, *arrays, count, address_of)
 
 
 def versions(dicts: Sequence[dict[Any, Any]]) -> Callable[[], bool]:
@@ -142,6 +162,10 @@ def will_get_gradient(param: torch.Tensor) -> bool:
 
 def gradient_hooks_of(param: torch.Tensor) -> list[object]:
     return list((param._post_accumulate_grad_hooks or {}).values())
+
+
+def count_gradient_hooks(param: torch.Tensor) -> int:
+    return len(param._post_accumulate_grad_hooks or ())
 
 
 def norms_of(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:

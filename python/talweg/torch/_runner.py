@@ -21,26 +21,22 @@ from .._warm_up import warm_up
 from . import _layout as layouts
 from ._groups import EngineGroup, EngineGroups, Options, ParamGroups, at_rest, unused_name
 from ._layout import Layout
+from ._member import Member, Seat, new_cells
 from ._options import Translator
-from ._placement import ShardedSums, StandIns, cuts_of, upload, wait_for
+from ._placement import ShardedSums, cuts_of, upload, wait_for
 from ._private import Wrapper
 from ._state import (
     AT_AVERAGE,
     AVERAGE_START,
     CLIP_KEYS,
     COUNTS,
-    POINTS,
     RUN_KEYS,
     SAVED_KEYS,
     Entry,
-    Member,
-    Progress,
-    Seat,
     State,
-    Watch,
     copy_of,
+    entries_in,
     is_swapped,
-    new_cells,
     steps_of,
 )
 from ._step import (
@@ -55,6 +51,7 @@ from ._step import (
     traits_of_step,
     waves,
 )
+from ._watch import Progress, Watch
 
 Expected = Callable[[torch.Tensor], bool]  # whether a parameter takes part in the step
 Changes = dict[Member, list[str]]  # the keys whose values the engine has to take
@@ -82,11 +79,6 @@ def _nobody(param: torch.Tensor) -> bool:
 def _name_in(group: Mapping[str, Any], index: int, place: int) -> str:
     names = group.get("param_names", ())
     return str(names[place]) if place < len(names) else f"{index}.{place}"
-
-
-def _entries_in(state: State) -> dict[torch.Tensor, Entry]:
-    pairs = list(state.items())
-    return {key: entry for key, entry in pairs if torch.is_tensor(key) and isinstance(entry, dict)}
 
 
 def _have_same_state(one: Rule, other: Rule) -> bool:
@@ -254,7 +246,7 @@ class Runner:
     def _follow_entries(self, state: State) -> None:
         """A new parameter that was given a member's entry takes that member's place."""
         if orphans := [member for param, member in self._members.items() if param not in state]:
-            for param, entry in _entries_in(state).items():
+            for param, entry in entries_in(state).items():
                 others = () if param in self._members else orphans
                 if member := next((each for each in others if each.is_shown_in(entry)), None):
                     orphans.remove(member)
@@ -587,7 +579,7 @@ class Runner:
                 self._show_stashes(state)
 
     def hide_average(self, groups: ParamGroups, state: State) -> None:
-        if not (self.engine.is_swapped() or any(map(is_swapped, _entries_in(state).values()))):
+        if not (self.engine.is_swapped() or any(map(is_swapped, entries_in(state).values()))):
             return
         with self._changing():
             self._catch_up(at_rest(groups), state, _nobody)
@@ -634,7 +626,7 @@ class Runner:
             saved, stats = dict(state), self.engine.stats()
             scales = self.engine.get("loss_scale", None) == "dynamic"
             run = {key: getattr(stats, name) for key, name in RUN_KEYS.items() if scales}
-            for param, entry in _entries_in(saved).items():
+            for param, entry in entries_in(saved).items():
                 if member := self._members.get(param):
                     saved[param] = member.saved(entry) | (run if entry else {})
                 else:
@@ -662,7 +654,7 @@ class Runner:
         self.engine.set_stats(dataclasses.replace(stats, step=max(stats.step, oldest)))
 
     def _take_loaded(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
-        entries = _entries_in(loaded)
+        entries = entries_in(loaded)
         state: State = defaultdict(dict, loaded | {key: dict(entries[key]) for key in entries})
         self._prepare(at_rest(groups), state, _nobody, copies=True)
         self._resume_run(entries, stats)
@@ -686,7 +678,7 @@ class Runner:
     @contextmanager
     def ending_eval(self, loaded: State, groups: ParamGroups, state: State) -> Iterator[None]:
         """Around a load. A state saved in training ends eval(), or its weights would be lost."""
-        entries = _entries_in(loaded).values()
+        entries = entries_in(loaded).values()
         is_of_eval = any(is_swapped(entry) or AT_AVERAGE in entry for entry in entries)
         if is_of_eval or not self.engine.is_swapped():
             yield
@@ -703,7 +695,7 @@ class Runner:
         """Whether a load only gives the members other values, and cannot be refused."""
         with self._changing():
             return (
-                _entries_in(loaded).keys() == loaded.keys() == self._members.keys()
+                entries_in(loaded).keys() == loaded.keys() == self._members.keys()
                 and self._is_unchanged(at_rest(groups), state)
                 and not self.engine.is_swapped()
                 and all(
@@ -752,95 +744,3 @@ class Runner:
             member.leave({})
         self.engine.handle.close()
         self._members = {}
-
-
-def _has_points(state: State) -> bool:
-    return not all(map(POINTS.isdisjoint, _entries_in(state).values()))
-
-
-class DistributedRunner(Runner):
-    """For a run of several processes. A rule that cannot take shards steps whole copies."""
-
-    def __init__(self, translate: Translator, setup: Setup) -> None:
-        super().__init__(translate, setup)
-        self._stand_ins = StandIns()
-
-    def _choose(self, groups: ParamGroups, state: State) -> ParamGroups:
-        """Returns the groups as the engine has them."""
-        self._stand_ins.choose(
-            param
-            for group in groups
-            if not self.translate.of(group).rule.takes_shards
-            for param in group["params"]
-            if cuts_of(param) and (param.grad is not None or state.get(param))
-        )
-        return self._stand_ins.groups_for(groups) if self._stand_ins else groups
-
-    def _on_wholes(
-        self,
-        call: Callable[[ParamGroups, State], None],
-        groups: ParamGroups,
-        state: State,
-        uses_weights: bool,
-    ) -> None:
-        """Only a call that uses the weights needs the other ranks."""
-        stand_ins, groups = self._stand_ins, self._choose(groups, state)
-        if not stand_ins:
-            call(groups, state)
-            return
-        if uses_weights:
-            stand_ins.gather(state)
-        try:
-            with stand_ins.state_for(state) as entries:
-                call(groups, entries)
-        finally:  # a step can be taken and then raise, as a warning does
-            if uses_weights:
-                stand_ins.scatter()
-
-    def _step_wholes(self, groups: ParamGroups, state: State) -> None:
-        with self._stand_ins.gradients():
-            super().step(groups, state)
-
-    def step(self, groups: ParamGroups, state: State) -> None:
-        self._on_wholes(self._step_wholes, groups, state, True)
-        for group, own in zip(groups, self.groups.current, strict=True):
-            for param in group["params"] if own.options.get("zero_grad") else ():
-                if not own.rule.takes_shards and param.grad is not None:
-                    param.grad.zero_()
-
-    def show_average(self, groups: ParamGroups, state: State) -> None:
-        self._on_wholes(super().show_average, groups, state, _has_points(state))
-
-    def hide_average(self, groups: ParamGroups, state: State) -> None:
-        self._on_wholes(super().hide_average, groups, state, _has_points(state))
-
-    def tensor_stats(self, groups: ParamGroups) -> list[TensorStats]:
-        return super().tensor_stats(self._stand_ins.groups_for(groups))
-
-    def follow_rules(self, groups: ParamGroups, state: State) -> None:
-        self._on_wholes(super().follow_rules, groups, state, False)
-
-    def saved(self, state: State) -> State:
-        stand_ins = self._stand_ins
-        return stand_ins.keyed_by_params(super().saved(stand_ins.keyed_by_copies(state)))
-
-    def load(
-        self,
-        groups: ParamGroups,
-        loaded: State,
-        stats: Stats | None,
-        was: tuple[ParamGroups, State],
-    ) -> State:
-        stand_ins = self._stand_ins
-        was = stand_ins.groups_for(was[0]), stand_ins.keyed_by_copies(was[1])
-        groups, loaded = (
-            self._choose(groups, loaded),
-            loaded | {key: dict(entry) for key, entry in _entries_in(loaded).items()},
-        )
-        stand_ins.gather(loaded)
-        state = super().load(groups, stand_ins.keyed_by_copies(loaded), stats, was)
-        return defaultdict(dict, stand_ins.keyed_by_params(state))
-
-    def close(self) -> None:
-        super().close()
-        self._stand_ins = StandIns()

@@ -22,9 +22,17 @@ from .._arrays import overlapping_pairs
 from .._engine import Engine, Lent, Table, table_of
 from ._groups import ParamGroups
 from ._layout import UnsupportedError
+from ._member import Member
 from ._placement import Staging, local_of, placed_as, plain_copy, upload, wait_for
-from ._private import entries_of, guard, is_zero_without_memory, storage_id, traits_of
-from ._state import Member, Progress
+from ._private import (
+    address_guard,
+    entries_of,
+    guard,
+    is_zero_without_memory,
+    storage_id,
+    traits_of,
+)
+from ._watch import Progress
 
 Pairs = list[tuple[torch.Tensor, torch.Tensor]]  # parameters, with their gradients
 
@@ -241,7 +249,7 @@ class Roster:
         self.absent = [param for param in self.params if param not in members]
         self._members = list(members.values())
         self._in_place = [member.param for member in self._members if member.is_in_place]
-        self._fit, self._addresses = guard(self._in_place), list(map(_address_of, self._in_place))
+        self._fit, self._are_unmoved = guard(self._in_place), address_guard(self._in_place)
         self._others = [member.param for member in self._members if not member.is_in_place]
         self._traits = list(map(_traits_of_param, self._others))
 
@@ -251,7 +259,7 @@ class Roster:
             list(map(len, lists)) == self._sizes
             and all(map(is_, chain.from_iterable(lists), self.params))
             and self._fit(*self._in_place)
-            and list(map(_address_of, self._in_place)) == self._addresses
+            and self._are_unmoved()
             and (not self._others or list(map(_traits_of_param, self._others)) == self._traits)
         )
 
@@ -264,7 +272,7 @@ class Roster:
         """The parameters of all members, if the engine can work on them where they are."""
         if self._others or len(self.waves) > 1:
             return None
-        return list(map(Lent, map(attrgetter("tensor"), self._members), self._addresses))
+        return [Lent(member.tensor, member.param.data_ptr()) for member in self._members]
 
 
 class PartialPlan:
