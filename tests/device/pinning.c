@@ -1,12 +1,19 @@
 /* Where PoCL's threads may run once a device is open. Each test is a new process. */
 #define _GNU_SOURCE /* sched_getaffinity */
 #include <dirent.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <talweg/host.h>
+
 #include "support/fixture.h"
+
+enum {
+    BRISK_STEPS = 10000
+};
 
 static cpu_set_t allowed;
 
@@ -101,6 +108,43 @@ START_TEST(only_the_thread_on_the_callers_core_gives_way)
 }
 END_TEST
 
+/* Each step must have ended when the call returns, whether the wait spins, sleeps or gives up. */
+static void *step_briskly(void *device)
+{
+    talweg_optimizer *opt;
+    OK(talweg_optimizer_create(&opt, device, "sgd lr=1"));
+    talweg_tensor *w = add_vector(opt, "w", 1, NULL);
+    OK(talweg_bind(w, "param", NULL, 0));
+    OK(talweg_bind(w, "grad", NULL, 0));
+    OK(talweg_allocate(opt));
+    float param = 0, grad = -1;
+    int steps = 0;
+    while (steps < BRISK_STEPS && param == (float)steps &&
+           talweg_step_host(opt, &(talweg_host_tensor){w, &param, &grad}, 1) == TALWEG_OK)
+        if (++steps % 500 == 0)
+            usleep(steps / 20);
+    ck_assert_int_eq(steps, BRISK_STEPS);
+    ck_assert_float_eq(param, BRISK_STEPS);
+    OK(talweg_optimizer_destroy(opt));
+    return NULL;
+}
+
+START_TEST(waits_in_quick_succession_miss_no_step)
+{
+    setenv("TALWEG_PROFILE", "cpu", true);
+    talweg_device *device;
+    OK(talweg_device_open(&device, NULL));
+    step_briskly(device);
+    pthread_t other;
+    ck_assert_int_eq(pthread_create(&other, NULL, step_briskly, device), 0);
+    if (_i == 1) /* which ends the spinning, in the middle of the other thread's steps */
+        ck_assert_int_eq(clFinish(talweg_device_queue(device)), CL_SUCCESS);
+    step_briskly(device);
+    ck_assert_int_eq(pthread_join(other, NULL), 0);
+    talweg_device_close(device);
+}
+END_TEST
+
 START_TEST(more_or_fewer_threads_than_cores_stay_unpinned)
 {
     ask_for_threads(_i ? CPU_COUNT(&allowed) + 1 : 1);
@@ -146,6 +190,7 @@ void add_tests(Suite *suite)
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, each_thread_gets_a_core_and_the_environment_stays_as_it_was, 0, 2);
     tcase_add_test(tests, only_the_thread_on_the_callers_core_gives_way);
+    tcase_add_loop_test(tests, waits_in_quick_succession_miss_no_step, 0, 2);
     tcase_add_loop_test(tests, more_or_fewer_threads_than_cores_stay_unpinned, 0, 2);
     tcase_add_loop_test(tests, no_thread_leaves_the_cores_that_the_process_was_given, 0, 2);
     tcase_add_loop_test(tests, ranks_of_a_job_and_users_who_decline_stay_unpinned, 0,

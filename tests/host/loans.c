@@ -374,6 +374,41 @@ START_TEST(mistaken_loans_are_refused_and_leave_the_optimizer_usable)
     talweg_optimizer_destroy(opt);
 }
 
+START_TEST(an_overlap_is_found_in_whatever_order_the_last_loan_lay)
+{
+    talweg_optimizer *opt = new_optimizer("sgd lr=0.5");
+    talweg_tensor *a = add(opt, "a", 2, _i), *b = add(opt, "b", 2, _i), *c = add(opt, "c", 2, _i);
+    OK(talweg_allocate(opt));
+    float x[6] = {0};
+    for (int places = 0; places < 5 * 5 * 5; places++) {
+        const int i = places % 5, j = places / 5 % 5, k = places / 25;
+        const talweg_host_tensor all[] = {{a, x + i}, {b, x + j}, {c, x + k}};
+        const bool are_apart = abs(i - j) > 1 && abs(j - k) > 1 && abs(i - k) > 1;
+        ck_assert_int_eq(talweg_step_host(opt, all, 3), are_apart ? TALWEG_OK : TALWEG_INVALID);
+    }
+    talweg_optimizer_destroy(opt);
+}
+END_TEST
+
+static void *pointed_at(void *object)
+{
+    return *(void **)object;
+}
+
+START_TEST(any_array_that_has_moved_is_noticed)
+{
+    char memory[4];
+    void *const before[] = {memory, memory + 1, memory + 2};
+    void *now[] = {memory, memory + 1, memory + 2};
+    void *const objects[] = {&now[0], &now[1], &now[2]};
+    ck_assert(talweg_arrays_are_at(before, objects, 3, pointed_at));
+    now[_i] = memory + 3;
+    ck_assert(!talweg_arrays_are_at(before, objects, 3, pointed_at));
+    ck_assert(talweg_arrays_are_at(NULL, NULL, 0, NULL));
+    ck_assert(!talweg_arrays_are_at(before, objects, 1, NULL));
+}
+END_TEST
+
 START_TEST(a_tensor_on_loan_cannot_be_lent_again)
 {
     const single model = new_model("sgd", 1, _i);
@@ -465,11 +500,13 @@ void add_tests(Suite *suite)
     tcase_add_test(loans, the_step_after_an_ascent_overwrites_no_tensor_that_missed_it);
     tcase_add_test(loans, a_sparse_gradient_is_lent_with_its_rows);
     tcase_add_loop_test(loans, mistaken_loans_are_refused_and_leave_the_optimizer_usable, 0, 2);
+    tcase_add_loop_test(loans, an_overlap_is_found_in_whatever_order_the_last_loan_lay, 0, 2);
     tcase_add_loop_test(loans, a_tensor_on_loan_cannot_be_lent_again, 0, 2);
 
     TCase *frameworks = add_case(suite, "frameworks", NULL);
     tcase_add_test(frameworks, written_statistics_resume_the_schedule_and_the_loss_scale);
     tcase_add_loop_test(frameworks, a_joiner_gives_the_norm_of_a_model_that_the_caller_has_sharded,
                         0, 3);
+    tcase_add_loop_test(frameworks, any_array_that_has_moved_is_noticed, 0, 3);
     tcase_add_test(frameworks, options_say_whether_they_hold_for_the_whole_optimizer);
 }

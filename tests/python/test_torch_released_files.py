@@ -1,7 +1,7 @@
-"""Files that release 0.2.0 wrote with torch.save resume as the runs that they were.
+"""Files that releases wrote with torch.save resume as the runs that they were.
 
-torch_released.pt holds what commit cefe4d5 gave when this file was run as a program. A run goes on
-for one step, since later ones depend on random rounding, which may differ between devices.
+Each torch_released_VERSION.pt holds what that release gave when this file was run as a program. A
+run goes on for one step, since later ones depend on random rounding, which may differ by device.
 """
 
 from pathlib import Path
@@ -11,7 +11,6 @@ import torch
 
 import talweg.torch
 
-FILE = Path(__file__).with_name("torch_released.pt")
 # The class, its keywords, the parameter's dtype, and whether it is saved after eval().
 RUNS = {
     "bf16_state": ("AdamW", {"state_dtype": "bf16"}, torch.float32, False),
@@ -28,6 +27,16 @@ RUNS = {
     "prodigy": ("Prodigy", {"lr": 1.0, "d0": 0.01}, torch.float32, False),
     "adafactor": ("Adafactor", {}, torch.float32, False),
 }
+SINCE_0_3 = {
+    "soap": ("SOAP", {}, torch.float32, False),
+    "adaptive_clip": ("SGD", {"adaptive_clip": 0.5}, torch.float32, False),
+}
+RECORDED = [*(("0.2.0", run) for run in RUNS), *(("0.3.0", run) for run in RUNS | SINCE_0_3)]
+RUNS |= SINCE_0_3
+
+
+def file_of(release):
+    return Path(__file__).with_name(f"torch_released_{release}.pt")
 
 
 def start(run):
@@ -51,9 +60,9 @@ def finish(weight, opt):
 
 
 @pytest.mark.parametrize("model_first", [True, False])
-@pytest.mark.parametrize("run", RUNS)
-def test_a_released_file_resumes(run, model_first):
-    saved, weights, expected = torch.load(FILE, weights_only=True)[run]
+@pytest.mark.parametrize(("release", "run"), RECORDED)
+def test_a_released_file_resumes(release, run, model_first):
+    saved, weights, expected = torch.load(file_of(release), weights_only=True)[run]
     weight, opt = start(run)
     loads = [lambda: opt.load_state_dict(saved), lambda: weight.data.copy_(weights)]
     for load in reversed(loads) if model_first else loads:
@@ -71,4 +80,5 @@ def record(run):
 
 
 if __name__ == "__main__":
-    torch.save({run: record(run) for run in RUNS}, FILE)
+    with file_of(talweg.__version__).open("xb") as file:
+        torch.save({run: record(run) for run in RUNS}, file)

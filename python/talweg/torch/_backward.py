@@ -258,7 +258,7 @@ class Backward:
         if key in self._spent or key in self._waiting:
             param.grad = None
             raise _too_late(*ACCUMULATION)
-        if not self._owner._runner.is_open_to(param):
+        if not self._owner._runner.is_open_to(key):
             self._open_step()
         self._waiting[key], param.grad = (param, param.grad), None
         self._waiting_bytes += param.nbytes

@@ -116,8 +116,15 @@ class Member:
         self.layout, self.traits = seat.layout, seat.traits
         self._is_dtensor = is_dtensor(self.param)
         dtype = torch.complex64 if self.param.is_complex() else torch.float32
-        self._like = torch.empty_like(local_of(self.param), dtype=dtype, device="meta")
-        self._has_strides_of_param = self.layout.view(self._like).is_contiguous()
+        self._like = like = torch.empty_like(local_of(self.param), dtype=dtype, device="meta")
+        self._has_strides_of_param = self.layout.view(like).is_contiguous()
+        strides = [stride * like.itemsize for stride in like.stride()]
+        self._array_on = partial(
+            np.ndarray,
+            tuple(like.shape),
+            np.complex64 if like.is_complex() else np.float32,
+            strides=strides if self._has_strides_of_param else None,
+        )
         if AVERAGE_START in entry and "average" not in self._engine.roles(self.tensor):
             self._engine.keep_role(self.variant, "average")  # its option was turned off
         roles = [role for role in self._engine.roles(self.tensor) if role not in ("param", "grad")]
@@ -160,11 +167,7 @@ class Member:
         """The fp32 values of a key in their shape, on the same memory."""
         if (shape := self._own_shape(key)) is not None:
             return values.view(np.float32).reshape(shape)
-        like, dtype = self._like, np.complex64 if self._like.is_complex() else np.float32
-        strides = [stride * like.itemsize for stride in like.stride()]
-        return np.ndarray(
-            like.shape, dtype, values, 0, strides if self._has_strides_of_param else None
-        )
+        return self._array_on(values)
 
     def _read(self, role: str) -> torch.Tensor:
         return torch.from_numpy(self._arranged(role, self._engine.read(self.tensor, role)))
@@ -201,7 +204,7 @@ class Member:
             return torch.from_numpy(cell), cell
         location = self._locate(key)
         if location and location.format == "f32":
-            values = self._arranged(key, location.stored().codes)
+            values = self._arranged(key, np.asarray(location.codes or [], np.uint8))
             return torch.from_numpy(values), values
         like = (
             self._like if (shape := self._own_shape(key)) is None else self._like.new_empty(shape)
@@ -366,7 +369,7 @@ class Member:
         self._engine.set_average_start(self.tensor, own, max(0, own - start))
 
     def can_overwrite(self, old: Entry, new: Entry) -> bool:
-        """Whether both entries are a count and plain arrays, none of which `write` would refuse."""
+        """Whether both entries are a count and plain arrays of the same kinds."""
         if self.fixed or self.has_points() or not (old.keys() == new.keys() == self.windows.keys()):
             return False
         for key, given in new.items():
@@ -377,17 +380,17 @@ class Member:
                 return False
             if key != STEP and self._column(key) is not None:
                 return False
-            is_bounded = key == STEP or key in self.group.rule.nonnegative
-            if is_bounded and given.numel() and not given.min().item() >= 0:
-                return False
-        return bool(new[STEP].item() < EXACT_COUNTS)
+        return bool(0 <= new[STEP].item() < EXACT_COUNTS)
 
-    def overwrite(self, loaded: Entry) -> Entry:
-        """After `vacate`. Returns a new entry on the same memory, with these values."""
+    def nonnegative_in(self, entry: Entry) -> list[torch.Tensor]:
+        """The tensors in which `write` would refuse a negative value."""
+        roles = entry.keys() & self.group.rule.nonnegative
+        return [entry[role] for role in roles if entry[role].numel()]
+
+    def renew(self, loaded: Entry) -> Entry:
+        """After `vacate`. Takes the count, and returns a new entry for the caller to fill."""
         entry: Entry = {}
         self.show(entry, loaded)
-        for key, tensor in entry.items():
-            tensor.copy_(loaded[key])
         self._engine.set_steps(self.tensor, steps_of(loaded))
         return entry
 

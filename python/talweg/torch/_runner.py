@@ -457,8 +457,9 @@ class Runner:
 
     # Stepping one parameter at a time
 
-    def is_open_to(self, param: torch.Tensor) -> bool:
-        return self._is_open and param in self._members
+    def is_open_to(self, param_id: int) -> bool:
+        plan = self._partial_plan
+        return self._is_open and plan is not None and param_id in plan.ids
 
     def open_step(
         self, groups: ParamGroups, state: State, expected: Expected, again: bool
@@ -484,8 +485,8 @@ class Runner:
                     member.freeze(False)
                 # No plan follows which of a step's inputs want a graph.
                 is_differentiable = any(group.get("differentiable") for group in groups)
-                planned = () if is_differentiable else self._members.values()
-                self._plan, self._partial_plan = None, PartialPlan(planned)
+                self._plan = None
+                self._partial_plan = PartialPlan(self._members.values(), not is_differentiable)
             self.engine.begin_step(resumes=again)
             self._is_open = True
             return self._partial_plan
@@ -694,15 +695,18 @@ class Runner:
     def can_overwrite(self, groups: ParamGroups, loaded: State, state: State) -> bool:
         """Whether a load only gives the members other values, and cannot be refused."""
         with self._changing():
-            return (
-                entries_in(loaded).keys() == loaded.keys() == self._members.keys()
+            members = self._members
+            if not (
+                entries_in(loaded).keys() == loaded.keys() == members.keys()
                 and self._is_unchanged(at_rest(groups), state)
                 and not self.engine.is_swapped()
                 and all(
-                    member.can_overwrite(state.get(param, {}), loaded[param])
-                    for param, member in self._members.items()
+                    members[key].can_overwrite(state.get(key, {}), loaded[key]) for key in members
                 )
-            )
+            ):
+                return False
+            bounded = [each for key in members for each in members[key].nonnegative_in(loaded[key])]
+            return all(tensor.min().item() >= 0 for tensor in bounded)
 
     def overwrite(self, groups: ParamGroups, loaded: State, stats: Stats | None) -> State:
         """As `load`, in the memory of the old state. Only what is still held of that is copied."""
@@ -712,7 +716,11 @@ class Runner:
                 return self.load(groups, loaded, stats, (groups, {}))
             state: State = defaultdict(dict)
             for param, entry in loaded.items():
-                state[param] = self._members[param].overwrite(entry)
+                state[param] = self._members[param].renew(entry)
+            # The copies come together, since each of them empties the caches.
+            for param, entry in state.items():
+                for key, tensor in entry.items():
+                    tensor.copy_(loaded[param][key])
             self._resume_run(loaded, stats)
             self._watch = Watch(state, members, Progress(self.engine, members))
             return state

@@ -7,7 +7,7 @@ through `map` and PyTorch's own guards, so that no bytecode runs for a tensor.
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter, is_, itemgetter
@@ -278,10 +278,11 @@ class Roster:
 class PartialPlan:
     """For a step in parts, which begins before it has seen the gradients."""
 
-    def __init__(self, members: Iterable[Member]) -> None:
+    def __init__(self, members: Collection[Member], are_direct: bool) -> None:
+        self.ids = {id(member.param) for member in members}
         self._places = {
             id(member.param): (index, member.tensor, guard([member.param, member.param.detach()]))
-            for index, member in enumerate(members)
+            for index, member in enumerate(members if are_direct else ())
             if member.is_in_place and member.layout.grad_dtype == member.layout.dtype
         }
 
@@ -289,12 +290,15 @@ class PartialPlan:
         """The loan of those that are direct, in the engine's order; then those, and the others."""
         rows, direct, others = {}, [], []
         for pair in pairs:
-            place = self._places.get(id(pair[0]))
-            if place and place[2](*pair) and all(addresses := [*map(_address_of, pair)]):
-                rows[place[0]] = place[1], *addresses, 0, 0
-                direct.append(pair)
-            else:
-                others.append(pair)
+            param, grad = pair
+            place = self._places.get(id(param))
+            if place and place[2](param, grad):
+                row = place[1], param.data_ptr(), grad.data_ptr(), 0, 0
+                if row[1] and row[2]:
+                    rows[place[0]] = row
+                    direct.append(pair)
+                    continue
+            others.append(pair)
         return table_of(map(rows.__getitem__, sorted(rows))), direct, others
 
 
