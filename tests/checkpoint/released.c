@@ -32,7 +32,7 @@ static const struct {
     {"0.2.0/adafactor", "adafactor lr=0.1", NULL, 1e-9F},
     {"0.2.0/muon_group", "adamw lr=0.01 weight_decay=0.05", "muon lr=0.1", 1e-9F},
     {"0.3.0/soap", "soap lr=0.01", NULL, 1},
-    {"0.3.0/adaptive_clip", "sgd lr=0.1 momentum=0.9 adaptive_clip=1 ema=0.9", NULL, 1},
+    {"0.3.0/adaptive_clip", "sgd lr=0.1 momentum=0.9 adaptive_clip=1.01 ema=0.9", NULL, 1},
     {"0.3.0/schedule_free", "schedule_free_adamw lr=0.1", NULL, 1},
     {"0.3.0/prodigy", "prodigy d0=0.05", NULL, 1},
     {"0.3.0/nag", "nag lr=0.1", NULL, 1},

@@ -4,7 +4,7 @@
 
 #include <talweg/fit.h>
 
-#include "device/device.h"
+#include "device/kernel.h"
 #include "support/fixture.h"
 
 enum {
@@ -12,6 +12,19 @@ enum {
     POINTS = 18,
     PARAMETERS = 3
 };
+
+static uint64_t launches;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
+__typeof__(tw_kernel_launch) __real_tw_kernel_launch, __wrap_tw_kernel_launch;
+
+talweg_status __wrap_tw_kernel_launch(talweg_device *device, const tw_kernel *kernel, size_t groups,
+                                      const tw_argument *arguments, size_t count)
+{
+    launches += groups > 0;
+    return __real_tw_kernel_launch(device, kernel, groups, arguments, count);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static const talweg_fit_model decay = {"a * exp(-x / tau) + c", "a tau c"};
 
@@ -143,9 +156,9 @@ START_TEST(data_on_the_device_and_in_chunks_give_the_same_bits)
         data.x = (talweg_fit_array){.device = {buffer}, .shared = true};
     }
     device->info.memory = device->allocated + 4000;
-    const uint64_t before = device->enqueued;
+    const uint64_t before = launches;
     const results chunked = fit_model(decay, data, NULL);
-    ck_assert_uint_ge(device->enqueued - before, 2);
+    ck_assert_uint_ge(launches - before, 2);
     for (int fit = 0; fit < FITS; fit++)
         assert_same_fit(&chunked, fit, &whole, fit);
     CL_OK(clReleaseMemObject(buffer));
@@ -216,13 +229,13 @@ START_TEST(pausing_and_missing_points_change_no_bit)
         x[i] = is_kept ? given.x[i / 1000] : -1e6F;
         y[i] = is_kept ? given.y[5][i / 1000] : NAN;
     }
-    const uint64_t before = test_device()->enqueued;
+    const uint64_t before = launches;
     const results padded = fit_model(
         decay, (talweg_fit_data){1, TALWEG_MAX_FIT_POINTS, {x, .shared = true}, {y}, {given.start}},
         NULL);
     assert_same_fit(&padded, 0, &plain, 5);
     ck_assert_uint_ge(padded.iterations[0], 2);
-    ck_assert_uint_eq(test_device()->enqueued - before, padded.iterations[0]);
+    ck_assert_uint_eq(launches - before, padded.iterations[0]);
     free(x);
 }
 END_TEST
@@ -240,9 +253,9 @@ START_TEST(a_gpu_gets_many_fits_in_several_launches)
     talweg_fit_data data = data_of(&given);
     data.fits = MANY;
     data.y.shared = data.start.shared = true;
-    const uint64_t before = device->enqueued;
+    const uint64_t before = launches;
     OK(talweg_fit(&(talweg_fit_results){parameters, outcomes}, device, &decay, &data, NULL));
-    ck_assert_int_eq(device->enqueued - before > 1, device->profile.gpu);
+    ck_assert_int_eq(launches - before > 1, device->profile.gpu);
     const results one = fit_model(decay, data_of(&given), NULL);
     int same = 0;
     for (int fit = 0; fit < MANY; fit++)

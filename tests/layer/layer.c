@@ -20,6 +20,7 @@ static size_t pose_count;
 void layer_install(void)
 {
     setenv("OPENCL_LAYERS", LAYER_PATH, 1);
+    setenv("POCL_AFFINITY", "0", 1); /* or the calls that a wait makes would depend on the clock */
 }
 
 layer_counts layer_take_counts(void)

@@ -34,7 +34,8 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
 
 
 def kind_of(declaration):
-    if "*" in declaration or declaration.startswith(("cl_mem", "cl_command", "talweg_callback ")):
+    pointers = "cl_mem", "cl_command", "talweg_callback ", "talweg_address_of "
+    if "*" in declaration or declaration.startswith(pointers):
         return ctypes.c_void_p
     kinds = {
         "void": None,

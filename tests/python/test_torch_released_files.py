@@ -29,7 +29,7 @@ RUNS = {
 }
 SINCE_0_3 = {
     "soap": ("SOAP", {}, torch.float32, False),
-    "adaptive_clip": ("SGD", {"adaptive_clip": 0.5}, torch.float32, False),
+    "adaptive_clip": ("SGD", {"adaptive_clip": 1.01}, torch.float32, False),
 }
 RECORDED = [*(("0.2.0", run) for run in RUNS), *(("0.3.0", run) for run in RUNS | SINCE_0_3)]
 RUNS |= SINCE_0_3
@@ -80,5 +80,6 @@ def record(run):
 
 
 if __name__ == "__main__":
+    records = {run: record(run) for run in RUNS}
     with file_of(talweg.__version__).open("xb") as file:
-        torch.save({run: record(run) for run in RUNS}, file)
+        torch.save(records, file)
