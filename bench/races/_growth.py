@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -38,9 +39,12 @@ AXES: dict[str, Callable[[int], Size]] = {
 
 
 def time_tour(tour: Tour, size: Size) -> dict[str, float]:
+    """As in timeit, the collector is off: a whole collection would fall on one call by chance."""
     gc.collect()
     seconds = {}
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        gc.disable()
+        stack.callback(gc.enable)
         start = time.perf_counter()
         for call in tour(size, Path(folder, "run")):
             seconds[call] = time.perf_counter() - start

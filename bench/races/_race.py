@@ -1,6 +1,5 @@
 """Times Python calls side by side, by the method of harness/race.c."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -61,17 +60,18 @@ def _let_threads_rest() -> None:
         busy = time.process_time() - before > 0.0005
 
 
-def _take_turn(call: Call, repeats: int) -> tuple[float, Any]:
+def _take_turn(call: Call, least_seconds: float) -> tuple[float, Any]:
     """Returns the mean time of a call, and the last result."""
     _let_threads_rest()
-    seconds, result = 0.0, None
-    for _ in range(repeats):
+    seconds, calls, result = 0.0, 0, None
+    while calls == 0 or seconds < least_seconds:
         if call.before:
             call.before()
         start = time.perf_counter()
         result = call.run()
         seconds += time.perf_counter() - start
-    return seconds / repeats, result
+        calls += 1
+    return seconds / calls, result
 
 
 def race(check: Callable[..., object], **contenders: Call | Callable[[], Any]) -> list[Entry]:
@@ -85,7 +85,7 @@ def race(check: Callable[..., object], **contenders: Call | Callable[[], Any]) -
     results = {}
     for _ in range(CHECKED_CALLS):
         for name, call in calls.items():
-            seconds, results[name] = _take_turn(call, 1)
+            seconds, results[name] = _take_turn(call, 0)
             times[name].append(seconds)
     check(*results.values())
     results.clear()
@@ -93,10 +93,9 @@ def race(check: Callable[..., object], **contenders: Call | Callable[[], Any]) -
     # Calls that take seconds need no warm-up, so the checked ones are their turns.
     round_seconds = sum(max(min(seconds), TURN_SECONDS) for seconds in times.values())
     if round_seconds < RACE_SECONDS:
-        repeats = {name: math.ceil(TURN_SECONDS / min(times[name])) for name in calls}
         times, order = {name: [] for name in calls}, list(calls)
         for _ in range(min(max(int(RACE_SECONDS / round_seconds), LEAST_ROUNDS), MOST_ROUNDS)):
             for name in order:
-                times[name].append(_take_turn(calls[name], repeats[name])[0])
+                times[name].append(_take_turn(calls[name], TURN_SECONDS)[0])
             order.append(order.pop(0))
     return [entry(name, seconds, times["talweg"]) for name, seconds in times.items()]

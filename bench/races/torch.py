@@ -65,10 +65,9 @@ def monitor() -> list[Entry]:
     )
 
 
-@workload("A training loop on 120 small tensors, with in_backward=True", torch=0.8)
-def in_backward() -> list[Entry]:
+def training_loop(layers: int, **options: Any) -> list[Entry]:
     torch.manual_seed(0)
-    ours = nn.Sequential(*(layer for _ in range(60) for layer in (nn.Linear(32, 32), nn.Tanh())))
+    ours = nn.Sequential(*(it for _ in range(layers) for it in (nn.Linear(32, 32), nn.Tanh())))
     for layer in ours[::2]:
         nn.init.orthogonal_(layer.weight)  # so that a gradient reaches the first layer
     theirs, inputs = copy.deepcopy(ours), torch.randn(16, 32)
@@ -80,9 +79,19 @@ def in_backward() -> list[Entry]:
 
     return race(
         lambda *_: agree(values(ours.parameters()), values(theirs.parameters()), atol=1e-4),
-        talweg=partial(train, ours, talweg.torch.AdamW(ours.parameters(), in_backward=True)),
+        talweg=partial(train, ours, talweg.torch.AdamW(ours.parameters(), **options)),
         torch=partial(train, theirs, FusedAdamW(theirs.parameters())),
     )
+
+
+@workload("A training loop on a tiny model, 6 tensors")
+def tiny_loop() -> list[Entry]:
+    return training_loop(3)
+
+
+@workload("A training loop on 120 small tensors, with in_backward=True", torch=0.8)
+def in_backward() -> list[Entry]:
+    return training_loop(60, in_backward=True)
 
 
 @workload("AdamW on the encoder, while a logger holds the state", torch=0.95)

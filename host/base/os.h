@@ -41,7 +41,8 @@ void tw_pin_with_peers(size_t threads);
 /* Keeps the thread that is pinned to the caller's core from preempting the caller when it wakes.
  * It then starts once the caller waits, and the pinned threads on other cores start at once. */
 void tw_keep_core(void);
-/* Both are 0 on a system where Talweg pins no threads. The clock never goes back. */
+/* For spinning threads. They do nothing on a system where Talweg pins none, and give 0. */
+void tw_yield(void);
 int tw_current_core(void);
 uint64_t tw_nanoseconds(void);
 

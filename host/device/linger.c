@@ -4,13 +4,13 @@
 
 /* In nanoseconds. */
 enum {
-    LINGER = 200000,    /* a worker waits this long for the next commands */
+    LINGER = 500000,    /* a worker waits this long for the next commands */
     SHORT_WAIT = 80000, /* longer work is better shared with the worker on the caller's core */
     LONGEST_PAUSE = 200000000
 };
 
 enum {
-    TURNS_PER_CLOCK = 64,
+    TURNS = 256,
     /* After spinning in vain, as on a busy machine, it pauses for this many times that wait. */
     PAUSE_PER_WAIT = 10
 };
@@ -34,25 +34,25 @@ talweg_status tw_linger_create(talweg_device *device)
     return device->linger ? TALWEG_OK : TW_OUT_OF_MEMORY();
 }
 
-/* False if the time runs out first. The pause leaves a shared core to its other thread. */
-static bool spin_until(const atomic_uint_least64_t *counter, uint64_t ticket, uint64_t end)
+/* Spins for a few microseconds at most. The pause leaves a shared core to its other thread. */
+static bool reaches(const atomic_uint_least64_t *counter, uint64_t ticket)
 {
-    for (unsigned turn = 1; *counter < ticket; turn++) {
+    for (int turn = 0; turn < TURNS && *counter < ticket; turn++) {
 #ifdef __x86_64__
         __builtin_ia32_pause();
 #endif
-        if (turn % TURNS_PER_CLOCK == 0 && tw_nanoseconds() > end)
-            return false;
     }
-    return true;
+    return *counter >= ticket;
 }
 
+/* It gives way to any other thread, such as one of the BLAS that the caller is waiting for. */
 static void CL_CALLBACK linger(void *argument)
 {
     const lingerer *self = argument;
     self->state->reached = self->ticket;
-    if (tw_current_core() != self->callers_core)
-        spin_until(&self->state->dismissed, self->ticket, tw_nanoseconds() + LINGER);
+    const uint64_t end = tw_nanoseconds() + (tw_current_core() == self->callers_core ? 0 : LINGER);
+    while (tw_nanoseconds() < end && !reaches(&self->state->dismissed, self->ticket))
+        tw_yield();
 }
 
 static talweg_status await_lingerer(bool *has_ended, const talweg_device *device, uint64_t end)
@@ -62,7 +62,9 @@ static talweg_status await_lingerer(bool *has_ended, const talweg_device *device
     TW_TRY(TW_CL(clEnqueueNativeKernel, device->queue, linger, &next, sizeof next, 0, NULL, NULL, 0,
                  NULL, NULL));
     state->dismissed = next.ticket - 1;
-    *has_ended = spin_until(&state->reached, next.ticket, end);
+    do
+        *has_ended = reaches(&state->reached, next.ticket);
+    while (!*has_ended && tw_nanoseconds() < end);
     return TALWEG_OK;
 }
 

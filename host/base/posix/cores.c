@@ -53,6 +53,11 @@ void tw_keep_core(void)
     pthread_mutex_unlock(&pinned_lock);
 }
 
+void tw_yield(void)
+{
+    sched_yield();
+}
+
 int tw_current_core(void)
 {
     return sched_getcpu();
@@ -120,6 +125,10 @@ void tw_pin_with_peers(size_t threads)
 }
 
 void tw_keep_core(void)
+{
+}
+
+void tw_yield(void)
 {
 }
 

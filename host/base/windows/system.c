@@ -64,6 +64,10 @@ void tw_keep_core(void)
 {
 }
 
+void tw_yield(void)
+{
+}
+
 int tw_current_core(void)
 {
     return 0;
