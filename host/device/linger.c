@@ -55,17 +55,19 @@ static void CL_CALLBACK linger(void *argument)
         tw_yield();
 }
 
-static talweg_status await_lingerer(bool *has_ended, const talweg_device *device, uint64_t end)
+/* Whether it has started by the `end`. If the driver refuses it, clFinish must still wait. */
+static bool await_lingerer(const talweg_device *device, uint64_t end)
 {
     struct tw_linger *state = device->linger;
     lingerer next = {state, ++state->issued, tw_current_core()};
-    TW_TRY(TW_CL(clEnqueueNativeKernel, device->queue, linger, &next, sizeof next, 0, NULL, NULL, 0,
-                 NULL, NULL));
+    if (clEnqueueNativeKernel(device->queue, linger, &next, sizeof next, 0, NULL, NULL, 0, NULL,
+                              NULL) != CL_SUCCESS)
+        return false;
     state->dismissed = next.ticket - 1;
-    do
-        *has_ended = reaches(&state->reached, next.ticket);
-    while (!*has_ended && tw_nanoseconds() < end);
-    return TALWEG_OK;
+    while (!reaches(&state->reached, next.ticket))
+        if (tw_nanoseconds() > end)
+            return false;
+    return true;
 }
 
 talweg_status tw_finish_briskly(const talweg_device *device)
@@ -73,9 +75,7 @@ talweg_status tw_finish_briskly(const talweg_device *device)
     struct tw_linger *state = device->linger;
     const uint64_t start = tw_nanoseconds();
     const bool spins = start < state->brisk_until && start > state->paused_until;
-    bool has_ended = false;
-    if (spins)
-        TW_TRY(await_lingerer(&has_ended, device, start + SHORT_WAIT));
+    const bool has_ended = spins && await_lingerer(device, start + SHORT_WAIT);
     if (!has_ended) {
         tw_dismiss_lingerer(device);
         TW_TRY(TW_CL(clFinish, device->queue));

@@ -13,7 +13,7 @@ cl_command_queue tw_open_queue(const talweg_device *device);
 /* Follows each command. Returns `status`. */
 talweg_status tw_count_command(talweg_device *device, talweg_status status);
 
-/* Starts the commands so far, on which a driver may otherwise sit for good. */
+/* Starts the commands so far, on which a driver may otherwise sit. */
 talweg_status tw_flush(const talweg_device *device);
 /* Waits for them. */
 talweg_status tw_finish(talweg_device *device);

@@ -10,9 +10,10 @@ import torch
 
 from .._engine import Stats, TensorStats
 from ._groups import ParamGroups
+from ._mirror import Setup
 from ._options import Translator
 from ._placement import cuts_of, is_dtensor, local_of, placed_as
-from ._runner import Runner, Setup
+from ._runner import Runner
 from ._state import POINTS, State, entries_in
 
 

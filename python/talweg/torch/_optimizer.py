@@ -20,6 +20,7 @@ from ._distributed import DistributedRunner
 from ._foreign import convert, leave_average, respell, resting_at_average
 from ._groups import ParamGroups, at_rest
 from ._layout import check_device
+from ._mirror import Setup
 from ._muon import say_how_matrices_were_read
 from ._options import (
     RULE,
@@ -33,7 +34,7 @@ from ._options import (
 )
 from ._placement import is_distributed, is_fsdp_shard
 from ._private import SeesOverflows, is_inside_zero, untraced
-from ._runner import Runner, Setup
+from ._runner import Runner
 from ._state import State, steps_of
 
 # The key beside "state" and "param_groups" for what PyTorch's state has no place for.

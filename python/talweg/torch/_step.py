@@ -9,7 +9,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, compress, count, pairwise, repeat
+from itertools import chain, compress, count, filterfalse, pairwise, repeat
 from operator import attrgetter, is_, itemgetter
 from types import SimpleNamespace
 from typing import Any
@@ -39,7 +39,8 @@ Pairs = list[tuple[torch.Tensor, torch.Tensor]]  # parameters, with their gradie
 # For a gradient without elements. With the address 0, its parameter's count would not advance.
 NOWHERE = 1
 
-_grad_of, _address_of = attrgetter("grad"), torch.Tensor.data_ptr
+_grad_of, _is_direct = attrgetter("grad"), attrgetter("is_direct")
+_address_of = torch.Tensor.data_ptr
 
 
 def _place_of(param: torch.Tensor) -> tuple[Hashable, int]:
@@ -62,7 +63,8 @@ def _memory_of(param: torch.Tensor, address: int) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface) if param.numel() else [])
 
 
-def _waves_of(members: Sequence[Member]) -> list[list[Member]]:
+def waves_of_any(members: Sequence[Member]) -> list[list[Member]]:
+    """As `waves`, for parameters that may have changed since they were seated."""
     spaces: dict[Hashable, dict[int, NDArray[Any]]] = defaultdict(dict)
     for index, member in enumerate(members):
         space, address = _place_of(local_of(member.param))
@@ -78,18 +80,13 @@ def _waves_of(members: Sequence[Member]) -> list[list[Member]]:
     ]
 
 
-def waves(members: Sequence[Member], is_current: bool = True) -> list[list[Member]]:
-    """Turns in which parameters on the same memory are updated one after another.
-
-    Unless the members are current, their parameters may have changed since they were seated.
-    """
-    if is_current and all(
-        member.is_in_place for member in members
-    ):  # each fills the memory between its ends
+def waves(members: Sequence[Member]) -> list[list[Member]]:
+    """Turns in which parameters on the same memory are updated one after another."""
+    if all(member.is_in_place for member in members):  # each fills the memory between its ends
         spans = sorted((member.param.data_ptr(), member.param.nbytes) for member in members)
         if all(begin + size <= later for (begin, size), (later, _) in pairwise(spans)):
             return [list(members)]
-    return _waves_of(members)
+    return waves_of_any(members)
 
 
 def _lacks_memory(grad: Any) -> bool:
@@ -133,12 +130,11 @@ def is_in_place(member: Member) -> bool:
     return is_plain(layout.view(param))
 
 
-def is_direct(member: Member) -> bool:
-    """Whether that holds for the gradient too."""
+def has_plain_gradient(member: Member) -> bool:
+    """Whether the same holds for its gradient. A member for which both do is direct."""
     grad, layout = _gradient_or_like(member.param), member.layout
     return (
-        member.is_in_place
-        and type(grad) is torch.Tensor
+        type(grad) is torch.Tensor
         and (grad.layout, grad.dtype) == (torch.strided, layout.grad_dtype)
         and is_plain(layout.view(grad))
     )
@@ -204,12 +200,9 @@ class _Staged:
 class Batch:
     """Serves every step in which the parameters are where they were, and the gradients alike."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
-        self.direct = [member.param for member in members if member.is_direct]
-        self.staged = [member for member in members if not member.is_direct]
-        self._table = table_of(
-            Lent(member.tensor, member.param.data_ptr()) for member in members if member.is_direct
-        )
+    def __init__(self, direct: Sequence[Member], staged: Sequence[Member]) -> None:
+        self.direct, self.staged = [member.param for member in direct], staged
+        self._table = table_of(Lent(member.tensor, member.param.data_ptr()) for member in direct)
         self._addresses: list[int] = []
         grads = map(_grad_of, self.direct)
         self.move_gradients([0 if grad is None else grad.data_ptr() for grad in grads])
@@ -308,7 +301,9 @@ class Plan:
     def __init__(
         self, roster: Roster, turns: Sequence[Sequence[Member]], members: Iterable[Member]
     ) -> None:
-        self._batches = [Batch(wave) for wave in turns]
+        self._batches = [
+            Batch([*filter(_is_direct, wave)], [*filterfalse(_is_direct, wave)]) for wave in turns
+        ]
         awake = set(chain.from_iterable(turns))
         self._lagging = []  # the engine cannot bring an average up to date without the weights
         for member in members:
