@@ -88,9 +88,16 @@ def judge(results: Results) -> list[Target]:
 
     # A workload of races/ brings its own targets.
     brought = [
-        (workload["about"], workload["name"], FASTER, contender, goal, None)
-        for workload in results["workloads"]
-        for contender, goal in workload.get("goals", {}).items()
+        (
+            it["about"] + f", against {peer}" * (len(it["goals"]) > 1),
+            it["name"],
+            FASTER,
+            peer,
+            goal,
+            None,
+        )
+        for it in results["workloads"]
+        for peer, goal in it.get("goals", {}).items()
     ]
     targets = []
     for about, names, kind, contender, on_cpu, on_gpu in [*TARGETS, *brought]:
@@ -116,8 +123,8 @@ def judge(results: Results) -> list[Target]:
                 limit["figure"],
                 limit["goal"],
             )
-            measured = f"{show(SLOWER, figure)} ({workload['name']})"
-            targets.append(Target(about, f"at most {show(SLOWER, goal)}", measured, figure <= goal))
+            measured = f"{digits(figure)} ({workload['name']})"
+            targets.append(Target(about, f"at most {digits(goal)}", measured, figure <= goal))
     return targets
 
 

@@ -13,7 +13,7 @@ from figures import digits, duration, table
 from ._race import Entry, at_most, entry
 
 MOST_GROWTH = 12
-ROUNDS = 3
+ROUNDS = 5
 COLUMNS = 8
 FIRST_STEP = 1 - 1e-5 - 1e-3  # where AdamW's defaults take a weight of 1 with a positive gradient
 

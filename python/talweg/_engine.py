@@ -245,7 +245,7 @@ class Engine:
     # Stepping
 
     @contextmanager
-    def loan(self, tensors: Iterable[Lent]) -> Iterator[None]:
+    def loan(self, tensors: Iterable[tuple[int, ...]]) -> Iterator[None]:
         """Lets the device use host memory, which is up to date again when the block ends."""
         table = table_of(tensors)
         loan = _c.pointer()

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -82,7 +82,7 @@ CODES = {"f32": "f", "f16": "e"}  # of the formats that NumPy has dtypes for
 
 
 def _as_they_lie(parameters: Sequence[Parameter], grads: Gradients) -> list[tuple[int, ...]] | None:
-    """The loan of a step in which no array needs a copy, a conversion or an error message."""
+    """A loan in which no array needs a copy, a conversion or an error message."""
     lent: list[tuple[int, ...]] = []
     address, first_byte = ctypes.addressof, ctypes.c_char.from_buffer
     try:  # from_buffer is the quickest way to an address, and takes only what we can use as it is
@@ -148,7 +148,9 @@ class OnHost:
 
     @contextmanager
     def reach(self, parameters: Sequence[Parameter]) -> Iterator[None]:
-        with self._addresses(parameters, {}) as lent, self.engine.loan(lent):
+        direct = _as_they_lie(parameters, {})
+        memory = nullcontext(direct) if direct else self._addresses(parameters, {})
+        with memory as lent, self.engine.loan(lent):
             yield
 
     def step(self, parameters: Sequence[Parameter], grads: Gradients) -> None:

@@ -88,7 +88,7 @@ def test_a_workload_in_python_brings_its_own_targets(tmp_path: Path) -> None:
     workload = {"name": "a-b", "about": "A call", "goals": {"scipy": 0.8}}
     run = report(tmp_path, workloads=[workload | {"contenders": [ours, entry("scipy", 0.9)]}])
     assert "| A call | 0.80x | 0.90x (a-b) | yes |" in run.stdout
-    assert "| A call: growth | at most 12.0x | 13.0x (a-b) | no |" in run.stdout
+    assert "| A call: growth | at most 12.0 | 13.0 (a-b) | no |" in run.stdout
 
 
 def test_races_to_a_loss_rewrite_their_own_part_of_the_manual(tmp_path: Path) -> None:
