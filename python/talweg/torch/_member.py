@@ -119,12 +119,7 @@ class Member:
         self._like = like = torch.empty_like(local_of(self.param), dtype=dtype, device="meta")
         self._has_strides_of_param = self.layout.view(like).is_contiguous()
         strides = [stride * like.itemsize for stride in like.stride()]
-        self._array_on = partial(
-            np.ndarray,
-            tuple(like.shape),
-            np.complex64 if like.is_complex() else np.float32,
-            strides=strides if self._has_strides_of_param else None,
-        )
+        self._byte_strides = strides if self._has_strides_of_param else None
         if AVERAGE_START in entry and "average" not in self._engine.roles(self.tensor):
             self._engine.keep_role(self.variant, "average")  # its option was turned off
         roles = [role for role in self._engine.roles(self.tensor) if role not in ("param", "grad")]
@@ -167,7 +162,8 @@ class Member:
         """The fp32 values of a key in their shape, on the same memory."""
         if (shape := self._own_shape(key)) is not None:
             return values.view(np.float32).reshape(shape)
-        return self._array_on(values)
+        dtype = np.complex64 if self._like.is_complex() else np.float32
+        return np.ndarray(self._like.shape, dtype, values, 0, self._byte_strides)
 
     def _read(self, role: str) -> torch.Tensor:
         return torch.from_numpy(self._arranged(role, self._engine.read(self.tensor, role)))
