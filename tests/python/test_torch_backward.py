@@ -363,3 +363,23 @@ def test_a_newer_optimizer_takes_over():
     assert (older.stats().step, newer.stats().step) == (0, 2)
     with pytest.raises(talweg.InvalidError, match="newer optimizer"):
         older.step()
+
+
+@pytest.mark.filterwarnings("ignore:::torch")
+def test_a_compiled_backward_pass_traces_nothing_of_the_optimizer():
+    weight, traces = torch.ones(4, requires_grad=True), []
+    opt = talweg.torch.SGD([weight], lr=0.25, momentum=0.5, in_backward=True)
+
+    def backend(graph, _):
+        traces.extend(node.meta.get("stack_trace") or "" for node in graph.graph.nodes)
+        return graph
+
+    @torch.compile(backend=backend)
+    def train_once():
+        (2 * weight).sum().backward()
+        opt.step()
+
+    train_once()
+    train_once()
+    assert weight.tolist() == [-0.25] * 4
+    assert traces and not any(talweg.torch.__path__[0] in trace for trace in traces)

@@ -322,6 +322,35 @@ def test_a_refused_state_dict_changes_nothing():
     assert_alike(scenario)
 
 
+@pytest.mark.parametrize("count", [-3, 1e30, float("nan"), float("inf"), "many"])
+def test_a_count_that_is_none_is_refused_by_name(count):
+    def scenario(model, kind):
+        train(model, opt := kind(model.parameters()), range(2))
+        saved = copy.deepcopy(opt.state_dict())
+        saved["state"][1]["step"] = count if isinstance(count, str) else torch.tensor(count)
+        if kind is talweg.torch.AdamW:
+            with pytest.raises(ValueError, match='"step" in the state cannot be'):
+                opt.load_state_dict(saved)
+        train(model, opt, range(2, 4))
+
+    assert_alike(scenario)
+
+
+@pytest.mark.parametrize("turn", [torch.Tensor.t_, lambda moment: moment.set_(moment.t())])
+def test_a_moment_that_is_transposed_where_it_lies_counts_as_transposed(turn):
+    def run(kind):
+        weight = torch.zeros(3, 3)
+        opt = kind([weight], lr=0.1)
+        for step in range(5):
+            weight.grad = torch.arange(9.0).view(3, 3) - step
+            opt.step()
+            if step == 2:
+                turn(opt.state[weight]["exp_avg"])
+        return weight
+
+    torch.testing.assert_close(run(talweg.torch.AdamW), run(torch.optim.AdamW))
+
+
 def test_the_state_of_another_rule_is_refused():
     model = new_model()
     train(model, other := torch.optim.RMSprop(model.parameters()), [0])

@@ -171,6 +171,7 @@ class _EndOfPass:
         self._if_dropped = weakref.finalize(self, end, False)
         private.call_after_backward(self)
 
+    @untraced
     def __call__(self) -> None:
         self._if_dropped.detach()
         self._end(True)
@@ -299,6 +300,7 @@ class Backward:
         translate = self._owner._runner.translate
         return [translate.of(group)(group) for group in self._owner.param_groups]
 
+    @untraced
     def _end_pass(self, completed: bool) -> None:
         with self._lock:
             self._in_pass, self._cut_short = False, True

@@ -1,10 +1,12 @@
 """The keys of a parameter's entry in `optimizer.state`, and what can be read from one."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 
+from .._errors import InvalidError
 from ._narrow import NarrowTensor
 from ._placement import local_of, with_local
 
@@ -34,7 +36,11 @@ SAVED_KEYS = (STASH, STASH_STEP, SWAPPED, *RUN_KEYS)
 
 def steps_of(entry: Mapping[str, Any]) -> int:
     """PyTorch's SGD and Muon keep no count. Their momentum says that a step was taken."""
-    return int(entry.get(STEP, entry.get("momentum_buffer") is not None))
+    given = entry.get(STEP, entry.get("momentum_buffer") is not None)
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (steps := int(given)) < 2**63:
+            return steps
+    raise InvalidError(f'"{STEP}" in the state cannot be {given!r}; give a count from 0 up')
 
 
 def is_swapped(entry: Mapping[str, Any]) -> bool:

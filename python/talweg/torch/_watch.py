@@ -14,7 +14,7 @@ from .._engine import Engine
 from ._member import Member
 from ._narrow import Content, NarrowTensor
 from ._placement import local_of
-from ._private import address_guard, versions
+from ._private import address_guard, guard, versions
 from ._state import (
     AVERAGE_START,
     CLIP_KEYS,
@@ -100,6 +100,9 @@ class Watch:
         tensors = [local_of(value) for value in self._values if value is not None]
         plain = [each for each in tensors if not isinstance(each, NarrowTensor)]
         self._are_unmoved = address_guard(plain)
+        # These can be transposed where they lie, which changes what each of their elements means.
+        matrices = [each for each in plain if each.ndim > 1]
+        self._are_unturned = partial(guard(matrices), *matrices)
         self._contents = [each.content for each in tensors if isinstance(each, NarrowTensor)]
         self._sources = list(_sources_of(self._contents))
         # As in PyTorch, a key joins the entry with the first step that gives it a value.
@@ -130,6 +133,7 @@ class Watch:
             state is self._state
             and (self._are_untouched() or self._has_the_same_values(state))
             and self._are_unmoved()
+            and self._are_unturned()
             and (not self._contents or _are_same(_sources_of(self._contents), self._sources))
             and self.progress.is_unedited()
         )

@@ -27,7 +27,7 @@ class Window:
         self.memory = weakref.ref(memory)
         self.is_worked_out = callable(memory)
         self._address = 0 if isinstance(tensor, NarrowTensor) else tensor.data_ptr()
-        self._strides = tensor.stride()
+        self._geometry = tensor.shape, tensor.stride()
 
     def is_in_use(self) -> bool:
         return self.memory() is not None
@@ -45,7 +45,7 @@ class Window:
             content = local.content
             return content is self._open_holder() and content.edited is None and local.is_whole()
         is_ours = local is not None and local is self._open_holder()
-        return is_ours and local.stride() == self._strides
+        return is_ours and (local.shape, local.stride()) == self._geometry
 
     def edited(self) -> torch.Tensor | None:
         """The values of a NarrowTensor that was written in place."""
