@@ -70,21 +70,20 @@ static bool await_lingerer(const talweg_device *device, uint64_t end)
     return true;
 }
 
-talweg_status tw_finish_briskly(const talweg_device *device)
+cl_int tw_finish_briskly(const talweg_device *device)
 {
     struct tw_linger *state = device->linger;
     const uint64_t start = tw_nanoseconds();
     const bool spins = start < state->brisk_until && start > state->paused_until;
     const bool has_ended = spins && await_lingerer(device, start + SHORT_WAIT);
-    if (!has_ended) {
+    if (!has_ended)
         tw_dismiss_lingerer(device);
-        TW_TRY(TW_CL(clFinish, device->queue));
-    }
+    const cl_int code = has_ended ? CL_SUCCESS : clFinish(device->queue);
     const uint64_t end = tw_nanoseconds(), waited = end - start;
     state->brisk_until = has_ended || waited < SHORT_WAIT ? end + LINGER : 0;
     if (spins && !has_ended)
         state->paused_until = end + tw_min(PAUSE_PER_WAIT * waited, LONGEST_PAUSE);
-    return TALWEG_OK;
+    return code;
 }
 
 void tw_dismiss_lingerer(const talweg_device *device)

@@ -14,7 +14,7 @@
 talweg_status tw_linger_create(talweg_device *device);
 
 /* As clFinish. */
-talweg_status tw_finish_briskly(const talweg_device *device);
+cl_int tw_finish_briskly(const talweg_device *device);
 
 /* These do nothing on a device that has no such workers. */
 

@@ -23,7 +23,7 @@ talweg_status tw_finish(talweg_device *device)
     if (!tw_may_linger(device))
         TW_TRY(TW_CL(clFinish, device->queue));
     else if (enqueued != device->finished)
-        TW_TRY(tw_finish_briskly(device));
+        TW_TRY(tw_cl_status(tw_finish_briskly(device), "clFinish"));
     device->finished = enqueued;
     return TALWEG_OK;
 }
