@@ -42,6 +42,7 @@ void tw_pin_with_peers(size_t threads);
  * It then starts once the caller waits, and the pinned threads on other cores start at once. */
 void tw_keep_core(void);
 /* For spinning threads. They do nothing on a system where Talweg pins none, and give 0. */
+void tw_pause(void); /* leaves a shared core to its other thread */
 void tw_yield(void);
 int tw_current_core(void);
 uint64_t tw_nanoseconds(void);

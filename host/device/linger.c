@@ -34,14 +34,11 @@ talweg_status tw_linger_create(talweg_device *device)
     return device->linger ? TALWEG_OK : TW_OUT_OF_MEMORY();
 }
 
-/* Spins for a few microseconds at most. The pause leaves a shared core to its other thread. */
+/* Spins for a few microseconds at most. */
 static bool reaches(const atomic_uint_least64_t *counter, uint64_t ticket)
 {
-    for (int turn = 0; turn < TURNS && *counter < ticket; turn++) {
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#endif
-    }
+    for (int turn = 0; turn < TURNS && *counter < ticket; turn++)
+        tw_pause();
     return *counter >= ticket;
 }
 

@@ -53,6 +53,13 @@ void tw_keep_core(void)
     pthread_mutex_unlock(&pinned_lock);
 }
 
+void tw_pause(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
 void tw_yield(void)
 {
     sched_yield();
@@ -125,6 +132,10 @@ void tw_pin_with_peers(size_t threads)
 }
 
 void tw_keep_core(void)
+{
+}
+
+void tw_pause(void)
 {
 }
 

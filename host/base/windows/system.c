@@ -64,6 +64,10 @@ void tw_keep_core(void)
 {
 }
 
+void tw_pause(void)
+{
+}
+
 void tw_yield(void)
 {
 }
