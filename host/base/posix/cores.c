@@ -5,6 +5,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <time.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 /* The threads that are pinned, by their cores. One that ends takes itself off. */
 static pthread_mutex_t pinned_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,7 +59,7 @@ void tw_keep_core(void)
 void tw_pause(void)
 {
 #ifdef __x86_64__
-    __builtin_ia32_pause();
+    _mm_pause();
 #endif
 }
 
